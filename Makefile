@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PACKAGES := protocol pubsub workers coordinator cli
+
+.PHONY: demo test lint types
+
+demo: $(VENV)/.has-demo
+	$(BIN)/driftsync demo
+
+test: lint types
+	$(BIN)/pytest -n 2 --dist loadfile -q
+
+lint: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy finds a namespace package only in a folder of its name.
+types: $(VENV)/.has-dev
+	root=$$(mktemp -d) && trap 'rm -r "$$root"' EXIT && ln -s "$(CURDIR)" "$$root/driftsync" && \
+	cd "$$root" && "$(abspath $(BIN))/mypy" --config-file driftsync/pyproject.toml \
+		--cache-dir "$(CURDIR)/.mypy_cache" $(PACKAGES:%=-p driftsync.%)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp for each extra that is installed.
+$(VENV)/.has-%: setup.cfg pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Runs: starting, coordinating, simulating and reporting them."""

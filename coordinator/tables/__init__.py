@@ -1,0 +1,1 @@
+"""Training on files: planning the sites, and the run directory."""

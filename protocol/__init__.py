@@ -1,0 +1,1 @@
+"""The rules of a round, with no clock, thread, socket or global randomness."""

@@ -1,0 +1,1 @@
+"""Named topics on a Dask cluster."""

@@ -1,0 +1,91 @@
+"""Rows, the parts that hold them, and the blocks of minibatches that a site trains on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import sparse
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Features (a 2-D array or a CSR matrix), with their targets and weights if they have any."""
+
+    X: Any
+    y: np.ndarray | None = None
+    weight: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return int(self.X.shape[0])
+
+    def __getitem__(self, index: slice | np.ndarray) -> Rows:
+        return Rows(*(None if a is None else a[index] for a in (self.X, self.y, self.weight)))
+
+    @staticmethod
+    def join(pieces: Sequence[Rows]) -> Rows:
+        if len(pieces) == 1:
+            return pieces[0]
+        features = [piece.X for piece in pieces]
+        is_sparse = any(map(sparse.issparse, features))
+        return Rows(
+            sparse.vstack(features, format="csr") if is_sparse else np.concatenate(features),
+            _join_column([piece.y for piece in pieces]),
+            _join_column([piece.weight for piece in pieces]),
+        )
+
+
+def _join_column(pieces: list[Any]) -> np.ndarray | None:
+    return None if pieces[0] is None else np.concatenate(pieces)
+
+
+class Part(Protocol):
+    """A known number of rows, which a site loads when it needs them. It must pickle."""
+
+    @property
+    def n_rows(self) -> int: ...
+
+    def load(self) -> Rows:
+        """Exactly ``n_rows`` rows, the same ones every time. Called on the site's worker."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """The rows of one site."""
+
+    parts: Sequence[Part]
+    #: What messages call the site, beside its number.
+    name: str | None = None
+    #: The worker on which the parts lie, if that matters.
+    worker: str | None = None
+    #: How many parts a shuffle may hold in memory at once, to mix their rows.
+    window: int = 4
+
+    @property
+    def n_rows(self) -> int:
+        return sum(part.n_rows for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive minibatches. Minibatch i is ``data[order[bounds[i]:bounds[i + 1]]]``.
+
+    With no ``order`` it is ``data[bounds[i]:bounds[i + 1]]``. Both are int64, and a minibatch may
+    be empty. ``data`` is what `Trainer.prepare` returned. For a user's own learner it is one
+    opaque batch, and ``bounds`` is ``[0, rows]``.
+    """
+
+    data: Any
+    bounds: np.ndarray
+    order: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def minibatch(self, index: int) -> Any:
+        if not isinstance(self.data, Rows):
+            return self.data
+        span = slice(self.bounds[index], self.bounds[index + 1])
+        return self.data[span if self.order is None else self.order[span]]

@@ -1,0 +1,1 @@
+"""Trainers: what turns minibatches into changes of one flat state vector."""

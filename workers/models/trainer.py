@@ -1,0 +1,100 @@
+"""What a site needs from a model."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from ...protocol.safe_functions import Zone
+from ..learning.rows import Block
+
+
+@runtime_checkable
+class Learner(Protocol):
+    """Any model that driftsync can train: one flat float vector, and a way to improve it."""
+
+    def get_state(self) -> np.ndarray: ...
+
+    def set_state(self, state: np.ndarray) -> None: ...
+
+    def learn(self, batch: Any) -> Any:
+        """Train on one minibatch. It may return that minibatch's mean loss before training."""
+
+
+class BatchError(ValueError):
+    """A minibatch can't be trained on. ``index`` is its place in its block."""
+
+    def __init__(self, message: str, index: int = 0) -> None:
+        super().__init__(message)
+        self.index = index
+
+
+class Trained(NamedTuple):
+    """What one call of `Trainer.train` did."""
+
+    steps: int
+    #: φ after the last minibatch; it is left unspecified when no limit was given.
+    phi: float
+    #: The test-then-train loss, summed over rows of total weight ``loss_weight`` (0 if unknown).
+    loss: float
+    loss_weight: float
+
+
+class Trainer(ABC):
+    """One site's copy of the model. It pickles, and shares nothing with the user's object."""
+
+    #: For the report: "kernel", "partial_fit" or "learn".
+    path: str
+    #: Whether it takes gradient steps, which is what drift correction assumes.
+    gradient: bool
+    #: Whether the user's model has been trained already, so that no warm-up is needed.
+    fitted: bool
+    #: Rows that the user's model had seen before this run, for its learning-rate schedule.
+    rows_before: int = 0
+    #: How many leading entries of the state are weights rather than buffers; None for all.
+    weights: int | None = None
+
+    @abstractmethod
+    def initial_state(self, data: Any = None) -> np.ndarray | None:
+        """The state that all sites start from, or None if it depends on data not yet given.
+
+        ``data`` is a result of `prepare`, and isn't trained on.
+        """
+
+    @abstractmethod
+    def prepare(self, batch: Any) -> tuple[Any, int]:
+        """Check and convert a source's batch, or a part's `Rows`. Returns it with its row count.
+
+        Estimators return `Rows`, which may then be sliced and joined. This runs on the thread
+        that reads ahead, so it never touches the model. It raises `BatchError`.
+        """
+
+    @abstractmethod
+    def get_state(self) -> np.ndarray:
+        """The model now. The caller doesn't keep or change the array."""
+
+    @abstractmethod
+    def begin_round(
+        self, zone: Zone, state: np.ndarray, correction: np.ndarray | None, rows: int, sites: int
+    ) -> None:
+        """Take a copy of ``state`` as the model; its drift is measured from ``zone.estimate``.
+
+        ``correction`` (``zone.weights`` long) is added after every minibatch, empty ones too.
+        A learning-rate schedule stands at ``rows_before + rows``, and moves ``sites`` per row.
+        This may come before any data: the state's length and dtype then give the model's shape.
+        """
+
+    @abstractmethod
+    def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
+        """Train on minibatches from ``start``, at least one and none from ``stop`` on.
+
+        It returns after the first that leaves φ not below ``phi_limit`` (with an infinite limit
+        φ needn't be computed), and after about a millisecond's work. How far it goes depends on
+        its arguments and the model alone, never on a clock. It raises `BatchError`.
+        """
+
+    @abstractmethod
+    def model(self, state: np.ndarray, rows: int) -> Any:
+        """A new copy of the user's model that holds ``state``, after ``rows`` rows of this run."""
