@@ -1,0 +1,149 @@
+"""Checks an estimator's batches, and converts them to `Rows`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..learning.rows import Rows
+from .trainer import BatchError
+
+
+class BatchChecker:
+    """Makes `Rows` whose X, y and weights share one float dtype. Labels become class numbers.
+
+    The first batch fixes the columns. A C-contiguous float X is neither copied nor read, since
+    one more pass over it costs as much as training: `check_finite` is for whoever trains.
+    """
+
+    def __init__(self, classes: np.ndarray | None, width: int | None, names: Any = None) -> None:
+        self._classes = classes
+        self._width = width
+        self._names = None if names is None else list(names)
+
+    def check(self, batch: Any) -> Rows:
+        X, y, weight = _unpack(batch)
+        X = self._features(X)
+        rows = X.shape[0]
+        y = _column(y, "y", rows)
+        if self._classes is None:
+            y = _floats(y, "y", X.dtype)
+            check_finite(y, "y")
+        else:
+            y = _encode(y, self._classes).astype(X.dtype)
+        if weight is not None:
+            weight = _floats(_column(weight, "sample_weight", rows), "sample_weight", X.dtype)
+            check_finite(weight, "sample_weight")
+        return Rows(X, y, weight)
+
+    def _features(self, X: Any) -> Any:
+        names = getattr(X, "columns", None)
+        X = X.tocsr() if sparse.issparse(X) else _array(X, "X")
+        if X.shape == (0,):
+            return np.empty((0, self._width or 0), np.float32)  # widens nothing when joined
+        if X.ndim != 2 or not X.shape[1]:
+            raise BatchError(f"X must have the shape (rows, features), got {X.shape}")
+        self._width = self._width or X.shape[1]
+        check_width(X, self._width)
+        if names is not None and all(isinstance(name, str) for name in names):
+            self._check_names(list(names))
+        dtype = np.float32 if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else np.float64
+        return X.astype(dtype, copy=False) if sparse.issparse(X) else _floats(X, "X", dtype)
+
+    def _check_names(self, names: list[str]) -> None:
+        self._names = self._names or names
+        for column, (given, expected) in enumerate(zip(names, self._names, strict=True)):
+            if given != expected:
+                raise BatchError(f"column {column} of X is {given!r}, but was {expected!r} before")
+
+
+def check_width(X: Any, width: int, index: int = 0) -> None:
+    if X.shape[1] != width:
+        raise BatchError(f"X has {X.shape[1]} features, but the model has {width}", index)
+
+
+def check_finite(values: Any, name: str, index: int = 0) -> None:
+    """Raise `BatchError` for the first NaN or infinity in a vector or a (sparse) matrix."""
+    is_sparse = sparse.issparse(values)
+    numbers = values.data if is_sparse else values.ravel()
+    finite = np.isfinite(numbers)
+    if finite.all():
+        return
+    first = int(finite.argmin())
+    message = f"{name} contains {'NaN' if np.isnan(numbers[first]) else 'infinity'}"
+    if values.ndim == 2:
+        message += f" in column {values.indices[first] if is_sparse else first % values.shape[1]}"
+    raise BatchError(f"{message}: drop or fill in such values", index)
+
+
+def _unpack(batch: Any) -> tuple[Any, Any, Any]:
+    if isinstance(batch, Rows):
+        return batch.X, batch.y, batch.weight
+    given = type(batch).__name__
+    if isinstance(batch, tuple | list):
+        if len(batch) in (2, 3):
+            return batch[0], batch[1], batch[2] if len(batch) == 3 else None
+        given += f" of {len(batch)}"
+    raise BatchError(f"a batch must be (X, y) or (X, y, sample_weight), got {given}")
+
+
+def _array(values: Any, name: str) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise BatchError(f"{name} isn't a rectangular array: {error}") from None
+
+
+def _column(values: Any, name: str, rows: int) -> np.ndarray:
+    if values is None:
+        raise BatchError(f"the batch has no {name}")
+    column = _array(values, name)
+    if column.shape not in ((rows,), (rows, 1)):
+        raise BatchError(
+            f"{name} must have one value for each of X's {rows} rows, got the shape {column.shape}"
+        )
+    return column.reshape(rows)
+
+
+def _floats(values: np.ndarray, name: str, dtype: Any) -> np.ndarray:
+    if values.dtype == dtype and values.flags.c_contiguous and values.flags.aligned:
+        return values
+    if values.dtype.kind in "cmM":
+        raise BatchError(f"{name} must hold real numbers, got {values.dtype}")
+    try:
+        with np.errstate(over="ignore"):  # reported as infinity
+            return np.array(values, dtype, order="C")
+    except (TypeError, ValueError) as error:
+        raise BatchError(f"{name} must hold numbers, with none missing: {error}") from None
+
+
+def _encode(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Each label's place in ``classes``, which is sorted."""
+    kinds = {labels.dtype.kind, classes.dtype.kind}
+    if not (kinds <= set("biuf") or kinds == {"U"}):
+        places = {label: place for place, label in enumerate(classes.tolist())}
+        try:
+            codes = np.array([places.get(label, -1) for label in labels.tolist()], np.intp)
+        except TypeError as error:
+            raise BatchError(f"y must hold labels: {error}") from None
+        known = codes >= 0
+    elif len(classes) == 2:
+        codes = labels == classes[1]
+        known = codes | (labels == classes[0])
+    else:
+        codes = np.searchsorted(classes[:-1], labels)
+        known = classes[codes] == labels
+    if not known.all():
+        (label,) = labels[~known][:1].tolist()
+        if isinstance(label, float):
+            check_finite(np.array([label]), "y")
+        raise BatchError(f"y has the label {label!r}, which isn't in classes {describe(classes)}")
+    return codes
+
+
+def describe(classes: np.ndarray) -> str:
+    """Labels for a message, cut short if they are many."""
+    shown = ", ".join(map(repr, classes[:10].tolist()))
+    return f"[{shown}{', …' if len(classes) > 10 else ''}]"

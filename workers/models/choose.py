@@ -1,0 +1,34 @@
+"""Picks the trainer for a user's model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .learner import LearnerTrainer
+from .trainer import Learner, Trainer
+
+
+def make_trainer(learner: Any, classes: Any = None) -> Trainer:
+    """A trainer for a copy of ``learner``, which is a `Learner` or a scikit-learn estimator.
+
+    ``classes`` lists every label, for a classifier that isn't fitted yet. A model that can't be
+    averaged raises `TypeError`, and a setting that can't be used raises `ValueError`.
+    """
+    if isinstance(learner, type):
+        raise TypeError(f"pass a model, such as {learner.__name__}(), rather than its class")
+    if isinstance(learner, Learner):
+        return LearnerTrainer(learner)
+
+    # Imported late, as a user's own learner needs no scikit-learn.
+    from .compiled import KernelTrainer, kernel_covers
+    from .estimator import EstimatorTrainer
+    from .linear import LinearFamily
+
+    if not LinearFamily.includes(learner):
+        raise TypeError(
+            f"{type(learner).__name__} can't be trained by averaging. Use SGDClassifier, "
+            "SGDRegressor, Perceptron, PassiveAggressiveClassifier, PassiveAggressiveRegressor, "
+            "or an object with the methods get_state, set_state and learn"
+        )
+    family = LinearFamily(learner, classes)
+    return (KernelTrainer if kernel_covers(learner) else EstimatorTrainer)(learner, family)

@@ -1,0 +1,106 @@
+"""Trains scikit-learn's linear models on the compiled kernel."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.linear_model import Perceptron, SGDClassifier, SGDRegressor
+
+from ...protocol.safe_functions import BALL, Zone
+from ..learning.rows import Block, Rows
+from .batches import check_finite, check_width
+from .estimator import EstimatorTrainer
+from .linear import LinearFamily
+from .settings import LOSSES, SCHEDULES, read_settings
+from .stepwise import DIVERGED
+from .trainer import BatchError, Trained
+
+#: A subclass that replaces one of these may train in a way of its own.
+_FITTING = (
+    *("fit", "partial_fit", "_partial_fit", "_fit_binary", "_fit_multiclass", "_fit_regressor"),
+    *("loss_functions", "_get_loss_function"),
+)
+_IN_ORDER = np.empty(0, np.int64)
+
+
+def kernel_covers(estimator: Any) -> bool:
+    """Whether the kernel does what this estimator's ``partial_fit`` does."""
+    kind = type(estimator)
+    base = next((b for b in (SGDClassifier, SGDRegressor, Perceptron) if issubclass(kind, b)), None)
+    return (
+        base is not None
+        and all(getattr(kind, name, None) is getattr(base, name, None) for name in _FITTING)
+        and estimator.loss in LOSSES
+        and estimator.learning_rate in SCHEDULES
+    )
+
+
+class KernelTrainer(EstimatorTrainer):
+    """Runs dense minibatches through the kernel, and sparse ones through ``partial_fit``."""
+
+    path = "kernel"
+
+    def __init__(self, estimator: Any, family: LinearFamily) -> None:
+        super().__init__(estimator, family)
+        self._settings = read_settings(estimator, classifies=family.classes is not None)
+        self._class_weights = family.class_weights
+        self._bound: _Bound | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_bound": None}
+
+    def begin_round(
+        self, zone: Zone, state: np.ndarray, correction: np.ndarray | None, rows: int, sites: int
+    ) -> None:
+        super().begin_round(zone, state, correction, rows, sites)
+        self._estimate = np.ascontiguousarray(zone.estimate, state.dtype)
+        self._step = np.zeros_like(state) if correction is None else correction.astype(state.dtype)
+        if not len(state) == len(self._estimate) == len(self._step):  # the kernel doesn't look
+            raise ValueError("the state, E and the correction must have the same length")
+        settings = self._settings[0]
+        settings["sites"] = sites
+        settings["safe_function"] = BALL if zone.kind is None else zone.kind
+        settings["length"], settings["radius"] = zone.length, zone.radius
+
+    def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
+        data, state, bound = block.data, self._state, self._bound
+        if bound is None or bound.data is not data or bound.dtype != state.dtype:
+            if sparse.issparse(data.X):
+                self.path = EstimatorTrainer.path
+                return super().train(block, start, stop, phi_limit)
+            bound = self._bound = _Bound(data, state.dtype)
+        if len(data.X):
+            check_width(data.X, self._width, start)
+        users_phi = self._zone.kind is None and phi_limit < math.inf
+        steps, rows, phi, loss, loss_weight, finite = bound.kernel(
+            *bound.arrays,
+            _IN_ORDER if block.order is None else np.ascontiguousarray(block.order, np.int64),
+            np.ascontiguousarray(block.bounds[start : (start + 1 if users_phi else stop) + 1]),
+            state,
+            self._estimate,
+            self._step,
+            self._class_weights,
+            self._settings,
+            self._seen + 1.0,
+            math.inf if users_phi else phi_limit,
+        )
+        if not finite:
+            check_finite(block.minibatch(start + steps).X, "X", start + steps)
+            raise BatchError(DIVERGED, start + steps)
+        self._seen += self._sites * rows
+        return Trained(steps, self._phi(state, phi_limit) if users_phi else phi, loss, loss_weight)
+
+
+class _Bound:
+    """Rows as the kernel for one dtype takes them. They are converted once, not at every call."""
+
+    def __init__(self, data: Rows, dtype: np.dtype) -> None:
+        from .kernel import kernel_for  # only a process that trains pays for importing numba
+
+        self.data, self.dtype = data, dtype
+        self.kernel = kernel_for(dtype)
+        weight = () if data.weight is None else data.weight
+        self.arrays = [np.ascontiguousarray(array, dtype) for array in (data.X, data.y, weight)]

@@ -1,0 +1,95 @@
+"""Trains a user's own `Learner`."""
+
+from __future__ import annotations
+
+import copy
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ..learning.rows import Rows
+from .stepwise import StepwiseTrainer
+from .trainer import Learner
+
+
+class LearnerTrainer(StepwiseTrainer):
+    """Hands each batch to ``learn`` as the source gave it."""
+
+    path = "learn"
+
+    def __init__(self, learner: Learner) -> None:
+        self._name = type(learner).__name__
+        try:
+            self._learner = copy.deepcopy(learner)
+        except Exception as error:
+            raise TypeError(
+                f"each site needs a copy of the learner, but {self._name} can't be copied: {error}"
+            ) from error
+        self.fitted = _flag(learner, "fitted", default=False)
+        self.gradient = _flag(learner, "gradient", default=True)
+        self._initial = self._flat_state().copy()
+        if not np.isfinite(self._initial).all():
+            raise ValueError(f"{self._name}.get_state() holds NaN or infinity before any training")
+
+    def initial_state(self, data: Any = None) -> np.ndarray:
+        return self._initial.copy()
+
+    def prepare(self, batch: Any) -> tuple[Any, int]:
+        rows = _length(batch[0]) if isinstance(batch, tuple) and batch else None
+        if rows is None:
+            rows = _length(batch)
+        return batch, 1 if rows is None else rows
+
+    def get_state(self) -> np.ndarray:
+        state = self._flat_state()
+        if len(state) != len(self._initial):
+            raise ValueError(
+                f"{self._name}.get_state() must keep its length, "
+                f"but went from {len(self._initial)} to {len(state)}"
+            )
+        return state
+
+    def model(self, state: np.ndarray, rows: int) -> Learner:
+        learner = copy.deepcopy(self._learner)
+        learner.set_state(state.copy())
+        return learner
+
+    def _set_state(self, state: np.ndarray) -> None:
+        self._learner.set_state(state)
+
+    def _learn(self, batch: Any, rows: int) -> float | None:
+        if isinstance(batch, Rows):
+            batch = (batch.X, batch.y) if batch.weight is None else (batch.X, batch.y, batch.weight)
+        loss = self._learner.learn(batch)
+        if getattr(loss, "shape", None) == ():  # a scalar of NumPy or torch
+            loss = loss.item()
+        return float(loss) if isinstance(loss, Real) else None
+
+    def _flat_state(self) -> np.ndarray:
+        state = self._learner.get_state()
+        if not isinstance(state, np.ndarray):
+            given = type(state).__name__
+        elif state.ndim != 1 or not state.size or state.dtype not in (np.float32, np.float64):
+            given = f"{state.dtype} of shape {state.shape}"
+        else:
+            return state
+        raise TypeError(
+            f"{self._name}.get_state() must return a flat, non-empty NumPy array "
+            f"of float32 or float64, got {given}"
+        )
+
+
+def _flag(learner: Learner, name: str, default: bool) -> bool:
+    """Only a boolean counts: a learner may well have a method or an array called ``gradient``."""
+    value = getattr(learner, name, None)
+    return bool(value) if isinstance(value, bool | np.bool_) else default
+
+
+def _length(value: Any) -> int | None:
+    if shape := getattr(value, "shape", None):  # sparse matrices have no len()
+        return int(shape[0])
+    try:
+        return len(value)
+    except TypeError:
+        return None

@@ -1,0 +1,60 @@
+"""The minibatch loop of every model that is trained from Python."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from ...protocol.safe_functions import Zone
+from ..learning.rows import Block
+from .trainer import BatchError, Trained, Trainer
+
+DIVERGED = (
+    "the model diverged: its weights are no longer finite. "
+    "Scale the features and the target, or use a smaller learning rate"
+)
+
+
+class StepwiseTrainer(Trainer):
+    """Trains one minibatch a call, then applies the correction and computes φ with NumPy."""
+
+    _zone: Zone
+    _correction: np.ndarray | None
+
+    @abstractmethod
+    def _set_state(self, state: np.ndarray) -> None:
+        """Make ``state`` the model. The array is the model's to keep."""
+
+    @abstractmethod
+    def _learn(self, batch: Any, rows: int) -> float | None:
+        """Train on a minibatch of at least one row. Returns its mean loss, if that is known."""
+
+    def begin_round(
+        self, zone: Zone, state: np.ndarray, correction: np.ndarray | None, rows: int, sites: int
+    ) -> None:
+        self._zone = zone
+        self._correction = correction
+        self._set_state(state.copy())
+
+    def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
+        rows = int(block.bounds[start + 1] - block.bounds[start])
+        try:
+            loss = self._learn(block.minibatch(start), rows) if rows else None
+        except BatchError as error:
+            error.index = start
+            raise
+        state = self.get_state()
+        if not np.isfinite(state).all():
+            raise BatchError(DIVERGED, start)
+        if self._correction is not None:
+            state = state.copy()
+            state[: len(self._correction)] += self._correction
+            self._set_state(state)
+        phi = self._phi(state, phi_limit)
+        return Trained(1, phi, 0.0, 0.0) if loss is None else Trained(1, phi, loss * rows, rows)
+
+    def _phi(self, state: np.ndarray, limit: float) -> float:
+        return self._zone.phi(state - self._zone.estimate) if limit < math.inf else -math.inf
