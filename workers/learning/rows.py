@@ -52,6 +52,21 @@ class Part(Protocol):
 
 
 @dataclass(frozen=True)
+class ArrayPart:
+    """Rows that the client holds: ``rows[index]``, or all of them. A run sends them to the site."""
+
+    rows: Rows
+    index: np.ndarray | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.rows if self.index is None else self.index)
+
+    def load(self) -> Rows:
+        return self.rows if self.index is None else self.rows[self.index]
+
+
+@dataclass(frozen=True)
 class Share:
     """The rows of one site."""
 

@@ -1,0 +1,34 @@
+"""How a run fails."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class RunError(RuntimeError):
+    """A run failed. The message names the site and the cause.
+
+    When the cause is an exception, it is the ``__cause__``, with its remote traceback, and the
+    error is an instance of its class too. So ``except ValueError`` works as it would locally.
+    """
+
+    def __str__(self) -> str:
+        return str(self.args[0]) if self.args else ""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return run_error, (str(self), self.__cause__)
+
+
+def run_error(message: str, cause: BaseException | None = None) -> RunError:
+    error = RunError(message)
+    if isinstance(cause, Exception) and not isinstance(cause, RunError):
+        try:
+            both: Any = type("RunError", (RunError, type(cause)), {"__module__": __name__})
+            error = type(cause).__new__(both)  # type: ignore[assignment]
+        except TypeError:  # the class can't be extended, and a plain RunError has to do
+            pass
+        else:
+            error.args = (message,)
+            vars(error).update(vars(cause))
+    error.__cause__ = cause
+    return error

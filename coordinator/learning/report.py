@@ -1,0 +1,76 @@
+"""What a run says about itself."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+#: How many of the latest rounds a report keeps, so that an endless run stays in bounded memory.
+HISTORY = 1000
+
+
+@dataclass(frozen=True)
+class RoundSummary:
+    """One closed round. ``rows``, ``bytes`` and ``seconds`` count from the start of the run."""
+
+    round: int
+    subrounds: int
+    #: How many sites' drifts went into E.
+    sites: int
+    rows: int
+    bytes: int
+    seconds: float
+    #: How far E moved, as a share of the safe zone's radius.
+    drift: float
+    #: The mean loss of this round's rows, each scored before it was trained on, if known.
+    loss: float | None
+    site_loss: dict[int, float]
+    #: The new E, with ``publish_estimate=True``.
+    estimate: np.ndarray | None = field(default=None, repr=False, compare=False)
+    #: How many summaries a slow reader of `Run.rounds` missed just before this one.
+    missed: int = 0
+
+    def as_dict(self) -> dict[str, Any]:
+        """The summary as plain values, without ``estimate`` and ``missed``."""
+        return {k: v for k, v in vars(self).items() if k not in ("estimate", "missed")}
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A run's figures now. ``rows`` are those in E."""
+
+    rows: int = 0
+    rounds: int = 0
+    bytes: int = 0
+    #: How much of this round's safe zone is used, from 0 to 1.
+    zone_used: float = 0.0
+
+
+@dataclass(frozen=True)
+class Report:
+    """A whole run."""
+
+    rows: int
+    sites: int
+    rounds: int
+    subrounds: int
+    #: Messages and bytes between the coordinator and the sites, once per receiver.
+    messages: int
+    bytes: int
+    seconds: float
+    #: What trained the model: "kernel", "partial_fit" or "learn".
+    path: str
+    site_rows: dict[int, int] = field(repr=False)
+    #: The latest rounds, oldest first.
+    history: tuple[RoundSummary, ...] = field(repr=False)
+    lost_sites: tuple[Any, ...] = ()
+
+    def as_dict(self) -> dict[str, Any]:
+        """The report as plain values."""
+        return vars(self) | {
+            "history": [summary.as_dict() for summary in self.history],
+            "lost_sites": [dataclasses.asdict(lost) for lost in self.lost_sites],
+        }

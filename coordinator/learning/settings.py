@@ -1,0 +1,122 @@
+"""The settings of a run, checked in one place."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from ...protocol.rules import Rules
+from ...protocol.safe_functions import BUILT_IN, SafeFunction
+from ...workers.models.trainer import Trainer
+
+#: How far a site may run ahead of the slowest, as a share of one pass.
+_LEAD = 0.02
+
+_Check = tuple[str, Callable[[Any], bool]]
+
+
+def _one_of(*options: Any) -> _Check:
+    return (
+        "one of " + ", ".join(map(repr, options)),
+        lambda value: isinstance(value, str | bool | np.bool_ | None) and value in options,
+    )
+
+
+def _either(first: _Check, second: _Check) -> _Check:
+    return f"{first[0]}, or {second[0]}", lambda value: first[1](value) or second[1](value)
+
+
+def _is(value: Any, kind: type) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
+_POSITIVE: _Check = ("a finite number above 0", lambda v: _is(v, Real) and 0 < v < math.inf)
+_COUNT: _Check = ("an integer of at least 1", lambda v: _is(v, Integral) and v >= 1)
+_NONE: _Check = ("None", lambda v: v is None)
+_SEED: _Check = (
+    "an integer of at least 0, or a RandomState",
+    lambda v: isinstance(v, np.random.RandomState) or (_is(v, Integral) and v >= 0),
+)
+_CHECKS: dict[str, _Check] = {
+    "threshold": _POSITIVE,
+    "safe_function": _either(_one_of(*BUILT_IN), ("a function phi(x, E, T)", callable)),
+    "min_radius": _POSITIVE,
+    "sync": _one_of("fgm", "periodic", "once"),
+    "period": _COUNT,
+    "batch_size": _COUNT,
+    "passes": _COUNT,
+    "shuffle": _one_of(True, False),
+    "correction": _one_of("auto", True, False),
+    "compression": _NONE,
+    "max_round_seconds": _either(_POSITIVE, _NONE),
+    "publish_estimate": _one_of(True, False),
+    "backend": _one_of("dask", "simulator"),
+    "random_state": _either(_SEED, _NONE),
+    "resources": _either(("a dict of amounts", lambda v: isinstance(v, Mapping)), _NONE),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """See docs/reference.md for what each one means."""
+
+    threshold: float = 0.2
+    safe_function: str | SafeFunction = "ball"
+    min_radius: float = 1e-3
+    sync: str = "fgm"
+    period: int = 1
+    batch_size: int = 32
+    passes: int = 1
+    shuffle: bool = True
+    correction: str | bool = "auto"
+    compression: str | None = None
+    max_round_seconds: float | None = 5.0
+    publish_estimate: bool = False
+    backend: str = "dask"
+    random_state: int | np.random.RandomState | None = 0
+    workers: str | int | Iterable[str | int] | None = None
+    resources: Mapping[str, float] | None = None
+
+    def __post_init__(self) -> None:
+        for name, (allowed, check) in _CHECKS.items():
+            if not check(value := getattr(self, name)):
+                raise ValueError(f"{name} must be {allowed}; got {value!r}")
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Settings:
+        names = [field.name for field in dataclasses.fields(cls)]
+        for name in keywords.keys() - names:
+            nearest = difflib.get_close_matches(name, names, n=3) or names
+            raise TypeError(f"there is no setting {name!r}; did you mean {', '.join(nearest)}?")
+        return cls(**keywords)
+
+    def draw_seed(self) -> int:
+        if isinstance(self.random_state, np.random.RandomState):
+            return int(self.random_state.randint(2**31))
+        if self.random_state is None:
+            return int(np.random.default_rng().integers(2**31))
+        return int(self.random_state)
+
+    def rules(self, trainer: Trainer, steps_per_pass: int | None) -> Rules:
+        """The rules for this model, on data of known length or not."""
+        paced = self.sync == "fgm" and steps_per_pass is not None
+        return Rules(
+            sync=self.sync,
+            threshold=float(self.threshold),
+            safe_function=self.safe_function,
+            min_radius=float(self.min_radius),
+            period=int(self.period),
+            lead=max(1, math.ceil(_LEAD * (steps_per_pass or 0))) if paced else 0,
+            correction=(
+                paced and trainer.gradient if self.correction == "auto" else bool(self.correction)
+            ),
+            warm_up=not trainer.fitted,
+            max_round_seconds=None if self.sync == "once" else self.max_round_seconds,
+        )

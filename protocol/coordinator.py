@@ -1,0 +1,325 @@
+"""The coordinator's state machine.
+
+==========  =======================================  ===========  ==========
+phase       condition                                sends        next phase
+==========  =======================================  ===========  ==========
+GATHERING   stopped, or every site is finished       Stop         FINISHED
+GATHERING   E is known, and the sites are there      Initialize   TRAINING
+TRAINING    an increment, and c ≤ k                  Resume       TRAINING
+TRAINING    c > k                                    EndSubRound  POLLING
+POLLING     every φ is in, and ψ < 0.01·kφ(0)        Theta        TRAINING
+POLLING     every φ is in, otherwise                 EndRound     COLLECTING
+either      the round is due for another reason      EndRound     COLLECTING
+COLLECTING  every drift is in: E ← E + ΣXᵢ/k                      GATHERING
+==========  =======================================  ===========  ==========
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from . import messages as m
+from . import vectors
+from .roster import Commit, Roster
+from .rules import DivergedError, Rules
+from .safe_functions import Zone
+from .wire import round_up
+
+#: A round ends when less than this share of its safe zone is left.
+_LEFT_AT_END = 0.01
+
+
+class Phase(Enum):
+    GATHERING = auto()
+    TRAINING = auto()
+    POLLING = auto()
+    COLLECTING = auto()
+    FINISHED = auto()
+
+
+@dataclass(frozen=True)
+class RoundClosed:
+    commit: Commit
+    subrounds: int
+    sites: int
+    mean_steps: float
+    #: The change in E, as a share of the radius.
+    drift: float
+    #: Each site's mean test-then-train loss, and the weight of the rows behind it.
+    losses: dict[int, tuple[float, float]]
+
+
+Output = m.Order | RoundClosed
+
+
+class Coordinator:
+    """Events go in; orders and closed rounds come out, to be acted on in that order."""
+
+    zone: Zone
+
+    def __init__(
+        self,
+        rules: Rules,
+        sites: Iterable[int],
+        commit: Commit,
+        epoch: int = 1,
+        weights: int | None = None,
+    ) -> None:
+        self.rules = rules
+        self.epoch = epoch
+        self.roster = Roster(sites, commit, rules.lead)
+        self.estimate = commit.estimate
+        self.phase = Phase.GATHERING
+        self.round, self.subround = commit.round, 0
+        self.members: set[int] = set()
+        #: The latest ticket of `sync` whose rows are in E.
+        self.synced = 0
+        self._weights = weights
+        self._out: list[Output] = []
+        self._now = self._round_began = 0.0
+        self._started = self._stopping = self._moved = False
+        self._regrouped = True
+        self._sync_asked = self._sync_covered = 0
+        self._k = self._c = 0
+        self._psi = self._theta = self._mean_steps = 0.0
+        self._counters: dict[int, int] = {}
+        self._granted: dict[int, int] = {}  # each member's pace limit
+        self._held: set[int] = set()  # members that wait at theirs
+        self._working: set[int] = set()  # members that have data, and haven't sent their drift
+        self._phis: dict[int, float] = {}
+        self._drifts: dict[int, m.Xs] = {}
+
+    @property
+    def commit(self) -> Commit:
+        between = self.phase in (Phase.GATHERING, Phase.FINISHED)
+        return self.roster.commit(self.round if between else self.round - 1, self.estimate)
+
+    @property
+    def zone_used(self) -> float:
+        """1 − ψ/(kφ(0)), as far as the increments tell."""
+        if self.phase in (Phase.GATHERING, Phase.FINISHED) or not 0 < self._theta < math.inf:
+            return 0.0
+        psi = self._psi + self._c * self._theta
+        return min(1.0, max(0.0, 1 - psi / (self._k * self.zone.phi_zero)))
+
+    @property
+    def deadline(self) -> float:
+        """When `tick` next has something to do."""
+        due = self._round_began + (self.rules.max_round_seconds or math.inf)
+        return due if self.phase is Phase.TRAINING and due > self._now else math.inf
+
+    def start(self) -> list[Output]:
+        self._send(m.Hello)
+        return self._advance()
+
+    def tick(self, now: float) -> list[Output]:
+        self._now = now
+        return self._advance()
+
+    def sync(self, ticket: int) -> list[Output]:
+        """Get all that the sites have learnt by now into E; `synced` then reaches ``ticket``."""
+        self._sync_asked = ticket
+        return self._advance()
+
+    def stop(self) -> list[Output]:
+        self._stopping = True
+        return self._advance()
+
+    def receive(self, notice: m.Notice) -> list[Output]:
+        seat = self.roster.seats.get(notice.site)
+        if seat is None or self.phase is Phase.FINISHED:
+            return []
+        if isinstance(notice, m.Join):
+            if notice.incarnation > seat.incarnation:
+                self._admit(notice)
+        elif seat.present and (notice.epoch, notice.incarnation) == (self.epoch, seat.incarnation):
+            self._hear(notice)
+        return self._advance()
+
+    def _admit(self, join: m.Join) -> None:
+        seat = self.roster.seats[join.site]
+        seat.incarnation, seat.present = join.incarnation, True
+        self._regrouped = True
+        self.roster.note(join.site, seat.mark.steps, m.Status.ACTIVE)
+        self._send(m.Admit, join.site, join.incarnation, seat.mark, self.estimate is None)
+
+    def _hear(self, notice: m.Notice) -> None:
+        site, limit = notice.site, self.roster.pace.limit
+        self._moved |= notice.steps > self.roster.seats[site].mark.steps
+        self.roster.note(site, notice.steps, notice.status)
+        if isinstance(notice, m.Offer) and self.estimate is None:
+            self.estimate = vectors.unpack(notice.state)
+        if site not in self.members:
+            return
+        current = (notice.round, notice.subround) == (self.round, self.subround)
+        training = self.phase is Phase.TRAINING
+        if isinstance(notice, m.Xs) and notice.round == self.round:
+            self._drifts[site] = notice
+        elif isinstance(notice, m.Fs) and current:
+            self._phis[site] = notice.phi
+        elif isinstance(notice, m.Increment) and current and training:
+            self._c += notice.amount
+            self._counters[site] += notice.amount
+            if self._c <= self._k:
+                self._resume(site)
+        if site in self._drifts or notice.status is not m.Status.ACTIVE:
+            self._working.discard(site)
+        else:
+            self._working.add(site)
+        if training and self._c <= self._k:
+            self._keep_pace(site, rose=self.roster.pace.limit != limit)
+
+    def _keep_pace(self, site: int, rose: bool) -> None:
+        seats, limit = self.roster.seats, self.roster.pace.limit
+        if site in self.roster.unfinished and 0 < self._granted[site] <= seats[site].steps:
+            self._held.add(site)
+        for held in sorted(self._held if rose else self._held & {site}):
+            if seats[held].steps < limit:
+                self._held.discard(held)
+                self._resume(held)
+
+    def _resume(self, site: int) -> None:
+        self._granted[site] = limit = self.roster.pace.limit
+        self._send(m.Resume, site, self._counters[site], limit)
+
+    def _advance(self) -> list[Output]:
+        while self._take_step():
+            pass
+        out, self._out = self._out, []
+        return out
+
+    def _take_step(self) -> bool:
+        """Make the one transition that is due, if any."""
+        match self.phase:
+            case Phase.GATHERING:
+                return self._gather()
+            case Phase.TRAINING | Phase.POLLING if self._round_is_due():
+                self._end_round()
+            case Phase.TRAINING if self._c > self._k:
+                self.phase = Phase.POLLING
+                self._send(m.EndSubRound)
+            case Phase.POLLING if len(self._phis) == self._k:
+                psi = math.fsum(self._phis.values())
+                if psi < _LEFT_AT_END * self._k * self.zone.phi_zero:
+                    self.subround += 1
+                    self._start_subround(psi)
+                    self._send(m.Theta, self._theta, self.roster.pace.limit)
+                else:
+                    self._end_round()
+            case Phase.COLLECTING if len(self._drifts) == len(self.members):
+                self._close_round()
+            case _:
+                return False
+        return True
+
+    def _round_is_due(self) -> bool:
+        roster, seconds = self.roster, self.rules.max_round_seconds
+        overdue = seconds is not None and self._now >= self._round_began + seconds
+        return (
+            self._stopping
+            or self._regrouped
+            or self._sync_asked > self.synced
+            or not roster.unfinished
+            or (bool(self._drifts) and not self._working)
+            or (overdue and (self._moved or bool(self._working)))
+        )
+
+    def _gather(self) -> bool:
+        roster = self.roster
+        waiting_for = [seat for seat in roster.seats.values() if not seat.finished]
+        all_here = all(seat.present for seat in waiting_for)
+        no_data = all_here and self.estimate is None and not roster.unfinished
+        uncommitted = self._round_can_start(all_here) and not self._started
+        if not waiting_for or no_data or (self._stopping and not uncommitted):
+            self.phase, self.synced = Phase.FINISHED, self._sync_asked
+            self._send(m.Stop)
+        elif self._round_can_start(all_here):
+            self._start_round()
+        else:
+            self.synced = self._sync_asked
+            return False
+        return True
+
+    def _round_can_start(self, all_here: bool) -> bool:
+        return (
+            self.estimate is not None
+            and (all_here or self._started)
+            and any(seat.present and not seat.finished for seat in self.roster.seats.values())
+        )
+
+    def _start_round(self) -> None:
+        assert self.estimate is not None
+        rules, rows = self.rules, sum(seat.mark.rows for seat in self.roster.seats.values())
+        self.members = set(self.roster.present())
+        self._k, self._working = len(self.members), set(self.roster.active)
+        self.zone = rules.zone(self.estimate, self._weights)
+        self.round, self.subround = self.round + 1, 1
+        self._round_began, self._moved = self._now, False
+        self._start_subround(self._k * self.zone.phi_zero)
+        period = 0
+        if rules.sync != "fgm" or (rules.warm_up and not rows):
+            period = {"fgm": 1, "periodic": rules.period, "once": 0}[rules.sync]
+            self.subround, self._theta = 0, math.inf
+            self._granted = dict.fromkeys(self.members, 0)
+        elif self.epoch > 1 and not self._started:
+            # Sites that outlived the last coordinator bring their drifts with them.
+            self.phase, self.subround, self._theta = Phase.POLLING, 0, 0.0
+        self._send(
+            m.Initialize,
+            vectors.pack(self.estimate),
+            self._theta,
+            self.roster.pace.limit,
+            period,
+            rows,
+            self._k,
+            self._mean_steps,
+            self._regrouped,
+        )
+        self._started, self._regrouped = True, False
+
+    def _start_subround(self, psi: float) -> None:
+        """θ = −ψ/(2k)."""
+        roster, limit = self.roster, self.roster.pace.limit
+        self.phase, self._psi, self._c = Phase.TRAINING, psi, 0
+        self._theta = -round_up(psi / (2 * self._k))
+        self._phis = {}
+        self._counters = dict.fromkeys(self.members, 0)
+        self._granted = dict.fromkeys(self.members, limit)
+        self._held = {s for s in roster.unfinished if 0 < limit <= roster.seats[s].steps}
+
+    def _end_round(self) -> None:
+        self.phase, self._sync_covered = Phase.COLLECTING, self._sync_asked
+        if len(self._drifts) < len(self.members):
+            self._send(m.EndRound)
+
+    def _close_round(self) -> None:
+        assert self.estimate is not None
+        drifts, self._drifts = dict(sorted(self._drifts.items())), {}
+        change, steps = np.zeros(len(self.estimate)), 0
+        for site, xs in drifts.items():
+            seat = self.roster.seats[site]
+            change += vectors.unpack(xs.drift)
+            steps += xs.steps - seat.mark.steps
+            seat.mark = m.Mark(xs.position, xs.steps, xs.rows)
+            seat.finished = site not in self.roster.unfinished
+        change /= len(drifts)
+        with np.errstate(over="ignore"):
+            estimate = (self.estimate + change).astype(self.estimate.dtype)
+        if not np.isfinite(estimate).all():
+            raise DivergedError
+        self.estimate, self._mean_steps = estimate, steps / len(drifts)
+        self.phase, self.synced, self.members = Phase.GATHERING, self._sync_covered, set()
+        losses = {site: (xs.loss, xs.loss_weight) for site, xs in drifts.items() if xs.loss_weight}
+        reached = self.zone.reached(change)
+        self._out.append(
+            RoundClosed(self.commit, self.subround, len(drifts), self._mean_steps, reached, losses)
+        )
+
+    def _send(self, kind: type[m.Order], *fields: Any) -> None:
+        self._out.append(kind(self.epoch, self.round, self.subround, *fields))

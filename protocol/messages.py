@@ -1,0 +1,196 @@
+"""Everything that the coordinator and the sites say to each other.
+
+Each message names the coordinator's epoch, the round and the subround, and a site's messages name
+its incarnation too. That is how either side knows a stale one.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import ClassVar, NamedTuple
+
+#: A place in a site's data, in its feed's own terms; usually (pass, minibatch). () is the start.
+Position = tuple[int, ...]
+
+
+class Mark(NamedTuple):
+    """How far a site has come in the whole run."""
+
+    position: Position = ()
+    steps: int = 0
+    rows: int = 0
+
+
+class Status(IntEnum):
+    ACTIVE = 0
+    IDLE = 1
+    DONE = 2
+
+
+@dataclass(frozen=True)
+class Order:
+    """From the coordinator to every site."""
+
+    topic: ClassVar[str] = "Control"
+    epoch: int
+    round: int
+    subround: int
+
+
+@dataclass(frozen=True)
+class Hello(Order):
+    """A coordinator is listening: join it."""
+
+
+@dataclass(frozen=True)
+class Stop(Order):
+    """The run is over."""
+
+
+@dataclass(frozen=True)
+class Initialize(Order):
+    """A round starts.
+
+    An infinite ``theta`` leaves the round unmonitored. Zero asks for φ before the first subround,
+    because some sites may start with a drift.
+    """
+
+    topic = "Initialize"
+    estimate: bytes
+    theta: float
+    #: The pace limit on a site's steps, or 0 for none.
+    limit: int
+    #: Send the drift unasked after this many steps, or 0 for never.
+    period: int
+    rows: int
+    sites: int
+    #: The members' mean steps in the last round, for drift correction.
+    mean_steps: float
+    #: Whether the members differ from the last round's.
+    regrouped: bool
+
+
+@dataclass(frozen=True)
+class Theta(Order):
+    """A subround starts."""
+
+    topic = "Theta"
+    theta: float
+    limit: int
+
+
+@dataclass(frozen=True)
+class EndSubRound(Order):
+    """Send φ, and wait."""
+
+    topic = "EndSubRound"
+
+
+@dataclass(frozen=True)
+class EndRound(Order):
+    """Send the drift, and wait."""
+
+    topic = "EndRound"
+
+
+@dataclass(frozen=True)
+class Personal(Order):
+    """From the coordinator to one site."""
+
+    topic = "Resume"
+    site: int
+
+
+@dataclass(frozen=True)
+class Resume(Personal):
+    """Go on: the increments up to ``counter`` are counted."""
+
+    counter: int
+    limit: int
+
+
+@dataclass(frozen=True)
+class Admit(Personal):
+    """You are a member from the next round on. E holds your rows up to ``mark``."""
+
+    incarnation: int
+    mark: Mark
+    #: Whether the coordinator still lacks a state to start from.
+    wants_offer: bool
+
+
+@dataclass(frozen=True)
+class Dismiss(Personal):
+    """This incarnation, and any before it, has no further part in the run."""
+
+    incarnation: int
+
+
+@dataclass(frozen=True)
+class Notice:
+    """From a site. Its ``steps`` and ``status`` hold even when the rest is stale."""
+
+    topic: ClassVar[str] = "Status"
+    site: int
+    incarnation: int
+    epoch: int
+    round: int
+    subround: int
+    steps: int
+    status: Status
+
+
+@dataclass(frozen=True)
+class Join(Notice):
+    """This incarnation asks to take part."""
+
+
+@dataclass(frozen=True)
+class Progress(Notice):
+    """The site reached the pace limit, or its status changed."""
+
+
+@dataclass(frozen=True)
+class Offer(Notice):
+    """A state to start from, for a model whose shape only the data can tell."""
+
+    state: bytes
+
+
+@dataclass(frozen=True)
+class Increment(Notice):
+    """The site's counter rose by ``amount``, and it waits."""
+
+    topic = "Increment"
+    amount: int
+
+
+@dataclass(frozen=True)
+class Fs(Notice):
+    topic = "Fs"
+    phi: float
+
+
+@dataclass(frozen=True)
+class Xs(Notice):
+    """The site's drift, how far that takes it, and its mean loss over ``loss_weight`` rows."""
+
+    topic = "Xs"
+    drift: bytes
+    position: Position
+    rows: int
+    loss: float
+    loss_weight: float
+
+
+BROADCAST_TOPICS = tuple(kind.topic for kind in (Order, Initialize, Theta, EndSubRound, EndRound))
+NOTICE_TOPICS = tuple(kind.topic for kind in (Notice, Increment, Fs, Xs))
+
+
+def personal_topic(site: int) -> str:
+    return f"{Personal.topic}/{site}"
+
+
+def topic_of(message: Order | Notice) -> str:
+    return personal_topic(message.site) if isinstance(message, Personal) else message.topic

@@ -1,0 +1,34 @@
+"""The pace limit, which keeps sites abreast in their data."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+
+class Pace:
+    """The slowest unfinished site's steps plus ``lead``, at a cost that doesn't grow with k."""
+
+    def __init__(self, lead: int) -> None:
+        self._lead = lead
+        self._steps: dict[int, int] = {}
+        self._sites_at: Counter[int] = Counter()
+        #: 0 means that there is none.
+        self.limit = 0
+
+    def note(self, site: int, steps: int | None) -> None:
+        """Record a site's steps, or with None that nobody need wait for it."""
+        before = self._steps.get(site)
+        if not self._lead or steps == before:
+            return
+        if steps is None:
+            del self._steps[site]
+        else:
+            self._steps[site] = steps
+            self._sites_at[steps] += 1
+            self.limit = min(self.limit or steps + self._lead, steps + self._lead)
+        if before is not None:
+            self._sites_at[before] -= 1
+            if not self._sites_at[before]:
+                del self._sites_at[before]
+                if before + self._lead == self.limit:
+                    self.limit = min(self._sites_at) + self._lead if self._sites_at else 0

@@ -1,0 +1,80 @@
+"""Who takes part in a run, and how far each site has come."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .messages import Mark, Status
+from .pace import Pace
+
+
+@dataclass(frozen=True)
+class Commit:
+    """E after ``round`` rounds, with exactly the rows that it holds: those up to each mark."""
+
+    round: int = 0
+    estimate: np.ndarray | None = None
+    marks: Mapping[int, Mark] = field(default_factory=dict)
+    #: The sites that have no more rows to give.
+    finished: frozenset[int] = frozenset()
+
+    @property
+    def rows(self) -> int:
+        return sum(mark.rows for mark in self.marks.values())
+
+
+@dataclass
+class Seat:
+    """A site's place in the run, which outlasts its incarnations."""
+
+    mark: Mark
+    finished: bool
+    #: The latest that has joined or been lost. They count from 1.
+    incarnation: int = 0
+    #: Whether that incarnation is admitted and alive.
+    present: bool = False
+    leaving: bool = False
+    steps: int = 0
+
+
+class Roster:
+    """The seats, with running tallies so that no message costs a pass over all of them."""
+
+    def __init__(self, sites: Iterable[int], commit: Commit, lead: int) -> None:
+        self.seats: dict[int, Seat] = {}
+        self.pace = Pace(lead)
+        #: Present sites that aren't out of data, and those of them that aren't idle either.
+        self.unfinished: set[int] = set()
+        self.active: set[int] = set()
+        for site in sorted({*sites, *commit.marks}):
+            self.add(site, commit.marks.get(site, Mark()), site in commit.finished)
+
+    def add(self, site: int, mark: Mark, finished: bool) -> None:
+        self.seats[site] = Seat(mark, finished)
+        self.vacate(site)
+
+    def present(self) -> list[int]:
+        return [site for site, seat in self.seats.items() if seat.present]
+
+    def note(self, site: int, steps: int, status: Status) -> None:
+        self.seats[site].steps = steps
+        done = status is Status.DONE
+        (self.unfinished.discard if done else self.unfinished.add)(site)
+        (self.active.add if status is Status.ACTIVE else self.active.discard)(site)
+        self.pace.note(site, None if done else steps)
+
+    def vacate(self, site: int) -> None:
+        """The site is away. Until it is back, the others keep pace with its committed steps."""
+        seat = self.seats[site]
+        seat.present, seat.steps = False, seat.mark.steps
+        self.unfinished.discard(site)
+        self.active.discard(site)
+        self.pace.note(site, None if seat.finished else seat.steps)
+
+    def commit(self, round: int, estimate: np.ndarray | None) -> Commit:
+        marks = {site: seat.mark for site, seat in self.seats.items()}
+        finished = frozenset(site for site, seat in self.seats.items() if seat.finished)
+        return Commit(round, estimate, marks, finished)

@@ -1,0 +1,38 @@
+"""What the coordinator and the sites agree on before a run starts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .safe_functions import SafeFunction, Zone
+
+
+class DivergedError(FloatingPointError):
+    """A model's weights stopped being finite."""
+
+    def __init__(
+        self,
+        message: str = "the model diverged: its weights are no longer finite. "
+        "Scale the features and the target, or use a smaller learning rate",
+    ) -> None:
+        super().__init__(message)
+
+
+@dataclass(frozen=True)
+class Rules:
+    sync: str = "fgm"
+    threshold: float = 0.2
+    safe_function: str | SafeFunction = "ball"
+    min_radius: float = 1e-3
+    #: Minibatches in a round, under ``sync="periodic"``.
+    period: int = 1
+    #: How many steps a site may be ahead of the slowest, or 0 for no limit.
+    lead: int = 0
+    correction: bool = False
+    warm_up: bool = True
+    max_round_seconds: float | None = None
+
+    def zone(self, estimate: np.ndarray, weights: int | None) -> Zone:
+        return Zone(self.safe_function, estimate, self.threshold, self.min_radius, weights)

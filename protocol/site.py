@@ -1,0 +1,213 @@
+"""A site's state machine.
+
+============  ===================  ==============================  ============
+phase         event                answer                          next phase
+============  ===================  ==============================  ============
+any           Hello, a new epoch   Join                            JOINING
+JOINING       Admit                                                WAITING
+WAITING       Initialize                                           TRAINING
+WAITING       Initialize, θ = 0    Fs                              POLLED
+TRAINING      the counter rises    Increment, and wait for Resume  TRAINING
+TRAINING      the pace limit       Progress, and wait for Resume   TRAINING
+TRAINING      EndSubRound          Fs                              POLLED
+POLLED        Theta                                                TRAINING
+either        EndRound, or period  Xs                              WAITING
+any           Stop, Dismiss                                        STOPPED
+============  ===================  ==============================  ============
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from enum import Enum, auto
+from typing import Any, Protocol
+
+import numpy as np
+
+from . import messages as m
+from . import vectors
+from .rules import DivergedError, Rules
+from .safe_functions import Zone
+from .wire import round_up
+
+
+class Model(Protocol):
+    """The site's copy of the model. Whoever drives the machine trains it."""
+
+    weights: int | None
+
+    def get_state(self) -> np.ndarray: ...
+
+    def begin_round(
+        self, zone: Zone, state: np.ndarray, correction: np.ndarray | None, rows: int, sites: int
+    ) -> None: ...
+
+
+class Phase(Enum):
+    JOINING = auto()
+    WAITING = auto()
+    TRAINING = auto()
+    POLLED = auto()
+    STOPPED = auto()
+
+
+class Site:
+    """Events go in and messages come out. The driver trains while `allowance` is above zero."""
+
+    zone: Zone
+
+    def __init__(self, site: int, incarnation: int, rules: Rules, model: Model) -> None:
+        self.site = site
+        self.incarnation = incarnation
+        self.rules = rules
+        self.model = model
+        self.phase = Phase.JOINING
+        self.status = m.Status.ACTIVE
+        self.epoch = self.round = self.subround = 0
+        #: Where the site stands. `Admit` may move it, and the driver then reads on from there.
+        self.mark = m.Mark()
+        self._in_estimate = m.Mark()  # the rows up to here are in E; the later ones in the drift
+        self._sent = False  # whether this round's drift is with the coordinator
+        self._phi = self._z = self._theta = 0.0
+        self._counter = self._acknowledged = 0
+        self._limit = self._period = self._sites = 0
+        self._correction: np.ndarray | None = None
+        self._loss = self._loss_weight = 0.0
+
+    @property
+    def allowance(self) -> int:
+        """How many minibatches the site may train on before it must hear more."""
+        if self.phase is not Phase.TRAINING or self._counter > self._acknowledged:
+            return 0
+        if self._period:
+            return self._in_estimate.steps + self._period - self.mark.steps
+        return max(0, self._limit - self.mark.steps) if self._limit else sys.maxsize
+
+    @property
+    def phi_limit(self) -> float:
+        """The φ at which the counter rises next."""
+        return self._z + (self._counter + 1) * self._theta
+
+    def start(self) -> list[m.Notice]:
+        return [self._notice(m.Join)]
+
+    def offer(self, state: np.ndarray) -> list[m.Notice]:
+        return [self._notice(m.Offer, vectors.pack(state))]
+
+    def set_status(self, status: m.Status) -> list[m.Notice]:
+        changed, self.status = status is not self.status, status
+        return [self._notice(m.Progress)] if changed else []
+
+    def trained(
+        self, mark: m.Mark, phi: float, loss: float, loss_weight: float, done: bool
+    ) -> list[m.Notice]:
+        """The model has been trained up to ``mark``, and its drift now has this φ."""
+        was = self.status
+        self.mark, self.status = mark, m.Status.DONE if done else m.Status.ACTIVE
+        self._loss += loss
+        self._loss_weight += loss_weight
+        if math.isfinite(self._theta):
+            if not math.isfinite(phi):
+                raise DivergedError
+            self._phi = phi
+            # Any rise above k ends the subround, so a larger one needn't travel.
+            rise = math.floor(min((phi - self._z) / self._theta - self._counter, self._sites + 1))
+            if rise > 0:
+                self._counter += rise
+                return [self._notice(m.Increment, rise)]
+        if self._period and not self.allowance:
+            return self._send_drift()
+        return [self._notice(m.Progress)] if self.status is not was or not self.allowance else []
+
+    def receive(self, order: m.Order) -> list[m.Notice]:
+        if order.epoch < self.epoch or self.phase is Phase.STOPPED:
+            return []
+        match order:
+            case m.Stop():
+                self.phase = Phase.STOPPED
+            case m.Dismiss() if order.incarnation >= self.incarnation:
+                self.phase = Phase.STOPPED
+            case m.Hello() if order.epoch > self.epoch:
+                self.epoch, self.phase = order.epoch, Phase.JOINING
+                return self.start()
+            case m.Admit() if order.incarnation == self.incarnation:
+                return self._admit(order)
+            case _ if order.epoch > self.epoch or self.phase is Phase.JOINING:
+                pass
+            case m.Initialize():
+                return self._start_round(order)
+            case _ if self.phase is Phase.WAITING or order.round != self.round:
+                pass
+            case m.EndRound():
+                return self._send_drift()
+            case m.Theta() if order.subround > self.subround:
+                self._start_subround(order)
+            case m.EndSubRound() if order.subround == self.subround:
+                return self._send_phi()
+            case m.Resume() if order.subround == self.subround:
+                self._acknowledged, self._limit = order.counter, order.limit
+        return []
+
+    def _admit(self, order: m.Admit) -> list[m.Notice]:
+        self.epoch, self.phase, self._sent = order.epoch, Phase.WAITING, False
+        # If E ends where this site's drift begins, the drift is still good, and is kept.
+        if order.mark not in (self._in_estimate, self.mark):
+            self.mark, self.status = order.mark, m.Status.ACTIVE
+        self._in_estimate = order.mark
+        return [] if self.status is m.Status.ACTIVE else [self._notice(m.Progress)]
+
+    def _start_round(self, order: m.Initialize) -> list[m.Notice]:
+        estimate = state = vectors.unpack(order.estimate)
+        if order.regrouped:
+            self._correction = None
+        elif self.rules.correction and order.mean_steps:
+            self._correct(estimate - self.zone.estimate, order.mean_steps)
+        if self._sent:
+            self._in_estimate, self._sent = self.mark, False
+        elif self.mark != self._in_estimate:
+            state = estimate + self._drift()
+        self.zone = self.rules.zone(estimate, self.model.weights)
+        self.model.begin_round(self.zone, state, self._correction, order.rows, order.sites)
+        self.round, self._period, self._sites = order.round, order.period, order.sites
+        self._phi = self.zone.phi_zero if state is estimate else self.zone.phi(state - estimate)
+        self._start_subround(order)
+        if not order.theta:
+            return self._send_phi()
+        return self._send_drift() if self._period and self.allowance <= 0 else []
+
+    def _correct(self, change: np.ndarray, mean_steps: float) -> None:
+        """hᵢ ← hᵢ + 0.5·((sᵢ/s̄)·Δ − Xᵢ)/s̄, which keeps Σhᵢ = 0."""
+        steps = self.mark.steps - self._in_estimate.steps
+        pull = (steps / mean_steps * change - self._drift())[: self.zone.weights]
+        pull *= 0.5 / mean_steps
+        self._correction = pull if self._correction is None else self._correction + pull
+
+    def _start_subround(self, order: m.Initialize | m.Theta) -> None:
+        self.phase, self.subround = Phase.TRAINING, order.subround
+        self._theta, self._limit = order.theta, order.limit
+        self._z = self._phi
+        self._counter = self._acknowledged = 0
+
+    def _send_phi(self) -> list[m.Notice]:
+        self.phase, self._phi = Phase.POLLED, round_up(self._phi)
+        return [self._notice(m.Fs, self._phi)]
+
+    def _send_drift(self) -> list[m.Notice]:
+        drift = self._drift()
+        if not np.isfinite(drift).all():
+            raise DivergedError
+        weight = self._loss_weight
+        loss = self._loss / weight if weight else 0.0
+        self.phase, self._sent = Phase.WAITING, True
+        self._loss = self._loss_weight = 0.0
+        position, _, rows = self.mark
+        return [self._notice(m.Xs, vectors.pack(drift), position, rows, loss, weight)]
+
+    def _drift(self) -> np.ndarray:
+        estimate = self.zone.estimate
+        return (self.model.get_state() - estimate).astype(estimate.dtype, copy=False)
+
+    def _notice(self, kind: type[m.Notice], *fields: Any) -> m.Notice:
+        stamp = (self.site, self.incarnation, self.epoch, self.round, self.subround)
+        return kind(*stamp, self.mark.steps, self.status, *fields)
