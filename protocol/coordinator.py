@@ -49,6 +49,8 @@ class RoundClosed:
     subrounds: int
     sites: int
     mean_steps: float
+    #: Whether it ended because its safe zone was used up.
+    used_up: bool
     #: The change in E, as a share of the radius.
     drift: float
     #: Each site's mean test-then-train loss, and the weight of the rows behind it.
@@ -83,7 +85,7 @@ class Coordinator:
         self._weights = weights
         self._out: list[Output] = []
         self._now = self._round_began = 0.0
-        self._started = self._stopping = self._moved = False
+        self._started = self._stopping = self._moved = self._used_up = False
         self._regrouped = True
         self._sync_asked = self._sync_covered = 0
         self._k = self._c = 0
@@ -211,7 +213,7 @@ class Coordinator:
                     self._start_subround(psi)
                     self._send(m.Theta, self._theta, self.roster.pace.limit)
                 else:
-                    self._end_round()
+                    self._end_round(used_up=True)
             case Phase.COLLECTING if len(self._drifts) == len(self.members):
                 self._close_round()
             case _:
@@ -293,8 +295,8 @@ class Coordinator:
         self._granted = dict.fromkeys(self.members, limit)
         self._held = {s for s in roster.unfinished if 0 < limit <= roster.seats[s].steps}
 
-    def _end_round(self) -> None:
-        self.phase, self._sync_covered = Phase.COLLECTING, self._sync_asked
+    def _end_round(self, used_up: bool = False) -> None:
+        self.phase, self._sync_covered, self._used_up = Phase.COLLECTING, self._sync_asked, used_up
         if len(self._drifts) < len(self.members):
             self._send(m.EndRound)
 
@@ -316,9 +318,16 @@ class Coordinator:
         self.estimate, self._mean_steps = estimate, steps / len(drifts)
         self.phase, self.synced, self.members = Phase.GATHERING, self._sync_covered, set()
         losses = {site: (xs.loss, xs.loss_weight) for site, xs in drifts.items() if xs.loss_weight}
-        reached = self.zone.reached(change)
         self._out.append(
-            RoundClosed(self.commit, self.subround, len(drifts), self._mean_steps, reached, losses)
+            RoundClosed(
+                commit=self.commit,
+                subrounds=self.subround,
+                sites=len(drifts),
+                mean_steps=self._mean_steps,
+                used_up=self._used_up,
+                drift=self.zone.reached(change),
+                losses=losses,
+            )
         )
 
     def _send(self, kind: type[m.Order], *fields: Any) -> None:

@@ -1,1 +1,12 @@
 """What runs inside worker futures."""
+
+from typing import TYPE_CHECKING
+
+from ..protocol._lazy import exports
+
+if TYPE_CHECKING:
+    from .models.trainer import Learner
+
+__all__ = ["Learner"]
+
+__getattr__, __dir__ = exports(__name__, {".models.trainer": ("Learner",)})

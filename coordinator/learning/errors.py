@@ -16,15 +16,20 @@ class RunError(RuntimeError):
         return str(self.args[0]) if self.args else ""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return run_error, (str(self), self.__cause__)
+        return _with_cause, (str(self), self.__cause__)
 
 
-def run_error(message: str, cause: BaseException | None = None) -> RunError:
+def run_error(who: str, cause: BaseException) -> RunError:
+    """The error for an exception that ``who`` (a site, or the coordinator) met."""
+    return _with_cause(f"{who} failed: {type(cause).__name__}: {cause}", cause)
+
+
+def _with_cause(message: str, cause: BaseException | None) -> RunError:
     error = RunError(message)
     if isinstance(cause, Exception) and not isinstance(cause, RunError):
         try:
             both: Any = type("RunError", (RunError, type(cause)), {"__module__": __name__})
-            error = type(cause).__new__(both)  # type: ignore[assignment]
+            error = both.__new__(both)
         except TypeError:  # the class can't be extended, and a plain RunError has to do
             pass
         else:

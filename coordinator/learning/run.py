@@ -1,0 +1,135 @@
+"""The handle on a run."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from .blueprint import Blueprint
+from .errors import RunError
+from .journal import Snapshot
+from .report import HISTORY, Progress, Report, RoundSummary
+
+
+class Run(ABC):
+    """A run in progress, or one that has ended. Leaving a ``with`` block closes it."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._blueprint = blueprint
+        self._warned = False
+
+    @property
+    def id(self) -> str:
+        """The prefix of the run's topics."""
+        return self._blueprint.id
+
+    @property
+    @abstractmethod
+    def progress(self) -> Progress:
+        """The latest figures. It is cheap, and any thread may ask."""
+
+    @property
+    @abstractmethod
+    def report(self) -> Report:
+        """The run so far, or all of it once it has ended."""
+
+    @abstractmethod
+    def rounds(self) -> Iterator[RoundSummary]:
+        """Each round's summary as it closes, until the run ends. Raises if the run fails."""
+
+    @abstractmethod
+    def sync(self) -> None:
+        """Close the round now, and wait until E holds all that the sites had learnt."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Ask for a last round, which collects every drift. `result` waits for it."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """End the run without a last round, if it still runs, and free what it holds."""
+
+    def state(self) -> np.ndarray:
+        """E, as a flat array."""
+        return _estimate_of(self._snapshot()).copy()
+
+    def model(self) -> Any:
+        """A copy of the learner, holding E."""
+        return self._model_of(self._snapshot())
+
+    def result(self, timeout: float | None = None) -> Any:
+        """Wait for the run to end, and return the learner holding the final E."""
+        self._wait(timeout)
+        snapshot = self._snapshot()
+        if not self._warned:
+            self._warned = True
+            snapshot.warn_if_unhealthy()
+        return self._model_of(snapshot)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        progress = self.progress
+        return f"<Run {self.id}: {progress.rounds} rounds, {progress.rows} rows>"
+
+    @abstractmethod
+    def _snapshot(self) -> Snapshot:
+        """The latest closed round."""
+
+    @abstractmethod
+    def _wait(self, timeout: float | None) -> None:
+        """Return when the run has ended well; raise its error, or TimeoutError."""
+
+    def _model_of(self, snapshot: Snapshot) -> Any:
+        return self._blueprint.trainer.model(_estimate_of(snapshot).copy(), snapshot.commit.rows)
+
+
+def _estimate_of(snapshot: Snapshot) -> np.ndarray:
+    if snapshot.commit.estimate is None:
+        raise RunError("there is no model: no source has yielded a batch")
+    return snapshot.commit.estimate
+
+
+class Summaries:
+    """The latest rounds' summaries, which any number of readers follow at their own speed."""
+
+    def __init__(self) -> None:
+        self._latest: deque[RoundSummary] = deque(maxlen=HISTORY)
+        self._added = 0
+        self._lock = threading.Lock()
+
+    def add(self, summary: RoundSummary) -> None:
+        with self._lock:
+            self._latest.append(summary)
+            self._added += 1
+
+    def latest(self) -> list[RoundSummary]:
+        with self._lock:
+            return list(self._latest)
+
+    def follow(self, wait: Callable[[Callable[[], bool]], None]) -> Iterator[RoundSummary]:
+        """``wait(condition)`` must return when the condition holds, or the run has ended."""
+        taken = last_round = 0
+
+        def more() -> bool:
+            return self._added > taken
+
+        while True:
+            wait(more)
+            with self._lock:
+                if not more():
+                    return
+                behind = min(self._added - taken, len(self._latest))
+                summary, taken = self._latest[-behind], self._added - behind + 1
+            missed, last_round = summary.round - last_round - 1, summary.round
+            yield dataclasses.replace(summary, missed=missed) if missed > 0 else summary

@@ -1,0 +1,1 @@
+"""The protocol in one process, on a seeded clock."""

@@ -1,0 +1,97 @@
+"""A run on the simulator."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from ...protocol.rules import DivergedError
+from ...workers.learning.runner import SiteSpec
+from ..learning.blueprint import Blueprint
+from ..learning.errors import RunError, run_error
+from ..learning.journal import Snapshot
+from ..learning.report import Progress, Report, RoundSummary
+from ..learning.run import Run, Summaries
+from .simulation import Simulation
+
+
+class SimulatedRun(Run):
+    """It moves on only while the caller waits for it: in `rounds`, `sync` and `result`."""
+
+    def __init__(
+        self, blueprint: Blueprint, specs: Sequence[SiteSpec], start: Snapshot, began: float
+    ) -> None:
+        super().__init__(blueprint)
+        self._simulation = Simulation(blueprint, specs, start)
+        self._summaries = Summaries()
+        self._began = began
+        self._ended: float | None = None
+        self._error: RunError | None = None
+        self._stop_asked = False
+
+    @property
+    def progress(self) -> Progress:
+        return self._simulation.totals.progress(self._simulation.coordinator)
+
+    @property
+    def report(self) -> Report:
+        nodes = self._simulation.nodes.values()
+        return self._snapshot().report(
+            self._summaries.latest(),
+            "+".join(sorted({node.runner.trainer.path for node in nodes})),
+            (self._ended or time.monotonic()) - self._began,
+        )
+
+    def rounds(self) -> Iterator[RoundSummary]:
+        yield from self._summaries.follow(self._run_until)
+        self._wait(None)
+
+    def sync(self) -> None:
+        simulation = self._simulation
+        ticket = simulation.coordinator.synced + 1
+        simulation.at(simulation.now, lambda: simulation.act(simulation.coordinator.sync(ticket)))
+        self._run_until(lambda: simulation.coordinator.synced >= ticket)
+        if self._error:
+            raise self._error
+
+    def stop(self) -> None:
+        self._stop_asked = True  # only a flag, so that a signal handler may call this
+
+    def close(self) -> None:
+        if self._ended is None:
+            self._end(RunError("the run was closed before it finished"))
+
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(self._simulation.coordinator.commit, self._simulation.totals)
+
+    def _wait(self, timeout: float | None) -> None:
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        self._run_until(lambda: time.monotonic() > deadline)
+        if self._ended is None:
+            raise TimeoutError(f"run {self.id} didn't end within {timeout} seconds")
+        if self._error:
+            raise self._error
+
+    def _run_until(self, condition: Callable[[], bool]) -> None:
+        simulation = self._simulation
+        try:
+            while self._ended is None and not condition():
+                if self._stop_asked:
+                    self._stop_asked = False
+                    simulation.act(simulation.coordinator.stop())
+                else:
+                    simulation.step()
+                while simulation.summaries:
+                    self._summaries.add(simulation.summaries.popleft())
+                if simulation.finished:
+                    self._end(None)
+        except RunError as error:
+            self._end(error)
+        except (DivergedError, ValueError) as error:
+            self._end(run_error("the coordinator", error))
+
+    def _end(self, error: RunError | None) -> None:
+        self._ended, self._error = time.monotonic(), error
+        for node in self._simulation.nodes.values():
+            node.runner.close()
