@@ -104,7 +104,7 @@ def _train(
             )  # fmt: skip
             loss += part
         square, dot = _correct(state, estimate, correction)
-        if not math.isfinite(square):
+        if not _finite(square):
             return steps, 0, phi, loss, loss_weight, False
         phi = built_in_phi(s.safe_function, square, dot, s.length, s.radius)
         if len(weight):
@@ -147,7 +147,7 @@ def _descend(
         row = _row(order, place)
         x = X[row]
         p = scale * _dot(w, x) + intercept
-        if not math.isfinite(p):
+        if not _finite(p):
             return math.nan, loss
         target = np.float64(y[row])
         if s.classifies:
@@ -197,6 +197,12 @@ def _loss(kind: int, margin: float, y: float, p: float) -> tuple[float, float]:
     if kind == INSENSITIVE:
         return excess, sign if excess > 0.0 else 0.0
     return excess * excess, 2.0 * sign * excess
+
+
+@_inlined
+def _finite(value: float) -> bool:
+    """numba's ``isfinite`` computes x − x, which reordering turns into 0."""
+    return abs(value) < math.inf
 
 
 @_inlined
