@@ -1,0 +1,249 @@
+"""The queue of one Sub, fed by its socket and by the relay."""
+
+import asyncio
+import math
+import socket as stdlib_socket
+import threading
+import time
+from collections import deque
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import zmq
+
+from . import wire
+from .sockets import readable
+
+if TYPE_CHECKING:
+    from .session import Session
+
+_BURST = 256  # messages read from the socket at a time
+_LONGEST_POLL = 3600.0
+
+
+@dataclass
+class _Peer:
+    """The far end of a link."""
+
+    session: str
+    received: int = 0  # messages, with those that it dropped
+    owed: int = 0  # the weight taken and not yet credited
+    questions: deque[int] = field(default_factory=deque)  # counts that it wants confirmed
+
+
+class Inbox:
+    """The thread that calls `get` reads the socket itself, so no other thread is in its way.
+
+    The session's loop reads it too, but only when messages must move while nobody is in `get`:
+    for a lossy or an awaited Sub, and while a publisher waits to close. Whichever thread reads,
+    it holds the lock, fills the queue and rings for the other.
+    """
+
+    def __init__(self, session: "Session", sub: str, lossy: bool) -> None:
+        self.id = sub
+        self.lossy = lossy
+        self.dropped = 0
+        self.bytes_received = 0
+        self._session = session
+        self._lock = threading.Lock()
+        self._awake = threading.Condition(self._lock)
+        self._queue: deque[tuple[wire.Frames, int, _Peer]] = deque()
+        self._weight = 0
+        self._peers: dict[str, _Peer] = {}
+        self._socket: zmq.Socket | None = None
+        self._error: str | None = None
+        self._woken = False
+        self._asleep = False
+        self._waiters: list[Future[None]] = []
+        self._always_watch = lossy
+        self._bell, self._ear = stdlib_socket.socketpair()
+        self._rung = False
+        self._poller = zmq.Poller()
+        self._poller.register(self._ear.fileno(), zmq.POLLIN)
+
+    # For the Sub's threads
+
+    def get(self, timeout: float | None) -> wire.Frames:
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        with self._lock:
+            while (frames := self._take(blocking=timeout != 0)) is None:
+                left = deadline - time.monotonic()
+                if left <= 0:
+                    raise TimeoutError("no message arrived in time")
+                self._sleep(min(left, _LONGEST_POLL))
+            return frames
+
+    async def get_async(self, timeout: float | None) -> wire.Frames:
+        if not self._always_watch:
+            self._always_watch = True
+            self._session.soon(self._rewatch)
+        async with asyncio.timeout(timeout):
+            while True:
+                with self._lock:
+                    if (frames := self._take(blocking=timeout != 0)) is not None:
+                        return frames
+                    waiter: Future[None] = Future()
+                    self._waiters = [*(w for w in self._waiters if not w.cancelled()), waiter]
+                await asyncio.wrap_future(waiter)
+
+    def wake(self) -> None:
+        with self._lock:
+            self._woken = True
+            self._ring()
+
+    # For the session's loop
+
+    def attach(self, socket: zmq.Socket) -> None:
+        with self._lock:
+            self._socket = socket
+            self._poller.register(socket.fileno(), zmq.POLLIN)
+            self._ring()
+        self._rewatch()
+
+    def on_message(self, sender: str, frames: wire.Frames) -> None:
+        with self._lock:
+            self._add(sender, frames, "relay")
+            self._ring()
+
+    def on_dropped(self, sender: str, count: int) -> None:
+        with self._lock:
+            self.dropped += count
+            self._count(self._peer(sender), count)
+
+    def on_confirm(self, sender: str, count: int) -> None:
+        with self._lock:
+            self._pump()
+            peer = self._peer(sender)
+            peer.questions.append(count)
+            self._count(peer, 0)
+        if peer.questions:
+            self._rewatch()
+
+    def on_left(self, sender: str) -> None:
+        with self._lock:
+            while self._pump():
+                pass
+            self._peers.pop(sender, None)
+        self._rewatch()
+
+    def close(self, reason: str) -> None:
+        """Release the sockets. `get` returns what has arrived, and then raises."""
+        with self._lock:
+            if self._error:
+                return
+            while self._pump():
+                pass
+            self._error = reason
+            self._ring()
+            self._awake.wait_for(lambda: not self._asleep)  # no descriptor closes under a poll
+            if self._socket:
+                self._session.loop.remove_reader(self._socket.fileno())
+                self._socket.close()
+                self._socket = None
+            self._bell.close()
+            self._ear.close()
+
+    def _rewatch(self) -> None:
+        with self._lock:
+            if self._socket is None:
+                return
+            if self._always_watch or any(peer.questions for peer in self._peers.values()):
+                self._session.loop.add_reader(self._socket.fileno(), self._read)
+                self._pump()
+            else:
+                self._session.loop.remove_reader(self._socket.fileno())
+
+    def _read(self) -> None:
+        with self._lock:
+            self._pump()
+
+    # With the lock held
+
+    def _take(self, blocking: bool) -> wire.Frames | None:
+        if not self._queue:
+            self._pump()
+        if self._queue:
+            frames, weight, peer = self._queue.popleft()
+            self._weight -= weight
+            if not self.lossy:
+                self._credit(peer, weight)
+            return frames
+        if self._error:
+            raise ConnectionError(self._error)
+        if self._woken and blocking:
+            self._woken = False
+            raise TimeoutError("woken before a message arrived")
+        return None
+
+    def _sleep(self, seconds: float) -> None:
+        if self._asleep:
+            raise RuntimeError("two threads are reading one Sub; give each its own")
+        self._asleep = True
+        self._lock.release()
+        try:
+            self._poller.poll(math.ceil(seconds * 1000))
+        finally:
+            self._lock.acquire()
+            self._asleep = False
+            if self._rung:
+                self._rung = False
+                self._ear.recv(1)
+            if self._error:
+                self._awake.notify_all()
+
+    def _ring(self) -> None:
+        if self._asleep and not self._rung:
+            self._rung = True
+            self._bell.send(b"\0")
+        while self._waiters:
+            waiter = self._waiters.pop()
+            if waiter.set_running_or_notify_cancel():
+                waiter.set_result(None)
+
+    def _pump(self) -> bool:
+        """Move messages from the socket to the queue, and say whether more are left."""
+        socket = self._socket
+        if socket is None or not readable(socket):
+            return False
+        for _ in range(_BURST):
+            sender = socket.recv().decode()
+            frames = [socket.recv(copy=False)]
+            while frames[-1].more:
+                frames.append(socket.recv(copy=False))
+            self._add(sender, frames, "direct")
+            if not (more := readable(socket)):
+                break
+        else:
+            self._session.soon(self._read)  # the descriptor won't signal what is left
+        self._ring()
+        return more
+
+    def _add(self, sender: str, frames: wire.Frames, route: str) -> None:
+        peer, weight = self._peer(sender), wire.weight(frames)
+        self.bytes_received += wire.link_size(frames, route, self._session.encrypted)
+        self._queue.append((frames, weight, peer))
+        self._weight += weight
+        if self.lossy:
+            self._credit(peer, weight)
+            while self._weight > wire.WINDOW:
+                self._weight -= self._queue.popleft()[1]
+                self.dropped += 1
+        self._count(peer, 1)
+
+    def _peer(self, sender: str) -> _Peer:
+        if sender not in self._peers:
+            self._peers[sender] = _Peer(sender)
+        return self._peers[sender]
+
+    def _count(self, peer: _Peer, messages: int) -> None:
+        peer.received += messages
+        while peer.questions and peer.questions[0] <= peer.received:
+            self._session.forward(peer.session, "confirmed", self.id, peer.questions.popleft())
+            self._session.soon(self._rewatch)
+
+    def _credit(self, peer: _Peer, weight: int) -> None:
+        peer.owed += weight
+        if peer.owed >= wire.WINDOW // 8:
+            self._session.forward(peer.session, "credit", self.id, peer.owed)
+            peer.owed = 0

@@ -1,0 +1,189 @@
+"""The way from one session's Pubs to one Sub: its route, its order and its bound."""
+
+import asyncio
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import zmq
+
+from . import wire
+from .channel import Subscription
+from .config import Settings
+from .sockets import Connection
+
+if TYPE_CHECKING:
+    from .session import Session
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Sender:
+    """What links know of a Pub."""
+
+    bytes_sent: int = 0
+    closed: bool = False
+
+
+class Link:
+    """Sends messages to a Sub while it has room for them, and holds them back until it has.
+
+    The Sub gives credit for what it has taken. Credit and all other control go through the
+    scheduler, so a direct link carries nothing but messages. Any thread may call `send` and
+    `wait_for_room`; the rest belongs to the session's loop.
+    """
+
+    def __init__(
+        self,
+        session: "Session",
+        sub: Subscription,
+        settings: Settings,
+        on_broken: Callable[[str], None],
+    ) -> None:
+        self.sub = sub
+        self.route: str | None = None  # chosen once
+        self._session = session
+        self._timeout = settings.timeout
+        self._may_relay = "direct" not in (settings.route, sub.route)
+        self._on_broken = on_broken
+        self._connection: Connection | None = None
+        self._changed = asyncio.Event()
+        self._closed = False
+
+        self._lock = threading.Lock()
+        self._room = threading.Condition(self._lock)
+        self._backlog: deque[tuple[wire.Frames, int, Sender]] = deque()
+        self._held = 0  # the weight of the backlog
+        self._unread = 0  # the weight sent and not yet credited
+        self._dropped = 0  # from the backlog, and not yet reported
+
+        # Counts of messages: given to `send`, asked about, and known to be with the Sub.
+        self._accepted = self._asked = self._confirmed = 0
+        self._deadline = 0.0  # for the next confirmation
+
+        if sub.endpoint is None or settings.route == "relay":
+            self.route = "relay"
+            return
+        try:
+            self._connection = session.sockets.dial(sub, session.id, self._timeout, self._on_event)
+        except zmq.ZMQError as error:
+            logger.warning("Can't open a socket to %s: %s", sub.endpoint, error)
+            session.soon(self._on_event, False)
+
+    def send(self, frames: wire.Frames, weight: int, sender: Sender) -> None:
+        """Send the message or queue it. Never blocks."""
+        with self._lock:
+            if self._closed:
+                return
+            self._accepted += 1
+            self._backlog.append((frames, weight, sender))
+            self._held += weight
+            self._flush()
+            while self.sub.lossy and self._held > wire.WINDOW:
+                self._held -= self._backlog.popleft()[1]
+                self._dropped += 1
+
+    def has_room(self) -> bool:
+        return self._held + self._unread <= wire.WINDOW or self.sub.lossy or self._closed
+
+    def wait_for_room(self, sender: Sender) -> None:
+        if not self.has_room():
+            with self._room:
+                self._room.wait_for(lambda: self.has_room() or sender.closed)
+
+    async def until(self, condition: Callable[[], object], timeout: float | None = None) -> None:
+        """Wait until the condition holds, the link closes or the time is up."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while not (condition() or self._closed):
+                    await self._changed.wait()
+
+    def notify(self) -> None:
+        with self._room:
+            self._room.notify_all()
+        self._changed.set()
+        self._changed.clear()
+
+    def credit(self, weight: int) -> None:
+        with self._lock:
+            self._unread -= weight
+            self._flush()
+        self.notify()
+
+    @property
+    def delivered(self) -> bool:
+        return self._confirmed == self._accepted
+
+    def ask_for_confirmation(self) -> None:
+        if self._asked < self._accepted:
+            if self._confirmed >= self._asked:
+                self._deadline = self._session.loop.time() + self._timeout
+            self._asked = self._accepted
+            self._tell("confirm", self._asked)
+
+    def confirm(self, count: int) -> None:
+        self._confirmed = count
+        self._deadline = self._session.loop.time() + self._timeout
+        self.notify()
+
+    async def confirmation(self) -> None:
+        """Wait for what was asked. A silent Sub costs one timeout, however many Pubs close."""
+        asked = self._asked
+        if self._confirmed < asked:
+            patience = self._deadline - self._session.loop.time()
+            await self.until(lambda: self._confirmed >= asked, patience)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._backlog.clear()
+            self._hang_up()
+        self.notify()
+
+    def _flush(self) -> None:
+        while self._backlog and self.route and self._unread < wire.WINDOW:
+            if self._dropped:
+                self._tell("dropped", self._dropped)
+                self._dropped = 0
+            frames, weight, sender = self._backlog.popleft()
+            self._held -= weight
+            self._unread += weight
+            size = wire.link_size(frames, self.route, self.sub.server_key is not None)
+            sender.bytes_sent += size
+            if self._connection:
+                self._connection.send(frames)
+            else:
+                self._tell("message", [bytes(frame) for frame in frames])
+
+    def _on_event(self, connected: bool) -> None:
+        if self._closed:
+            return
+        if connected or (self.route is None and self._may_relay):
+            with self._lock:
+                self.route = "direct" if connected else "relay"
+                if not connected:
+                    self._hang_up()
+                self._flush()
+            self.notify()
+            return
+        # A Sub that has closed or died hears nothing of this. One that lives must.
+        name = self._session.name
+        if self.route is None:
+            reason = f"{name} can't reach {self.sub.endpoint}, and driftsync.pubsub.route is direct"
+        else:
+            reason = f"the link from {name} broke, so messages may be missing"
+        self._tell("broken", reason)
+        self._on_broken(self.sub.id)
+
+    def _hang_up(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def _tell(self, operation: str, argument: Any) -> None:
+        self._session.forward(self.sub.session, operation, self.sub.id, self._session.id, argument)

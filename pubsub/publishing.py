@@ -1,0 +1,146 @@
+"""The publishing half of a session: its topics, and the links that they share."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from . import wire
+from .channel import Subscription
+from .config import Settings
+from .link import Link, Sender
+
+if TYPE_CHECKING:
+    from .session import Session
+
+# A new end waits this long for the routes of its links. After that, a link queues what is put.
+_ROUTE_WAIT = 1.0
+
+
+@dataclass
+class _Topic:
+    registered: "asyncio.Future[Any]"
+    links: tuple[Link, ...]  # replaced, never changed, so any thread may read it
+    pubs: int = 0
+
+
+class Publishing:
+    """Any thread may call `links`, `send` and `wait_for_links`; the rest is for the loop.
+
+    A link lasts as long as both its Sub and the session, so order holds from one Pub to the next.
+    """
+
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+        self._topics: dict[str, _Topic] = {}
+        self._links: dict[str, Link] = {}
+        self._relinked = threading.Condition()
+        self._relinked_on_loop = asyncio.Event()
+        self.handlers: dict[str, Callable[..., None]] = {
+            "link": self._link,
+            "unlink": self._unlink,
+            "credit": self._credit,
+            "confirmed": self._confirmed,
+        }
+
+    def links(self, topic: str) -> tuple[Link, ...]:
+        state = self._topics.get(topic)
+        return state.links if state else ()
+
+    def send(self, topic: str, frames: wire.Frames, sender: Sender) -> tuple[Link, ...]:
+        links, weight = self.links(topic), wire.weight(frames)
+        for link in links:
+            link.send(frames, weight, sender)
+        return links
+
+    def wait_for_links(self, condition: Callable[[], bool], timeout: float | None) -> None:
+        with self._relinked:
+            self._relinked.wait_for(condition, timeout)
+
+    async def until(self, condition: Callable[[], bool], timeout: float | None) -> None:
+        async with asyncio.timeout(timeout):
+            while not condition():
+                await self._relinked_on_loop.wait()
+
+    async def add(self, topic: str, settings: Settings) -> None:
+        self._settings = settings
+        if topic not in self._topics:
+            links = tuple(link for link in self._links.values() if topic in link.sub.topics)
+            self._topics[topic] = _Topic(self._session.request("publish", topic), links)
+        state = self._topics[topic]
+        state.pubs += 1
+        await state.registered
+        await asyncio.gather(*(self._routed(link) for link in state.links if not link.route))
+
+    async def remove(self, topic: str) -> None:
+        """Take a Pub away, and wait until what it put is with the Subs."""
+        state = self._topics[topic]
+        state.pubs -= 1
+        if not state.pubs:
+            del self._topics[topic]
+            self._session.send("unpublish", topic)
+        for link in state.links:
+            link.notify()
+        self._notify()
+        await self.flush(state.links)
+
+    async def flush(self, links: Sequence[Link] | None = None) -> None:
+        # Asking on every link at once spares the next Pub that closes its round trip.
+        for link in self._links.values():
+            link.ask_for_confirmation()
+        for link in list(self._links.values()) if links is None else links:
+            await link.confirmation()
+
+    @property
+    def delivered(self) -> bool:
+        return all(link.delivered for link in self._links.values())
+
+    def close(self) -> None:
+        for link in self._links.values():
+            link.close()
+        self._links.clear()
+        self._topics.clear()
+        self._notify()
+
+    def _link(self, fields: Sequence[Any], answer: bool) -> None:
+        sub = Subscription(*fields)
+        if self._session.error:  # nothing more will be put
+            self._session.send("linked", sub.session, sub.id)
+            return
+        link = self._links[sub.id] = Link(self._session, sub, self._settings, self._unlink)
+        for topic in self._topics.keys() & sub.topics:
+            self._topics[topic].links += (link,)
+        self._session.submit(self._announce, link, answer)
+
+    async def _announce(self, link: Link, answer: bool) -> None:
+        await self._routed(link)
+        if answer:
+            self._session.send("linked", link.sub.session, link.sub.id)
+        self._notify()
+
+    async def _routed(self, link: Link) -> None:
+        await link.until(lambda: link.route, min(_ROUTE_WAIT, self._settings.timeout / 2))
+
+    def _unlink(self, sub: str) -> None:
+        if link := self._links.pop(sub, None):
+            for topic in self._topics.keys() & link.sub.topics:
+                state = self._topics[topic]
+                state.links = tuple(other for other in state.links if other is not link)
+            link.close()
+            self._session.stop_if_idle()
+
+    def _credit(self, sub: str, weight: int) -> None:
+        if link := self._links.get(sub):
+            link.credit(weight)
+
+    def _confirmed(self, sub: str, count: int) -> None:
+        if link := self._links.get(sub):
+            link.confirm(count)
+            self._session.stop_if_idle()
+
+    def _notify(self) -> None:
+        with self._relinked:
+            self._relinked.notify_all()
+        self._relinked_on_loop.set()
+        self._relinked_on_loop.clear()

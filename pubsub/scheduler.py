@@ -1,0 +1,28 @@
+"""Calls to the handlers of scheduler plugins, from any thread of a worker or a client."""
+
+import pickle
+from typing import Any
+
+from .channel import pack, unpack
+from .owner import Owner
+from .session import Session
+
+
+def call(handler: str, *, worker: Any = None, client: Any = None, **kwargs: Any) -> Any:
+    """Call `scheduler.handlers[handler](**kwargs)`, and wait for its result or its exception.
+
+    Arguments and result travel as msgpack, so tuples arrive as lists. Raises LookupError if there
+    is no such handler, and ConnectionError if the worker or client closes or loses its scheduler.
+    """
+    owner = Owner.find(worker, client)
+    if owner.on_loop():
+        raise RuntimeError(f"calling {handler!r} would block Dask's event loop; use a thread")
+    packed = pack(kwargs)
+    session = Session.acquire(owner)
+    try:
+        succeeded, result = session.submit(session.request, "call", handler, packed).result()
+    finally:
+        session.finish(session.submit(session.release))
+    if succeeded:
+        return unpack(result)
+    raise pickle.loads(result)

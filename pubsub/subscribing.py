@@ -1,0 +1,74 @@
+"""The subscribing half of a session: its inboxes, and their entries in the directory."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from .channel import Subscription
+from .config import Settings
+from .inbox import Inbox
+
+if TYPE_CHECKING:
+    from .session import Session
+
+logger = logging.getLogger(__name__)
+
+
+class Subscribing:
+    """Belongs to the session's loop."""
+
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+        self._inboxes: dict[str, Inbox] = {}
+        self._listening: set[str] = set()
+        self.handlers: dict[str, Callable[..., None]] = {
+            "message": partial(self._deliver, Inbox.on_message),
+            "dropped": partial(self._deliver, Inbox.on_dropped),
+            "confirm": partial(self._deliver, Inbox.on_confirm),
+            "left": partial(self._deliver, Inbox.on_left),
+            "broken": lambda sub, sender, reason: self.remove(sub, reason),
+        }
+
+    def adopt(self, inbox: Inbox) -> None:
+        """Make sure that the inbox closes with the session. For any thread."""
+        self._inboxes[inbox.id] = inbox
+        if self._session.error:
+            inbox.close(self._session.error)
+
+    async def add(self, inbox: Inbox, topics: tuple[str, ...], settings: Settings) -> None:
+        session = self._session
+        sub = Subscription(inbox.id, session.id, topics, inbox.lossy, settings.route)
+        if settings.route != "relay":
+            try:
+                socket, sub = session.sockets.listen(sub, settings.ports)
+            except OSError as error:
+                if settings.route == "direct":
+                    raise
+                logger.warning("The Sub of %s will use the relay: %s", topics, error)
+            else:
+                self._listening.add(sub.id)
+                inbox.attach(socket)
+        if silent := await session.request("subscribe", tuple(sub), settings.timeout):
+            logger.warning(
+                "The Sub of %s may miss what is put on %s, which did not answer within %g s",
+                topics,
+                ", ".join(silent),
+                settings.timeout,
+            )
+
+    def remove(self, sub: str, reason: str) -> None:
+        if inbox := self._inboxes.pop(sub, None):
+            self._session.send("unsubscribe", sub)
+            if sub in self._listening:
+                self._listening.remove(sub)
+                self._session.sockets.forget(sub)
+            inbox.close(reason)
+
+    def close(self, reason: str) -> None:
+        for sub in list(self._inboxes):
+            self.remove(sub, reason)
+
+    def _deliver(self, method: Callable[..., None], sub: str, *arguments: Any) -> None:
+        if inbox := self._inboxes.get(sub):
+            method(inbox, *arguments)
