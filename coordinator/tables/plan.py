@@ -2,32 +2,30 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
 from ...workers.learning.rows import Part, Share
 from ...workers.tables.encoding import Encoding
+from ...workers.tables.errors import InputError
+from ...workers.tables.files import Piece, TableFile
+from ...workers.tables.parts import Split
+from ...workers.tables.scan import Scan, Schema, cut_files, scan_splits
+from ...workers.tables.spool import Spool
+from ...workers.tables.time_order import SortedTable
+from .division import Division
+from .fitting import check_test_labels, count_classes, fit_encoding
+from .schema import decide, open_inputs
+from .spec import TableSpec
+from .tasks import Tasks
 
-
-@dataclass(frozen=True)
-class TableSpec:
-    """What to train on, and how to divide it. The fields are the flags of ``driftsync train``."""
-
-    data: tuple[str, ...]
-    target: str | None = None
-    features: Sequence[str] | None = None
-    test: tuple[str, ...] = ()
-    holdout: float | None = None
-    site_by: str | None = None
-    time_by: str | None = None
-    sites: int | None = None
-    task: Literal["auto", "classification", "regression"] = "auto"
-    #: Every label, as text or in its own type.
-    classes: Sequence[Any] | None = None
-    seed: int = 0
+__all__ = ["TablePlan", "TableSpec", "check_inputs", "plan_tables"]
 
 
 @dataclass(frozen=True)
@@ -53,9 +51,115 @@ class TablePlan:
 
 def check_inputs(spec: TableSpec) -> None:
     """Raise `InputError` for what the arguments and the tops of the files show to be wrong."""
-    raise NotImplementedError
+    open_inputs(spec, [])
 
 
 def plan_tables(spec: TableSpec, client: Any, workers: list[str]) -> TablePlan:
     """Scan the files on ``workers``, or in this process if ``client`` is None."""
-    raise NotImplementedError
+    notices: list[str] = []
+    data, test, schema = open_inputs(spec, notices)
+    with Tasks(client, workers) as tasks:
+        schema, splits, scan = _scan_data(tasks, spec, data, schema, notices)
+        encoding = fit_encoding(spec, schema, scan, notices)
+        test_splits = [Split(piece, held_from=0) for piece in _cut(tasks, test)]
+        test_scan = _scan(tasks, test_splits, Schema(tuple(encoding.fields), schema.target))
+    division = Division(splits, scan.pieces, encoding, Spool())
+    shares = _shares(division, spec, schema, max(len(workers), 1), notices)
+    test_parts = division.held_out()
+    if test:
+        test_parts = replace(division, splits=test_splits, counts=test_scan.pieces).held_out()
+        if not test_parts:
+            raise InputError(f"no row of {test[0].name} has a value for {encoding.target!r}")
+        check_test_labels(encoding.outcome, test_scan.summaries["held"], notices)
+    elif spec.holdout and not test_parts:
+        raise InputError(f"--holdout {spec.holdout} of so few rows leaves none to test on")
+    missing = scan.missing + test_scan.missing
+    return TablePlan(
+        encoding=encoding,
+        shares=shares,
+        test_parts=test_parts,
+        classes=encoding.classes,
+        class_counts=count_classes(encoding.outcome, scan.summaries["train"]),
+        n_features=encoding.n_features,
+        dtype=np.dtype(np.float32),
+        notices=list(dict.fromkeys(notices)),
+        counts={
+            "skipped_rows": missing[schema.target],
+            "imputed_cells": sum(missing[field] for field in encoding.fields),
+        },
+        fingerprint=_fingerprint(spec, schema, [scan, test_scan], shares),
+    )
+
+
+def _cut(tasks: Tasks, files: Sequence[TableFile]) -> list[Piece]:
+    return [piece for pieces in tasks.map(cut_files, files) for piece in pieces]
+
+
+def _scan(tasks: Tasks, splits: Sequence[Split], schema: Schema) -> Scan:
+    scan = Scan()
+    for later in tasks.map(scan_splits, splits, schema):
+        scan.merge(later)
+    return scan
+
+
+def _scan_data(
+    tasks: Tasks, spec: TableSpec, files: list[TableFile], schema: Schema, notices: list[str]
+) -> tuple[Schema, list[Split], Scan]:
+    """One pass, and another if a column's first rows misled or the holdout goes by time."""
+    holdout = spec.holdout or 0.0
+    random_share = 0.0 if schema.time_by else holdout
+    splits = [Split(p, i, random_share, spec.seed) for i, p in enumerate(_cut(tasks, files))]
+    scan = _scan(tasks, splits, schema)
+    if not any(piece.train + piece.held for piece in scan.pieces):
+        raise InputError(f"no row of {files[0].name} has a value for {schema.target.name!r}")
+    if schema.undecided:
+        before, schema = schema, decide(schema, scan.examples, spec, files[0].name, notices)
+        if schema.fields != before.fields:
+            scan = _scan(tasks, splits, schema)
+    if schema.time_by and (holdout or not _is_in_order(scan)):
+        splits = _split_by_time([split.piece for split in splits], scan, schema, holdout)
+        scan = replace(_scan(tasks, splits, schema), missing=scan.missing)
+    if not any(piece.train for piece in scan.pieces):
+        raise InputError(f"--holdout {holdout} of so few rows leaves none to train on")
+    return schema, splits, scan
+
+
+def _is_in_order(scan: Scan) -> bool:
+    spans = [piece.times for piece in scan.pieces if piece.train]
+    times = [time for span in spans if span for time in span]
+    return all(spans) and all(earlier <= later for earlier, later in pairwise(times))
+
+
+def _split_by_time(pieces: list[Piece], scan: Scan, schema: Schema, holdout: float) -> list[Split]:
+    sizes = [piece.train for piece in scan.pieces]
+    n_rows = sum(sizes)
+    if not _is_in_order(scan):
+        pieces = SortedTable(pieces, schema, n_rows).pieces()
+        sizes = [len(piece.span) for piece in pieces]
+    n_train = n_rows - round(holdout * n_rows)
+    starts = accumulate(sizes, initial=0)
+    return [Split(piece, held_from=n_train - at) for piece, at in zip(pieces, starts, strict=False)]
+
+
+def _shares(
+    division: Division, spec: TableSpec, schema: Schema, n_workers: int, notices: list[str]
+) -> list[Share]:
+    if schema.site_by:
+        return division.grouped(schema.site_by, spec.sites, n_workers, notices)
+    n_sites, n_rows = spec.sites or n_workers, sum(piece.train for piece in division.counts)
+    if n_rows < n_sites:
+        notices.append(f"There are only {n_rows} rows to train on: {n_rows} sites, not {n_sites}.")
+    divide = division.interleaved if schema.time_by else division.contiguous
+    return divide(min(n_sites, n_rows))
+
+
+def _fingerprint(spec: TableSpec, schema: Schema, scans: list[Scan], shares: list[Share]) -> str:
+    """Of the values that were read, so that files may be copied, touched or moved."""
+    facts = [
+        [repr(schema.features), *map(repr, (schema.target, schema.site_by, schema.time_by))],
+        [spec.task, [str(label) for label in spec.classes or []]],
+        [spec.seed if spec.holdout and not schema.time_by else None],
+        [[(piece.train, piece.held, piece.checksum) for piece in scan.pieces] for scan in scans],
+        [(share.name, share.n_rows) for share in shares],
+    ]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()

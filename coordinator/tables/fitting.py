@@ -1,0 +1,188 @@
+"""From the merged statistics of a scan to an encoding on which plain SGD needs no tuning."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...workers.tables import spelling
+from ...workers.tables.cells import Field
+from ...workers.tables.encoding import Encoding, Target
+from ...workers.tables.errors import InputError
+from ...workers.tables.features import CYCLES, Feature, OneHot, Scaled, Sparse
+from ...workers.tables.files import listed
+from ...workers.tables.scan import Scan, Schema
+from ...workers.tables.statistics import TALLY_LIMIT, Moments, Peaks, Tally
+from ...workers.tables.svmlight_file import FEATURE_LIMIT
+from .spec import TableSpec
+
+MODEL_LIMIT = 2**30
+#: A step of SGD on squared loss is stable while rate · ‖x‖² < 2. So no scaled value is larger than
+#: the first of these, and the numbers of a row have on average at most the second as their ‖x‖².
+_LARGEST_VALUE = 10.0
+_SQUARED_NORM = 32.0
+_HASH_BUCKETS = 2**16
+#: A target of whole numbers with at most this many different values is taken for classes.
+_FEW_CLASSES = 20
+_ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|key)|index|idx|row|unnamed: \d+|__index_level_\d+__)|.*[a-z]I[dD]"
+)
+
+
+def fit_encoding(spec: TableSpec, schema: Schema, scan: Scan, notices: list[str]) -> Encoding:
+    n_rows = sum(piece.train for piece in scan.pieces)
+    fitted = [_fit(f, scan.summaries[f], n_rows, spec, notices) for f in schema.features]
+    features = sorted(filter(None, fitted), key=lambda feature: isinstance(feature, OneHot))
+    if not features:
+        names = listed([field.name for field in schema.features])
+        raise InputError(f"no column is left to learn from: {names} hold ids or nothing")
+    varying = sum(np.count_nonzero(f.factor) for f in features if isinstance(f, Scaled))
+    shrink = math.sqrt(_SQUARED_NORM / max(varying, _SQUARED_NORM))
+    features = [
+        replace(f, factor=[shrink * x for x in f.factor]) if isinstance(f, Scaled) else f
+        for f in features
+    ]
+    encoding = Encoding(features, _fit_target(spec, schema.target, scan, notices))
+    _check_size(encoding)
+    return encoding
+
+
+def _fit(field: Field, summary: Any, n_rows: int, spec: TableSpec, notices: list[str]) -> Any:
+    if field.kind == "sparse":
+        return _fit_sparse(field, summary, n_rows)
+    if field.kind != "matrix" and summary.count == 0:
+        notices.append(f"Column {field.name!r} has no values, and is left out.")
+        return None
+    if not spec.features and _is_id(field, summary):
+        notices.append(
+            f"Column {field.name!r} looks like an id, and is left out. "
+            "Name it in --features to keep it."
+        )
+        return None
+    if field.kind != "text":
+        return _fit_numbers(field, summary)
+    if summary.counts is None:
+        notices.append(f"Column {field.name!r} has over {TALLY_LIMIT:,} values, and is hashed.")
+        return OneHot(field, [], _HASH_BUCKETS)
+    return OneHot(field, [*sorted(summary.counts), *([None] if summary.count < n_rows else [])])
+
+
+def _is_id(field: Field, summary: Any) -> bool:
+    if field.kind == "text":
+        distinct = summary.distinct if summary.counts is None else len(summary.counts)
+        return summary.count >= 20 and distinct > 0.9 * summary.count
+    # Measurements differ in every row too, so a number is an id only if its name says so.
+    is_named_so = field.kind == "number" and bool(_ID_NAME.fullmatch(field.name))
+    return is_named_so and summary.high - summary.low + 1 >= 0.9 * summary.count
+
+
+def _fit_numbers(field: Field, moments: Moments) -> Feature:
+    reach = np.maximum(moments.high - moments.mean, moments.mean - moments.low)
+    scale = np.atleast_1d(np.maximum(moments.deviation, reach / _LARGEST_VALUE))
+    factor = np.divide(1, scale, out=np.zeros_like(scale), where=moments.deviation > 0)
+    # A cycle that the data doesn't go through would only repeat the trend.
+    span = moments.high - moments.low if field.kind == "date" else 0
+    cycles = [name for name, period in CYCLES.items() if span >= 0.9 * period]
+    return Scaled(field, np.atleast_1d(moments.mean).tolist(), factor.tolist(), cycles)
+
+
+def _fit_sparse(field: Field, summary: Peaks, n_rows: int) -> Feature:
+    peaks = summary.peaks[: summary.width]
+    shrink = math.sqrt(_SQUARED_NORM / max(summary.count / n_rows, _SQUARED_NORM))
+    return Sparse(field, summary.width, (shrink / np.where(peaks > 0, peaks, 1)).tolist())
+
+
+def _fit_target(spec: TableSpec, field: Field, scan: Scan, notices: list[str]) -> Target:
+    tally = Tally.of(np.empty(0))
+    tally.merge(scan.summaries["train"])
+    tally.merge(scan.summaries["held"])
+    name = repr(field.name)
+    if field.kind == "text" and spec.task == "regression":
+        raise InputError(f"regression needs numbers, and the target {name} holds text")
+    if field.kind == "number" and not spec.classifies:
+        values = list(tally.counts or [])
+        is_whole = bool(values) and all(value.is_integer() for value in values)
+        is_few = len(values) <= 2 or len(values) <= min(_FEW_CLASSES, tally.count / 2)
+        if spec.task == "auto" and is_whole and len(values) > 2:
+            guess, other = ("classes", "regression") if is_few else ("amounts", "classification")
+            notices.append(
+                f"The target {name} has {len(values):,} different whole numbers, taken as {guess}. "
+                f"If they are not, give --task {other}."
+            )
+        if spec.task == "regression" or not (is_whole and is_few):
+            moments = scan.summaries["target"]
+            return Target(field, None, float(moments.mean), float(moments.deviation) or 1.0)
+    if tally.counts is None or (len(tally.counts) > max(20, 0.9 * tally.count)):
+        raise InputError(
+            f"the target {name} has too many different values to be classes: nearly one for each "
+            f"row, or over the limit of {TALLY_LIMIT:,}"
+        )
+    labels = set(tally.counts)
+    if spec.classes is not None:
+        given = {_given_label(label, field) for label in spec.classes}
+        if unknown := natural_labels(sorted(labels - given)):
+            raise InputError(f"the target {name} has labels not in --classes: {listed(unknown)}")
+        labels = given
+    elif len(scan.summaries["train"].counts) < 2:
+        only = listed(natural_labels(list(scan.summaries["train"].counts)))
+        raise InputError(f"the target {name} has a single class, {only}; at least two are needed")
+    if len(labels) < 2:
+        raise InputError("--classes names a single class; at least two are needed")
+    return Target(field, natural_labels(sorted(labels)))
+
+
+def _given_label(label: Any, field: Field) -> Any:
+    value = spelling.label(str(label)) if field.kind == "text" else spelling.number(str(label), ".")
+    if value is None:
+        raise InputError(f"--classes has {label!r}, which cannot be a value of {field.name!r}")
+    return value
+
+
+def natural_labels(labels: list[Any]) -> list[Any]:
+    """Labels as they were read, in the plainest type that holds all of them."""
+    if set(labels) <= {"false", "true"}:
+        return [label == "true" for label in labels]
+    if all(isinstance(x, float) and x.is_integer() and abs(x) < 2**63 for x in labels):
+        return [int(label) for label in labels]
+    return labels
+
+
+def count_classes(target: Target, tally: Tally) -> np.ndarray | None:
+    if target.labels is None or tally.counts is None:
+        return None
+    return np.array([tally.counts[_given_label(label, target.field)] for label in target.labels])
+
+
+def check_test_labels(target: Target, tally: Tally, notices: list[str]) -> None:
+    """Labels that training never saw count as mistakes, if they are of the classes' type."""
+    if target.labels is None:
+        return
+    known = {_given_label(label, target.field) for label in target.labels}
+    unseen = sorted(set(tally.counts or []) - known)
+    together = natural_labels([*known, *unseen])
+    if tally.counts is None or type(together[0]) is not type(target.labels[0]):
+        raise InputError(
+            f"the target {target.field.name!r} in --test has other values than classes like "
+            f"{listed(target.labels, 3)}"
+        )
+    if unseen:
+        notices.append(f"--test has labels that training lacks: {listed(together[len(known) :])}.")
+
+
+def _check_size(encoding: Encoding) -> None:
+    # One more is allowed for svmlight's column 0.
+    if encoding.n_features > FEATURE_LIMIT + 1:
+        raise InputError(
+            f"{encoding.n_features:,} features are over the limit of {FEATURE_LIMIT:,}"
+        )
+    n_classes = len(encoding.outcome.labels or [])
+    size = 4 * encoding.n_features * (n_classes if n_classes > 2 else 1)
+    if size > MODEL_LIMIT:
+        raise InputError(
+            f"{encoding.n_features:,} features for each of {n_classes:,} classes make a model of "
+            f"{size / 2**30:.1f} GB, over the limit of 1 GB"
+        )

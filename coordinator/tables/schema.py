@@ -1,0 +1,196 @@
+"""Which columns a run reads and what they hold, judged from the tops of the files."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from ...workers.tables import spelling
+from ...workers.tables.cells import Field, is_text
+from ...workers.tables.errors import InputError
+from ...workers.tables.files import TableFile, find_column, listed
+from ...workers.tables.reader import check_columns, open_files
+from ...workers.tables.scan import Schema
+from .spec import TableSpec, check_arguments
+
+
+def open_inputs(
+    spec: TableSpec, notices: list[str]
+) -> tuple[list[TableFile], list[TableFile], Schema]:
+    """The training files, the test files, and the columns to read from them."""
+    check_arguments(spec)
+    data = open_files(spec.data, notices, need_target=True)
+    test = open_files(spec.test, notices, need_target=True) if spec.test else []
+    first, sample = _first_rows(data)
+    if test:
+        _first_rows(test)
+    schema = (_matrix_schema if first.matrix else _table_schema)(spec, first, sample, notices)
+    kind, width = first.matrix and first.matrix.kind, getattr(first, "width", 0)
+    for file in data:
+        check_columns(file, [field.name for field in schema.fields], kind, width)
+    for file in test:
+        check_columns(file, [f.name for f in (*schema.features, schema.target)], kind, width)
+    known = {name.casefold() for name in first.columns}
+    extra = sorted({name for file in data for name in file.columns if name.casefold() not in known})
+    if extra and not spec.features:
+        notices.append(f"Left out, since {first.name} lacks them: {listed(extra)}.")
+    return data, test, schema
+
+
+def _first_rows(files: Sequence[TableFile]) -> tuple[TableFile, dict[str, Any]]:
+    for file in files:
+        if sample := file.sample():
+            return file, sample
+    raise InputError(f"{files[0].name} has only a header, and no rows")
+
+
+def _matrix_schema(spec: TableSpec, file: TableFile, sample: Any, notices: list[str]) -> Schema:
+    assert file.matrix is not None
+    named = {"--features": spec.features, "--site-by": spec.site_by, "--time-by": spec.time_by}
+    named["--target"] = None if spec.target == "y" else spec.target
+    for flag, value in named.items():
+        if value:
+            raise InputError(f"{flag} does not apply: the columns of {file.name} have no names")
+    is_label = is_text(sample["y"].type) or pa.types.is_boolean(sample["y"].type)
+    return Schema((file.matrix,), Field("y", "text" if is_label else "number"))
+
+
+def _table_schema(spec: TableSpec, file: TableFile, sample: Any, notices: list[str]) -> Schema:
+    def find(name: str | None) -> str | None:
+        return None if name is None else find_column(name, file.columns, file.name)
+
+    if all(spelling.number(name, ".") is not None for name in file.columns) and (
+        spec.target not in file.columns
+    ):
+        raise InputError(f"{file.name} has no header; add a first line that names the columns")
+    if spec.target is None:
+        raise InputError(f"--target must name a column of {file.name}: {listed(file.columns)}")
+    target = find_column(spec.target, file.columns, file.name)
+    site_by, time_by = find(spec.site_by), find(spec.time_by)
+    if time_by == target:
+        raise InputError(f"--time-by and --target are both {target!r}")
+    if spec.features:
+        names = list(dict.fromkeys(find_column(n, file.columns, file.name) for n in spec.features))
+        if target in names:
+            raise InputError(f"{target!r} is the target, so it cannot be among --features")
+    else:
+        names = [name for name in file.columns if name != target]
+        for name in [name for name in names if not name or _is_nested(sample[name].type)]:
+            names.remove(name)
+            if name or any(sample[name].to_pylist()):
+                reason = "holds lists, objects or bytes" if name else "has no name"
+                notices.append(f"Column {name!r} {reason}, and is left out.")
+    if not names:
+        raise InputError(f"{file.name} has no column to learn from, beside the target {target!r}")
+    guesses = {}
+    for name in dict.fromkeys([*names, target, *filter(None, [time_by])]):
+        if _is_nested(sample[name].type):
+            raise InputError(f"{file.name}, column {name!r}: {sample[name].type} cannot be used")
+        typed = file.typed and name not in dict(file.location.partition)
+        guesses[name] = _guess(name, sample[name], typed, spec if name == target else None, notices)
+    fields = {name: guess or Field(name, "text") for name, guess in guesses.items()}
+    schema = Schema(
+        tuple(fields[name] for name in names),
+        fields[target],
+        None if site_by is None else Field(site_by, "text"),
+        None if time_by is None else fields[time_by],
+        frozenset(name for name, guess in guesses.items() if guess is None),
+    )
+    return _checked(schema, file.name)
+
+
+def decide(
+    schema: Schema, examples: dict[str, list[str]], spec: TableSpec, name: str, notices: list[str]
+) -> Schema:
+    """The schema with its undecided columns settled, by values from all over the data."""
+
+    def settle(field: Any) -> Any:
+        if field is None or field.name not in schema.undecided:
+            return field
+        values = examples.get(field.name, [])
+        guess = _guess_text(field.name, values, spec if field == schema.target else None, notices)
+        dates = [v for v in values if spelling.seconds(v, True) and not spelling.seconds(v, None)]
+        if guess is None and dates:
+            raise InputError(
+                f"{name}, column {field.name!r}: no date shows whether {dates[0]!r} has the day or "
+                "the month first; write dates as YYYY-MM-DD"
+            )
+        return guess or field
+
+    features = tuple(map(settle, schema.features))
+    settled = replace(schema, features=features, undecided=frozenset())
+    return _checked(
+        replace(settled, target=settle(schema.target), time_by=settle(schema.time_by)), name
+    )
+
+
+def _checked(schema: Schema, name: str) -> Schema:
+    time = schema.time_by
+    if time and time.kind == "text" and time.name not in schema.undecided:
+        raise InputError(f"{name}, column {time.name!r}: --time-by needs dates or numbers")
+    if schema.target.kind == "date":
+        raise InputError(f"{name}, column {schema.target.name!r}: the target cannot be a date")
+    return schema
+
+
+def _is_nested(arrow_type: pa.DataType) -> bool:
+    types = pa.types
+    opaque = (types.is_nested, types.is_binary, types.is_large_binary, types.is_fixed_size_binary)
+    return isinstance(arrow_type, pa.BaseExtensionType) or any(test(arrow_type) for test in opaque)
+
+
+def _guess(
+    name: str, column: Any, typed: bool, target_of: TableSpec | None, notices: list[str]
+) -> Field | None:
+    """What a column holds, or None if these rows don't show it. A typed file's text is text."""
+    kind = column.type
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return Field(name, "date")
+    if is_text(kind) or pa.types.is_null(kind):
+        guess = _guess_text(name, column.to_pylist(), target_of, [] if typed else notices)
+        is_code = typed and guess and guess.kind == "number"
+        wants_number = target_of and target_of.task == "regression"
+        return Field(name, "text") if is_code and not wants_number else guess
+    is_label = pa.types.is_boolean(kind) or pa.types.is_dictionary(kind) or pa.types.is_time(kind)
+    return Field(name, "text" if is_label else "number")
+
+
+def _guess_text(
+    name: str, cells: list[str | None], target_of: TableSpec | None, notices: list[str]
+) -> Field | None:
+    cleaned = (spelling.clean(cell) for cell in cells if cell)
+    values = [value for value in cleaned if not spelling.is_gap(value)]
+    if not values:
+        return None
+    words = [v for v in values if all(spelling.number(v, mark) is None for mark in ".,")]
+    if target_of and target_of.task != "regression":
+        is_code = any(re.fullmatch(r"0\d+", value) for value in values)
+        if is_code or (words and target_of.classifies):
+            return Field(name, "text")
+    if _are_strays(words, values):
+        return Field(name, "number")
+    misfits = {
+        order: [value for value in values if spelling.seconds(value, order) is None]
+        for order in (None, True, False)
+    }
+    order = min(misfits, key=lambda order: len(misfits[order]))
+    if _are_strays(misfits[order], values):
+        if order is None:  # No date here is in doubt, but some may show the order for later ones.
+            day, month = len(misfits[True]), len(misfits[False])
+            return Field(name, "date", None if day == month else day < month)
+        return None if len(misfits[True]) == len(misfits[False]) else Field(name, "date", order)
+    if 2 * len(words) < len(values):
+        notices.append(f"Column {name!r} is read as text, for values such as {words[0][:60]!r}.")
+    return Field(name, "text")
+
+
+def _are_strays(misfits: list[str], values: list[str]) -> bool:
+    """Whether these are mistakes among the values, rather than a sign that the column is text."""
+    if 2 * len(misfits) >= len(values):
+        return False
+    few_words = len(set(misfits)) <= 3 and len(set(values)) > 20
+    return len(misfits) <= max(1, len(values) // 50) or few_words

@@ -1,0 +1,79 @@
+"""Short tasks that go through a list on a cluster's workers, or in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from ...workers.tables.errors import InputError
+from ...workers.tables.spool import Spool
+
+#: Items in a task. Tasks can't be interrupted, so they are short. The number is fixed, since it
+#: sets the order in which floats are added up, and results must not depend on the cluster.
+_BATCH = 4
+
+
+class Tasks(ExitStack):
+    """A context in which `map` runs. Leaving it takes everything off the cluster."""
+
+    def __init__(self, client: Any, workers: Sequence[str]) -> None:
+        super().__init__()
+        self._client, self._workers = client, list(workers)
+        self._spool = Spool()
+        self._futures: list[Any] = []
+        if client is not None:
+            self.callback(self._cancel)
+            # As long as a worker holds this result, its tasks share what they have unpacked.
+            self._futures += [self._submit(worker, _same, self._spool) for worker in workers]
+
+    def map(self, function: Callable[..., Any], items: Sequence[Any], *args: Any) -> Iterator[Any]:
+        """``function(batch, spool, *args)`` for each batch of the items, in order.
+
+        Each worker takes a contiguous run of them, and so unpacks little that another does.
+        """
+        batches = [items[start : start + _BATCH] for start in range(0, len(items), _BATCH)]
+        if self._client is None:
+            yield from (function(batch, self._spool, *args) for batch in batches)
+            return
+        workers = self._workers or [None]
+        first = len(self._futures)
+        for number, batch in enumerate(batches):
+            worker = workers[number * len(workers) // len(batches)]
+            call = _Call(function, (batch, self._spool, *args))
+            self._futures.append(self._submit(worker, call, priority=-number))
+        while len(self._futures) > first:
+            result = self._futures[first].result()
+            self._futures.pop(first).release()
+            if isinstance(result, InputError):
+                raise result
+            yield result
+
+    def _submit(self, worker: str | None, function: Any, *args: Any, priority: int = 0) -> Any:
+        # A task that is pinned strictly would wait for ever if its worker died.
+        place = {"workers": [worker], "allow_other_workers": True} if worker else {}
+        return self._client.submit(function, *args, pure=False, priority=priority, **place)
+
+    def _cancel(self) -> None:
+        if self._futures and self._client.status == "running":
+            self._client.cancel(self._futures)
+        self._futures.clear()
+
+
+class _Call:
+    """Keeps Dask from looking into the arguments, and from logging a user's mistake as a crash."""
+
+    __name__ = "scan"
+
+    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self._function, self._args = function, args
+
+    def __call__(self) -> Any:
+        try:
+            return self._function(*self._args)
+        except InputError as error:
+            return InputError(str(error))
+
+
+def _same(spool: Spool) -> Spool:
+    return spool

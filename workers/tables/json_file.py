@@ -1,0 +1,92 @@
+"""JSON Lines: one object on each line."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import json as arrow_json
+
+from .cells import BadCell, Field
+from .errors import InputError
+from .locations import Location
+from .spool import Spool
+from .text_file import TextFile, decode, read_head
+
+
+class JsonFile(TextFile):
+    """Its columns are the keys that its first lines use."""
+
+    def __init__(self, location: Location, head: bytes) -> None:
+        super().__init__(location, [], head)
+        columns = self._top(head)
+        super().__init__(location, list(columns), head)
+        self._types = {name: _arrow_type(values) for name, values in columns.items()}
+
+    def _top(self, head: bytes) -> dict[str, list[Any]]:
+        data = head[self.start :]
+        try:
+            rows = _objects(data)
+        except BadCell as bad:
+            line = list(self._row_lines(data))[bad.row] + 1
+            raise InputError(bad.at(f"{self.name}, line {line}")) from None
+        names = dict.fromkeys(name for row in rows for name in row)
+        return {name: [row.get(name) for row in rows] for name in names}
+
+    def _sample(self) -> dict[str, Any]:
+        return {
+            name: pa.nulls(len(values), pa.list_(pa.null()))
+            if any(isinstance(value, list | dict) for value in values)
+            else _as_text(values)
+            for name, values in self._top(read_head(self.location)).items()
+        }
+
+    def _read(self, span: range, fields: Sequence[Field], spool: Spool) -> tuple[Any, int]:
+        data = self._bytes(span, spool)
+        types = {field.name: self._types[field.name] for field in fields}
+        try:
+            table = arrow_json.read_json(
+                pa.BufferReader(data),
+                arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                arrow_json.ParseOptions(pa.schema(types), unexpected_field_behavior="ignore"),
+            )
+            table.validate(full=True)
+        except pa.ArrowInvalid:
+            rows = _objects(data)
+            return {name: _as_text([row.get(name) for row in rows]) for name in types}, len(rows)
+        return table, table.num_rows
+
+
+def _objects(data: bytes) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = []
+    for line in filter(bytes.strip, data.split(b"\n")):
+        try:
+            row = json.loads(decode(line))
+        except (ValueError, RecursionError) as error:
+            reason = getattr(error, "msg", error)
+            problem = f"not valid JSON ({reason}); JSON Lines has one whole object on each line"
+            raise BadCell(len(rows), None, problem) from None
+        if not isinstance(row, dict):
+            raise BadCell(len(rows), None, "JSON Lines has one object on each line, not a list")
+        rows.append(row)
+    return rows
+
+
+def _arrow_type(values: list[Any]) -> pa.DataType:
+    types = {type(value) for value in values if value is not None}
+    if types == {bool}:
+        return pa.bool_()
+    if types == {int} and max(abs(value or 0) for value in values) > 2**53:
+        return pa.int64()
+    return pa.float64() if types <= {int, float} else pa.string()
+
+
+def _as_text(values: list[Any]) -> pa.Array:
+    def text(value: Any) -> str | None:
+        if isinstance(value, str):
+            return value.encode(errors="replace").decode()  # JSON allows half a surrogate pair
+        return None if value is None else json.dumps(value).removesuffix(".0")
+
+    return pa.array([text(value) for value in values], pa.string())

@@ -1,0 +1,96 @@
+"""Parquet. Small row groups are read together, and a large one is unpacked piece by piece."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate, pairwise
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from .cells import Field
+from .errors import InputError
+from .files import SAMPLE_ROWS, TableFile, cut
+from .locations import Location
+from .spool import Spool
+
+
+class ParquetFile(TableFile):
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        with self._open() as file:
+            super().__init__(location, file.schema_arrow.names)
+            groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
+        #: The first row of each row group, and then the number of rows.
+        self._bounds = [0, *accumulate(group.num_rows for group in groups)]
+        stored_bytes = sum(group.total_byte_size for group in groups) // max(self._bounds[-1], 1)
+        self._row_bytes = max(8 * len(self._stored), stored_bytes)
+
+    @contextmanager
+    def _open(self, metadata: Any = None) -> Iterator[pq.ParquetFile]:
+        if self.location.compression:
+            raise InputError(f"{self.location.name} is Parquet, compressed again; unpack it first")
+        with self.location.open() as stream:
+            # Without a buffer size, Arrow loads a row group's columns whole.
+            yield pq.ParquetFile(stream, metadata=metadata, buffer_size=2**16, pre_buffer=False)
+
+    def _footer(self) -> Any:
+        with self._open() as file:
+            return file.metadata
+
+    def _sample(self) -> dict[str, Any]:
+        with self._open() as file:
+            for batch in file.iter_batches(SAMPLE_ROWS, use_threads=False):
+                return dict(zip(batch.schema.names, batch.columns, strict=True))
+        return {}
+
+    def _spans(self) -> list[range]:
+        spans: list[range] = []
+        is_whole = False  # whether the last span is made of whole row groups
+        for start, stop in pairwise(self._bounds):
+            if is_whole and len(cut(range(spans[-1].start, stop), self._row_bytes)) == 1:
+                spans[-1] = range(spans[-1].start, stop)
+            else:
+                spans += (new := cut(range(start, stop), self._row_bytes))
+                is_whole = len(new) == 1
+        return spans
+
+    def _read(self, span: range, fields: Sequence[Field], spool: Spool) -> tuple[Any, int]:
+        names = list(dict.fromkeys(field.name for field in fields))
+        first, last = (
+            bisect_right(self._bounds, span.start) - 1,
+            bisect_left(self._bounds, span.stop),
+        )
+        # The footer grows with the file, so parsing it for each piece would take quadratic time.
+        footer = spool.once(self.location, self._footer) if len(self._bounds) > 16 else None
+        if span == range(self._bounds[first], self._bounds[last]):
+            with self._open(footer) as file:
+                table = file.read_row_groups(range(first, last), names, use_threads=False)
+        else:
+            key = (self.location, first, *names)
+            extents = spool.once(key, lambda: self._unpack(first, names, footer, spool))
+            overlap = [
+                (rows, extent)
+                for rows, extent in extents
+                if rows.start < span.stop and span.start < rows.stop
+            ]
+            table = pa.concat_tables(
+                pa.ipc.open_stream(spool.read(extent)).read_all() for _, extent in overlap
+            ).slice(span.start - overlap[0][0].start, len(span))
+        return table, table.num_rows
+
+    def _unpack(self, group: int, names: list[str], footer: Any, spool: Spool) -> list[Any]:
+        """Copy a row group to the spool. Gives the rows of each batch, and where it lies."""
+        start, extents = self._bounds[group], []
+        size = len(cut(range(start, self._bounds[group + 1]), self._row_bytes)[0])
+        with self._open(footer) as file:
+            for batch in file.iter_batches(size, [group], names, use_threads=False):
+                sink = pa.BufferOutputStream()
+                with pa.ipc.new_stream(sink, batch.schema) as writer:
+                    writer.write_batch(batch)
+                extents.append((range(start, start + len(batch)), spool.write(sink.getvalue())))
+                start += len(batch)
+        return extents

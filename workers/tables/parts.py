@@ -1,0 +1,101 @@
+"""Which rows of a piece are held out, which go to which site, and the part that loads them."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..learning.rows import Rows
+from .cells import Cells, Field, Labels
+from .encoding import Encoding
+from .errors import InputError
+from .files import Piece
+from .spool import Spool
+
+#: With more groups than this, they are dealt with in as many buckets, by their hash.
+GROUP_LIMIT = 1024
+
+
+@dataclass(frozen=True)
+class Split:
+    """A piece's rows that have a target, divided into training rows and held-out rows."""
+
+    piece: Piece
+    #: The piece's place among all pieces. It does not depend on the sites or the workers.
+    index: int = 0
+    holdout: float = 0.0
+    seed: int = 0
+    #: In place of a random share, hold out the rows from this one on.
+    held_from: int | None = None
+
+    def held(self, n_rows: int) -> np.ndarray:
+        if self.held_from is not None:
+            return np.arange(n_rows) >= self.held_from
+        held = np.zeros(n_rows, bool)
+        if self.holdout:
+            # Steps of the golden ratio round up as often as they should, over many small files.
+            count = int(self.holdout * n_rows + (0.5 + self.index * 0.6180339887) % 1)
+            random = np.random.default_rng([self.seed, self.index])
+            held[random.choice(n_rows, count, replace=False, shuffle=False)] = True
+        return held
+
+
+def bucket(group: str | int) -> int:
+    return group if isinstance(group, int) else zlib.crc32(group.encode()) % GROUP_LIMIT
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The rows whose ``field`` has one of these values, or hashes to one of these buckets."""
+
+    field: Field
+    members: frozenset[str | int]
+
+    def contain(self, labels: Labels) -> np.ndarray:
+        def is_member(value: str) -> bool:
+            return value in self.members or bucket(value) in self.members
+
+        return labels.map(is_member, is_member(""))
+
+
+@dataclass(frozen=True)
+class TablePart:
+    """Rows of one piece: on one side of its split, then in ``groups``, and of those ``rows``."""
+
+    split: Split
+    held: bool
+    groups: Groups | None
+    rows: range
+    encoding: Encoding
+    spool: Spool
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.rows)
+
+    def load(self) -> Rows:
+        target = self.encoding.outcome
+        fields = [
+            *self.encoding.fields,
+            target.field,
+            *([self.groups.field] if self.groups else []),
+        ]
+        cells = self.split.piece.read(fields, self.spool)
+        rows = rows_with(cells, [target.field])
+        rows = rows[self.split.held(len(rows)) == self.held]
+        if self.groups:
+            rows = rows[self.groups.contain(cells.columns[self.groups.field][rows])]
+        rows = rows[self.rows.start : self.rows.stop : self.rows.step]
+        if len(rows) != self.n_rows:
+            raise InputError(f"{self.split.piece.table.name} changed while it was being read")
+        if len(rows) < cells.n_rows:
+            cells = cells.take(rows)
+        return Rows(self.encoding.encode(cells), target.encode(cells.columns[target.field]))
+
+
+def rows_with(cells: Cells, fields: Sequence[Field]) -> np.ndarray:
+    """The numbers of the rows in which none of ``fields`` is missing."""
+    return np.flatnonzero(~np.any([cells.missing(field) for field in fields], axis=0))

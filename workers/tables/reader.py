@@ -1,0 +1,61 @@
+"""The one way in: from paths to files of a known format. Content decides it, not the suffix."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from .array_file import ArrayFile, pair_arrays
+from .csv_file import CsvFile
+from .errors import InputError
+from .files import TableFile, find_column
+from .json_file import JsonFile
+from .locations import Location, find_locations
+from .parquet_file import ParquetFile
+from .svmlight_file import SvmlightFile, is_svmlight
+from .text_file import as_text, read_head
+
+_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*\{)')
+
+
+def open_files(paths: Sequence[str], notices: list[str], need_target: bool) -> list[TableFile]:
+    """Describe each file from its first bytes. What is passed over is added to ``notices``."""
+    files: list[TableFile] = []
+    arrays, empty = [], []
+    for location in find_locations(paths, notices):
+        magic = location.head(6)
+        if magic == b"\x93NUMPY":
+            arrays.append(location)
+        elif magic.startswith(b"PAR1") and not magic[4:].isalnum():
+            files.append(ParquetFile(location))
+        elif file := _open_text(location, notices):
+            files.append(file)
+        else:
+            empty.append(location.name)
+    files += pair_arrays(arrays, need_target)
+    if not files:
+        raise InputError(f"{empty[0]} is empty" if empty else "no data files were given")
+    notices += [f"{name} is empty." for name in empty]
+    return files
+
+
+def _open_text(location: Location, notices: list[str]) -> TableFile | None:
+    location = as_text(location)
+    head = read_head(location)
+    if not head.strip(b"\xef\xbb\xbf \t\r\n"):
+        return None
+    if _JSON.match(head):
+        return JsonFile(location, head)
+    return SvmlightFile(location, head) if is_svmlight(head) else CsvFile(location, head, notices)
+
+
+def check_columns(file: TableFile, names: Sequence[str], kind: str | None, width: int) -> None:
+    """Refuse a file without these columns, or whose features aren't a matrix of this kind."""
+    found = file.matrix and file.matrix.kind
+    if found != kind:
+        words = {None: "named columns", "matrix": "NumPy arrays", "sparse": "svmlight rows"}
+        raise InputError(f"{file.name} holds {words[found]}, where {words[kind]} are expected")
+    if isinstance(file, ArrayFile) and file.width != width:
+        raise InputError(f"{file.name} has {file.width:,} columns, where {width:,} are expected")
+    for name in names:
+        find_column(name, file.columns, file.name)

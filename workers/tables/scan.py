@@ -1,0 +1,133 @@
+"""The pass over the data that comes before training: it checks every cell, counts and measures."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .cells import Field, Labels
+from .errors import InputError
+from .files import Piece, TableFile
+from .parts import GROUP_LIMIT, Split, bucket
+from .spool import Spool
+from .statistics import Moments, Tally, summarise
+
+_EXAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns that a run reads, by their roles."""
+
+    features: tuple[Field, ...]
+    target: Field
+    site_by: Field | None = None
+    time_by: Field | None = None
+    #: Columns whose first rows didn't show what they hold. They are read as text until it is known.
+    undecided: frozenset[str] = frozenset()
+
+    @property
+    def fields(self) -> list[Field]:
+        fields = [*self.features, self.target, self.site_by, self.time_by]
+        return list(dict.fromkeys(filter(None, fields)))
+
+
+@dataclass(frozen=True)
+class PieceCounts:
+    """The rows of one piece that have a target."""
+
+    train: int
+    held: int
+    #: Training rows by their group, or by its bucket if there are many.
+    groups: dict[Any, int]
+    #: The first and last times, if the rows are in order.
+    times: tuple[float, float] | None
+    checksum: int
+
+
+@dataclass
+class Scan:
+    """What some consecutive pieces hold. Features are measured on training rows alone."""
+
+    pieces: list[PieceCounts] = field(default_factory=list)
+    #: By field. The target's are under "target" (its moments), "train" and "held" (its tallies).
+    summaries: dict[Field | str, Any] = field(default_factory=dict)
+    missing: Counter[Field] = field(default_factory=Counter)
+    #: Some values of each undecided column.
+    examples: dict[str, list[str]] = field(default_factory=dict)
+
+    def merge(self, later: Scan) -> None:
+        self.pieces += later.pieces
+        self.missing.update(later.missing)
+        for key, summary in later.summaries.items():
+            if self.summaries.setdefault(key, summary) is not summary:
+                self.summaries[key].merge(summary)
+        for name, values in later.examples.items():
+            self.examples[name] = _thinned(self.examples.get(name, []) + values)
+
+
+def cut_files(files: Sequence[TableFile], spool: Spool) -> list[Piece]:
+    return [piece for file in files for piece in file.pieces()]
+
+
+def scan_splits(splits: Sequence[Split], spool: Spool, schema: Schema) -> Scan:
+    scan = Scan()
+    for split in splits:
+        scan.merge(_scan_split(split, spool, schema))
+    return scan
+
+
+def _scan_split(split: Split, spool: Spool, schema: Schema) -> Scan:
+    scan, target = Scan(), schema.target
+    cells = split.piece.read(schema.fields, spool)
+    has_target = ~cells.missing(target)
+    times = None
+    if schema.time_by and schema.time_by.kind != "text":
+        if (timeless := cells.missing(schema.time_by) & has_target).any():
+            table: Any = split.piece.table
+            place = table.place(split.piece.span, int(timeless.argmax()), spool)
+            raise InputError(
+                f"{table.name}, {place}, column {schema.time_by.name!r}: the time is missing, "
+                "and --time-by needs one in every row"
+            )
+        moments = cells.columns[schema.time_by][has_target]
+        if len(moments) and (moments[1:] >= moments[:-1]).all():
+            times = (float(moments[0]), float(moments[-1]))
+    scan.missing[target] = cells.n_rows - int(has_target.sum())
+    cells = cells.where(has_target)
+    held = split.held(cells.n_rows)
+    train = cells.where(~held)
+    for feature in schema.features:
+        scan.missing[feature] = int(np.count_nonzero(cells.missing(feature)))
+        scan.summaries[feature] = summarise(feature, train.columns[feature])
+    scan.summaries["train"] = Tally.of(train.columns[target])
+    scan.summaries["held"] = Tally.of(cells.columns[target][held])
+    if target.kind == "number":
+        scan.summaries["target"] = Moments.of(train.columns[target])
+    for name in schema.undecided:
+        scan.examples[name] = _thinned(list(cells.columns[Field(name, "text")].counts()))
+    groups = _count_groups(train.columns[schema.site_by]) if schema.site_by else {}
+    scan.pieces.append(PieceCounts(train.n_rows, int(held.sum()), groups, times, cells.checksum()))
+    return scan
+
+
+def _count_groups(labels: Labels) -> dict[Any, int]:
+    counts = labels.counts()
+    if missing := int(np.count_nonzero(labels.codes < 0)):
+        counts[""] = missing
+    return counts if len(counts) <= GROUP_LIMIT else by_bucket(counts)
+
+
+def by_bucket(counts: dict[Any, int]) -> dict[Any, int]:
+    buckets: Counter[int] = Counter()
+    for group, count in counts.items():
+        buckets[bucket(group)] += count
+    return buckets
+
+
+def _thinned(values: list[str]) -> list[str]:
+    return values[:: len(values) // _EXAMPLES + 1]

@@ -1,0 +1,113 @@
+"""How people write numbers, dates and gaps. These functions take one cell at a time."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+#: Missing, in any column.
+GAPS = frozenset(
+    {"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "null", "NULL", "\\N"}
+    | {"__HIVE_DEFAULT_PARTITION__"}
+)
+#: Missing among numbers and dates, in any letter case. In text they may be values.
+_WIDER_GAPS = {gap.lower() for gap in GAPS} | {"none", "n.a.", "-", "--", "–", "—", "."}
+
+_CURRENCY = re.compile(r"[$€£¥₹]")
+_WHOLE = r"(?:\d*|[1-9]\d{{0,2}}(?:[{0} '’]\d{{3}})+|[1-9]\d?(?:{0}\d\d)+{0}\d{{3}})"
+_NUMBER = {
+    mark: re.compile(rf"[-+]?{_WHOLE.format(re.escape(group))}(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?")
+    for mark, group in (".,", ",.")
+}
+_INFINITE = re.compile(r"[-+]?(inf|infinity|∞)", re.IGNORECASE)
+_SHORT_DATE = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d\d)\b")
+_YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d{1,2})\2(\d{1,2})(?!\d)")
+_NAMED_DATE = re.compile(
+    r"(?:(?P<before>\d{1,2})\.?[- ])?(?P<month>[A-Za-z]{3,9})\.?[- ]"
+    r"(?(before)|(?P<after>\d{1,2}),? )(?P<year>\d{4}|\d\d)\b"
+)
+_CLOCK = re.compile(r",?[ T]+(\d{1,2})(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([AP]M)? ?(.*)", re.IGNORECASE)
+_MONTHS = (
+    "january february march april may june july august september october november december".split()  # noqa: SIM905
+)
+
+
+def clean(cell: str) -> str:
+    """Without the spaces around it, and in one Unicode form and one style of line break."""
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFC", cell).strip("\ufeff\u200b")
+    return cell.strip().replace("\r\n", "\n")
+
+
+def label(cell: str) -> str | None:
+    """The cell as a category, or None for a gap."""
+    cell = clean(cell)
+    if cell in GAPS:
+        return None
+    return cell.lower() if cell in ("True", "TRUE", "False", "FALSE") else cell
+
+
+def is_gap(cell: str) -> bool:
+    return cell.lower() in _WIDER_GAPS
+
+
+def number(cell: str, mark: str) -> float | None:
+    """The value of a cell whose decimal mark is ``mark``, or None if it is no number."""
+    cell = _CURRENCY.sub("", unicodedata.normalize("NFKC", cell)).replace("−", "-").strip()
+    if cell.startswith("(") and cell.endswith(")"):
+        cell = "-" + cell[1:-1].strip()
+    if _INFINITE.fullmatch(cell):
+        return float("inf")
+    divisor = 100 if cell.endswith("%") else 1
+    cell = cell.removesuffix("%").rstrip()
+    if not _NUMBER[mark].fullmatch(cell):
+        return None
+    try:
+        return float(re.sub(rf"[^-+\deE{mark}]", "", cell).replace(",", ".")) / divisor
+    except ValueError:
+        return None
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that most of the cells need. ``1,234`` and ``12`` need neither."""
+    lead = 0
+    for cell in cells:
+        if "," in cell or "." in cell:
+            lead += (number(cell, ".") is None) - (number(cell, ",") is None)
+    return None if lead == 0 else "," if lead > 0 else "."
+
+
+def seconds(cell: str, day_first: bool | None) -> float | None:
+    """A date as seconds since 1970, in UTC unless it has a zone. None if it is no date.
+
+    ``01/02/2024`` is read as ``day_first`` says, and is no date if that is None.
+    """
+    if found := _YEAR_FIRST.match(cell):
+        year, _, month, day = found.groups()
+    elif found := _SHORT_DATE.match(cell):
+        day, separator, month, year = found.groups()
+        if separator != "." and not day_first:
+            if day_first is None and int(day) <= 12 and int(month) <= 12 and day != month:
+                return None
+            if day_first is not None or int(day) <= 12:
+                day, month = month, day
+        if separator == "." and len(year) == 2 and len(day + month) < 4:
+            return None  # more likely a version, such as 1.2.10
+    elif found := _NAMED_DATE.match(cell):
+        name, day, year = found["month"].lower(), found["before"] or found["after"], found["year"]
+        month = next((str(i) for i, full in enumerate(_MONTHS, 1) if full.startswith(name)), "0")
+    else:
+        return None
+    if len(year) == 2:
+        year = ("20" if int(year) < 69 else "19") + year
+    clock = cell[found.end() :]
+    if time := _CLOCK.fullmatch(clock):
+        hour = int(time[1]) % 12 + 12 * (time[3].upper() == "PM") if time[3] else int(time[1])
+        clock = f"T{hour:02}{time[2]}{time[4].replace('UTC', 'Z')}"
+    try:
+        moment = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}{clock}")
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -1,0 +1,77 @@
+"""Scratch space on disk, which gives random access to data that can only be read in order."""
+
+from __future__ import annotations
+
+import pickle
+import tempfile
+import threading
+import uuid
+import weakref
+from collections.abc import Callable, Hashable
+from typing import IO, Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Spool:
+    """One nameless temporary file, which goes with the last reference or with the process.
+
+    Only its token is pickled. Copies that meet in a process are the same object, so sites on one
+    worker unpack a file once between them.
+    """
+
+    def __init__(self, token: str | None = None) -> None:
+        self._token = token or uuid.uuid4().hex
+        self._lock = threading.RLock()
+        self._built: dict[Hashable, Any] = {}
+        self._file: IO[bytes] | None = None
+        self.size = 0
+        _spools[self._token] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _find_spool, (self._token,)
+
+    def once(self, key: Hashable, build: Callable[[], T]) -> T:
+        """What ``build`` returned the first time. No other thread writes while it runs."""
+        with self._lock:
+            if key not in self._built:
+                self._built[key] = build()
+            return self._built[key]
+
+    def write(self, data: bytes) -> range:
+        with self._lock:
+            file = self._open()
+            file.seek(self.size)
+            file.write(data)
+            self.size += len(data)
+            return range(self.size - len(data), self.size)
+
+    def read(self, extent: range) -> bytes:
+        with self._lock:
+            file = self._open()
+            file.seek(extent.start)
+            return file.read(len(extent))
+
+    def dump(self, value: Any) -> range:
+        return self.write(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+
+    def load(self, extent: range) -> Any:
+        return pickle.loads(self.read(extent))
+
+    def _open(self) -> IO[bytes]:
+        if self._file is None:
+            import dask.config
+
+            folder = dask.config.get("temporary-directory", None)
+            self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+        return self._file
+
+
+_spools: weakref.WeakValueDictionary[str, Spool] = weakref.WeakValueDictionary()
+_spools_lock = threading.Lock()
+
+
+def _find_spool(token: str) -> Spool:
+    with _spools_lock:
+        return _spools.get(token) or Spool(token)

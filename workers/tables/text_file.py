@@ -1,0 +1,122 @@
+"""Files of lines: their encodings, where to cut them, and which line a row is on."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import replace
+
+from . import files
+from .errors import InputError
+from .locations import Location
+from .spool import Spool
+
+LINE_LIMIT = 16 * 2**20
+_HEAD_BYTES = 2**18
+_BOMS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+#: Windows-1252 is Latin-1 but for these; its five unassigned bytes stay as they are.
+_WINDOWS = {b: bytes([b]).decode("cp1252", "ignore") or chr(b) for b in range(0x80, 0xA0)}
+
+
+def decode(data: bytes) -> str:
+    """UTF-8, or Windows-1252 for a line that isn't."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        lines = data.splitlines(keepends=True)
+        if len(lines) > 1:
+            return "".join(map(decode, lines))
+        return data.decode("latin-1").translate(_WINDOWS)
+
+
+def as_text(location: Location) -> Location:
+    """The location, read so that ASCII bytes stand for themselves and lines end in a line feed."""
+    head = location.head(2**14)
+    recode = next((encoding for bom, encoding in _BOMS.items() if head.startswith(bom)), None)
+    if not recode and b"\0" in head:
+        even, odd = head[::2].count(0), head[1::2].count(0)
+        if min(even, odd) * 10 > max(even, odd) or max(even, odd) * 8 < len(head):
+            raise InputError(
+                f"{location.name} is not CSV, TSV, Parquet, JSON Lines, svmlight, .npy or .npz"
+            )
+        recode = "utf-16-le" if odd > even else "utf-16-be"
+    if not recode and head.count(b"\r") > 2 * head.count(b"\n") and b"\r\n" not in head:
+        lines = head[: head.rfind(b"\r")]
+        recode = "utf-8" if decode(lines).encode() == lines else "cp1252"
+    return replace(location, recode=recode)
+
+
+def read_head(location: Location) -> bytes:
+    """The first lines, whole: a few at least, if the file has them."""
+    with location.open() as stream:
+        head = stream.read(_HEAD_BYTES)
+        while (more := stream.read(_HEAD_BYTES)) and head.count(b"\n") < 5:
+            head += more
+            if len(head) - head.rfind(b"\n") > LINE_LIMIT + 1:
+                raise _too_long(location, head.count(b"\n") + 1)
+    return head[: head.rfind(b"\n") + 1] if more else head
+
+
+def _too_long(location: Location, line: int) -> InputError:
+    return InputError(
+        f"{location.name}, line {line}: a line may be at most {LINE_LIMIT >> 20} MB long "
+        "(a quote that is never closed makes one)"
+    )
+
+
+class TextFile(files.TableFile):
+    """Its rows are lines, from byte ``start`` on."""
+
+    typed = False
+
+    def __init__(self, location: Location, stored: list[str], head: bytes, start: int = 0) -> None:
+        super().__init__(location, stored)
+        self.start = start or len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+        line_bytes = max(1, (len(head) - start) // (head.count(b"\n", start) + 1))
+        self._piece_bytes = min(files.PIECE_BYTES, files.PIECE_ROWS * line_bytes)
+
+    def _rows_end(self, data: bytes) -> int:
+        """Where the last whole row ends, in bytes that begin with a row. 0 if there is none."""
+        return data.rfind(b"\n") + 1
+
+    def _row_lines(self, data: bytes) -> Iterator[int]:
+        """For each row, how many lines come before it."""
+        return (i for i, line in enumerate(data.split(b"\n")) if line.strip())
+
+    def _spans(self) -> list[range]:
+        spans = []
+        with self.location.open() as stream:
+            start, data = self.start, stream.read(self.start)[self.start :]
+            while more := stream.read(self._piece_bytes):
+                data += more
+                if len(data) > LINE_LIMIT and not self._rows_end(data[: LINE_LIMIT + 1]):
+                    raise _too_long(self.location, self._line_at(start))
+                is_last = len(more) < self._piece_bytes
+                if not is_last and (end := self._rows_end(data)):
+                    spans.append(range(start, start + end))
+                    start, data = start + end, data[end:]
+        if (end := self._rows_end(data + b"\n")) <= len(data):
+            line = self._line_at(start + end)
+            raise InputError(f"{self.name}, line {line}: a quote is opened and never closed")
+        return [*spans, range(start, start + len(data))] if data else spans
+
+    def _bytes(self, span: range, spool: Spool) -> bytes:
+        return self.location.read(span.start, span.stop, spool)
+
+    def place(self, span: range, row: int, spool: Spool) -> str:
+        lines = self._row_lines(self._bytes(span, spool))
+        before = next((line for i, line in enumerate(lines) if i == row), 0)
+        return f"line {self._line_at(span.start) + before}"
+
+    def _line_at(self, offset: int) -> int:
+        line = 1
+        with self.location.open() as stream:
+            while offset > 0 and (data := stream.read(2**20)):
+                line += data.count(b"\n", 0, offset)
+                offset -= len(data)
+        return line
