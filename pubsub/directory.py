@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import cloudpickle
-from distributed.core import Status, error_message
+from distributed.core import Status
 from distributed.diagnostics.plugin import SchedulerPlugin
 
 from . import wire
@@ -184,8 +184,7 @@ class Directory(SchedulerPlugin):
             result = handler(*comm, **unpack(kwargs))
             reply = True, pack(await result if inspect.isawaitable(result) else result)
         except Exception as error:
-            # error_message puts a plain Exception in place of one that doesn't survive pickling.
-            reply = False, cloudpickle.dumps(error_message(error)["exception"].data)
+            reply = False, _pickle_error(error)
         member.channel.send("reply", request, reply)
 
 
@@ -196,6 +195,15 @@ def install(scheduler: Any) -> Directory:
         directory.start(scheduler)
         scheduler.add_plugin(directory, name=NAME)
     return scheduler.plugins[NAME]
+
+
+def _pickle_error(error: Exception) -> bytes:
+    try:
+        pickled = cloudpickle.dumps(error)
+        cloudpickle.loads(pickled)
+    except Exception:
+        return cloudpickle.dumps(RuntimeError(repr(error)))
+    return pickled
 
 
 def _discard(index: dict[str, set[Any]], topic: str, item: object) -> None:

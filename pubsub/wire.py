@@ -69,7 +69,7 @@ def encode(message: Any, copy: bool = True) -> Frames:
 
 
 def decode(frames: Frames) -> Any:
-    first, *rest = map(memoryview, frames)
+    first, *rest = [memoryview(frame) for frame in frames]
     tag, body = first[:1], first[1:]
     if tag == _BYTES:
         return b"".join([body, *rest])
