@@ -13,6 +13,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 from numbers import Integral
@@ -59,7 +60,12 @@ def open_client(
         client, address, scheduler_file = _ambient()
     with ExitStack() as opened:
         if client is None and not (address or scheduler_file):
-            yield _start_local(opened, n_workers, wait_for_workers or 0)
+            # Dask can't close a half-started cluster, so Ctrl-C must not cut the start short.
+            with ThreadPoolExecutor(1) as pool:
+                client = pool.submit(
+                    _start_local, opened, n_workers, wait_for_workers or 0
+                ).result()
+            yield client
             return
         if client is None:
             client = _connect(address or _read_address(scheduler_file))

@@ -131,6 +131,27 @@ context.__exit__(None, None, None)
     assert run_script(tmp_path, ending) == (0, ["started", "True"], "")
 
 
+@pytest.mark.skipif(not hasattr(signal, "pthread_sigmask"), reason="needs POSIX signals")
+def test_ctrl_c_while_workers_start_closes_them_quietly(tmp_path):
+    ending = """
+import multiprocessing, time
+context.__exit__(None, None, None)
+
+def interrupt():
+    while not multiprocessing.active_children():
+        time.sleep(0.001)
+    os.killpg(os.getpid(), signal.SIGINT)
+
+try:
+    threading.Thread(target=interrupt).start()
+    with open_client(n_workers=1):
+        threading.Event().wait()
+except KeyboardInterrupt:
+    print(len(multiprocessing.active_children()))
+"""
+    assert run_script(tmp_path, ending) == (0, ["started", "0"], "")
+
+
 def test_workers_are_matched_as_dask_matches_them(mixed):
     client, at = mixed
     everyone = sorted(at.values())

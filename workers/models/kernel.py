@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
+import zlib
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -13,7 +16,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
+from ...protocol import safe_functions
 from ...protocol.safe_functions import built_in_phi
+from . import settings as settings_module
 from .settings import (
     CONSTANT,
     HINGE,
@@ -30,7 +35,8 @@ from .settings import (
 # Sums may be reordered, which SIMD needs. NaN and infinity still come through.
 _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 _inlined = register_jitable(forceinline=True, _nrt=False, **_OPTIONS)
-_inlined(built_in_phi)  # numba's cache watches this file alone: touch it when that function changes
+_in_order = register_jitable(forceinline=True, _nrt=False, fastmath=False, error_model="numpy")
+_inlined(built_in_phi)
 
 #: A call returns after this many weights × rows, which is about a millisecond.
 _WORK_PER_CALL = 4_000_000
@@ -56,11 +62,16 @@ def kernel_for(dtype: np.dtype) -> Callable[..., tuple[int, int, float, float, f
         *(real[::1], given(real), given(real)),
         *(given(double, 2), given(numba.from_dtype(SETTINGS)), double, double),
     )
+    # numba names its cache files after the function, and watches only this file. So the name keeps
+    # processes that compile different dtypes apart, and stands for the other files compiled in.
+    sources = inspect.getsource(safe_functions) + inspect.getsource(settings_module)
+    function = FunctionType(_train.__code__, globals())
+    function.__qualname__ = f"train_{dtype.name}_{zlib.crc32(sources.encode()):08x}"
     try:
-        kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)(_train)
+        kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
         kernel.compile(signature)
     except (RuntimeError, OSError):  # neither the package nor the user's cache can be written to
-        kernel = numba.njit(nogil=True, **_OPTIONS)(_train)
+        kernel = numba.njit(nogil=True, **_OPTIONS)(function)
         kernel.compile(signature)
     kernel.disable_compile()
     return kernel
@@ -120,7 +131,7 @@ def _train(
     return steps, bounds[steps] - bounds[0], phi, loss, loss_weight, True
 
 
-@_inlined
+@_in_order
 def _descend(
     X: np.ndarray,
     y: np.ndarray,
@@ -137,9 +148,14 @@ def _descend(
     s: Any,
     t: float,
 ) -> tuple[float, float]:
-    """One ``partial_fit`` of one output. Returns the intercept (NaN on failure) and the loss."""
+    """One ``partial_fit`` of one output. Returns the intercept (NaN on failure) and the loss.
+
+    Each row waits for the last one's step, so the arithmetic is laid out, and kept in order, to
+    put as little as possible between ``p`` and ``step``.
+    """
     scale = 1.0  # the weights are scale·w, which makes the L2 penalty one multiplication
     loss = l1_due = 0.0
+    product = 1.0  # its logarithm is still to be added to the loss
     for j in range(len(moved)):
         moved[j] = 0.0
     for place in range(first, last):
@@ -149,54 +165,62 @@ def _descend(
         p = scale * _dot(w, x) + intercept
         if not _finite(p):
             return math.nan, loss
-        target = np.float64(y[row])
+        target: Any = np.float64(y[row])
         if s.classifies:
             target = 1.0 if target == positive else -1.0
         row_weight = np.float64(weight[row]) if len(weight) else 1.0
-        value, slope = _loss(s.loss, s.margin, target, p)
-        loss += row_weight * value
         eta = _rate(s, t)
         t += s.sites
-        step = eta * row_weight * (weight_inside if target > 0.0 else weight_outside)
-        step *= -min(max(slope, -_MAX_SLOPE), _MAX_SLOPE)
+        gain = -eta * row_weight * (weight_inside if target > 0.0 else weight_outside)
         scale *= max(0.0, 1.0 - eta * s.l2)
         if scale < 1e-6 or len(moved):
             _multiply(w, scale)
             scale = 1.0
+        inverse = 1.0 / scale
+        value, factor, slope = _loss(s.loss, s.margin, target, p)
+        loss += row_weight * value
+        if row_weight == 1.0 and product < 1e300:
+            product *= factor
+        elif factor != 1.0:
+            loss += row_weight * math.log(factor)
+        step = gain * (slope if abs(slope) < _MAX_SLOPE else math.copysign(_MAX_SLOPE, slope))
         if step != 0.0:
-            _add(w, x, step * (1.0 / scale))
+            _add(w, x, step * inverse)
             if s.fit_intercept:
                 intercept += step
         l1_due += eta * s.l1
         _truncate(w, moved, l1_due)
     _multiply(w, scale)
-    return intercept, loss
+    return intercept, loss + math.log(product)
 
 
 @_inlined
-def _loss(kind: int, margin: float, y: float, p: float) -> tuple[float, float]:
-    """The loss of predicting ``p`` for ``y``, and its derivative in ``p``. Classes are ±1."""
+def _loss(kind: int, margin: float, y: float, p: float) -> tuple[float, float, float]:
+    """The loss of predicting ``p`` for ``y``, and its derivative in ``p``. Classes are ±1.
+
+    It returns (a, b, derivative), where the loss is a + log b: rows can then share a logarithm.
+    """
     z = y * p
     if kind == LOG:
         e = math.exp(-abs(z))
-        return math.log(1.0 + e) + max(-z, 0.0), -y * (e if z > 0.0 else 1.0) / (1.0 + e)
+        return max(-z, 0.0), 1.0 + e, -y * (e if z > 0.0 else 1.0) / (1.0 + e)
     if kind == HINGE:
-        return (margin - z, -y) if z <= margin else (0.0, 0.0)
+        return (margin - z, 1.0, -y) if z <= margin else (0.0, 1.0, 0.0)
     if kind == MODIFIED_HUBER and z < -1.0:
-        return -4.0 * z, -4.0 * y
+        return -4.0 * z, 1.0, -4.0 * y
     if kind == MODIFIED_HUBER or kind == SQUARED_HINGE:  # noqa: SIM109
         short = max(1.0 - z, 0.0)
-        return short * short, -2.0 * y * short
+        return short * short, 1.0, -2.0 * y * short
     error = p - y
     if kind == SQUARED or (kind == HUBER and abs(error) <= margin):
-        return 0.5 * error * error, error
+        return 0.5 * error * error, 1.0, error
     sign = 1.0 if error > 0.0 else -1.0
     if kind == HUBER:
-        return margin * (abs(error) - 0.5 * margin), sign * margin
+        return margin * (abs(error) - 0.5 * margin), 1.0, sign * margin
     excess = max(abs(error) - margin, 0.0)
     if kind == INSENSITIVE:
-        return excess, sign if excess > 0.0 else 0.0
-    return excess * excess, 2.0 * sign * excess
+        return excess, 1.0, sign if excess > 0.0 else 0.0
+    return excess * excess, 1.0, 2.0 * sign * excess
 
 
 @_inlined

@@ -95,7 +95,7 @@ def _check_settings(estimator: Any) -> None:
 
 def _all_classes(estimator: Any, given: Any) -> np.ndarray:
     name = type(estimator).__name__
-    known = getattr(estimator, "classes_", None)
+    known: Any = getattr(estimator, "classes_", None)
     if given is None and known is None:
         raise ValueError(f"{name} needs classes=, the list of every label that the data may hold")
     try:
