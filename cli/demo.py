@@ -1,0 +1,69 @@
+"""``driftsync demo``."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .options import ClusterFlags, cluster_options, json_option
+from .text import size
+from .train import announce
+
+_METHODS = {
+    "fgm": "FGM",
+    "periodic": "Average after every minibatch",
+    "one_process": "One process (scikit-learn)",
+}
+
+
+@click.command(short_help="Compare FGM with two baselines on real data.")
+@json_option
+@cluster_options
+def demo(as_json: bool, **flags: Any) -> None:
+    """Predict late flights at three airports, with FGM and with two baselines.
+
+    Each airport is a site. Without the extra `demo`, it reads handwritten digits instead.
+    """
+    from .display import Display
+
+    cluster = ClusterFlags.take(flags)
+    # Workers read the table, so on another cluster it has to be where they may share it.
+    folder = "." if cluster.address or cluster.scheduler_file else None
+    with Display() as display, tempfile.TemporaryDirectory(None, "driftsync-", folder) as scratch:
+        display.phase("Preparing the data")
+        from ..coordinator.tables.training import Training
+        from . import comparison
+
+        job = comparison.demo_job(Path(scratch).resolve(), display)
+        display.phase(cluster.phase)
+        with cluster.connect() as client:
+            display.phase("Compiling the kernel")
+            comparison.load_kernel(client)
+            display.phase("Scanning the files")
+            training = Training(job, client)
+            announce(training, display)
+            results = comparison.compare(training, display)
+    if as_json:
+        fgm = results.pop("fgm")
+        click.echo(json.dumps(fgm | {"baselines": results}))
+    else:
+        click.echo(_table(results))
+
+
+def _table(results: dict[str, dict[str, Any]]) -> str:
+    fgm = results["fgm"]
+    lines = ["", f"{'':30}{fgm['metric']:>10}{'sent':>11}{'time':>9}"]
+    for method, row in results.items():
+        sent = size(row["bytes"]) if row["bytes"] else "-"
+        lines.append(f"{_METHODS[method]:30}{row['score']:10.4f}{sent:>11}{row['seconds']:7.2f} s")
+    saving = results["periodic"]["bytes"] / fgm["bytes"]
+    lines += [
+        "",
+        f"Scored on {fgm['scored_rows']:,} held-out rows. "
+        f"Averaging after every minibatch sent {saving:.1f} times FGM's bytes.",
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,110 @@
+"""Progress on stderr: live in a terminal, and a plain line now and then anywhere else."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, Self
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from .text import count, one_line, size
+
+if TYPE_CHECKING:
+    from ..coordinator.learning.report import Progress
+
+_PLAIN_SECONDS = 5.0
+_BAR_WIDTH = 24
+
+
+class Display:
+    """A `Watcher`. While it is open, warnings appear as notices and Dask's own log is quiet."""
+
+    def __init__(self, console: Console | None = None) -> None:
+        self._console = console or Console(stderr=True)
+        self._spinner = Spinner("dots")
+        #: The progress, the rows to come and the time of the start, while training is under way.
+        self._run: tuple[Callable[[], Progress], int | None, float] | None = None
+        self._open = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._open.enter_context(warnings.catch_warnings())
+        warnings.showwarning = self._show_warning
+        log = logging.getLogger("distributed")
+        self._open.callback(log.setLevel, log.level)
+        log.setLevel(logging.CRITICAL + 1)  # it would add tracebacks to an error's one line
+        if self._console.is_interactive:
+            self._open.enter_context(
+                Live(
+                    console=self._console,
+                    get_renderable=self._render,
+                    refresh_per_second=8,
+                    transient=True,
+                    redirect_stdout=False,
+                )
+            )
+        else:
+            closed = threading.Event()
+            thread = threading.Thread(target=self._print_lines, args=[closed], daemon=True)
+            thread.start()
+            self._open.callback(thread.join)
+            self._open.callback(closed.set)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._open.close()
+
+    def say(self, text: str, style: str = "") -> None:
+        """A line that stays on the screen."""
+        self._console.print(Text(one_line(text), style), soft_wrap=True)
+
+    def notice(self, text: str) -> None:
+        self.say(f"Note: {text}", "yellow")
+
+    def phase(self, text: str) -> None:
+        self._spinner.update(text=Text(one_line(text)))
+        self._run = None
+
+    def follow(self, progress: Callable[[], Progress], total_rows: int | None) -> None:
+        self._run = progress, total_rows, time.monotonic()
+
+    def _show_warning(self, message: Any, *where: Any, **more: Any) -> None:
+        self.notice(str(message))
+
+    def _print_lines(self, closed: threading.Event) -> None:
+        while not closed.wait(_PLAIN_SECONDS):
+            if figures := self._figures():
+                self.say(", ".join(text for _, text in figures))
+
+    def _figures(self) -> list[tuple[float | None, str]]:
+        """Each figure as text, with how full its bar is if it has one."""
+        if (run := self._run) is None:
+            return []
+        progress, total, began = run
+        now, seconds = progress(), time.monotonic() - began
+        rows = f"{now.rows:,} of {total:,} rows" if total else count(now.rows, "row")
+        return [
+            (now.rows / total if total else None, rows),
+            (now.zone_used, f"{now.zone_used:.0%} of the safe zone used"),
+            (None, f"{count(now.rounds, 'round')}, {size(now.bytes)} sent, {seconds:.0f} s"),
+        ]
+
+    def _render(self) -> RenderableType:
+        if not (figures := self._figures()):
+            return self._spinner
+        grid = Table.grid(padding=(0, 2))
+        for (share, text), colour in zip(figures, ("green", "yellow", ""), strict=True):
+            bar = share is not None and ProgressBar(
+                1, share, _BAR_WIDTH, complete_style=colour, finished_style=colour
+            )
+            grid.add_row(bar or "", text)
+        return grid

@@ -1,0 +1,21 @@
+"""The ``driftsync`` command. Its modules import the library only once a command runs."""
+
+from __future__ import annotations
+
+import click
+
+from .demo import demo
+from .exits import Commands
+from .predict import predict
+from .train import train
+
+
+@click.group(
+    "driftsync",
+    cls=Commands,
+    commands=[demo, train, predict],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="driftsync", prog_name="driftsync")
+def main() -> None:
+    """Train one model across Dask workers that talk only when their models have drifted apart."""

@@ -1,0 +1,160 @@
+"""``driftsync train``."""
+
+from __future__ import annotations
+
+import json
+from contextlib import nullcontext
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from .exits import INTERRUPTED
+from .options import (
+    COUNT,
+    ClusterFlags,
+    cluster_options,
+    comma_separated,
+    json_option,
+    key_values,
+    read_settings,
+    settings_options,
+)
+from .text import count, one_line, size
+
+if TYPE_CHECKING:
+    from ..coordinator.tables.training import Training
+    from .display import Display
+
+
+@click.command(short_help="Train a model on files.")
+@click.argument("data", nargs=-1, required=True)
+@click.option("--target", metavar="COLUMN", help="The column to predict.")
+@click.option(
+    "--features",
+    metavar="A,B",
+    callback=comma_separated,
+    help="The columns to predict it from.  [default: the others]",
+)
+@click.option("--test", metavar="DATA", multiple=True, help="Score on these files. Repeatable.")
+@click.option(
+    "--holdout", type=float, metavar="SHARE", help="Keep this share of the rows to score on."
+)
+@click.option("--site-by", metavar="COLUMN", help="Keep each value's rows on one site.")
+@click.option(
+    "--sites",
+    "--n-sites",
+    "sites",
+    type=COUNT,
+    metavar="K",
+    help="How many sites.  [default: one per worker, or per value of --site-by]",
+)
+@click.option("--time-by", metavar="COLUMN", help="Train in this order, and hold out the latest.")
+@click.option(
+    "--model",
+    type=click.Choice(["logistic", "svm", "perceptron", "linear"]),
+    help="[default: logistic or linear, to suit the target]",
+)
+@click.option(
+    "--param",
+    "parameters",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=key_values,
+    help="A parameter of the scikit-learn estimator, such as alpha=0.001. Repeatable.",
+)
+@click.option(
+    "--classes",
+    metavar="A,B",
+    callback=comma_separated,
+    help="Every label.  [default: those in the data]",
+)
+@click.option(
+    "--metric", metavar="NAME", help="A scikit-learn scorer's name.  [default: accuracy or r2]"
+)
+@click.option(
+    "--out", type=click.Path(path_type=Path), metavar="RUN_DIR", help="Save the model here."
+)
+@json_option
+@cluster_options
+@settings_options
+def train(
+    model: str | None,
+    parameters: dict[str, Any],
+    metric: str | None,
+    out: Path | None,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Train a model on DATA: files, folders, globs or URLs.
+
+    With neither --test nor --holdout, every row is trained on and the score is on those rows.
+    Ctrl-C stops the run and saves the model so far.
+    """
+    from ..coordinator.tables.plan import TableSpec
+    from ..coordinator.tables.run_directory import RunWriter
+    from ..coordinator.tables.training import Job, Training
+    from .display import Display
+
+    cluster = ClusterFlags.take(flags)
+    tables = {
+        field.name: flags.pop(field.name) for field in fields(TableSpec) if field.name in flags
+    }
+    spec = TableSpec(**tables, seed=flags["random_state"])
+    job = Job(spec, model, parameters, metric, read_settings(flags))
+    with Display() as display:
+        display.phase("Checking the files")
+        job.check()
+        with RunWriter(out) if out else nullcontext() as writer:
+            display.phase(cluster.phase)
+            with cluster.connect() as client:
+                display.phase("Scanning the files")
+                training = Training(job, client)
+                announce(training, display)
+                if out is None:
+                    display.notice("the model won't be saved: --out RUN_DIR would keep it")
+                summary = training.run(display, writer).summary
+    click.echo(json.dumps(summary) if as_json else "\n".join(_describe(summary, out)))
+    if summary["interrupted"]:
+        click.echo(f"Interrupted.{' The model so far is saved.' if out else ''}", err=True)
+        raise click.exceptions.Exit(INTERRUPTED)
+
+
+def announce(training: Training, display: Display) -> None:
+    """Say what was found in the data, and what was chosen for it."""
+    plan = training.plan
+    for notice in plan.notices:
+        display.notice(notice)
+    kind = "a number" if plan.classes is None else count(len(plan.classes), "class", "classes")
+    display.say(
+        f"Predicting {plan.encoding.target} ({kind}) from {count(plan.n_features, 'feature')}: "
+        f"{count(training.rows, 'row')} on {count(len(plan.shares), 'site')}"
+    )
+    display.say(
+        f"Model: {training.model.name}, eta0={training.model.parameters['eta0']}, "
+        f"{count(training.settings.passes, 'pass', 'passes')}"
+    )
+
+
+def _describe(summary: dict[str, Any], out: Path | None) -> list[str]:
+    lines = []
+    if summary["score"] is not None:
+        kind = {"holdout": "held-out"}.get(summary["scored_on"], summary["scored_on"])
+        lines.append(
+            f"{summary['metric']} {summary['score']:.4f} on "
+            + count(summary["scored_rows"], f"{kind} row")
+            + (" (--holdout or --test scores on unseen ones)" if kind == "training" else "")
+        )
+    lines.append(
+        f"Trained on {count(summary['rows'], 'row')} in {summary['seconds']:.1f} s: "
+        f"{count(summary['sites'], 'site')}, {count(summary['rounds'], 'round')}, "
+        f"{count(summary['subrounds'], 'subround')}, {size(summary['bytes'])} sent"
+    )
+    if skipped := summary.get("skipped_rows"):
+        lines.append(f"Skipped {count(skipped, 'row')} with no target")
+    if imputed := summary.get("imputed_cells"):
+        lines.append(f"Imputed {count(imputed, 'missing value')}")
+    if out:
+        lines.append(one_line(f"Saved to {out}"))
+    return lines

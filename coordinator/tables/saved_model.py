@@ -1,0 +1,134 @@
+"""The model that a command saved, ready to predict."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...workers.tables.encoding import Encoding, read_features
+from ...workers.tables.errors import InputError
+from ...workers.tables.files import listed
+from ..learning.report import HISTORY, Report, RoundSummary
+from .models import ModelSpec
+from .run_directory import MODEL, PREPROCESSING, RESULT, ROUNDS, RUN, RunReader
+
+
+@dataclass(frozen=True, eq=False)
+class SavedModel:
+    """A trained model with its preprocessing. `load_run` makes one."""
+
+    #: A plain fitted scikit-learn estimator. It takes what `transform` returns.
+    estimator_: Any
+    report_: Report
+    #: The run's settings, by their names in the library.
+    settings: dict[str, Any] = field(repr=False)
+    #: What ``driftsync train --json`` printed.
+    summary: dict[str, Any] = field(repr=False)
+    _encoding: Encoding = field(repr=False)
+
+    @property
+    def classes_(self) -> np.ndarray | None:
+        """The labels, in the order of `predict_proba`'s columns. None for a regression."""
+        return self._encoding.classes
+
+    @property
+    def feature_names(self) -> list[str]:
+        """One name for each of the estimator's features."""
+        return list(self._encoding.feature_names)
+
+    def transform(self, table: Any) -> Any:
+        """The encoded and scaled features of a data frame, an Arrow table or an array.
+
+        An array stands for a table only if every column that the model uses holds numbers.
+        """
+        fields = self._encoding.fields
+        if isinstance(table, np.ndarray | list) and all(f.kind == "number" for f in fields):
+            table, names = np.asarray(table), [f.name for f in fields]
+            if table.shape[1:] != (len(names),):
+                raise InputError(
+                    f"expected rows of {len(names):,} values ({listed(names)}), "
+                    f"got the shape {table.shape}"
+                )
+            table = pd.DataFrame(table, columns=names)
+        return self._encoding.transform(table)
+
+    def predict(self, data: Any) -> np.ndarray:
+        """One prediction for each row of a data frame, an array, a path or a list of paths."""
+        nothing = np.empty(0) if self.classes_ is None else self.classes_[:0]
+        return np.concatenate([self._predict(X) for X in self._blocks(data)] or [nothing])
+
+    def predict_proba(self, data: Any) -> np.ndarray:
+        """Each row's probability of each class in `classes_`."""
+        nothing = np.empty((0, len(self._probable_classes())))
+        blocks = [self.estimator_.predict_proba(X) for X in self._blocks(data)]
+        return np.concatenate(blocks or [nothing])
+
+    def _predict(self, X: Any) -> np.ndarray:
+        return self._encoding.decode_target(self.estimator_.predict(X))
+
+    def _probable_classes(self) -> np.ndarray:
+        if self.classes_ is None or not hasattr(self.estimator_, "predict_proba"):
+            raise InputError(
+                f"this {self.summary['model']} model gives no probabilities; a logistic one does"
+            )
+        return self.classes_
+
+    def _blocks(self, data: Any) -> Iterator[Any]:
+        paths = data if isinstance(data, list | tuple) else [data]
+        if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+            blocks = read_features(tuple(map(os.fspath, paths)), self._encoding)
+        else:
+            blocks = iter([self.transform(data)])
+        return (X for X in blocks if X.shape[0])
+
+
+def prediction_blocks(model: SavedModel, data: Any, proba: bool) -> Iterator[dict[str, np.ndarray]]:
+    """The columns of ``driftsync predict``, a block of rows at a time. There is at least one."""
+    names = [f"proba_{label}" for label in model._probable_classes().tolist()] if proba else []
+    X = None
+    for X in model._blocks(data):
+        columns = model.estimator_.predict_proba(X).T if proba else ()
+        yield {"prediction": model._predict(X), **dict(zip(names, columns, strict=True))}
+    if X is None:
+        yield dict.fromkeys(["prediction", *names], np.empty(0))
+
+
+def load_run(directory: str | os.PathLike[str]) -> SavedModel:
+    """Open what ``driftsync train --out`` saved. Nothing in it is unpickled or run.
+
+    A missing, damaged or newer directory raises a `ValueError` that names the file.
+    """
+    reader = RunReader(directory)
+    saved = reader.read_json(PREPROCESSING)
+    with reader.reading(PREPROCESSING):
+        encoding = Encoding.from_json(saved)
+    with reader.reading(RUN):
+        trainer = ModelSpec.from_json(reader.run["model"]).trainer(encoding.classes)
+        identity, settings = reader.run["id"], reader.run["settings"]
+    arrays = reader.read_arrays(MODEL)
+    with reader.reading(MODEL):
+        estimator = trainer.model(arrays["state"], int(arrays["rows"]))
+        if arrays["id"] != identity or estimator.n_features_in_ != encoding.n_features:
+            raise ValueError("it belongs to another run")
+    result = reader.read_json(RESULT)
+    lines = deque(reader.read_lines(ROUNDS), HISTORY)
+    with reader.reading(ROUNDS):
+        history = tuple(_revive(RoundSummary, line, "site_loss") for line in lines)
+    with reader.reading(RESULT):
+        lost = tuple(result["report"]["lost_sites"])
+        fields = result["report"] | {"history": history, "lost_sites": lost}
+        report, summary = _revive(Report, fields, "site_rows"), result["summary"]
+    return SavedModel(estimator, report, settings, summary, encoding)
+
+
+def _revive(kind: type, saved: dict[str, Any], by_site: str) -> Any:
+    """A dataclass from its JSON, where site numbers are text and later versions may add keys."""
+    saved = saved | {by_site: {int(site): value for site, value in dict(saved[by_site]).items()}}
+    return kind(**{f.name: saved[f.name] for f in dataclasses.fields(kind) if f.name in saved})
