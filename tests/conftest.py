@@ -1,13 +1,13 @@
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
+
+from tests.clusters import local_cluster
 
 
 @pytest.fixture(scope="session")
 def cluster():
     """Two worker processes, shared by every test that leaves them alive."""
-    with LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    ) as cluster:
+    with local_cluster() as cluster:
         yield cluster
 
 

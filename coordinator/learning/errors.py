@@ -16,15 +16,15 @@ class RunError(RuntimeError):
         return str(self.args[0]) if self.args else ""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _with_cause, (str(self), self.__cause__)
+        return with_cause, (str(self), self.__cause__)
 
 
 def run_error(who: str, cause: BaseException) -> RunError:
     """The error for an exception that ``who`` (a site, or the coordinator) met."""
-    return _with_cause(f"{who} failed: {type(cause).__name__}: {cause}", cause)
+    return with_cause(f"{who} failed: {type(cause).__name__}: {cause}", cause)
 
 
-def _with_cause(message: str, cause: BaseException | None) -> RunError:
+def with_cause(message: str, cause: BaseException | None) -> RunError:
     error = RunError(message)
     if isinstance(cause, Exception) and not isinstance(cause, RunError):
         try:

@@ -126,4 +126,4 @@ def _start(
         return SimulatedRun(blueprint, specs, start, began)
     from ..driver.run import ClusterRun
 
-    return ClusterRun.start(blueprint, specs, start, settings, client, began)
+    return ClusterRun(blueprint, specs, start, settings, client, began)

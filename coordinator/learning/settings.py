@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -81,7 +81,7 @@ class Settings:
     publish_estimate: bool = False
     backend: str = "dask"
     random_state: int | np.random.RandomState | None = 0
-    workers: str | int | Iterable[str | int] | None = None
+    workers: str | int | Collection[str | int] | None = None
     resources: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
@@ -96,6 +96,14 @@ class Settings:
             nearest = difflib.get_close_matches(name, names, n=3) or names
             raise TypeError(f"there is no setting {name!r}; did you mean {', '.join(nearest)}?")
         return cls(**keywords)
+
+    @property
+    def worker_names(self) -> list[str] | None:
+        if self.workers is None:
+            return None
+        if isinstance(self.workers, str) or not isinstance(self.workers, Collection):
+            return [str(self.workers)]
+        return [str(name) for name in self.workers]
 
     def draw_seed(self) -> int:
         if isinstance(self.random_state, np.random.RandomState):

@@ -115,7 +115,7 @@ class Runner:
     def _open(self, position: m.Position) -> None:
         self.close()
         self._segments = self._read(self.spec.feed.segments(position, self.trainer.prepare))
-        self._segment = None
+        self._segment, self.starved = None, False
 
     def _fetch(self) -> list[m.Notice]:
         assert self._segments is not None

@@ -1,0 +1,26 @@
+"""Real clusters on loopback, and ways to look inside them."""
+
+import time
+
+from distributed import LocalCluster
+
+
+def local_cluster(n_workers=2, **options):
+    return LocalCluster(
+        n_workers=n_workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        # Dask serves HTTP even with no dashboard, by default on every interface.
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        **options,
+    )
+
+
+def eventually(condition, seconds=30):
+    """Wait for a condition that nothing announces. Returns its first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return value

@@ -1,0 +1,155 @@
+"""What only a real cluster shows."""
+
+import itertools
+import os
+import signal
+import threading
+
+import numpy as np
+import psutil
+import pytest
+from distributed import Client, get_worker
+
+from driftsync.coordinator import ClusterError, RunError, pinned, start_run
+from driftsync.pubsub import Pub, Sub
+from tests.clusters import eventually, local_cluster
+from tests.coordinator.learning.test_runs import on_shares
+from tests.learners import Tally, Walker, numbered_shares, numbered_source
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*lasted about one minibatch")
+
+
+def endless(size=1):
+    return lambda: itertools.repeat(np.ones(size))
+
+
+def held(client):
+    """What the scheduler, the workers and this process hold."""
+
+    def in_process():
+        me = psutil.Process()
+        threads = [t.name for t in threading.enumerate() if t.name.startswith("driftsync")]
+        zeromq = [
+            name
+            for thread in os.listdir("/proc/self/task")
+            if (name := _thread_name(thread)).startswith("ZMQ")
+        ]
+        ports = [c.laddr.port for c in me.net_connections() if c.status == psutil.CONN_LISTEN]
+        return threads, zeromq, sorted(ports)
+
+    def _thread_name(thread):
+        try:
+            with open(f"/proc/self/task/{thread}/comm") as file:
+                return file.read()
+        except OSError:  # it has just ended
+            return ""
+
+    scheduler = client.cluster.scheduler
+    return {
+        "tasks": list(scheduler.tasks),
+        "running": client.run(lambda dask_worker: list(dask_worker.active_keys)),
+        "runs": list(scheduler.plugins["driftsync-runs"].runs),
+        "topics": scheduler.plugins["driftsync-pubsub"].topics(),
+        "workers": client.run(in_process),
+        "client": in_process(),
+    }
+
+
+@pytest.mark.parametrize("ending", ["finished", "failed", "closed"])
+def test_nothing_outlives_a_run(client, ending):
+    start_run(Walker(1), [list], client=client).result()  # installs the plugins
+    eventually(lambda: not any(held(client)[key] for key in ("tasks", "topics", "runs")))
+    eventually(lambda: not any(t or z for t, z, _ in held(client)["workers"].values()))
+    before = held(client)
+    if ending == "finished":
+        on_shares(
+            Tally(80_000), numbered_shares([40_000] * 2), client, "dask", sync="once"
+        ).result()
+    else:
+        with start_run(Walker(1), [endless(), endless(1 + (ending == "failed"))]) as run:
+            if ending == "closed":
+                next(run.rounds())
+                assert held(client) != before
+            else:
+                with pytest.raises(RunError):
+                    run.result()
+    eventually(lambda: held(client) == before, seconds=10)
+
+
+def test_two_runs_with_more_sites_than_threads_share_a_cluster(client):
+    runs = [
+        start_run(Tally(40 * k), [numbered_source(40 * i, 40 * i + 40) for i in range(k)])
+        for k in (5, 7)
+    ]
+    for k, run in zip((5, 7), runs, strict=True):
+        assert run.result().state * k == pytest.approx(1)
+
+
+def test_a_blocked_source_holds_up_neither_rounds_nor_the_end(client):
+    def quiet():
+        with Sub("wake") as sub:
+            sub.get()
+        yield from ()
+
+    with Pub("wake") as wake:
+        run = start_run(Tally(100), [numbered_source(0, 100), quiet], max_round_seconds=0.1)
+        next(summary for summary in run.rounds() if summary.rows == 100)
+        run.stop()
+        assert run.result().state * 2 == pytest.approx(1)
+        wake.wait_for_subscribers(1, timeout=10)
+        wake.put(None)
+
+
+def test_anyone_can_listen_to_the_results_topic(client):
+    with start_run(Walker(1), [endless()] * 2, sync="periodic") as run:
+        with Sub(f"{run.id}/results") as sub:
+            first, second = sub.get(timeout=30), sub.get(timeout=30)
+            # This listener now reads nothing, and far more summaries pass than its queue holds.
+            next(summary for summary in run.rounds() if summary.round > second.round + 9000)
+            eventually(lambda: sub.get(timeout=30) and sub.dropped)
+        assert (second.round, second.sites) == (first.round + 1, 2)
+
+
+def test_sites_run_where_they_are_told_to(client):
+    def name():
+        yield np.eye(2)[get_worker().name]
+
+    assert start_run(Walker(2), [name] * 2, workers=1).result().state.tolist() == [0, 1]
+    assert start_run(Walker(2), [pinned(name, 0)] * 2).result().state.tolist() == [1, 0]
+    assert start_run(Walker(2), [name] * 2).result().state.tolist() == [0.5, 0.5]
+    with pytest.raises(ClusterError, match="'elsewhere'"):
+        start_run(Walker(2), [pinned(name, "elsewhere")])
+
+
+def test_a_source_that_cannot_be_pickled_is_refused(client):
+    lock = threading.Lock()
+    with pytest.raises(TypeError, match="the source of site 0 can't be pickled"):
+        start_run(Walker(1), [lambda: [lock]])
+
+
+def test_a_threaded_cluster_runs_sites_within_its_resources():
+    with local_cluster(processes=False, resources={"slot": 1}) as cluster, Client(cluster):
+        sources = [numbered_source(0, 50), numbered_source(50, 100)]
+        run = start_run(Tally(100), sources, resources={"slot": 1})
+        assert run.result().state * 2 == pytest.approx(1)
+        with pytest.raises(ClusterError, match="too few for 3 sites"):
+            start_run(Tally(100), [*sources, list], resources={"slot": 1})
+
+
+def test_a_dead_worker_ends_the_run_with_the_sites_name():
+    with local_cluster() as cluster, Client(cluster) as client:
+        run = start_run(Walker(1), [endless()] * 2)
+        next(run.rounds())
+        os.kill(max(client.run(os.getpid).items())[1], signal.SIGKILL)
+        with pytest.raises(RunError, match=r"site 1 was lost: its worker .* died"):
+            run.result(timeout=30)
+
+
+def test_closing_the_client_ends_the_run(cluster):
+    with Client(cluster) as client:
+        run = start_run(Walker(1), [endless()] * 2, client=client)
+        next(run.rounds())
+    with pytest.raises(RunError):
+        run.result(timeout=30)
+    with Client(cluster) as client:
+        eventually(lambda: not any(held(client)["running"].values()))

@@ -1,0 +1,185 @@
+"""Each state machine alone, driven by hand."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+
+from driftsync.protocol import messages as m
+from driftsync.protocol import vectors
+from driftsync.protocol.coordinator import Coordinator, RoundClosed
+from driftsync.protocol.pace import Pace
+from driftsync.protocol.roster import Commit
+from driftsync.protocol.rules import DivergedError, Rules
+from driftsync.protocol.site import Site
+
+E = np.array([6.0, 8.0])  # with a threshold of 0.2 the radius is 2, and the first θ is 1
+
+
+def kinds(outputs):
+    return [type(output) for output in outputs]
+
+
+def notice(kind, site, *fields, round=1, subround=1, steps=1, status=m.Status.ACTIVE):
+    return kind(site, 1, 1, round, subround, steps, status, *fields)
+
+
+def drift(site, values, **stamp):
+    return notice(m.Xs, site, vectors.pack(np.array(values)), (0, 1), 32, 0.0, 0.0, **stamp)
+
+
+def coordinator(warm_up=False, **rules):
+    machine = Coordinator(Rules(warm_up=warm_up, **rules), [0, 1], Commit(estimate=E))
+    machine.start()
+    assert kinds(machine.receive(notice(m.Join, 0, steps=0))) == [m.Admit]
+    assert kinds(machine.receive(notice(m.Join, 1, steps=0))) == [m.Admit, m.Initialize]
+    return machine
+
+
+def polled(machine, phis):
+    assert kinds(machine.receive(notice(m.Increment, 0, 3))) == [m.EndSubRound]
+    assert machine.receive(notice(m.Fs, 0, phis[0])) == []
+    return machine.receive(notice(m.Fs, 1, phis[1]))
+
+
+def test_increments_are_acknowledged_until_they_exceed_k():
+    machine = coordinator()
+    assert machine.receive(notice(m.Increment, 0, 1)) == [m.Resume(1, 1, 1, 0, 1, 0)]
+    assert machine.receive(notice(m.Increment, 0, 1)) == [m.Resume(1, 1, 1, 0, 2, 0)]
+    assert machine.receive(notice(m.Increment, 1, 1)) == [m.EndSubRound(1, 1, 1)]
+
+
+def test_room_in_the_zone_starts_a_subround_with_theta_from_psi():
+    assert polled(coordinator(), [1.0, -2.0]) == [m.Theta(1, 1, 2, 0.25, 0)]
+
+
+def test_a_used_up_zone_ends_the_round_with_the_mean_drift():
+    machine = coordinator()
+    assert kinds(polled(machine, [1.0, -1.03])) == [m.EndRound]
+    machine.receive(drift(0, [3.0, 0.0]))
+    closed, initialize = machine.receive(drift(1, [-1.0, 0.0]))
+    assert vectors.unpack(initialize.estimate).tolist() == [7.0, 8.0]
+    assert (closed.commit.rows, closed.drift, initialize.rows) == (64, 0.5, 64)
+
+
+def test_a_stale_increment_is_dropped_but_its_progress_is_kept():
+    machine = coordinator(lead=5)
+    polled(machine, [-1.0, -1.0])
+    assert machine.receive(notice(m.Increment, 1, 3, steps=4)) == []
+    assert machine.roster.seats[1].steps == 4
+
+
+def test_a_site_at_the_pace_limit_goes_on_when_the_slowest_does():
+    machine = coordinator(lead=5)
+    assert machine.receive(notice(m.Progress, 0, steps=5)) == []
+    assert machine.receive(notice(m.Progress, 1, steps=2)) == [m.Resume(1, 1, 1, 0, 0, 7)]
+
+
+def test_warm_up_does_not_wait_for_an_idle_site():
+    machine = coordinator(warm_up=True)
+    assert machine.receive(drift(0, [2.0, 0.0], subround=0)) == []
+    idle = {"subround": 0, "steps": 0, "status": m.Status.IDLE}
+    assert kinds(machine.receive(notice(m.Progress, 1, **idle))) == [m.EndRound]
+    assert kinds(machine.receive(drift(1, [0.0, 0.0], **idle))) == [RoundClosed, m.Initialize]
+
+
+def test_time_ends_a_round_only_once_a_site_has_trained_in_it():
+    machine = coordinator(max_round_seconds=5)
+    for site in (0, 1):
+        machine.receive(notice(m.Progress, site, steps=0, status=m.Status.IDLE))
+    assert machine.tick(60) == []
+    assert kinds(machine.receive(notice(m.Progress, 0, status=m.Status.IDLE))) == [m.EndRound]
+
+
+def test_a_sync_during_collection_waits_for_one_more_round():
+    machine = coordinator()
+    polled(machine, [1.0, 1.0])
+    machine.sync(1)
+    machine.receive(drift(0, [0.0, 0.0]))
+    assert kinds(machine.receive(drift(1, [0.0, 0.0]))) == [RoundClosed, m.Initialize, m.EndRound]
+    assert machine.synced == 0
+    for site in (0, 1):
+        machine.receive(drift(site, [0.0, 0.0], round=2))
+    assert machine.synced == 1
+
+
+def test_pace_is_the_slowest_site_plus_the_lead():
+    rng, pace, steps = random.Random(0), Pace(3), {}
+    for _ in range(2000):
+        site = rng.randrange(4)
+        steps[site] = rng.choice([None, *range(6)])
+        pace.note(site, steps[site])
+        assert pace.limit == min((s + 3 for s in steps.values() if s is not None), default=0)
+
+
+class Model:
+    weights = None
+
+    def get_state(self):
+        return self.state
+
+    def begin_round(self, zone, state, correction, rows, sites):
+        self.state, self.correction = state.copy(), correction
+
+
+def initialize(round=1, estimate=E, limit=0, mean_steps=0.0):
+    fields = {"theta": 1.0, "limit": limit, "period": 0, "rows": 0, "sites": 2}
+    fields |= {"estimate": vectors.pack(estimate), "mean_steps": mean_steps}
+    return m.Initialize(1, round, 1, regrouped=round == 1, **fields)
+
+
+def site(limit=0, **rules):
+    machine = Site(0, 1, Rules(**rules), Model())
+    machine.receive(m.Admit(1, 0, 0, 0, 1, m.Mark(), False))
+    machine.receive(initialize(limit=limit))
+    return machine
+
+
+def train(machine, phi, steps=1):
+    steps += machine.mark.steps
+    return machine.trained(m.Mark((0, steps), steps, 32 * steps), phi, 0.0, 0.0, False)
+
+
+def test_a_site_waits_until_its_whole_counter_is_acknowledged():
+    machine = site()
+    assert train(machine, -1.1) == []
+    assert [n.amount for n in train(machine, 0.1)] == [2]
+    machine.receive(m.Resume(1, 1, 1, 0, 1, 0))
+    assert machine.allowance == 0
+    machine.receive(m.Resume(1, 1, 1, 0, 2, 0))
+    assert machine.allowance > 0
+    assert machine.phi_limit == 1.0
+
+
+def test_a_site_reports_at_the_pace_limit_and_waits():
+    machine = site(limit=3)
+    assert kinds(train(machine, -2.0, steps=3)) == [m.Progress]
+    assert machine.allowance == 0
+
+
+def test_a_site_ignores_orders_of_another_round_or_subround():
+    machine = site()
+    assert machine.receive(m.EndRound(1, 0, 1)) == []
+    assert machine.receive(m.EndSubRound(1, 1, 0)) == []
+    assert machine.receive(m.EndRound(0, 1, 1)) == []
+    assert kinds(machine.receive(m.EndSubRound(1, 1, 1))) == [m.Fs]
+
+
+def test_corrections_sum_to_zero_when_sites_take_different_numbers_of_steps():
+    sites, drifts = [site(correction=True), site(correction=True)], np.array([[1.0, 0], [-3, 2]])
+    for machine, steps, change in zip(sites, (1, 7), drifts, strict=True):
+        machine.model.state += change
+        train(machine, -2.0, steps)
+        machine.receive(m.EndRound(1, 1, 1))
+        machine.receive(initialize(2, E + drifts.mean(axis=0), mean_steps=4.0))
+    first, second = (machine.model.correction for machine in sites)
+    assert first.tolist() == [0.5 * (-0.25 - 1) / 4, 0.5 * 0.25 / 4]
+    assert (first + second).tolist() == [0, 0]
+
+
+def test_a_drift_that_is_not_finite_never_leaves_its_site():
+    machine = site()
+    machine.model.state[0] = math.nan
+    with pytest.raises(DivergedError):
+        machine.receive(m.EndRound(1, 1, 1))
