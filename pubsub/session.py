@@ -108,6 +108,8 @@ class Session:
 
     def finish(self, closing: "Future[Any]") -> None:
         """Wait for a job that releases the session and, if that stopped it, for its thread."""
+        if threading.current_thread() is self._thread:
+            return  # the garbage collector, which runs on any thread, is closing an end
         with suppress(ConnectionError):
             closing.result()
         if self._stopping.is_set():

@@ -38,6 +38,8 @@ class Subscribing:
 
     async def add(self, inbox: Inbox, topics: tuple[str, ...], settings: Settings) -> None:
         session = self._session
+        if session.error:
+            raise ConnectionError(session.error)
         sub = Subscription(inbox.id, session.id, topics, inbox.lossy, settings.route)
         if settings.route != "relay":
             try:
