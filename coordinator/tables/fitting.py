@@ -11,7 +11,7 @@ import numpy as np
 
 from ...workers.tables import spelling
 from ...workers.tables.cells import Field
-from ...workers.tables.encoding import Encoding, Target
+from ...workers.tables.encoding import DENSE_CATEGORIES, Encoding, Target
 from ...workers.tables.errors import InputError
 from ...workers.tables.features import CYCLES, Feature, OneHot, Scaled, Sparse
 from ...workers.tables.files import listed
@@ -68,6 +68,8 @@ def _fit(field: Field, summary: Any, n_rows: int, spec: TableSpec, notices: list
     if summary.counts is None:
         notices.append(f"Column {field.name!r} has over {TALLY_LIMIT:,} values, and is hashed.")
         return OneHot(field, [], _HASH_BUCKETS)
+    if (n := len(summary.counts)) > DENSE_CATEGORIES:
+        notices.append(f"Column {field.name!r} has {n:,} categories, which makes the rows sparse.")
     return OneHot(field, [*sorted(summary.counts), *([None] if summary.count < n_rows else [])])
 
 

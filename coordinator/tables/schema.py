@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -29,7 +30,7 @@ def open_inputs(
     if test:
         _first_rows(test)
     schema = (_matrix_schema if first.matrix else _table_schema)(spec, first, sample, notices)
-    kind, width = first.matrix and first.matrix.kind, getattr(first, "width", 0)
+    kind, width = first.matrix.kind if first.matrix else None, getattr(first, "width", 0)
     for file in data:
         check_columns(file, [field.name for field in schema.fields], kind, width)
     for file in test:
@@ -113,7 +114,7 @@ def decide(
             return field
         values = examples.get(field.name, [])
         guess = _guess_text(field.name, values, spec if field == schema.target else None, notices)
-        dates = [v for v in values if spelling.seconds(v, True) and not spelling.seconds(v, None)]
+        dates = [value for value in values if spelling.needs_order(value)]
         if guess is None and dates:
             raise InputError(
                 f"{name}, column {field.name!r}: no date shows whether {dates[0]!r} has the day or "
@@ -160,32 +161,36 @@ def _guess(
 
 
 def _guess_text(
-    name: str, cells: list[str | None], target_of: TableSpec | None, notices: list[str]
+    name: str, cells: Sequence[str | None], target_of: TableSpec | None, notices: list[str]
 ) -> Field | None:
     cleaned = (spelling.clean(cell) for cell in cells if cell)
     values = [value for value in cleaned if not spelling.is_gap(value)]
     if not values:
         return None
-    words = [v for v in values if all(spelling.number(v, mark) is None for mark in ".,")]
+    words = _misfits(values, lambda v: any(spelling.number(v, m) is not None for m in ".,"))
     if target_of and target_of.task != "regression":
         is_code = any(re.fullmatch(r"0\d+", value) for value in values)
         if is_code or (words and target_of.classifies):
             return Field(name, "text")
     if _are_strays(words, values):
         return Field(name, "number")
-    misfits = {
-        order: [value for value in values if spelling.seconds(value, order) is None]
-        for order in (None, True, False)
-    }
-    order = min(misfits, key=lambda order: len(misfits[order]))
-    if _are_strays(misfits[order], values):
-        if order is None:  # No date here is in doubt, but some may show the order for later ones.
-            day, month = len(misfits[True]), len(misfits[False])
-            return Field(name, "date", None if day == month else day < month)
-        return None if len(misfits[True]) == len(misfits[False]) else Field(name, "date", order)
+    by_day, by_month = (_misfits(values, partial(_is_date, first)) for first in (True, False))
+    if _are_strays(min(by_day, by_month, key=len), values):
+        if len(by_day) != len(by_month):
+            return Field(name, "date", day_first=len(by_day) < len(by_month))
+        return None if any(map(spelling.needs_order, values)) else Field(name, "date")
     if 2 * len(words) < len(values):
         notices.append(f"Column {name!r} is read as text, for values such as {words[0][:60]!r}.")
     return Field(name, "text")
+
+
+def _is_date(day_first: bool, value: str) -> bool:
+    return spelling.seconds(value, day_first) is not None
+
+
+def _misfits(values: list[str], fits: Callable[[str], bool]) -> list[str]:
+    fitting = set(filter(fits, set(values)))
+    return [value for value in values if value not in fitting]
 
 
 def _are_strays(misfits: list[str], values: list[str]) -> bool:

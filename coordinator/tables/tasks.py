@@ -36,7 +36,7 @@ class Tasks(ExitStack):
         if self._client is None:
             yield from (function(batch, self._spool, *args) for batch in batches)
             return
-        workers = self._workers or [None]
+        workers: Sequence[str | None] = self._workers or [None]
         first = len(self._futures)
         for number, batch in enumerate(batches):
             worker = workers[number * len(workers) // len(batches)]

@@ -164,11 +164,17 @@ def _header_index(rows: list[list[str]]) -> int:
             return index  # The first column is an index with no name.
         if filled[index] <= max(usual / 2, width > 1) or (row[0].startswith("#") and not fits):
             continue
-        if fits or not any(_could_be_header(below, width) for below in rows[index + 1 :][:5]):
+        below = rows[index + 1 :]
+        if fits or not any(_could_be_header(below[i:], width) for i in range(min(5, len(below)))):
             return index
     return 0
 
 
-def _could_be_header(row: list[str], width: int) -> bool:
-    names = {cell.strip() for cell in row} - {""}
-    return len(row) == len(names) == width and all(spelling.number(n, ".") is None for n in names)
+def _could_be_header(rows: list[list[str]], width: int) -> bool:
+    """Whether the first row's cells are all different words that no later row has."""
+    names = {cell.strip() for cell in rows[0]} - {""}
+    return (
+        len(rows[0]) == len(names) == width
+        and all(spelling.number(name, ".") is None for name in names)
+        and names.isdisjoint(cell.strip() for row in rows[1:] for cell in row)
+    )

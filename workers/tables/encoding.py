@@ -19,7 +19,7 @@ from .reader import check_columns, open_files
 from .spool import Spool
 
 #: With more columns for categories than this, X is sparse.
-_DENSE_CATEGORIES = 1024
+DENSE_CATEGORIES = 1024
 #: The most that a block of X takes in memory.
 BLOCK_BYTES = 32 * 2**20
 _FEATURES: dict[str, Any] = {"Scaled": Scaled, "OneHot": OneHot, "Sparse": Sparse}
@@ -79,7 +79,7 @@ class Encoding:
     def is_sparse(self) -> bool:
         """Whether X is a CSR matrix."""
         categories = sum(f.width for f in self.features if isinstance(f, OneHot))
-        return categories > _DENSE_CATEGORIES or isinstance(self.features[0], Sparse)
+        return categories > DENSE_CATEGORIES or isinstance(self.features[0], Sparse)
 
     @property
     def block_rows(self) -> int:
@@ -126,7 +126,7 @@ class Encoding:
 
     def _matrix_cells(self, table: Any) -> Cells:
         (field,) = self.fields
-        array = table if sparse.issparse(table) else np.asarray(table)
+        array: Any = table if sparse.issparse(table) else np.asarray(table)
         if array.ndim < 2 or array.dtype.kind not in "biuf":
             raise InputError(f"expected rows of numbers, not {array.dtype} of shape {array.shape}")
         if field.kind == "sparse":

@@ -21,12 +21,12 @@ import fsspec
 import pyarrow as pa
 
 from .errors import InputError
-from .spool import Spool
+from .spool import Spool, SpoolReader
 
 _MEGABYTE = 2**20
 #: This near the start of a stream, reading up to a range is cheaper than keeping a copy.
 _NEAR_START = 8 * _MEGABYTE
-_COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
+_COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
 _UNREADABLE = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 #: Of the files in a folder or an archive, those that match the first pattern to match any are data.
 _DATA_NAMES = [
@@ -77,6 +77,11 @@ class Location:
             reason = getattr(error, "strerror", None) or error
             raise InputError(f"{self.name} cannot be read: {reason}") from error
 
+    @contextmanager
+    def open_seekable(self, spool: Spool) -> Iterator[Any]:
+        with self.open() as stream:
+            yield stream if self.seekable else SpoolReader(spool, self._unpacked(spool))
+
     def head(self, size: int) -> bytes:
         with self.open() as stream:
             return stream.read(size)
@@ -89,17 +94,20 @@ class Location:
         elif stop <= _NEAR_START:
             data = self.head(stop)[start:stop]
         else:
-            data = spool.read(spool.once(self, lambda: self._unpack(spool))[start:stop])
+            data = spool.read(self._unpacked(spool)[start:stop])
         if len(data) < stop - start:
             raise InputError(f"{self.name} is cut short, or changed while it was being read")
         return data
 
-    def _unpack(self, spool: Spool) -> range:
-        start = spool.size
-        with self.open() as stream:
-            while data := stream.read(_MEGABYTE):
-                spool.write(data)
-        return range(start, spool.size)
+    def _unpacked(self, spool: Spool) -> range:
+        def unpack() -> range:
+            start = spool.size
+            with self.open() as stream:
+                while data := stream.read(_MEGABYTE):
+                    spool.write(data)
+            return range(start, spool.size)
+
+        return spool.once(self, unpack)
 
 
 @dataclass(frozen=True)

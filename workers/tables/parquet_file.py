@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .cells import Field
-from .errors import InputError
 from .files import SAMPLE_ROWS, TableFile, cut
 from .locations import Location
 from .spool import Spool
@@ -21,7 +20,7 @@ from .spool import Spool
 class ParquetFile(TableFile):
     def __init__(self, location: Location) -> None:
         self.location = location
-        with self._open() as file:
+        with self._open(Spool()) as file:
             super().__init__(location, file.schema_arrow.names)
             groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
         #: The first row of each row group, and then the number of rows.
@@ -30,19 +29,22 @@ class ParquetFile(TableFile):
         self._row_bytes = max(8 * len(self._stored), stored_bytes)
 
     @contextmanager
-    def _open(self, metadata: Any = None) -> Iterator[pq.ParquetFile]:
-        if self.location.compression:
-            raise InputError(f"{self.location.name} is Parquet, compressed again; unpack it first")
-        with self.location.open() as stream:
+    def _open(self, spool: Spool, metadata: Any = None) -> Iterator[pq.ParquetFile]:
+        with self.location.open_seekable(spool) as stream:
             # Without a buffer size, Arrow loads a row group's columns whole.
             yield pq.ParquetFile(stream, metadata=metadata, buffer_size=2**16, pre_buffer=False)
 
-    def _footer(self) -> Any:
-        with self._open() as file:
-            return file.metadata
+    def _footer(self, spool: Spool) -> Any:
+        """A long footer is kept, since parsing it for each piece would take quadratic time."""
+
+        def parse() -> Any:
+            with self._open(spool) as file:
+                return file.metadata
+
+        return spool.once((self.location, "footer"), parse) if len(self._bounds) > 16 else None
 
     def _sample(self) -> dict[str, Any]:
-        with self._open() as file:
+        with self._open(Spool()) as file:
             for batch in file.iter_batches(SAMPLE_ROWS, use_threads=False):
                 return dict(zip(batch.schema.names, batch.columns, strict=True))
         return {}
@@ -64,14 +66,12 @@ class ParquetFile(TableFile):
             bisect_right(self._bounds, span.start) - 1,
             bisect_left(self._bounds, span.stop),
         )
-        # The footer grows with the file, so parsing it for each piece would take quadratic time.
-        footer = spool.once(self.location, self._footer) if len(self._bounds) > 16 else None
         if span == range(self._bounds[first], self._bounds[last]):
-            with self._open(footer) as file:
+            with self._open(spool, self._footer(spool)) as file:
                 table = file.read_row_groups(range(first, last), names, use_threads=False)
         else:
             key = (self.location, first, *names)
-            extents = spool.once(key, lambda: self._unpack(first, names, footer, spool))
+            extents = spool.once(key, lambda: self._unpack(first, names, spool))
             overlap = [
                 (rows, extent)
                 for rows, extent in extents
@@ -82,11 +82,11 @@ class ParquetFile(TableFile):
             ).slice(span.start - overlap[0][0].start, len(span))
         return table, table.num_rows
 
-    def _unpack(self, group: int, names: list[str], footer: Any, spool: Spool) -> list[Any]:
+    def _unpack(self, group: int, names: list[str], spool: Spool) -> list[Any]:
         """Copy a row group to the spool. Gives the rows of each batch, and where it lies."""
         start, extents = self._bounds[group], []
         size = len(cut(range(start, self._bounds[group + 1]), self._row_bytes)[0])
-        with self._open(footer) as file:
+        with self._open(spool, self._footer(spool)) as file:
             for batch in file.iter_batches(size, [group], names, use_threads=False):
                 sink = pa.BufferOutputStream()
                 with pa.ipc.new_stream(sink, batch.schema) as writer:

@@ -15,7 +15,7 @@ from .parquet_file import ParquetFile
 from .svmlight_file import SvmlightFile, is_svmlight
 from .text_file import as_text, read_head
 
-_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*\{)')
+_JSON = re.compile(rb'(\xef\xbb\xbf)?((#|//|```).*\n)*\s*(\{\s*["}]|\[\s*\{)')
 
 
 def open_files(paths: Sequence[str], notices: list[str], need_target: bool) -> list[TableFile]:
@@ -51,7 +51,7 @@ def _open_text(location: Location, notices: list[str]) -> TableFile | None:
 
 def check_columns(file: TableFile, names: Sequence[str], kind: str | None, width: int) -> None:
     """Refuse a file without these columns, or whose features aren't a matrix of this kind."""
-    found = file.matrix and file.matrix.kind
+    found = file.matrix.kind if file.matrix else None
     if found != kind:
         words = {None: "named columns", "matrix": "NumPy arrays", "sparse": "svmlight rows"}
         raise InputError(f"{file.name} holds {words[found]}, where {words[kind]} are expected")

@@ -37,8 +37,8 @@ _MONTHS = (
 def clean(cell: str) -> str:
     """Without the spaces around it, and in one Unicode form and one style of line break."""
     if not cell.isascii():
-        cell = unicodedata.normalize("NFC", cell).strip("\ufeff\u200b")
-    return cell.strip().replace("\r\n", "\n")
+        cell = unicodedata.normalize("NFC", cell).strip("\ufeff\u200b").replace("\xa0", " ")
+    return cell.rstrip("\0").strip().replace("\r\n", "\n")
 
 
 def label(cell: str) -> str | None:
@@ -77,6 +77,12 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
         if "," in cell or "." in cell:
             lead += (number(cell, ".") is None) - (number(cell, ",") is None)
     return None if lead == 0 else "," if lead > 0 else "."
+
+
+def needs_order(cell: str) -> bool:
+    """Whether it is written like 01/02/2024, with either the day or the month first."""
+    found = _SHORT_DATE.match(cell)
+    return bool(found and found[2] != ".")
 
 
 def seconds(cell: str, day_first: bool | None) -> float | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import pickle
 import tempfile
 import threading
@@ -22,7 +23,7 @@ class Spool:
 
     def __init__(self, token: str | None = None) -> None:
         self._token = token or uuid.uuid4().hex
-        self._lock = threading.RLock()
+        self._building, self._lock = threading.RLock(), threading.Lock()
         self._built: dict[Hashable, Any] = {}
         self._file: IO[bytes] | None = None
         self.size = 0
@@ -32,8 +33,8 @@ class Spool:
         return _find_spool, (self._token,)
 
     def once(self, key: Hashable, build: Callable[[], T]) -> T:
-        """What ``build`` returned the first time. No other thread writes while it runs."""
-        with self._lock:
+        """What ``build`` returned the first time. One runs at a time, so its writes adjoin."""
+        with self._building:
             if key not in self._built:
                 self._built[key] = build()
             return self._built[key]
@@ -66,6 +67,26 @@ class Spool:
             self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
         return self._file
+
+
+class SpoolReader(io.RawIOBase):
+    """A stretch of a spool, as a file."""
+
+    def __init__(self, spool: Spool, extent: range) -> None:
+        self._spool, self._extent, self._position = spool, extent, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, len(self._extent))[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        rest = self._extent[self._position :]
+        data = self._spool.read(rest if size < 0 else rest[:size])
+        self._position += len(data)
+        return data
 
 
 _spools: weakref.WeakValueDictionary[str, Spool] = weakref.WeakValueDictionary()

@@ -17,7 +17,7 @@ from .text_file import TextFile, read_head
 FEATURE_LIMIT = 10_000_000
 
 _FIRST_ROW = re.compile(
-    rb"(?:\xef\xbb\xbf)?(?:[ \t]*+(?:#.*+|[-+\d.]++)?\s*+\n)*+"
+    rb"(?:\xef\xbb\xbf)?(?:[ \t]*+(?:#.*+|[-+\d.]++)?[ \t\r]*+\n)*+"
     rb"[ \t]*[-+\d.e]+(?:[ \t]+qid:\d+)?[ \t]+\d+:[^\s:,;]+(?:[ \t]+\d+:|\s*(?:#|$))",
     re.MULTILINE,
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from .spool import Spool
 
 LINE_LIMIT = 16 * 2**20
 _HEAD_BYTES = 2**18
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
 _BOMS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -38,13 +40,13 @@ def as_text(location: Location) -> Location:
     """The location, read so that ASCII bytes stand for themselves and lines end in a line feed."""
     head = location.head(2**14)
     recode = next((encoding for bom, encoding in _BOMS.items() if head.startswith(bom)), None)
-    if not recode and b"\0" in head:
-        even, odd = head[::2].count(0), head[1::2].count(0)
-        if min(even, odd) * 10 > max(even, odd) or max(even, odd) * 8 < len(head):
-            raise InputError(
-                f"{location.name} is not CSV, TSV, Parquet, JSON Lines, svmlight, .npy or .npz"
-            )
+    even, odd = head[::2].count(0), head[1::2].count(0)
+    if not recode and max(even, odd) > max(len(head) / 8, 10 * min(even, odd)):
         recode = "utf-16-le" if odd > even else "utf-16-be"
+    if not recode and len(_CONTROL.findall(head)) > len(head) / 100:
+        raise InputError(
+            f"{location.name} is not CSV, TSV, Parquet, JSON Lines, svmlight, .npy or .npz"
+        )
     if not recode and head.count(b"\r") > 2 * head.count(b"\n") and b"\r\n" not in head:
         lines = head[: head.rfind(b"\r")]
         recode = "utf-8" if decode(lines).encode() == lines else "cp1252"

@@ -1,0 +1,1 @@
+from .samples import small_pieces  # noqa: F401
