@@ -165,7 +165,8 @@ def _header_index(rows: list[list[str]]) -> int:
         if filled[index] <= max(usual / 2, width > 1) or (row[0].startswith("#") and not fits):
             continue
         below = rows[index + 1 :]
-        if fits or not any(_could_be_header(below[i:], width) for i in range(min(5, len(below)))):
+        candidates = range(min(5, len(below) - 1))  # A header has a row under it.
+        if fits or not any(_could_be_header(below[i:], width) for i in candidates):
             return index
     return 0
 
