@@ -21,6 +21,8 @@ from .display import Display
 #: What is known when a flight takes off. Its arrival and air times would give the answer away.
 _FLIGHT_FEATURES = ["month", "day", "hour", "dep_delay", "distance", "carrier", "origin", "dest"]
 _LATE_MINUTES = 15
+#: Tighter than the default, since each airport pulls the model its own way.
+_SETTINGS = {"threshold": 0.05}
 
 
 def demo_job(folder: Path, display: Display) -> Job:
@@ -39,10 +41,12 @@ def demo_job(folder: Path, display: Display) -> Job:
         from sklearn.datasets import load_digits
 
         load_digits(as_frame=True).frame.rename(columns={"target": "digit"}).to_parquet(path)
-        return Job(TableSpec((path,), "digit", holdout=0.2, sites=3), "logistic")
+        spec = TableSpec((path,), "digit", holdout=0.2, sites=3)
+        return Job(spec, "logistic", settings=_SETTINGS)
     display.say("Flights from New York in 2013: which arrive late? Each airport is a site.")
     pyarrow.parquet.write_table(_flights(str(archive)), path)
-    return Job(TableSpec((path,), "late", _FLIGHT_FEATURES, holdout=0.2, site_by="origin"))
+    spec = TableSpec((path,), "late", _FLIGHT_FEATURES, holdout=0.2, site_by="origin")
+    return Job(spec, settings=_SETTINGS)
 
 
 def _flights(archive: str) -> pyarrow.Table:
@@ -68,8 +72,11 @@ def _load_kernel() -> None:
 def compare(training: Training, display: Display) -> dict[str, dict[str, Any]]:
     """Each method's score, bytes and seconds. Every time includes reading the rows."""
     results = {}
-    for sync, text in ("fgm", "with FGM"), ("periodic", "with an average after every minibatch"):
-        display.say(f"Training {text}")
+    for sync, text in {
+        "fgm": f"FGM, threshold {training.settings.threshold}",
+        "periodic": "an average after every minibatch",
+    }.items():
+        display.say(f"Training with {text}")
         results[sync] = training.run(display, sync=sync, period=1).summary
         if results[sync]["interrupted"]:
             raise KeyboardInterrupt

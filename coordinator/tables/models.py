@@ -36,7 +36,7 @@ _KINDS = {
     "logistic": _Kind(SGDClassifier, "classification", {"loss": "log_loss", **_CONSTANT}, 15.0),
     "svm": _Kind(SGDClassifier, "classification", {"loss": "hinge", **_CONSTANT}, 6.0),
     "perceptron": _Kind(Perceptron, "classification", {}, 3.0),
-    "linear": _Kind(SGDRegressor, "regression", _CONSTANT, 1.0),
+    "linear": _Kind(SGDRegressor, "regression", _CONSTANT, 2.0),
 }
 DEFAULT_MODELS = {"classification": "logistic", "regression": "linear"}
 
