@@ -7,11 +7,12 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 from dask.core import flatten
-from distributed import Client, Future, futures_of, wait
+from dask.task_spec import Alias
+from distributed import Client, Future
 
 from ...workers.learning import dask_parts
 from ...workers.learning.dask_parts import Lookup, Span
@@ -25,7 +26,7 @@ class Column:
     """The rows of one collection, in chunks of known lengths."""
 
     def __init__(self, keys: Sequence[Hashable], lengths: Sequence[int]) -> None:
-        self.chunks = [Span(key, 0, n) for key, n in zip(keys, lengths, strict=True) if n]
+        self.chunks = [Span(key, 0, n, n) for key, n in zip(keys, lengths, strict=True) if n]
         self.starts = [0, *accumulate(chunk.stop for chunk in self.chunks)]
 
     def __len__(self) -> int:
@@ -36,7 +37,8 @@ class Column:
         index = bisect_right(self.starts, start) - 1
         while (first := self.starts[index]) < stop:
             chunk = self.chunks[index]
-            spans.append(Span(chunk.key, max(start - first, 0), min(stop - first, chunk.stop)))
+            ends = max(start - first, 0), min(stop - first, chunk.stop)
+            spans.append(Span(chunk.key, *ends, chunk.length))
             index += 1
         return tuple(spans)
 
@@ -47,35 +49,37 @@ class Store:
     def __init__(self, client: Client) -> None:
         self.client = client
         self._futures: dict[Hashable, Future] = {}
+        self._made: list[Future] = []
         #: The workers that held each persisted chunk.
         self.holders: dict[Hashable, Sequence[str]] = {}
 
     def release(self) -> None:
-        """An exception's traceback may keep this object, but mustn't keep the chunks."""
+        """Let go of all but the user's own futures, even if a traceback still refers to them."""
+        for future in self._made:
+            future.release()
         self._futures.clear()
 
     def persist(self, collections: Sequence[Any]) -> list[Column]:
-        collections = list(collections)
+        """Compute the collections that aren't in memory yet, and find each chunk and its length."""
+        futures = list(map(_futures_of, collections))
         for places in by_kind(collections):
-            if places := [place for place in places if not _is_persisted(collections[place])]:
+            if places := [place for place in places if not futures[place]]:
                 persisted = self.client.persist([collections[place] for place in places])
                 for place, collection in zip(places, persisted, strict=True):
-                    collections[place] = collection
-        futures = {future.key: future for c in collections for future in futures_of(c)}
-        if any(future.client is not self.client for future in futures.values()):
+                    futures[place] = _futures_of(collection)
+                    self._made += futures[place]
+        every = list(chain.from_iterable(futures))
+        if any(future.client is not self.client for future in every):
             raise ValueError("the data was persisted by another Dask client: pass that as client=")
-        self._futures |= futures
-        self.finish(futures)
-        self.holders |= self.client.who_has(list(futures.values()))
-        keys = [list(flatten(collection.__dask_keys__())) for collection in collections]
-        known = list(map(_known_lengths, collections))
-        measured = self._measure(
-            [k for ks, n in zip(keys, known, strict=True) if not n for k in ks]
-        )
-        return [
-            Column(ks, lengths or [measured[key] for key in ks])
-            for ks, lengths in zip(keys, known, strict=True)
+        self._futures |= {future.key: future for future in every}
+        self.finish()
+        self.holders |= self.client.who_has(every)
+        columns = [
+            ([future.key for future in own], _known_lengths(collection))
+            for own, collection in zip(futures, collections, strict=True)
         ]
+        measured = self._measure([key for keys, known in columns if not known for key in keys])
+        return [Column(keys, known or [measured[key] for key in keys]) for keys, known in columns]
 
     def send(self, values: Any, like: Column, workers: Sequence[str]) -> Column:
         """Put an array beside the chunks of ``like``. Tasks, unlike scatter, outlive a worker."""
@@ -97,24 +101,27 @@ class Store:
 
     def move(self, key: Hashable, worker: str) -> Hashable:
         """The key of a copy of a derived chunk on ``worker``. The first is then let go."""
-        return self._submit(dask_parts.keep, [self._futures.pop(key)], worker)
+        first = self._futures.pop(key)
+        moved = self._submit(dask_parts.keep, [first], worker)
+        first.release()
+        return moved
 
     def collect(self, keys: Sequence[Hashable]) -> list[Any]:
-        """Bring derived chunks to the client, and let them go."""
+        """Bring derived chunks to the client."""
         return self.client.gather([self._futures.pop(key) for key in keys])
 
-    def finish(self, keys: Iterable[Hashable]) -> None:
-        """Wait for chunks, and raise the error of one that can't be computed."""
-        futures = [self._futures[key] for key in keys]
-        if unfinished := [future for future in futures if future.status != "finished"]:
-            wait(unfinished)
-            self.client.gather([future for future in unfinished if future.status == "error"])
+    def finish(self) -> None:
+        """Wait for every chunk, and raise the error of one that can't be computed."""
+        for future in self._futures.values():  # distributed.wait needs a default client
+            if future.status != "finished" and (future.exception() or future.cancelled()):
+                future.result()
 
     def _submit(self, task: Callable[..., Any], arguments: list[Any], worker: str) -> Hashable:
         future = self.client.submit(
             task, *arguments, pure=False, workers=[worker], allow_other_workers=True
         )
         self._futures[future.key] = future
+        self._made.append(future)
         return future.key
 
     def _measure(self, keys: Sequence[Hashable]) -> dict[Hashable, int]:
@@ -127,11 +134,17 @@ class Store:
         return dict(zip(flatten(list(held.values())), flatten(lengths), strict=True))
 
 
-def _is_persisted(collection: Any) -> bool:
-    if is_frame(collection):  # only `persist` tells which keys an expression ends in
-        return False
-    held = {future.key for future in futures_of(collection)}
-    return held == set(flatten(collection.__dask_keys__()))
+def _futures_of(collection: Any) -> list[Future]:
+    """The future of each chunk, in order; none unless the collection has been persisted."""
+    graph, futures = collection.__dask_graph__(), []
+    for key in flatten(collection.__dask_keys__()):
+        node = graph[key]
+        if isinstance(node, Alias):  # a data frame renames its partitions
+            node = graph.get(node.target)
+        if not isinstance(node, Future):
+            return []
+        futures.append(node)
+    return futures
 
 
 def _known_lengths(collection: Any) -> Sequence[int] | None:

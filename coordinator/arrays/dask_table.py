@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -12,7 +13,7 @@ from ...workers.learning import dask_parts
 from ...workers.learning.columns import tidy
 from ...workers.learning.dask_parts import ChunkPart, Lookup, Span
 from ...workers.learning.rows import Share
-from ...workers.learning.steps import fit_scaler
+from ...workers.learning.steps import fit_on_each
 from . import division, scalers
 from .chunks import Column, Store
 from .inputs import SITES, WEIGHT, Inputs, Y, check_not_empty, check_rows, is_lazy
@@ -57,15 +58,18 @@ class DaskTable:
         tasks = []
         for worker, chunks in _by_worker(self._homes).items():
             spans = [self._X.chunks[chunk] for chunk in chunks]
-            task = partial(dask_parts.on_spans, partial(fit_scaler, step, before), spans)
+            task = partial(dask_parts.on_spans, partial(fit_on_each, step, before), spans)
             tasks.append(self._store.derive(task, _keys(spans), worker))
-        scalers.merge(step, self._store.collect(tasks))
+        scalers.merge(step, list(chain.from_iterable(self._store.collect(tasks))))
 
     def shares(self, n_sites: int | None) -> list[Share]:
         if SITES in self._columns:
-            return self._grouped(n_sites)
-        count = division.limit_sites(n_sites, len(self._workers), len(self._X), "rows")
-        return self._interleaved(count) if self._inputs.interleave else self._in_place(count)
+            shares = self._grouped(n_sites)
+        else:
+            count = division.limit_sites(n_sites, len(self._workers), len(self._X), "rows")
+            shares = self._interleaved(count) if self._inputs.interleave else self._in_place(count)
+        self._store.finish()
+        return shares
 
     def _in_place(self, n_sites: int) -> list[Share]:
         """Each worker's rows, cut evenly among its sites."""
@@ -119,7 +123,6 @@ class DaskTable:
         """
         workers = self._place_sites(counts, len(names))
         parts: list[list[ChunkPart]] = [[] for _ in names]
-        derived = []
         for chunk, (home, rows) in enumerate(zip(self._homes, counts, strict=True)):
             if len(rows) == 1 and workers[site := next(iter(rows))] == home:
                 parts[site].append(self._part(chunk))
@@ -128,11 +131,11 @@ class DaskTable:
             for worker in {workers[site] for site in rows}:
                 sites = [site for site in rows if workers[site] == worker]
                 key = self._store.derive(picker(chunk, sites), needs, home)
-                derived.append(key := key if worker == home else self._store.move(key, worker))
+                if worker != home:
+                    key = self._store.move(key, worker)
                 start = 0
                 for site in sites:
                     parts[site].append(self._picked_part(key, start, start := start + rows[site]))
-        self._store.finish(derived)
         return [Share(*fields) for fields in zip(parts, names, workers, strict=True)]
 
     def _place_sites(self, counts: list[Counter[int]], n_sites: int) -> list[str]:
@@ -165,20 +168,21 @@ class DaskTable:
             task = partial(dask_parts.count, name, columns)
             tasks.append(self._store.derive(task, _keys(*columns), worker))
             order += chunks
-        counts = (count for result in self._store.collect(tasks) for count in result)
+        counts = chain.from_iterable(self._store.collect(tasks))
         return [count for _, count in sorted(zip(order, counts, strict=True), key=itemgetter(0))]
 
     def _beside(self, name: str, chunk: int) -> tuple[Span, ...]:
         return self._columns[name].spans(*self._X.starts[chunk : chunk + 2])
 
     def _part(self, chunk: Any, start: int = 0, stop: int | None = None) -> ChunkPart:
-        X = Span(self._X.chunks[chunk].key, start, stop or self._sizes[chunk])
+        whole = self._X.chunks[chunk]
+        X = Span(whole.key, start, stop or whole.stop, whole.length)
         ends = self._X.starts[chunk] + X.start, self._X.starts[chunk] + X.stop
         weight = self._columns[WEIGHT].spans(*ends) if WEIGHT in self._columns else ()
         return ChunkPart(X, self._columns[Y].spans(*ends), weight)
 
     def _picked_part(self, key: Hashable, start: int, stop: int) -> ChunkPart:
-        X, y, weight = (Span(key, start, stop, field) for field in ("X", "y", "weight"))
+        X, y, weight = (Span(key, start, stop, field=field) for field in ("X", "y", "weight"))
         return ChunkPart(X, (y,), (weight,) if WEIGHT in self._columns else ())
 
 

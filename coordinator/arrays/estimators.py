@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -18,6 +18,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from ...protocol.safe_functions import SafeFunction
+from ..learning.report import Report
 from ..learning.settings import Settings
 from .inputs import WEIGHT, check_inputs, compute, is_lazy
 from .pipelines import leaves
@@ -35,6 +36,11 @@ def _model_has(method: str) -> Callable[[Any], bool]:
 class _FGMEstimator(BaseEstimator):
     _default: ClassVar[type]
     _metric: ClassVar[Callable[..., float]]
+    #: Where the client was connected, in an estimator that was pickled before it was fitted.
+    _scheduler: str | None = None
+
+    estimator_: Any
+    report_: Report
 
     def __init__(
         self,
@@ -54,7 +60,7 @@ class _FGMEstimator(BaseEstimator):
         max_round_seconds: float | None = Settings.max_round_seconds,
         backend: str = Settings.backend,
         client: Client | None = None,
-        workers: str | int | Iterable[str | int] | None = None,
+        workers: str | int | Collection[str | int] | None = None,
         resources: Mapping[str, float] | None = None,
         random_state: int | np.random.RandomState | None = Settings.random_state,
     ) -> None:
@@ -117,10 +123,10 @@ class _FGMEstimator(BaseEstimator):
             fitted=fitted,
             classes=classes,
             n_sites=self.n_sites,
-            client=self.client or vars(self).get("_scheduler"),
+            client=self.client or self._scheduler,
             began=began,
         )
-        vars(self).pop("_scheduler", None)
+        self.__dict__.pop("_scheduler", None)
         return self
 
     def _unfitted(self) -> Any:
@@ -153,17 +159,19 @@ class _FGMEstimator(BaseEstimator):
 
     def __sklearn_clone__(self) -> Self:
         twin = super(_FGMEstimator, copy.copy(self).set_params(client=None)).__sklearn_clone__()
+        if self._scheduler:
+            twin._scheduler = self._scheduler
         return twin.set_params(client=self.client)
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         memo[id(self.client)] = self.client
         twin = memo[id(self)] = object.__new__(type(self))
-        vars(twin).update(copy.deepcopy(vars(self), memo))
+        twin.__dict__.update(copy.deepcopy(vars(self), memo))
         return twin
 
     def __getstate__(self) -> dict[str, Any]:

@@ -66,7 +66,7 @@ def check_inputs(X: Any, y: Any, sample_weight: Any, sites: Any, *, numeric: boo
 def check_features(X: Any, *, numeric: bool) -> Any:
     """X with whole rows in each chunk, or as something in memory that can be sliced by row."""
     if numeric and is_frame(X) and X.ndim == 2:
-        _check_numeric_columns(X.dtypes.items())
+        _check_numeric_columns(X)
     if is_lazy(X):
         if numeric and X.ndim != 2:
             raise ValueError(f"X must have the shape (rows, features), got {X.ndim} dimension(s)")
@@ -134,9 +134,11 @@ def compute(values: list[Any], client: Any) -> list[Any]:
     return values
 
 
-def _check_numeric_columns(dtypes: Iterable[tuple[Any, Any]]) -> None:
-    for name, dtype in dtypes:
-        if dtype.kind not in "biuf" and dtype != np.dtype(object):
+def _check_numeric_columns(frame: Any) -> None:
+    for name, dtype in frame.dtypes.items():
+        if dtype == np.dtype(object) and not is_lazy(frame):
+            dtype = frame[name].convert_dtypes().dtype
+        if dtype.kind not in "biuf":
             raise ValueError(
                 f"column {name!r} of X has the type {dtype}, but must hold numbers: "
                 "drop it, or encode it in a Pipeline"

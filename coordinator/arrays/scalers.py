@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,15 +20,14 @@ def check_mergeable(step: Any) -> None:
 
 def merge(scaler: Any, fitted: Sequence[Any]) -> None:
     """Make ``scaler`` what it would be, had it seen the rows of all of ``fitted``."""
-    vars(scaler).update(vars(fitted[0]))
     if isinstance(scaler, StandardScaler):
+        vars(scaler).update(vars(fitted[0]))
         _merge_moments(scaler, fitted)
     else:
         ends = ("max_abs_",) if isinstance(scaler, MaxAbsScaler) else ("data_min_", "data_max_")
-        extremes = np.array([getattr(other, end) for other in fitted for end in ends])
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "X does not have valid feature names")
-            scaler.partial_fit(extremes)
+        scaler.fit(np.array([getattr(other, end) for other in fitted for end in ends]))
+        if hasattr(fitted[0], "feature_names_in_"):
+            scaler.feature_names_in_ = fitted[0].feature_names_in_
     scaler.n_samples_seen_ = sum(other.n_samples_seen_ for other in fitted)
 
 

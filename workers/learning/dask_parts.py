@@ -8,16 +8,21 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from distributed import Client, Future, Worker, get_worker, wait
+from distributed import Client, Future, Worker, get_worker
 from distributed.utils import sync
 from distributed.utils_comm import gather_from_workers
 
 from .columns import count_labels, rows_by_site, take, tidy
+from .read_ahead import abandoned
 from .rows import Rows
+
+#: How often a wait for a lost chunk looks whether its site has ended.
+_LOOK_SECONDS = 0.5
 
 #: Gives the chunk that has this key.
 Lookup = Callable[[Hashable], Any]
@@ -30,11 +35,18 @@ class Span:
     key: Hashable
     start: int
     stop: int
+    #: How many rows the collection says that the whole chunk has.
+    length: int | None = None
     field: str | None = None
 
     def read(self, lookup: Lookup) -> Any:
         chunk = lookup(self.key)
         values = tidy(chunk if self.field is None else getattr(chunk, self.field))
+        if self.length not in (None, values.shape[0]):
+            raise ValueError(
+                f"the Dask chunk {self.key!r} has {values.shape[0]} rows, but its array says "
+                f"{self.length}: call compute_chunk_sizes() on the array"
+            )
         return take(values, slice(self.start, self.stop))
 
 
@@ -84,8 +96,12 @@ def _wait_for(worker: Worker, key: Hashable) -> Any:
     address, security = worker.scheduler.address, worker.security
     with Client(address, security=security, set_as_default=False, direct_to_workers=True) as client:
         arrival = client.submit(keep, Future(key, client), pure=False)
+        while not arrival.done():
+            if abandoned().is_set():
+                raise ConnectionError(f"the site ended while it waited for the chunk {key!r}")
+            with suppress(TimeoutError):
+                arrival.exception(timeout=_LOOK_SECONDS)
         try:
-            wait(arrival)
             return arrival.result()
         except Exception as error:
             raise RuntimeError(

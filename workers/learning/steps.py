@@ -36,12 +36,9 @@ class TransformedPart:
         return Rows(as_matrix(transform(self.steps, rows.X)), rows.y, rows.weight)
 
 
-def fit_scaler(scaler: Any, before: Sequence[Any], blocks: Sequence[Any]) -> Any:
-    """A copy of ``scaler`` that has seen ``blocks``, as the steps before it leave them."""
-    scaler = copy.deepcopy(scaler)
-    for X in blocks:
-        scaler.partial_fit(transform(before, X))
-    return scaler
+def fit_on_each(step: Any, before: Sequence[Any], blocks: Sequence[Any]) -> list[Any]:
+    """For each block, a copy of ``step`` fitted on it, as the steps before it leave it."""
+    return [copy.deepcopy(step).fit(transform(before, X)) for X in blocks]
 
 
 def predict_block(model: Any, method: str, empty: Any, X: Any) -> Any:

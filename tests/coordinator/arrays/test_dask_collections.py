@@ -142,6 +142,15 @@ def test_a_regressor_trains_on_groups_of_a_persisted_frame(client, data):
     assert model.score(X, y) > 0.99
 
 
+def test_the_client_need_not_be_the_default_one(cluster, data):
+    X, y = unknown_chunks(*data)
+    with Client(cluster, set_as_default=False) as client:
+        model = FGMClassifier(logistic(), client=client)
+        assert model.fit(X, y, sites="interleave").score(X, y) > 0.97
+        with Client(cluster) as other, pytest.raises(ValueError, match="another Dask client"):
+            model.fit(other.persist(da.from_array(data[0])), y)
+
+
 def test_predictions_compute_nothing_until_asked_but_check_the_columns(data):
     model = simulated().fit(*data)
     broken = dask.delayed(np.load)("no such file")
@@ -153,10 +162,13 @@ def test_predictions_compute_nothing_until_asked_but_check_the_columns(data):
 def test_a_failure_is_named_and_leaves_nothing_on_the_cluster(client, data):
     X, y = data
     model = FGMClassifier(client=client)
-    with pytest.raises(ValueError, match="X and y .* 2000 and 1999 rows") as short:
+    with pytest.raises(ValueError, match=r"X and y .* 2000 and 1999 rows") as short:
         model.fit(unknown_chunks(X, y)[0], y[1:])
     with pytest.raises(FileNotFoundError) as unreadable:
         model.fit(da.from_delayed(dask.delayed(np.load)("no such file"), X.shape, float), y)
+    doubled = da.from_array(X).map_blocks(lambda block: np.vstack([block, block]))
+    with pytest.raises(RunError, match="has 4000 rows, but its array says 2000"):
+        model.fit(doubled, y)
     X[1500, 1] = np.inf
     with pytest.raises(RunError, match=r"site \d.*batch.*infinity in column 1") as spoilt:
         model.fit(da.from_array(X, (500, 5)), y)
@@ -181,7 +193,8 @@ def test_a_lost_chunk_is_waited_for_if_it_can_be_computed_again():
         await async_poll_for(lambda: dask_scheduler.tasks[key].dependents, timeout=20)
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
-    with LocalCluster(2, threads_per_worker=3, **options) as cluster, Client(cluster) as client:
+    options |= {"protocol": "tcp", "n_workers": 2, "threads_per_worker": 3}
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
         doomed, survivor = cluster.workers.values()
         survivor.name = "survivor"
         made = client.submit(make, workers=[doomed.address], allow_other_workers=True)

@@ -166,7 +166,7 @@ def test_an_unfitted_pickle_trains_on_the_same_cluster(data, cluster):
     with Client(cluster, set_as_default=False) as client:
         address = min(client.nthreads())
         model = pickle.loads(pickle.dumps(FGMClassifier(client=client, workers=address)))
-        assert model.fit(*data).report_.sites == 1
+        assert clone(model).fit(*data).report_.sites == 1
 
 
 @pytest.mark.parametrize(
@@ -199,7 +199,7 @@ def test_a_bad_model_is_refused_before_the_cluster_is_used(data, model, error, m
         ({"sites": "random"}, "sites must be None, 'interleave' or a label.*'random'"),
         ({"sites": 2}, "set n_sites"),
         ({"sites": ["a", None, "b", "b"]}, "sites contains NaN or a missing value"),
-        ({"X": pd.DataFrame({"city": list("abcd")}, dtype="string")}, "column 'city'"),
+        ({"X": pd.DataFrame({"city": list("abcd")}, dtype=object)}, "column 'city'"),
         ({"X": np.empty((0, 2)), "y": []}, "X has no rows"),
     ],
 )
