@@ -52,6 +52,12 @@ if TYPE_CHECKING:
 )
 @click.option("--time-by", metavar="COLUMN", help="Train in this order, and hold out the latest.")
 @click.option(
+    "--task",
+    type=click.Choice(["auto", "classification", "regression"]),
+    default="auto",
+    help="[default: what the model or the target suggests]",
+)
+@click.option(
     "--model",
     type=click.Choice(["logistic", "svm", "perceptron", "linear"]),
     help="[default: logistic or linear, to suit the target]",

@@ -66,6 +66,8 @@ class Job:
         if self.model is None:
             return self.tables
         task: Any = ModelSpec(self.model, self.parameters).task
+        if self.tables.task not in ("auto", task):
+            raise InputError(f"--model {self.model} is for {task}, not --task {self.tables.task}")
         return dataclasses.replace(self.tables, task=task)
 
 

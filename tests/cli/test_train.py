@@ -98,6 +98,16 @@ def test_time_order_turns_shuffling_off():
     assert load_run("run").settings["shuffle"] is False
 
 
+@pytest.mark.parametrize(
+    ("arguments", "metric"),
+    [([], "accuracy"), (["--task", "regression"], "r2"), (["--model", "linear"], "r2")],
+)
+def test_the_task_or_the_model_overrules_what_the_target_suggests(arguments, metric):
+    orders().assign(hours=lambda table: table.minutes // 60).to_csv("hours.csv", index=False)
+    summary = train("hours.csv", "--target", "hours", *SIMULATED, "--passes", 1, *arguments)
+    assert summary["metric"] == metric
+
+
 def test_listed_classes_may_be_absent_from_the_data():
     train(*QUICK, "--classes", "no,yes,lost", "--param", "class_weight=balanced", "--out", "run")
     assert load_run("run").classes_.tolist() == ["lost", "no", "yes"]
@@ -111,6 +121,7 @@ def test_listed_classes_may_be_absent_from_the_data():
         ([*LATE, "--features", "km,kgs"], "'kgs'"),
         ([*LATE, "--metric", "acuracy"], "did you mean accuracy"),
         ([*LATE, "--model", "forest"], "'logistic'"),
+        ([*LATE, "--model", "svm", "--task", "regression"], "is for classification"),
         ([*LATE, "--param", "alfa=1"], "did you mean alpha"),
         ([*LATE, "--param", "alpha=-1"], "'alpha'"),
         ([*LATE, "--param", "alpha"], "KEY=VALUE"),
