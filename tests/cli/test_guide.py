@@ -20,7 +20,7 @@ def test_the_guides_examples_run():
     for command in commands:
         result = invoke(*command, *(["--backend", "simulator"] if command[0] == "train" else []))
         assert result.exit_code == 0, result.stderr
-    (example,) = blocks("python")
+    (example,) = blocks("py")  # it needs what the commands saved, so it is no script of its own
     exec(example, {})
 
 
