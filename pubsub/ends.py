@@ -125,6 +125,8 @@ class Pub(_End):
         The topic. A number, bytes or a tuple of such also names one.
     worker, client : optional
         Whose connection to use. By default the worker of the running task, else the current client.
+    lossy : bool
+        Never wait for a subscriber: one whose queue is full misses messages, and counts them.
 
     Examples
     --------
@@ -134,17 +136,20 @@ class Pub(_End):
     {'loss': 0.25}
     """
 
-    def __init__(self, name: Any, worker: Any = None, client: Any = None) -> None:
-        self.__setstate__((name,))
+    def __init__(
+        self, name: Any, worker: Any = None, client: Any = None, *, lossy: bool = False
+    ) -> None:
+        self.__setstate__((name, lossy))
         self._open(worker, client)
 
-    def __getstate__(self) -> tuple[Any]:
-        return (self.name,)
+    def __getstate__(self) -> tuple[Any, bool]:
+        return self.name, self._sender.lossy
 
-    def __setstate__(self, state: tuple[Any]) -> None:
-        super().__init__(*state)
+    def __setstate__(self, state: tuple[Any, bool]) -> None:
+        name, lossy = state
+        super().__init__(name)
         self._topic = _topic(self.name)
-        self._sender = Sender()
+        self._sender = Sender(bool(lossy))
 
     @property
     def bytes_sent(self) -> int:
@@ -257,7 +262,7 @@ class Sub(_End):
 
     @property
     def dropped(self) -> int:
-        """How many messages a lossy Sub has dropped."""
+        """How many messages it has missed, because it or a Pub is lossy."""
         return self._inbox.dropped if self._session else 0
 
     @property
@@ -347,7 +352,7 @@ async def _put(session: Session, topic: str, frames: wire.Frames, sender: Sender
     async with session.turn:
         links = session.publishing.send(topic, frames, sender)
     for link in links:
-        await link.until(link.has_room)
+        await link.until(partial(link.has_room, sender))
 
 
 async def _leave(session: Session, joined: "Future[None]", leave: _Job, in_turn: bool) -> None:

@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 class Sender:
     """What links know of a Pub."""
 
+    lossy: bool = False
     bytes_sent: int = 0
     closed: bool = False
 
@@ -84,17 +85,17 @@ class Link:
             self._backlog.append((frames, weight, sender))
             self._held += weight
             self._flush()
-            while self.sub.lossy and self._held > wire.WINDOW:
-                self._held -= self._backlog.popleft()[1]
-                self._dropped += 1
+            if self.sub.lossy or sender.lossy:
+                self._shed()
 
-    def has_room(self) -> bool:
-        return self._held + self._unread <= wire.WINDOW or self.sub.lossy or self._closed
+    def has_room(self, sender: Sender) -> bool:
+        lossy = self.sub.lossy or sender.lossy
+        return self._held + self._unread <= wire.WINDOW or lossy or self._closed
 
     def wait_for_room(self, sender: Sender) -> None:
-        if not self.has_room():
+        if not self.has_room(sender):
             with self._room:
-                self._room.wait_for(lambda: self.has_room() or sender.closed)
+                self._room.wait_for(lambda: self.has_room(sender) or sender.closed)
 
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> None:
         """Wait until the condition holds, the link closes or the time is up."""
@@ -144,6 +145,18 @@ class Link:
             self._backlog.clear()
             self._hang_up()
         self.notify()
+
+    def _shed(self) -> None:
+        """Drop the oldest messages that may be dropped, until the backlog is within its bound."""
+        index = 0
+        while self._held > wire.WINDOW and index < len(self._backlog):
+            _, weight, sender = self._backlog[index]
+            if self.sub.lossy or sender.lossy:
+                del self._backlog[index]
+                self._held -= weight
+                self._dropped += 1
+            else:
+                index += 1
 
     def _flush(self) -> None:
         while self._backlog and self.route and self._unread < wire.WINDOW:

@@ -15,7 +15,7 @@ def place(
     resources: Mapping[str, float],
     wish: str | None = None,
 ) -> str:
-    """The address of the least busy of the scheduler's ``workers``, among those that ``wish`` names.
+    """The address of the least busy of the scheduler's ``workers`` that ``wish`` names.
 
     A site holds its ``resources`` for as long as it runs, so one too many would never start.
     """

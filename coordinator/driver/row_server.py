@@ -108,7 +108,7 @@ def _send(pub: Pub, items: Iterator[Any]) -> None:
         for item in items:
             if not pub.subscribers:
                 return
-            pub.put(item, copy=False)
+            pub.put(item)
     except Exception as error:
         pub.put(RuntimeError(f"the client couldn't send its rows: {error!r}"))
     else:

@@ -142,7 +142,10 @@ class _Driver:
 
     def _pub(self, name: str) -> Pub:
         if name not in self._pubs:
-            self._pubs[name] = self._stack.enter_context(Pub(topic(self._run_id, name)))
+            # Only a slow listener or a site that is out of the run can fall far enough behind to
+            # miss anything, since no round goes on without its members.
+            pub = Pub(topic(self._run_id, name), lossy=True)
+            self._pubs[name] = self._stack.enter_context(pub)
         return self._pubs[name]
 
     def _now(self) -> float:

@@ -29,9 +29,9 @@ class _Pinned:
     worker: str
 
 
-def pinned(source: Source, worker: str) -> Any:
+def pinned(source: Source, worker: str | int) -> Any:
     """A source that runs on one worker (a name, an address or a host), which has its files."""
-    return _Pinned(source, worker)
+    return _Pinned(source, str(worker))
 
 
 def start_run(

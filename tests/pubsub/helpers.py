@@ -53,7 +53,7 @@ def link_of(pub):
 def blocked_put(pub):
     """The future of a thread that has filled the queue of the only subscriber, and waits."""
     future = in_thread(lambda: [pub.put(b"") for _ in range(5000)])
-    until(lambda: not link_of(pub).has_room())
+    until(lambda: not link_of(pub).has_room(pub._sender))
     return future
 
 

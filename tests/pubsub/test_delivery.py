@@ -164,7 +164,7 @@ def test_a_slow_subscriber_slows_the_publisher(client, route, size, bound):
 
     with Sub("t") as sub, Pub("t") as pub:
         publishing = in_thread(publish, pub)
-        until(lambda: not link_of(pub).has_room())
+        until(lambda: not link_of(pub).has_room(pub._sender))
         assert len(sent) == bound
         assert all(sub.get(PATIENCE)[0] == i % 256 for i in range(bound + 2))
         publishing.result(PATIENCE)

@@ -70,7 +70,7 @@ class ShareFeed:
                     yield Segment(block, (number, step), last)
                     step += len(block)
             except BatchError as error:
-                raise BatchError(f"batch {step} or one soon after: {error}") from error
+                raise BatchError(f"in the rows read at batch {step}: {error}") from error
             step = 0
 
     def _blocks(self, number: int, step: int, prepare: Prepare) -> Iterator[Block]:

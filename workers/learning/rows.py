@@ -30,15 +30,14 @@ class Rows:
             return pieces[0]
         features = [piece.X for piece in pieces]
         is_sparse = any(map(sparse.issparse, features))
-        return Rows(
-            sparse.vstack(features, format="csr") if is_sparse else np.concatenate(features),
-            _join_column([piece.y for piece in pieces]),
-            _join_column([piece.weight for piece in pieces]),
-        )
-
-
-def _join_column(pieces: list[Any]) -> np.ndarray | None:
-    return None if pieces[0] is None else np.concatenate(pieces)
+        X = sparse.vstack(features, format="csr") if is_sparse else np.concatenate(features)
+        targets = [piece.y for piece in pieces if piece.y is not None]
+        weight = None
+        if any(piece.weight is not None for piece in pieces):
+            weight = np.concatenate(
+                [np.ones(len(p), X.dtype) if p.weight is None else p.weight for p in pieces]
+            )
+        return Rows(X, np.concatenate(targets) if targets else None, weight)
 
 
 class Part(Protocol):

@@ -101,13 +101,13 @@ def test_a_blocked_source_holds_up_neither_rounds_nor_the_end(client):
 
 
 def test_anyone_can_listen_to_the_results_topic(client):
-    with start_run(Walker(1), [endless()] * 2, sync="periodic") as run:
+    with start_run(Walker(500_000), [endless()], sync="periodic", publish_estimate=True) as run:
         with Sub(f"{run.id}/results") as sub:
             first, second = sub.get(timeout=30), sub.get(timeout=30)
             # This listener now reads nothing, and far more summaries pass than its queue holds.
-            next(summary for summary in run.rounds() if summary.round > second.round + 9000)
+            next(summary for summary in run.rounds() if summary.round > second.round + 100)
             eventually(lambda: sub.get(timeout=30) and sub.dropped)
-        assert (second.round, second.sites) == (first.round + 1, 2)
+        assert (second.round, second.sites) == (first.round + 1, 1)
 
 
 def test_sites_run_where_they_are_told_to(client):
@@ -128,7 +128,10 @@ def test_a_source_that_cannot_be_pickled_is_refused(client):
 
 
 def test_a_threaded_cluster_runs_sites_within_its_resources():
-    with local_cluster(processes=False, resources={"slot": 1}) as cluster, Client(cluster):
+    with (
+        local_cluster(processes=False, protocol="tcp", resources={"slot": 1}) as cluster,
+        Client(cluster),
+    ):
         sources = [numbered_source(0, 50), numbered_source(50, 100)]
         run = start_run(Tally(100), sources, resources={"slot": 1})
         assert run.result().state * 2 == pytest.approx(1)

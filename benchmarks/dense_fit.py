@@ -1,0 +1,51 @@
+"""``fit`` on dense rows that already lie on two workers, against dask-ml's Incremental."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask_ml.wrappers import Incremental
+from distributed import Client, wait
+
+from benchmarks.common import logistic, race, show, two_workers
+from benchmarks.data import noisy_rule
+from driftsync.coordinator import FGMClassifier
+
+CHUNK = 100_000
+
+
+def persisted(client: Client, rows: int) -> tuple[da.Array, da.Array]:
+    chunks = [dask.delayed(noisy_rule, nout=2)(seed, CHUNK) for seed in range(rows // CHUNK)]
+    X = da.concatenate([da.from_delayed(X, (CHUNK, 100), np.float32) for X, _ in chunks])
+    y = da.concatenate([da.from_delayed(y, (CHUNK,), np.int64) for _, y in chunks])
+    X, y = client.persist([X, y])
+    wait([X, y])
+    return X, y
+
+
+def measure(rows: int = 4_000_000, repeats: int = 5) -> dict[str, Any]:
+    """Both sides are told the classes, and train the same estimator for one pass."""
+    test, figures = noisy_rule(10**6, 100_000), {}
+    with two_workers() as client:
+        X, y = persisted(client, rows)
+        for name, shuffle in ("unshuffled", False), ("defaults", True):
+            estimator = logistic(shuffle=shuffle)
+            ours = FGMClassifier(estimator, shuffle=shuffle, client=client)
+            theirs = Incremental(estimator, shuffle_blocks=shuffle)
+            sides = {
+                side: lambda model=model: model.fit(X, y, classes=[0, 1]).estimator_
+                for side, model in (("driftsync", ours), ("dask_ml", theirs))
+            }
+            raced = race(sides, repeats)
+            figures[name] = {
+                side: {"seconds": seconds, "accuracy": model.score(*test)}
+                for side, (seconds, model) in raced.items()
+            } | {"ratio": raced["dask_ml"][0] / raced["driftsync"][0]}
+    return figures
+
+
+if __name__ == "__main__":
+    show(measure())
