@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -22,15 +22,21 @@ class Rows:
         return int(self.X.shape[0])
 
     def __getitem__(self, index: slice | np.ndarray) -> Rows:
-        return Rows(*(None if a is None else a[index] for a in (self.X, self.y, self.weight)))
+        y = None if self.y is None else self.y[index]
+        return Rows(self.X[index], y, None if self.weight is None else self.weight[index])
 
     @staticmethod
-    def join(pieces: Sequence[Rows]) -> Rows:
+    def join(pieces: Sequence[Rows], empty: Callable[..., np.ndarray] = np.empty) -> Rows:
+        """``empty(shape, dtype)`` gives the memory for dense features."""
         if len(pieces) == 1:
             return pieces[0]
         features = [piece.X for piece in pieces]
-        is_sparse = any(map(sparse.issparse, features))
-        X = sparse.vstack(features, format="csr") if is_sparse else np.concatenate(features)
+        if all(isinstance(X, np.ndarray) for X in features):
+            shape = (sum(map(len, features)), *features[0].shape[1:])
+            dtype = np.result_type(*{X.dtype for X in features})
+            X = np.concatenate(features, out=empty(shape, dtype))
+        else:
+            X = sparse.vstack(features, format="csr")
         targets = [piece.y for piece in pieces if piece.y is not None]
         weight = None
         if any(piece.weight is not None for piece in pieces):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
@@ -14,9 +16,9 @@ Prepare = Callable[[Any], tuple[Any, int]]
 #: A number of rows, and what loads them with the order to visit them in (None: as they are).
 Piece = tuple[int, Callable[[], tuple[Rows, np.ndarray | None]]]
 
-_PIECE_ROWS = 16_384
 #: Neighbouring rows are copied in runs of this many, which memory serves nearly at full speed.
-_RUN = 16
+_RUN = 256
+_RUNS_PER_PIECE = 64
 
 
 def pieces(share: Share, entropy: tuple[int, ...] | None, prepare: Prepare) -> Iterator[Piece]:
@@ -45,29 +47,46 @@ def pieces(share: Share, entropy: tuple[int, ...] | None, prepare: Prepare) -> I
 def _mixed(
     sizes: Sequence[int], loaders: Sequence[Callable[[], Rows]], entropy: tuple[int, ...]
 ) -> Iterator[Piece]:
-    """Pieces that each draw evenly on the whole length of every part.
+    """Pieces that each draw evenly on the whole length of the parts, however those are sorted.
 
-    A part is read as stripes of ``count`` runs, and each stripe deals one run to each piece.
+    The parts are cut into runs of rows. Each stretch of ``count`` runs deals one to each piece.
     """
+    count = -(-sum(sizes) // (_RUN * _RUNS_PER_PIECE)) if len(sizes) > 1 else 1
+    length = _RUN if count > 1 else max(sizes)
+    runs = [
+        (part, start, min(start + length, size))
+        for part, size in enumerate(sizes)
+        for start in range(0, size, length)
+    ]
+    turns = np.random.default_rng(entropy).integers(count, size=-(-len(runs) // count))
+    memory = _Recycler()
 
-    def load(number: int, indices: Sequence[np.ndarray] | None) -> tuple[Rows, np.ndarray]:
-        loaded = [loader() for loader in loaders]
-        if indices is not None:
-            loaded = [rows[index] for rows, index in zip(loaded, indices, strict=True)]
-        rows = Rows.join(loaded)
+    def load(number: int, chosen: list[tuple[int, int, int]]) -> tuple[Rows, np.ndarray]:
+        slices = [loaders[part]()[start:stop] for part, start, stop in chosen]
+        rows = Rows.join(slices, memory.empty)
         return rows, np.random.default_rng((*entropy, number + 1)).permutation(len(rows))
 
-    count = sum(sizes) // _PIECE_ROWS
-    if len(sizes) == 1 or count < 2:
-        yield sum(sizes), partial(load, 0, None)
-        return
-    rng = np.random.default_rng(entropy)
-    stripe = count * _RUN
-    turns = [rng.integers(count, size=-(-size // stripe)) for size in sizes]
-    for number, piece in enumerate(rng.permutation(count)):
-        indices = []
-        for size, turn in zip(sizes, turns, strict=True):
-            starts = np.arange(0, size, stripe) + (turn + piece) % count * _RUN
-            index = (starts[:, None] + np.arange(_RUN)).ravel()
-            indices.append(index[index < size])
-        yield sum(map(len, indices)), partial(load, number, indices)
+    for number in range(count):
+        dealt = np.arange(0, len(runs), count) + (turns + number) % count
+        chosen = [runs[i] for i in dealt.tolist() if i < len(runs)]
+        yield sum(stop - start for _, start, stop in chosen), partial(load, number, chosen)
+
+
+class _Recycler:
+    """Arrays in the memory that earlier ones have left.
+
+    A Dask worker's allocator hands freed memory straight back, and faulting it in again for every
+    piece costs several times as much as filling it.
+    """
+
+    def __init__(self) -> None:
+        self._spare: list[bytearray] = []
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        size = math.prod(shape)
+        memory = self._spare.pop() if self._spare else bytearray()
+        if len(memory) < size * dtype.itemsize:
+            memory = bytearray((size + size // _RUNS_PER_PIECE) * dtype.itemsize)
+        flat = np.frombuffer(memory, dtype, size)  # every view keeps this one alive
+        weakref.finalize(flat, self._spare.append, memory)
+        return flat.reshape(shape)
