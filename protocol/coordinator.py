@@ -85,11 +85,11 @@ class Coordinator:
         self._weights = weights
         self._out: list[Output] = []
         self._now = self._round_began = 0.0
-        self._started = self._stopping = self._moved = self._used_up = False
+        self._started = self._stop_asked = self._moved = self._used_up = False
         self._regrouped = True
         self._sync_asked = self._sync_covered = 0
         self._k = self._c = 0
-        self._psi = self._theta = self._mean_steps = 0.0
+        self._psi = self._theta = self._mean_steps = self._mean_rows = 0.0
         self._counters: dict[int, int] = {}
         self._granted: dict[int, int] = {}  # each member's pace limit
         self._held: set[int] = set()  # members that wait at theirs
@@ -101,6 +101,12 @@ class Coordinator:
     def commit(self) -> Commit:
         between = self.phase in (Phase.GATHERING, Phase.FINISHED)
         return self.roster.commit(self.round if between else self.round - 1, self.estimate)
+
+    @property
+    def _stopping(self) -> bool:
+        if not self._stop_asked:
+            return False
+        return all(self.roster.seats[site].replayable for site in self.roster.unfinished)
 
     @property
     def zone_used(self) -> float:
@@ -130,7 +136,9 @@ class Coordinator:
         return self._advance()
 
     def stop(self) -> list[Output]:
-        self._stopping = True
+        if not self._stop_asked:
+            self._stop_asked = True
+            self._send(m.Drain)
         return self._advance()
 
     def receive(self, notice: m.Notice) -> list[Output]:
@@ -146,10 +154,12 @@ class Coordinator:
 
     def _admit(self, join: m.Join) -> None:
         seat = self.roster.seats[join.site]
-        seat.incarnation, seat.present = join.incarnation, True
+        seat.incarnation, seat.present, seat.replayable = join.incarnation, True, join.replayable
         self._regrouped = True
         self.roster.note(join.site, seat.mark.steps, m.Status.ACTIVE)
         self._send(m.Admit, join.site, join.incarnation, seat.mark, self.estimate is None)
+        if self._stop_asked:
+            self._send(m.Drain)
 
     def _hear(self, notice: m.Notice) -> None:
         site, limit = notice.site, self.roster.pace.limit
@@ -236,22 +246,24 @@ class Coordinator:
         roster = self.roster
         waiting_for = [seat for seat in roster.seats.values() if not seat.finished]
         all_here = all(seat.present for seat in waiting_for)
-        no_data = all_here and self.estimate is None and not roster.unfinished
+        no_data = (all_here or self._stop_asked) and self.estimate is None and not roster.unfinished
         uncommitted = self._round_can_start(all_here) and not self._started
-        if not waiting_for or no_data or (self._stopping and not uncommitted):
+        drained = all(seat.replayable or not seat.present for seat in waiting_for)
+        if not waiting_for or no_data or (self._stop_asked and drained and not uncommitted):
             self.phase, self.synced = Phase.FINISHED, self._sync_asked
             self._send(m.Stop)
         elif self._round_can_start(all_here):
             self._start_round()
         else:
-            self.synced = self._sync_asked
+            if self._started or (all_here and not roster.active):  # no site has anything to give
+                self.synced = self._sync_asked
             return False
         return True
 
     def _round_can_start(self, all_here: bool) -> bool:
         return (
             self.estimate is not None
-            and (all_here or self._started)
+            and (all_here or self._started or self._stop_asked)
             and any(seat.present and not seat.finished for seat in self.roster.seats.values())
         )
 
@@ -281,6 +293,7 @@ class Coordinator:
             rows,
             self._k,
             self._mean_steps,
+            self._mean_rows,
             self._regrouped,
         )
         self._started, self._regrouped = True, False
@@ -303,19 +316,21 @@ class Coordinator:
     def _close_round(self) -> None:
         assert self.estimate is not None
         drifts, self._drifts = dict(sorted(self._drifts.items())), {}
-        change, steps = np.zeros(len(self.estimate)), 0
+        change, steps, rows = np.zeros(len(self.estimate)), 0, 0
+        sharing = max(1, sum(map(self._shares_in_mean, drifts.values())))
         for site, xs in drifts.items():
             seat = self.roster.seats[site]
             change += vectors.unpack(xs.drift)
             steps += xs.steps - seat.mark.steps
+            rows += xs.rows - seat.mark.rows
             seat.mark = m.Mark(xs.position, xs.steps, xs.rows)
             seat.finished = site not in self.roster.unfinished
-        change /= len(drifts)
+        change /= sharing
         with np.errstate(over="ignore"):
             estimate = (self.estimate + change).astype(self.estimate.dtype)
         if not np.isfinite(estimate).all():
             raise DivergedError
-        self.estimate, self._mean_steps = estimate, steps / len(drifts)
+        self.estimate, self._mean_steps, self._mean_rows = estimate, steps / sharing, rows / sharing
         self.phase, self.synced, self.members = Phase.GATHERING, self._sync_covered, set()
         losses = {site: (xs.loss, xs.loss_weight) for site, xs in drifts.items() if xs.loss_weight}
         self._out.append(
@@ -329,6 +344,14 @@ class Coordinator:
                 losses=losses,
             )
         )
+
+    def _shares_in_mean(self, xs: m.Xs) -> bool:
+        """A site that had no data all round would only hold E back, so it isn't counted.
+
+        One that has finished a paced share is: the others' last rows must weigh what its own did.
+        """
+        trained = xs.steps > self.roster.seats[xs.site].mark.steps
+        return trained or xs.status is m.Status.ACTIVE or bool(self.rules.lead and xs.steps)
 
     def _send(self, kind: type[m.Order], *fields: Any) -> None:
         self._out.append(kind(self.epoch, self.round, self.subround, *fields))

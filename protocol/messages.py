@@ -44,6 +44,11 @@ class Hello(Order):
 
 
 @dataclass(frozen=True)
+class Drain(Order):
+    """The run is stopping. If you can't read your data again, finish what you have read."""
+
+
+@dataclass(frozen=True)
 class Stop(Order):
     """The run is over."""
 
@@ -65,8 +70,9 @@ class Initialize(Order):
     period: int
     rows: int
     sites: int
-    #: The members' mean steps in the last round, for drift correction.
+    #: The sites' mean steps and rows in the last round, for drift correction.
     mean_steps: float
+    mean_rows: float
     #: Whether the members differ from the last round's.
     regrouped: bool
 
@@ -144,6 +150,9 @@ class Notice:
 @dataclass(frozen=True)
 class Join(Notice):
     """This incarnation asks to take part."""
+
+    #: Whether it could read its data again, from any position.
+    replayable: bool
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class Seat:
     incarnation: int = 0
     #: Whether that incarnation is admitted and alive.
     present: bool = False
-    leaving: bool = False
+    replayable: bool = True
     steps: int = 0
 
 

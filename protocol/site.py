@@ -57,11 +57,14 @@ class Site:
 
     zone: Zone
 
-    def __init__(self, site: int, incarnation: int, rules: Rules, model: Model) -> None:
+    def __init__(
+        self, site: int, incarnation: int, rules: Rules, model: Model, replayable: bool = True
+    ) -> None:
         self.site = site
         self.incarnation = incarnation
         self.rules = rules
         self.model = model
+        self.replayable = replayable
         self.phase = Phase.JOINING
         self.status = m.Status.ACTIVE
         self.epoch = self.round = self.subround = 0
@@ -90,7 +93,7 @@ class Site:
         return self._z + (self._counter + 1) * self._theta
 
     def start(self) -> list[m.Notice]:
-        return [self._notice(m.Join)]
+        return [self._notice(m.Join, self.replayable)]
 
     def offer(self, state: np.ndarray) -> list[m.Notice]:
         return [self._notice(m.Offer, vectors.pack(state))]
@@ -161,8 +164,8 @@ class Site:
         estimate = state = vectors.unpack(order.estimate)
         if order.regrouped:
             self._correction = None
-        elif self.rules.correction and order.mean_steps:
-            self._correct(estimate - self.zone.estimate, order.mean_steps)
+        elif self.rules.correction and order.mean_rows:
+            self._correct(estimate - self.zone.estimate, order)
         if self._sent:
             self._in_estimate, self._sent = self.mark, False
         elif self.mark != self._in_estimate:
@@ -176,11 +179,11 @@ class Site:
             return self._send_phi()
         return self._send_drift() if self._period and self.allowance <= 0 else []
 
-    def _correct(self, change: np.ndarray, mean_steps: float) -> None:
-        """hᵢ ← hᵢ + 0.5·((sᵢ/s̄)·Δ − Xᵢ)/s̄, which keeps Σhᵢ = 0."""
-        steps = self.mark.steps - self._in_estimate.steps
-        pull = (steps / mean_steps * change - self._drift())[: self.zone.weights]
-        pull *= 0.5 / mean_steps
+    def _correct(self, change: np.ndarray, order: m.Initialize) -> None:
+        """hᵢ ← hᵢ + 0.5·((rᵢ/r̄)·Δ − Xᵢ)/s̄, which keeps Σhᵢ = 0."""
+        rows = self.mark.rows - self._in_estimate.rows
+        pull = (rows / order.mean_rows * change - self._drift())[: self.zone.weights]
+        pull *= 0.5 / order.mean_steps
         self._correction = pull if self._correction is None else self._correction + pull
 
     def _start_subround(self, order: m.Initialize | m.Theta) -> None:

@@ -97,7 +97,7 @@ _CODECS: dict[str, tuple[Callable[[bytearray, Any], None], _Reader]] = {
 }
 
 KINDS: tuple[type, ...] = (
-    *(m.Hello, m.Stop, m.Initialize, m.Theta, m.EndSubRound, m.EndRound),
+    *(m.Hello, m.Drain, m.Stop, m.Initialize, m.Theta, m.EndSubRound, m.EndRound),
     *(m.Resume, m.Admit, m.Dismiss),
     *(m.Join, m.Progress, m.Offer, m.Increment, m.Fs, m.Xs),
 )

@@ -25,8 +25,25 @@ class Tally(Vector):
     """Entry i counts the times that row i was trained on. Averaging divides that by k."""
 
     def learn(self, batch):
-        ids = batch.X[:, 0] if isinstance(batch, Rows) else batch[0][:, 0]
+        ids = batch[0][:, 0]
         np.add.at(self.state, ids.astype(int), 1)
+
+
+class Witness(Vector):
+    """Marks each row that it trains on, and apart from that, each row that it had marked before."""
+
+    def __init__(self, rows):
+        super().__init__(2 * rows)
+
+    def learn(self, batch):
+        ids = batch[0][:, 0].astype(int)
+        seen, again = self.state.reshape(2, -1)
+        again[ids] += seen[ids] > 1e-9
+        seen[ids] += 1
+
+    def counts(self):
+        """For each row: 0, 1, or 2 for more."""
+        return (self.state.reshape(2, -1) > 1e-9).sum(axis=0)
 
 
 class Walker(Vector):

@@ -12,12 +12,14 @@ from ..cluster import ClusterError
 def place(
     workers: Iterable[Any],
     sites_on: Counter[str],
+    busy: Counter[str],
     resources: Mapping[str, float],
     wish: str | None = None,
 ) -> str:
     """The address of the least busy of the scheduler's ``workers`` that ``wish`` names.
 
-    A site holds its ``resources`` for as long as it runs, so one too many would never start.
+    ``sites_on`` counts this run's sites on each worker, and ``busy`` every run's. A site holds
+    its ``resources`` for as long as it runs, so one too many would never start.
     """
     named = [worker for worker in workers if wish is None or is_named(worker, wish)]
     if not named:
@@ -35,7 +37,7 @@ def place(
             f"each site holds resources={dict(resources)} while it runs, and the workers have too "
             f"few for {sites_on.total() + 1} sites: ask for less, or use fewer sites"
         )
-    return str(min(free, key=lambda worker: (sites_on[worker.address], worker.address)).address)
+    return str(min(free, key=lambda worker: (busy[worker.address], worker.address)).address)
 
 
 def is_named(worker: Any, name: str) -> bool:

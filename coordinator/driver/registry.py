@@ -9,7 +9,7 @@ import asyncio
 import inspect
 import sys
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -199,8 +199,9 @@ class Registry(SchedulerPlugin):
             for worker in self._scheduler.running
             if run.workers is None or any(is_named(worker, name) for name in run.workers)
         ]
-        sites_on = Counter(task.worker for task in run.tasks.values() if task.site is not None)
-        return place(allowed, sites_on, resources, wish)
+        sites_on = _sites_by_worker(run.tasks.values())
+        others = _sites_by_worker(task for task in self._tasks.values() if task.run is not run)
+        return place(allowed, sites_on, sites_on + others, resources, wish)
 
     def _end(self, run: Record, error: str | None, cause: bytes | None = None) -> None:
         """Tell the tasks to return. The clients hear of it once they have."""
@@ -230,3 +231,7 @@ class Registry(SchedulerPlugin):
             self._drop(task)
         run.notify()
         self._directory.publish(topic(run.id, NEWS), ENDED)
+
+
+def _sites_by_worker(tasks: Iterable[Task]) -> Counter[str]:
+    return Counter(task.worker for task in tasks if task.site is not None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -64,7 +63,7 @@ def start_run(
     if not isinstance(sources, Iterable) or not (sources := list(sources)):
         raise ValueError(f"sources must be a list with a source for each site; got {sources!r}")
     specs = [_source_spec(site, source, checked.passes) for site, source in enumerate(sources)]
-    blueprint = _blueprint(trainer, checked, steps_per_pass=None)
+    blueprint = _blueprint(trainer, checked)
     start = Snapshot(Commit(estimate=trainer.initial_state()))
     return _start(blueprint, specs, start, checked, client, began)
 
@@ -79,9 +78,9 @@ def start_on_shares(
     began: float,
 ) -> Run:
     """Train on rows whose number is known. ``sample`` shows their width and dtype."""
-    rows = sum(share.n_rows for share in shares)
-    steps = max(1, math.ceil(rows / (len(shares) * settings.batch_size)))
-    blueprint = _blueprint(trainer, settings, steps)
+    sizes = [share.n_rows for share in shares]
+    steps = settings.steps_per_pass(sizes)
+    blueprint = _blueprint(trainer, settings, sizes)
     seed = blueprint.seed if settings.shuffle else None
     specs = [
         SiteSpec(
@@ -105,8 +104,8 @@ def _source_spec(site: int, source: Any, passes: int) -> SiteSpec:
     return SiteSpec(site, SourceFeed(source, passes), worker=worker)
 
 
-def _blueprint(trainer: Trainer, settings: Settings, steps_per_pass: int | None) -> Blueprint:
-    rules = settings.rules(trainer, steps_per_pass)
+def _blueprint(trainer: Trainer, settings: Settings, shares: Sequence[int] = ()) -> Blueprint:
+    rules = settings.rules(trainer, shares)
     return Blueprint(rules, trainer, settings.draw_seed(), settings.publish_estimate)
 
 

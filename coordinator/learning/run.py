@@ -96,7 +96,7 @@ class Run(ABC):
 
 def _estimate_of(snapshot: Snapshot) -> np.ndarray:
     if snapshot.commit.estimate is None:
-        raise RunError("there is no model: no source has yielded a batch")
+        raise RunError("there is no model, as no site has had a batch to train on")
     return snapshot.commit.estimate
 
 

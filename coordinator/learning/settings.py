@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -18,6 +18,8 @@ from ...workers.models.trainer import Trainer
 
 #: How far a site may run ahead of the slowest, as a share of one pass.
 _LEAD = 0.02
+#: Where shares differ by more, a small site's few rows can't undo a correction that is out of date.
+_UNEVEN = 3
 
 _Check = tuple[str, Callable[[Any], bool]]
 
@@ -112,19 +114,21 @@ class Settings:
             return int(np.random.default_rng().integers(2**31))
         return int(self.random_state)
 
-    def rules(self, trainer: Trainer, steps_per_pass: int | None) -> Rules:
-        """The rules for this model, on data of known length or not."""
-        paced = self.sync == "fgm" and steps_per_pass is not None
+    def steps_per_pass(self, shares: Sequence[int]) -> int:
+        return max(1, math.ceil(sum(shares) / (len(shares) * self.batch_size)))
+
+    def rules(self, trainer: Trainer, shares: Sequence[int] = ()) -> Rules:
+        """The rules for this model. ``shares`` are the sites' numbers of rows, if known."""
+        paced = self.sync == "fgm" and any(shares)
+        corrects = paced and trainer.gradient and max(shares) <= _UNEVEN * min(filter(None, shares))
         return Rules(
             sync=self.sync,
             threshold=float(self.threshold),
             safe_function=self.safe_function,
             min_radius=float(self.min_radius),
             period=int(self.period),
-            lead=max(1, math.ceil(_LEAD * (steps_per_pass or 0))) if paced else 0,
-            correction=(
-                paced and trainer.gradient if self.correction == "auto" else bool(self.correction)
-            ),
+            lead=math.ceil(_LEAD * self.steps_per_pass(shares)) if paced else 0,
+            correction=corrects if self.correction == "auto" else bool(self.correction),
             warm_up=not trainer.fitted,
             max_round_seconds=None if self.sync == "once" else self.max_round_seconds,
         )

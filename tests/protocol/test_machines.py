@@ -32,8 +32,8 @@ def drift(site, values, **stamp):
 def coordinator(warm_up=False, **rules):
     machine = Coordinator(Rules(warm_up=warm_up, **rules), [0, 1], Commit(estimate=E))
     machine.start()
-    assert kinds(machine.receive(notice(m.Join, 0, steps=0))) == [m.Admit]
-    assert kinds(machine.receive(notice(m.Join, 1, steps=0))) == [m.Admit, m.Initialize]
+    assert kinds(machine.receive(notice(m.Join, 0, True, steps=0))) == [m.Admit]
+    assert kinds(machine.receive(notice(m.Join, 1, True, steps=0))) == [m.Admit, m.Initialize]
     return machine
 
 
@@ -126,6 +126,7 @@ class Model:
 def initialize(round=1, estimate=E, limit=0, mean_steps=0.0):
     fields = {"theta": 1.0, "limit": limit, "period": 0, "rows": 0, "sites": 2}
     fields |= {"estimate": vectors.pack(estimate), "mean_steps": mean_steps}
+    fields["mean_rows"] = 32 * mean_steps
     return m.Initialize(1, round, 1, regrouped=round == 1, **fields)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -113,10 +114,13 @@ class SourceFeed:
 
     @property
     def replayable(self) -> bool:
+        """Whether it has a parameter ``start``, which its user hasn't put to another use."""
         try:
-            return "start" in inspect.signature(self.source).parameters
+            start = inspect.signature(self.source).parameters.get("start")
         except ValueError:  # a built-in with no signature
             return False
+        bound = isinstance(self.source, partial) and "start" in self.source.keywords
+        return start is not None and not bound and start.default in (0, None, start.empty)
 
     def segments(self, position: Position, prepare: Prepare) -> Iterator[Segment]:
         first_pass, start = position or (0, 0)
@@ -128,8 +132,19 @@ class SourceFeed:
                 )
             for index, batch in enumerate(batches, start):
                 try:
-                    data, n_rows = prepare(batch)
+                    data, n_rows = prepare(_copy_arrays(batch))
                 except BatchError as error:
                     raise BatchError(f"batch {index}: {error}") from error
                 yield Segment(Block(data, np.array([0, n_rows])), (number, index))
             start = 0
+
+
+def _copy_arrays(batch: Any) -> Any:
+    """Batches are read ahead, and a source may fill the same arrays again meanwhile."""
+
+    def copied(item: Any) -> Any:
+        return item.copy() if isinstance(item, np.ndarray) else item
+
+    if type(batch) is dict:
+        return {key: copied(item) for key, item in batch.items()}
+    return type(batch)(map(copied, batch)) if type(batch) in (tuple, list) else copied(batch)

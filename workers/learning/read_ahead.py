@@ -59,13 +59,18 @@ class ReadAhead:
                 self._room.notify()
             return item
 
-    def close(self) -> None:
-        """A thread that is blocked inside a user's source ends when that source next yields."""
+    def close(self) -> list[Segment]:
+        """Stop reading, and return what was read and not taken.
+
+        A thread that is blocked inside a user's source ends when that source next yields.
+        """
         with self._room:
             self._closed.set()
-            self._ready.clear()
             self._room.notify()
-        self._thread.join(0.5)
+        self._thread.join(0.25)
+        with self._room:
+            ready, self._ready = self._ready, deque()
+        return [item for item in ready if isinstance(item, Segment)]
 
     def _read(self, segments: Iterator[Segment | None]) -> None:
         _closed.set(self._closed)

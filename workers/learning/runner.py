@@ -45,14 +45,14 @@ class Runner:
     ) -> None:
         self.spec = spec
         self.trainer = trainer
-        self.machine = Site(spec.site, incarnation, rules, trainer)
+        self.machine = Site(spec.site, incarnation, rules, trainer, spec.feed.replayable)
         #: Whether the last `work` found that the feed had nothing ready.
         self.starved = False
         self._read = read
         self._segments: Segments | None = None
         self._segment: Segment | None = None
         self._index = 0  # the next minibatch of the segment
-        self._owes_offer = False
+        self._owes_offer = self._drained = False
 
     @property
     def stopped(self) -> bool:
@@ -79,6 +79,14 @@ class Runner:
             self._owes_offer = order.wants_offer and not machine.round
             if order.wants_offer and machine.round and was_joining:
                 notices += machine.offer(machine.zone.estimate)
+        elif (
+            isinstance(order, m.Drain)
+            and self._segments
+            and not machine.replayable
+            and not self._drained
+        ):
+            self._drained = True
+            self._segments, self.starved = iter(self.close()), False
         return notices
 
     def work(self, most: int = sys.maxsize) -> list[m.Notice]:
@@ -108,9 +116,10 @@ class Runner:
         done = segment.last and self._segment is None
         return machine.trained(mark, trained.phi, trained.loss, trained.loss_weight, done)
 
-    def close(self) -> None:
-        if close := getattr(self._segments, "close", None):
-            close()
+    def close(self) -> list[Segment]:
+        """Stop reading. Returns what was read ahead."""
+        close = getattr(self._segments, "close", None)
+        return (close and close()) or []
 
     def _open(self, position: m.Position) -> None:
         self.close()

@@ -14,7 +14,7 @@ from driftsync.coordinator import ClusterError, RunError, pinned, start_run
 from driftsync.pubsub import Pub, Sub
 from tests.clusters import eventually, local_cluster
 from tests.coordinator.learning.test_runs import on_shares
-from tests.learners import Tally, Walker, numbered_shares, numbered_source
+from tests.learners import Tally, Walker, Witness, numbered_shares, numbered_source
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*lasted about one minibatch")
 
@@ -78,11 +78,11 @@ def test_nothing_outlives_a_run(client, ending):
 
 def test_two_runs_with_more_sites_than_threads_share_a_cluster(client):
     runs = [
-        start_run(Tally(40 * k), [numbered_source(40 * i, 40 * i + 40) for i in range(k)])
+        start_run(Witness(40 * k), [numbered_source(40 * i, 40 * i + 40) for i in range(k)])
         for k in (5, 7)
     ]
-    for k, run in zip((5, 7), runs, strict=True):
-        assert run.result().state * k == pytest.approx(1)
+    for run in runs:
+        assert (run.result().counts() == 1).all()
 
 
 def test_a_blocked_source_holds_up_neither_rounds_nor_the_end(client):
@@ -92,10 +92,10 @@ def test_a_blocked_source_holds_up_neither_rounds_nor_the_end(client):
         yield from ()
 
     with Pub("wake") as wake:
-        run = start_run(Tally(100), [numbered_source(0, 100), quiet], max_round_seconds=0.1)
+        run = start_run(Witness(100), [numbered_source(0, 100), quiet], max_round_seconds=0.1)
         next(summary for summary in run.rounds() if summary.rows == 100)
         run.stop()
-        assert run.result().state * 2 == pytest.approx(1)
+        assert (run.result().counts() == 1).all()
         wake.wait_for_subscribers(1, timeout=10)
         wake.put(None)
 
@@ -114,9 +114,12 @@ def test_sites_run_where_they_are_told_to(client):
     def name():
         yield np.eye(2)[get_worker().name]
 
-    assert start_run(Walker(2), [name] * 2, workers=1).result().state.tolist() == [0, 1]
-    assert start_run(Walker(2), [pinned(name, 0)] * 2).result().state.tolist() == [1, 0]
-    assert start_run(Walker(2), [name] * 2).result().state.tolist() == [0.5, 0.5]
+    def used(sources, **settings):
+        return start_run(Walker(2), sources, **settings).result().state.nonzero()[0].tolist()
+
+    assert used([name] * 2, workers=1) == [1]
+    assert used([pinned(name, 0)] * 2) == [0]
+    assert used([name] * 2) == [0, 1]
     with pytest.raises(ClusterError, match="'elsewhere'"):
         start_run(Walker(2), [pinned(name, "elsewhere")])
 
@@ -133,10 +136,12 @@ def test_a_threaded_cluster_runs_sites_within_its_resources():
         Client(cluster),
     ):
         sources = [numbered_source(0, 50), numbered_source(50, 100)]
-        run = start_run(Tally(100), sources, resources={"slot": 1})
-        assert run.result().state * 2 == pytest.approx(1)
+        run = start_run(Witness(100), sources, resources={"slot": 1})
+        assert (run.result().counts() == 1).all()
         with pytest.raises(ClusterError, match="too few for 3 sites"):
-            start_run(Tally(100), [*sources, list], resources={"slot": 1})
+            start_run(Witness(100), [*sources, list], resources={"slot": 1})
+        with start_run(Walker(1), [endless()], resources={"slot": 1}):
+            start_run(Witness(50), sources[:1], resources={"slot": 1}).result(timeout=30)
 
 
 def test_a_dead_worker_ends_the_run_with_the_sites_name():

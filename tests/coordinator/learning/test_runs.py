@@ -3,6 +3,7 @@
 import itertools
 import pickle
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,7 +15,14 @@ from driftsync.coordinator.learning.launch import start_on_shares
 from driftsync.coordinator.learning.settings import Settings
 from driftsync.workers.learning.rows import ArrayPart, Rows, Share
 from driftsync.workers.models.choose import make_trainer
-from tests.learners import Tally, Walker, linear_source, numbered_shares, numbered_source
+from tests.learners import (
+    Tally,
+    Walker,
+    Witness,
+    linear_source,
+    numbered_shares,
+    numbered_source,
+)
 
 LOGISTIC = SGDClassifier(loss="log_loss", learning_rate="constant", eta0=0.01, shuffle=False)
 
@@ -49,7 +57,9 @@ def test_every_row_is_trained_on_once_per_pass(where, sizes, sync):
     run = on_shares(
         Tally(sum(sizes)), shares, sync=sync, period=2, passes=2, correction=False, **where
     )
-    assert run.result().state * len(sizes) == pytest.approx(2)
+    # An empty site counts in the mean only until the coordinator hears that it is empty.
+    state, k = run.result().state, np.count_nonzero(sizes)
+    assert ((2 / len(sizes) - 1e-9 <= state) & (state <= 2 / k + 1e-9)).all()
     assert run.report.site_rows == {site: 2 * size for site, size in enumerate(sizes)}
 
 
@@ -60,8 +70,8 @@ def test_corrections_cancel_in_the_mean(where):
 
 def test_sources_of_any_length_all_reach_the_model(where):
     sources = [numbered_source(0, 90), numbered_source(90, 90), numbered_source(90, 100)]
-    run = start_run(Tally(100), sources, **where)
-    assert run.result().state * 3 == pytest.approx(1)
+    run = start_run(Witness(100), sources, **where)
+    assert (run.result().counts() == 1).all()
     assert (run.report.rows, run.report.path) == (100, "learn")
 
 
@@ -101,6 +111,64 @@ def test_targets_that_are_all_zero_give_a_model_of_zeros(where):
     assert (run.report.rows, run.report.rounds) == (1000, 2)
 
 
+def line(rows):
+    X = np.random.default_rng(rows).normal(size=(rows, 3))
+    return Rows(X, X @ [1, 2, 3])
+
+
+@pytest.mark.parametrize("sizes", [[100_000, 100], [10_000, 1000], [30_000, 10_000], [9000, 0]])
+def test_unequal_shares_give_the_right_model(sizes):
+    run = on_shares(
+        SGDRegressor(learning_rate="constant"), [Share([ArrayPart(line(n))]) for n in sizes]
+    )
+    assert run.result().score(line(99).X, line(99).y) > 0.99
+
+
+@pytest.mark.parametrize("sync", ["fgm", "once"])
+def test_empty_sources_do_not_shrink_the_model(where, sync):
+    rows = line(6400)
+    batches = [(rows.X[i : i + 32], rows.y[i : i + 32]) for i in range(0, 6400, 32)]
+    sources = [lambda: batches, list, list, list]
+    run = start_run(SGDRegressor(learning_rate="constant"), sources, sync=sync, **where)
+    assert run.result().coef_ == pytest.approx([1, 2, 3], rel=0.01)
+
+
+def test_a_source_may_reuse_its_arrays(where):
+    def source():
+        X = np.empty((1, 1))
+        for X[0, 0] in range(200):
+            yield X, None
+
+    assert (start_run(Witness(200), [source], **where).result().counts() == 1).all()
+
+
+def test_a_start_that_the_user_has_bound_is_left_alone(where):
+    def source(start, stop):
+        return [(np.array([[row]]), None) for row in range(start, stop)]
+
+    sources = [partial(source, start=0, stop=20), partial(source, start=20, stop=40)]
+    assert (start_run(Witness(40), sources, **where).result().counts() == 1).all()
+
+
+def test_stop_trains_on_all_that_was_taken_from_a_source_that_cannot_replay(where, tmp_path):
+    def source():
+        with (tmp_path / "taken").open("wb", buffering=0) as log:
+            while log.write(b"."):
+                yield np.ones(1)
+
+    run = start_run(Walker(1), [source], **where)
+    run.sync()
+    assert run.state().shape == (1,)
+    run.stop()
+    assert run.result().state[0] == (tmp_path / "taken").stat().st_size
+
+
+def test_an_os_error_keeps_its_class_and_its_fields(where, tmp_path):
+    with pytest.raises(FileNotFoundError, match="site 0 failed") as caught:
+        start_run(Walker(1), [(tmp_path / "absent").open], **where).result()
+    assert caught.value.filename == str(tmp_path / "absent")
+
+
 def test_summaries_add_up_to_the_report(where):
     sources = [linear_source(seed) for seed in range(3)]
     run = start_run(LOGISTIC, sources, classes=[0, 1], publish_estimate=True, **where)
@@ -124,7 +192,7 @@ def test_an_endless_run_syncs_and_stops(where):
     with pytest.raises(TimeoutError):
         run.result(timeout=0.05)
     run.stop()
-    assert run.result().state == pytest.approx(run.report.rows / 2)
+    assert run.report.rows / 2 <= run.result().state[0] + 1e-6 <= run.report.rows + 1
     assert run.state()[0] >= synced[0] >= 1
 
 
@@ -159,7 +227,7 @@ def test_a_bad_batch_is_named_with_its_site(where, batch, cause):
 
 
 def test_a_run_with_no_rows_says_so(where):
-    with pytest.raises(RunError, match="no source has yielded"):
+    with pytest.raises(RunError, match="no site has had a batch"):
         start_run(LOGISTIC, [list, list], classes=[0, 1], **where).result()
 
 

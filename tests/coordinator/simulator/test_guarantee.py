@@ -21,7 +21,7 @@ def simulate(seed, **rules):
     """Random walks with a trend, on links that take from a fraction of a step to a hundred."""
     choose, rng = random.Random(seed), np.random.default_rng(seed)
     walks = [
-        (rng.normal(size=(choose.randrange(100), 3)) + rng.normal(size=3) + 1) * 0.02
+        (rng.normal(size=(choose.randrange(1, 100), 3)) + rng.normal(size=3) + 1) * 0.02
         for _ in range(choose.randint(1, 6))
     ]
     rules = {
@@ -49,7 +49,7 @@ def test_the_guarantee_holds_at_every_event():
 
 def test_the_last_drifts_reach_the_final_model():
     for seed in range(30):
-        _, estimate, walks = simulate(seed, correction=False)
+        _, estimate, walks = simulate(seed, correction=False, lead=20, warm_up=False)
         assert estimate == pytest.approx(1 + np.concatenate(walks).sum(axis=0) / len(walks))
 
 
