@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ...workers.tables.errors import InputError
+from ...workers.tables.locations import Location
 
 
 @dataclass(frozen=True)
 class TableSpec:
     """What to train on, and how to divide it. The fields are the flags of ``driftsync train``."""
 
-    data: tuple[str, ...]
+    data: tuple[str | Location, ...]
     target: str | None = None
     features: Sequence[str] | None = None
     test: tuple[str, ...] = ()

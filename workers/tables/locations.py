@@ -119,17 +119,18 @@ class _Utf8:
         return self.text.read(size).encode()
 
 
-def find_locations(paths: Sequence[str], notices: list[str]) -> list[Location]:
+def find_locations(paths: Sequence[str | Location], notices: list[str]) -> list[Location]:
     """The files that ``paths`` name, each once, with archives opened up."""
     files: dict[str, Location] = {}
     for path in paths:
-        for file in _expand(os.fspath(path), notices):
+        for file in [path] if isinstance(path, Location) else expand(os.fspath(path), notices):
             if files.setdefault(file.url, file) is not file:
                 notices.append(f"{file.name} is named more than once, and is read once.")
     return [found for file in files.values() for found in _look_inside(file, notices)]
 
 
-def _expand(given: str, notices: list[str]) -> list[Location]:
+def expand(given: str, notices: list[str]) -> list[Location]:
+    """The files that a path, a folder or a glob names. None of them is opened."""
     is_url = "://" in given
     try:
         filesystem, path = fsspec.url_to_fs(given)

@@ -18,7 +18,9 @@ from .text_file import as_text, read_head
 _JSON = re.compile(rb'(\xef\xbb\xbf)?((#|//|```).*\n)*\s*(\{\s*["}]|\[\s*\{)')
 
 
-def open_files(paths: Sequence[str], notices: list[str], need_target: bool) -> list[TableFile]:
+def open_files(
+    paths: Sequence[str | Location], notices: list[str], need_target: bool
+) -> list[TableFile]:
     """Describe each file from its first bytes. What is passed over is added to ``notices``."""
     files: list[TableFile] = []
     arrays, empty = [], []
