@@ -7,10 +7,12 @@ from ..protocol._lazy import exports
 if TYPE_CHECKING:
     from .arrays.estimators import FGMClassifier, FGMRegressor
     from .cluster import ClusterError
+    from .driver.start import attach_run, list_runs
     from .learning.errors import RunError
-    from .learning.launch import pinned, start_run
-    from .learning.report import Progress, Report, RoundSummary
+    from .learning.launch import start_run
+    from .learning.report import Progress, Report, RoundSummary, RunStatus
     from .learning.run import Run
+    from .learning.sources import pinned
     from .tables.saved_model import load_run
 
 __all__ = [
@@ -22,6 +24,9 @@ __all__ = [
     "RoundSummary",
     "Run",
     "RunError",
+    "RunStatus",
+    "attach_run",
+    "list_runs",
     "load_run",
     "pinned",
     "start_run",
@@ -33,8 +38,10 @@ __getattr__, __dir__ = exports(
         ".arrays.estimators": ("FGMClassifier", "FGMRegressor"),
         ".cluster": ("ClusterError",),
         ".learning.errors": ("RunError",),
-        ".learning.launch": ("pinned", "start_run"),
-        ".learning.report": ("Progress", "Report", "RoundSummary"),
+        ".learning.launch": ("start_run",),
+        ".learning.sources": ("pinned",),
+        ".driver.start": ("attach_run", "list_runs"),
+        ".learning.report": ("Progress", "Report", "RoundSummary", "RunStatus"),
         ".learning.run": ("Run",),
         ".tables.saved_model": ("load_run",),
     },

@@ -42,6 +42,7 @@ def open_client(
     address: str | None = None,
     scheduler_file: str | os.PathLike[str] | None = None,
     wait_for_workers: int | None = None,
+    may_start: bool = True,
 ) -> Iterator[Client]:
     """A client whose cluster has a worker that can run driftsync. It closes only what it opened.
 
@@ -60,6 +61,11 @@ def open_client(
         client, address, scheduler_file = _ambient()
     with ExitStack() as opened:
         if client is None and not (address or scheduler_file):
+            if not may_start:
+                raise ClusterError(
+                    "this needs a cluster that is already running: pass its client, "
+                    "or name its scheduler"
+                )
             # Dask can't close a half-started cluster, so Ctrl-C must not cut the start short.
             with ThreadPoolExecutor(1) as pool:
                 client = pool.submit(
@@ -71,7 +77,7 @@ def open_client(
             client = _connect(address or _read_address(scheduler_file))
             opened.callback(client.close)
         if wait_for_workers:
-            _matching_workers(client, None, {})  # a wrong scheduler isn't worth waiting for
+            check_scheduler(client)  # a wrong scheduler isn't worth waiting for
             try:
                 client.wait_for_workers(wait_for_workers)
             except OSError as error:
@@ -97,6 +103,11 @@ def check_cluster(
         if faults[address]:
             raise ClusterError(faults[address])
     return sorted(faults)
+
+
+def check_scheduler(client: Client) -> None:
+    """Raise `ClusterError` unless the scheduler answers, and has this version of driftsync."""
+    _matching_workers(client, None, {})
 
 
 # Connecting

@@ -17,7 +17,7 @@ COLLECTING  every drift is in: E ← E + ΣXᵢ/k                      GATHERING
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -88,6 +88,7 @@ class Coordinator:
         self._started = self._stop_asked = self._moved = self._used_up = False
         self._regrouped = True
         self._sync_asked = self._sync_covered = 0
+        self._sync_wanted: tuple[int, Sequence[int]] = (0, ())
         self._k = self._c = 0
         self._psi = self._theta = self._mean_steps = self._mean_rows = 0.0
         self._counters: dict[int, int] = {}
@@ -130,9 +131,12 @@ class Coordinator:
         self._now = now
         return self._advance()
 
-    def sync(self, ticket: int) -> list[Output]:
-        """Get all that the sites have learnt by now into E; `synced` then reaches ``ticket``."""
-        self._sync_asked = ticket
+    def sync(self, ticket: int, steps: Sequence[int] = ()) -> list[Output]:
+        """Get all that the sites have learnt into E; `synced` then reaches ``ticket``.
+
+        That waits until site i has taken ``steps[i]`` steps.
+        """
+        self._sync_wanted = (ticket, steps)
         return self._advance()
 
     def stop(self) -> list[Output]:
@@ -201,6 +205,10 @@ class Coordinator:
         self._send(m.Resume, site, self._counters[site], limit)
 
     def _advance(self) -> list[Output]:
+        ticket, steps = self._sync_wanted
+        seats = self.roster.seats
+        if ticket > self._sync_asked and all(seats[i].steps >= n for i, n in enumerate(steps)):
+            self._sync_asked = ticket
         while self._take_step():
             pass
         out, self._out = self._out, []

@@ -21,15 +21,12 @@ from ...workers.models.choose import make_trainer
 from ..cluster import check_cluster, open_client
 from ..learning.launch import start_on_shares
 from ..learning.report import Report
-from ..learning.settings import Settings
+from ..learning.settings import SIMULATED_SITES, Settings
 from . import division, pipelines
 from .chunks import Store
 from .dask_table import DaskTable
 from .inputs import Inputs, Y, is_lazy
 from .table import MemoryTable, Table
-
-#: The simulator has no workers to count, and must give the same model on every machine.
-_SIMULATED_SITES = 4
 
 
 def check_trainable(estimator: Any) -> None:
@@ -75,7 +72,7 @@ def train(
 def _open_table(inputs: Inputs, settings: Settings, client: Any) -> Iterator[tuple[Table, Any]]:
     if settings.backend == "simulator":
         client = None if isinstance(client, str) else client
-        yield MemoryTable(inputs.computed(client), _SIMULATED_SITES), None
+        yield MemoryTable(inputs.computed(client), SIMULATED_SITES), None
         return
     opening = open_client(address=client) if isinstance(client, str) else open_client(client)
     with opening as client:

@@ -9,7 +9,7 @@ import asyncio
 import inspect
 import sys
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +25,7 @@ from .placement import is_named, place
 ENDED = b"ended"
 #: How long the end of a run waits for a task that is stuck in a user's code.
 _GRACE_SECONDS = 2.0
+_KEPT_RUNS = 10
 
 
 def task_key(run_id: str, site: int | None) -> str:
@@ -41,10 +42,11 @@ class Task:
     incarnation: int = 0
 
 
-@dataclass
+@dataclass(eq=False)
 class Record:
     id: str
-    client: str
+    owner: str
+    detached: bool
     blueprint: bytes
     snapshot: bytes
     workers: list[str] | None
@@ -57,10 +59,21 @@ class Record:
     #: Tickets by kind ("sync", "save", "stop"): those handed out, and those served.
     asked: Counter[str] = field(default_factory=Counter)
     served: dict[str, int] = field(default_factory=dict)
+    #: What the latest "sync" waits for: each site's steps.
+    steps: list[int] = field(default_factory=list)
+    figures: dict[str, float] = field(default_factory=dict)
+    #: The clients that listen, and will want the result.
+    holders: Counter[str] = field(default_factory=Counter)
     #: Set once the run is ending: its error message and pickled cause, or two Nones.
     outcome: tuple[str | None, bytes | None] | None = None
+    submitted: bool = False
     ended: bool = False
     changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def status(self) -> dict[str, Any]:
+        state = "running" if self.outcome is None else "failed" if self.outcome[0] else "finished"
+        fields = {"id": self.id, "state": state, "detached": self.detached}
+        return {**fields, "sites": len(self.sites), **self.figures}
 
     def notify(self) -> None:
         self.changed.set()
@@ -88,6 +101,8 @@ class Registry(SchedulerPlugin):
     async def _handle(self, operation: str, run_id: str, **arguments: Any) -> Any:
         if operation == "open":
             return self._open(run_id, **arguments)
+        if operation == "list":
+            return [run.status() for run in self.runs.values()]
         if run := self.runs.get(run_id):
             answer = getattr(self, f"_do_{operation}")(run, **arguments)
             return await answer if inspect.isawaitable(answer) else answer
@@ -97,7 +112,8 @@ class Registry(SchedulerPlugin):
 
     def _open(self, run_id: str, sites: list[list[Any]], **fields: Any) -> list[str]:
         """Returns the workers to start on: one for each site, then the coordinator's."""
-        run = Record(run_id, client=fields.pop("owner"), **fields)
+        run = Record(run_id, **fields)
+        run.holders[run.owner] += 1
         for site, name, wish in sorted(sites, key=lambda entry: entry[2] is None):
             run.tasks[site] = Task(run, site, name, self._place(run, run.resources, wish))
         run.sites = [site for site, _, _ in sites]
@@ -106,10 +122,10 @@ class Registry(SchedulerPlugin):
         self._tasks.update({task_key(run_id, site): task for site, task in run.tasks.items()})
         return [run.tasks[site].worker for site in (*run.sites, None)]
 
-    async def _do_request(self, run: Record, kind: str) -> None:
+    async def _do_request(self, run: Record, kind: str, steps: Sequence[int] = ()) -> None:
         """Pass a request to the coordinator, and unless it is "stop", wait until it is served."""
         run.asked[kind] += 1
-        ticket = run.asked[kind]
+        ticket, run.steps = run.asked[kind], max(run.steps, list(steps))
         self._directory.publish(topic(run.id, ORDERS), b"")
         if kind != "stop":
             await run.until(lambda: run.served.get(kind, 0) >= ticket)
@@ -125,10 +141,25 @@ class Registry(SchedulerPlugin):
     def _do_abort(self, run: Record) -> None:
         self._end(run, "the run was closed before it finished")
 
-    def _do_forget(self, run: Record) -> None:
-        self._do_abort(run)
-        self._announce_end(run)
-        del self.runs[run.id]
+    async def _do_keep(self, run: Record) -> None:
+        """Wait for the run's tasks to arrive, and make them independent of their client."""
+
+        def keys() -> list[str]:
+            return [task_key(run.id, site) for site in run.tasks]
+
+        await run.until(lambda: all(key in self._scheduler.tasks for key in keys()))
+        self._scheduler.client_desires_keys(keys=keys(), client="fire-and-forget")
+        run.submitted = True
+
+    def _do_attach(self, run: Record, holder: str) -> dict[str, Any]:
+        run.holders[holder] += 1
+        if run.ended:
+            self._directory.publish(topic(run.id, NEWS), ENDED)
+        return {"blueprint": run.blueprint, "snapshot": run.snapshot}
+
+    def _do_release(self, run: Record, holder: str) -> None:
+        run.holders -= Counter([holder])
+        self._tidy()
 
     # Asked by tasks
 
@@ -151,17 +182,18 @@ class Registry(SchedulerPlugin):
         summaries: list[bytes],
         served: dict[str, int],
         final: bool,
+        figures: dict[str, float],
     ) -> dict[str, Any] | None:
         """Returns what is asked of the coordinator, or None if it should end."""
         if run.outcome:
             return None
         run.snapshot = snapshot or run.snapshot
         run.history.extend(summaries)
-        run.served = served
+        run.served, run.figures = served, figures
         run.notify()
         if final:
             self._end(run, None)
-        return {"asked": dict(run.asked)}
+        return {"asked": dict(run.asked), "steps": run.steps}
 
     def _do_fail(
         self, run: Record, site: int | None, incarnation: int, what: str, cause: bytes
@@ -172,8 +204,10 @@ class Registry(SchedulerPlugin):
     # Dask's events
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
-        task = self._tasks.get(key)
-        if task is None or finish not in ("memory", "erred", "forgotten"):
+        if (task := self._tasks.get(key)) is None:
+            return
+        if finish not in ("memory", "erred", "forgotten"):
+            task.run.notify()
             return
         if finish == "erred":
             text = self._scheduler.tasks[key].exception_text
@@ -188,8 +222,11 @@ class Registry(SchedulerPlugin):
             self._drop(task)
 
     def remove_client(self, scheduler: Any, client: str) -> None:
-        for run in [run for run in self.runs.values() if run.client == client]:
-            self._do_forget(run)
+        for run in list(self.runs.values()):
+            del run.holders[client]
+            if run.owner == client and not (run.detached and run.submitted):
+                self._end(run, "the client that started the run has gone")
+        self._tidy()
 
     # Steps
 
@@ -231,6 +268,15 @@ class Registry(SchedulerPlugin):
             self._drop(task)
         run.notify()
         self._directory.publish(topic(run.id, NEWS), ENDED)
+        self._tidy()
+
+    def _tidy(self) -> None:
+        """Forget the ended runs that nobody waits for, except the latest detached ones."""
+        over = [run for run in self.runs.values() if run.ended and not run.holders]
+        kept = [run for run in over if run.detached][-_KEPT_RUNS:]
+        for run in over:
+            if run not in kept:
+                del self.runs[run.id]
 
 
 def _sites_by_worker(tasks: Iterable[Task]) -> Counter[str]:

@@ -12,12 +12,12 @@ from typing import Any
 
 import cloudpickle
 from distributed import Client
-from scipy import sparse
 
 from ...pubsub import Pub, Sub
-from ...workers.learning.client_rows import ClientPart
+from ...workers.learning.client_rows import ClientPart, fetch
 from ...workers.learning.contact import ROWS, topic
 from ...workers.learning.rows import ArrayPart, Rows
+from ..learning.feeder import Backlog
 
 #: A part up to this size travels with its task.
 _INLINE_BYTES = 256 << 10
@@ -38,7 +38,7 @@ class RowServer:
         self._ends: set[Pub | Sub] = set()
         self._threads: list[threading.Thread] = []
 
-    def offer(self, items: Items) -> int:
+    def _offer(self, items: Items) -> int:
         """Serve ``items(start)``. Returns the key to fetch it by."""
         if not self._offers:
             sub = Sub(topic(self._run_id, ROWS), client=self._client)
@@ -47,13 +47,15 @@ class RowServer:
         return len(self._offers) - 1
 
     def dumps(self, value: Any) -> bytes:
-        """Pickle a value, with each large `ArrayPart` in it left here to be fetched."""
-        stand_in = self._stand_in
+        """Pickle a value, with its backlogs and large `ArrayPart`s left here to be fetched."""
+        server = self
 
         class Pickler(cloudpickle.Pickler):
             def reducer_override(self, obj: Any) -> Any:
                 if isinstance(obj, ArrayPart):
-                    return stand_in(obj)
+                    return server._stand_in(obj)
+                if isinstance(obj, Backlog):
+                    return partial, (fetch, server._run_id, server._offer(partial(obj, wait=True)))
                 return super().reducer_override(obj)
 
         Pickler(file := io.BytesIO()).dump(value)
@@ -69,7 +71,7 @@ class RowServer:
         self._offers.clear()
 
     def _stand_in(self, part: ArrayPart) -> tuple[Any, ...]:
-        size = _row_bytes(part.rows) * part.n_rows
+        size = part.rows.nbytes * part.n_rows / max(1, len(part.rows))
         if size <= _INLINE_BYTES:
             return ArrayPart, (part.load(),)
         step = math.ceil(part.n_rows * _SLICE_BYTES / size)
@@ -79,7 +81,7 @@ class RowServer:
                 span = slice(first, first + step)
                 yield part.rows[span if part.index is None else part.index[span]]
 
-        return ClientPart, (self._run_id, self.offer(slices), part.n_rows)
+        return ClientPart, (self._run_id, self._offer(slices), part.n_rows)
 
     def _take_requests(self, sub: Sub) -> None:
         for reply, key, start in sub:
@@ -113,8 +115,3 @@ def _send(pub: Pub, items: Iterator[Any]) -> None:
         pub.put(RuntimeError(f"the client couldn't send its rows: {error!r}"))
     else:
         pub.put(None)
-
-
-def _row_bytes(rows: Rows) -> float:
-    size = 12 * rows.X.nnz if sparse.issparse(rows.X) else rows.X.nbytes
-    return float(size / max(1, len(rows)) + 8)

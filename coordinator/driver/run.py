@@ -9,55 +9,52 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
-import cloudpickle
 from distributed import Client
 
 from ...pubsub import Sub
 from ...workers.learning.contact import NEWS, RESULTS, ask, topic
-from ...workers.learning.runner import SiteSpec
-from ...workers.learning.site_task import run_site
-from ..cluster import check_cluster, open_client
-from ..learning.blueprint import Blueprint
+from ..learning.blueprint import Blueprint, Launch
 from ..learning.errors import RunError, with_cause
 from ..learning.journal import Snapshot
 from ..learning.report import Progress, Report, RoundSummary
 from ..learning.run import Run, Summaries
-from ..learning.settings import Settings
-from .registry import ENDED, Registry, task_key
-from .row_server import RowServer
-from .task import coordinate
+from .registry import ENDED
+
+
+def listen_to(run_id: str, client: Client) -> Sub:
+    return Sub([topic(run_id, RESULTS), topic(run_id, NEWS)], client=client, lossy=True)
 
 
 class ClusterRun(Run):
-    """It starts the tasks, and then only listens, on a thread that also cleans up at the end."""
+    """It listens to ``sub`` on a thread, which closes ``stack`` at the end.
+
+    ``launch`` is None for a run that was attached to.
+    """
 
     def __init__(
         self,
         blueprint: Blueprint,
-        specs: Sequence[SiteSpec],
+        client: Client,
+        sub: Sub,
         start: Snapshot,
-        settings: Settings,
-        client: Client | None,
-        began: float,
+        stack: ExitStack,
+        launch: Launch | None,
     ) -> None:
-        super().__init__(blueprint)
-        self._began = began
-        self._progress = Progress()
-        self._summaries = Summaries()
+        super().__init__(blueprint, launch.feeder if launch else None)
+        self._client = client
+        self._sub = sub
+        self._stack = stack
+        self._owned = launch is not None and not launch.settings.detach
+        self._began = launch.began if launch else None
+        self._progress = Progress(start.totals.rows, start.totals.rounds, start.totals.bytes)
+        self._summaries = Summaries(start.commit.round)
         self._last_round = start.commit.round
         self._changed = threading.Condition()
         self._last = start  # the latest snapshot that was fetched
         self._final: Report | None = None
         self._error: RunError | None = None
         self._ended = threading.Event()
-        with ExitStack() as stack:
-            self._client = client if client is not None else stack.enter_context(open_client())
-            check_cluster(self._client, settings.workers, settings.resources)
-            self._client.register_plugin(Registry())
-            names = [topic(self.id, RESULTS), topic(self.id, NEWS)]
-            self._sub = stack.enter_context(Sub(names, client=self._client, lossy=True))
-            self._submit(specs, settings, stack)
-            self._stack = stack.pop_all()
+        stack.callback(self._release)
         self._listener = threading.Thread(target=self._listen, name="driftsync-run", daemon=True)
         self._listener.start()
 
@@ -73,16 +70,21 @@ class ClusterRun(Run):
         yield from self._summaries.follow(self._wait_for)
         self._wait(None)
 
-    def sync(self) -> None:
-        self._ask("request", kind="sync")
+    def _sync(self, steps: Sequence[int]) -> None:
+        self._ask("request", kind="sync", steps=steps)
+        self._fetch(history=False)
         if self._error:
             raise self._error
 
-    def stop(self) -> None:
+    def _stop(self) -> None:
         self._ask("request", kind="stop")
 
     def close(self) -> None:
-        self._ask("abort")
+        if self._owned:
+            self._ask("abort")
+        elif not self._final:
+            self._error = RunError("this handle on the run was closed; attach_run gives a new one")
+            self._sub.close()
         self._listener.join()
 
     def _snapshot(self) -> Snapshot:
@@ -100,34 +102,11 @@ class ClusterRun(Run):
         with self._changed:
             self._changed.wait_for(lambda: self._ended.is_set() or condition())
 
-    def _submit(self, specs: Sequence[SiteSpec], settings: Settings, stack: ExitStack) -> None:
-        client, server = self._client, RowServer(self.id, self._client)
-        stack.callback(server.close)
-        pickled = [_dumps(server.dumps, spec, f"the source of {spec}") for spec in specs]
-        workers = ask(
-            "open",
-            self.id,
-            client,
-            owner=client.id,
-            blueprint=_dumps(cloudpickle.dumps, self._blueprint, "the learner or safe function"),
-            snapshot=pickle.dumps(self._last),
-            workers=settings.worker_names,
-            resources=dict(settings.resources or {}),
-            sites=[(spec.site, str(spec), spec.worker) for spec in specs],
-        )
-        futures: list[Any] = []
-        stack.callback(_release, futures)
-        stack.callback(self._forget)
-        key = task_key(self.id, None)
-        futures.append(client.submit(coordinate, self.id, key=key, workers=workers[-1:]))
-        for spec, data, worker in zip(specs, pickled, workers, strict=False):
-            options = {"workers": [worker], "resources": settings.resources}
-            key = task_key(self.id, spec.site)
-            futures.append(client.submit(run_site, self.id, spec.site, data, key=key, **options))
-
-    def _forget(self) -> None:
+    def _release(self) -> None:
         with suppress(ConnectionError):  # then the registry forgets by itself, or is gone
-            ask("forget", self.id, self._client)
+            if self._owned and not self._final:
+                ask("abort", self.id, self._client)
+            ask("release", self.id, self._client, holder=self._client.id)
 
     def _listen(self) -> None:
         try:
@@ -185,14 +164,8 @@ class ClusterRun(Run):
             return self._final
         history = map(pickle.loads, record["history"]) if record else self._summaries.latest()
         path = "+".join(record["paths"] if record else ()) or self._blueprint.trainer.path
-        return self._last.report(history, path, time.monotonic() - self._began)
-
-
-def _dumps(dumps: Callable[[Any], bytes], value: Any, what: str) -> bytes:
-    try:
-        return dumps(value)
-    except (pickle.PicklingError, TypeError, AttributeError) as error:
-        raise TypeError(f"{what} can't be pickled, so it can't reach a worker: {error}") from error
+        seconds = time.monotonic() - self._began if self._began else self._last.totals.seconds
+        return self._last.report(history, path, seconds)
 
 
 def _load_cause(data: bytes | None) -> BaseException | None:
@@ -203,8 +176,3 @@ def _load_cause(data: bytes | None) -> BaseException | None:
     except Exception as unpickling:  # its class may exist on the workers alone
         return unpickling
     return cause
-
-
-def _release(futures: list[Any]) -> None:
-    for future in futures:
-        future.release()

@@ -19,6 +19,7 @@ from ..learning.blueprint import Blueprint
 from ..learning.journal import Snapshot, Totals
 
 _TO_CLIENTS = (RESULTS, NEWS)
+_FIGURES = ("rows", "rounds", "bytes", "seconds")
 _NEWS_SECONDS = 0.1
 #: Commits go to the scheduler at most this often, and take at most a twentieth of the time.
 _COMMIT_SECONDS = 0.5
@@ -116,6 +117,7 @@ class _Driver:
             summaries=summaries,
             served=self._served,
             final=final,
+            figures={name: getattr(self._totals, name) for name in _FIGURES},
         )
         self._commit_at = began + max(_COMMIT_SECONDS, 20 * (self._now() - began))
         if orders is None:
@@ -126,7 +128,7 @@ class _Driver:
     def _obey(self, orders: dict[str, Any]) -> None:
         asked = orders["asked"]
         self._saves_asked = asked.get("save", 0)
-        self._act(self._machine.sync(asked.get("sync", 0)))
+        self._act(self._machine.sync(asked.get("sync", 0), orders["steps"]))
         if asked.get("stop"):
             self._act(self._machine.stop())
 

@@ -1,18 +1,47 @@
-"""What all parties to a run are built from."""
+"""What a run is built from."""
 
 from __future__ import annotations
 
 import uuid
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ...protocol.rules import Rules
+from ...workers.learning.runner import SiteSpec
 from ...workers.models.trainer import Trainer
+from .feeder import Feeder
+from .journal import Snapshot
+from .settings import Settings
 
 
 @dataclass(frozen=True)
 class Blueprint:
+    """What every party to a run holds."""
+
     rules: Rules
     trainer: Trainer
     seed: int = 0
     publish_estimate: bool = False
+    #: Plain values that whoever started the run keeps with it.
+    about: Mapping[str, Any] | None = None
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What only its starter needs."""
+
+    blueprint: Blueprint
+    data: Sequence[SiteSpec] | Feeder
+    start: Snapshot
+    settings: Settings
+    #: The ``time.monotonic()`` of the user's call.
+    began: float
+
+    @property
+    def feeder(self) -> Feeder | None:
+        return self.data if isinstance(self.data, Feeder) else None
+
+    def sites(self, default_count: int) -> Sequence[SiteSpec]:
+        return self.data.open(default_count) if isinstance(self.data, Feeder) else self.data

@@ -3,48 +3,41 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from ...protocol.roster import Commit
-from ...workers.learning.feeds import ShareFeed, Source, SourceFeed
+from ...workers.learning.feeds import ShareFeed, Source
 from ...workers.learning.rows import Rows, Share
 from ...workers.learning.runner import SiteSpec
 from ...workers.models.choose import make_trainer
 from ...workers.models.trainer import Trainer
-from .blueprint import Blueprint
+from .blueprint import Blueprint, Launch
+from .feeder import Feeder
 from .journal import Snapshot
 from .run import Run
 from .settings import Settings
+from .sources import source_spec
 
 if TYPE_CHECKING:
     from distributed import Client
 
 
-@dataclass(frozen=True)
-class _Pinned:
-    source: Source
-    worker: str
-
-
-def pinned(source: Source, worker: str | int) -> Any:
-    """A source that runs on one worker (a name, an address or a host), which has its files."""
-    return _Pinned(source, str(worker))
-
-
 def start_run(
     learner: Any,
-    sources: Iterable[Source],
+    sources: Iterable[Source] | None = None,
     *,
     classes: Iterable[Any] | None = None,
+    n_sites: int | None = None,
     client: Client | None = None,
     **settings: Any,
 ) -> Run:
     """Train ``learner`` with one site for each source, and return at once.
 
     A source is a callable that runs on its site's worker, and returns an iterable of batches.
-    The keywords are those of `FGMClassifier`; see docs/reference.md.
+    With no sources, ``n_sites`` sites (by default one per worker) wait for `Run.feed`.
+    The other keywords are listed in docs/reference.md.
 
     >>> import numpy as np
     >>> from functools import partial
@@ -60,12 +53,23 @@ def start_run(
     began = time.monotonic()
     checked = Settings.from_keywords(settings)
     trainer = make_trainer(learner, classes)
-    if not isinstance(sources, Iterable) or not (sources := list(sources)):
-        raise ValueError(f"sources must be a list with a source for each site; got {sources!r}")
-    specs = [_source_spec(site, source, checked.passes) for site, source in enumerate(sources)]
-    blueprint = _blueprint(trainer, checked)
-    start = Snapshot(Commit(estimate=trainer.initial_state()))
-    return _start(blueprint, specs, start, checked, client, began)
+    data: Sequence[SiteSpec] | Feeder
+    if sources is None:
+        if n_sites is not None and (not isinstance(n_sites, Integral) or n_sites < 1):
+            raise ValueError(f"n_sites must be an integer of at least 1, or None; got {n_sites!r}")
+        if checked.detach or checked.passes > 1:
+            raise ValueError("a run without sources needs its client, and makes one pass")
+        data = Feeder(trainer, checked.batch_size, n_sites)
+    elif not isinstance(sources, Iterable) or not (sources := list(sources)):
+        raise ValueError(
+            f"sources must be a list with a source for each site, or None to use run.feed; "
+            f"got {sources!r}"
+        )
+    elif n_sites not in (None, len(sources)):
+        raise ValueError(f"n_sites is {n_sites}, but each of the {len(sources)} sources is a site")
+    else:
+        data = [source_spec(site, source, checked.passes) for site, source in enumerate(sources)]
+    return start_on_feeds(trainer, data, checked, client=client, sample=None, began=began)
 
 
 def start_on_shares(
@@ -76,11 +80,12 @@ def start_on_shares(
     client: Client | None,
     sample: Rows,
     began: float,
+    about: Mapping[str, Any] | None = None,
 ) -> Run:
     """Train on rows whose number is known. ``sample`` shows their width and dtype."""
     sizes = [share.n_rows for share in shares]
     steps = settings.steps_per_pass(sizes)
-    blueprint = _blueprint(trainer, settings, sizes)
+    blueprint = _blueprint(trainer, settings, sizes, about)
     seed = blueprint.seed if settings.shuffle else None
     specs = [
         SiteSpec(
@@ -88,41 +93,47 @@ def start_on_shares(
         )
         for site, share in enumerate(shares)
     ]
-    start = Snapshot(Commit(estimate=trainer.initial_state(trainer.prepare(sample)[0])))
-    return _start(blueprint, specs, start, settings, client, began)
+    return _start(blueprint, specs, settings, client, sample, began)
 
 
-def _source_spec(site: int, source: Any, passes: int) -> SiteSpec:
-    worker = None
-    if isinstance(source, _Pinned):
-        source, worker = source.source, source.worker
-    if not callable(source):
-        raise TypeError(
-            f"source {site} must be a callable that returns an iterable of batches, such as a "
-            f"generator function; got a {type(source).__name__}"
-        )
-    return SiteSpec(site, SourceFeed(source, passes), worker=worker)
+def start_on_feeds(
+    trainer: Trainer,
+    specs: Sequence[SiteSpec] | Feeder,
+    settings: Settings,
+    *,
+    client: Client | None,
+    sample: Rows | None,
+    began: float,
+    about: Mapping[str, Any] | None = None,
+) -> Run:
+    """Train on data of unknown length."""
+    return _start(_blueprint(trainer, settings, (), about), specs, settings, client, sample, began)
 
 
-def _blueprint(trainer: Trainer, settings: Settings, shares: Sequence[int] = ()) -> Blueprint:
+def _blueprint(
+    trainer: Trainer, settings: Settings, shares: Sequence[int], about: Mapping[str, Any] | None
+) -> Blueprint:
     rules = settings.rules(trainer, shares)
-    return Blueprint(rules, trainer, settings.draw_seed(), settings.publish_estimate)
+    return Blueprint(rules, trainer, settings.draw_seed(), settings.publish_estimate, about)
 
 
 def _start(
     blueprint: Blueprint,
-    specs: Sequence[SiteSpec],
-    start: Snapshot,
+    data: Sequence[SiteSpec] | Feeder,
     settings: Settings,
     client: Client | None,
+    sample: Rows | None,
     began: float,
 ) -> Run:
-    if (estimate := start.commit.estimate) is not None:
-        blueprint.rules.zone(estimate, blueprint.trainer.weights)  # tries a user's safe function
+    trainer = blueprint.trainer
+    estimate = trainer.initial_state(None if sample is None else trainer.prepare(sample)[0])
+    if estimate is not None:
+        blueprint.rules.zone(estimate, trainer.weights)  # tries a user's safe function
+    launch = Launch(blueprint, data, Snapshot(Commit(estimate=estimate)), settings, began)
     if settings.backend == "simulator":
         from ..simulator.run import SimulatedRun
 
-        return SimulatedRun(blueprint, specs, start, began)
-    from ..driver.run import ClusterRun
+        return SimulatedRun(launch)
+    from ..driver.start import start_on_cluster
 
-    return ClusterRun(blueprint, specs, start, settings, client, began)
+    return start_on_cluster(launch, client)

@@ -74,3 +74,18 @@ class Report:
             "history": [summary.as_dict() for summary in self.history],
             "lost_sites": [dataclasses.asdict(lost) for lost in self.lost_sites],
         }
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    """A line of `list_runs`."""
+
+    id: str
+    #: "running", "finished" or "failed".
+    state: str
+    detached: bool
+    sites: int
+    rows: int = 0
+    rounds: int = 0
+    bytes: int = 0
+    seconds: float = 0.0

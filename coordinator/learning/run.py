@@ -6,13 +6,15 @@ import dataclasses
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 
 from .blueprint import Blueprint
 from .errors import RunError
+from .feeder import Feeder
 from .journal import Snapshot
 from .report import HISTORY, Progress, Report, RoundSummary
 
@@ -20,14 +22,20 @@ from .report import HISTORY, Progress, Report, RoundSummary
 class Run(ABC):
     """A run in progress, or one that has ended. Leaving a ``with`` block closes it."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: Blueprint, feeder: Feeder | None) -> None:
         self._blueprint = blueprint
+        self._feeder = feeder
         self._warned = False
 
     @property
     def id(self) -> str:
         """The prefix of the run's topics."""
         return self._blueprint.id
+
+    @property
+    def about(self) -> Mapping[str, Any] | None:
+        """What the command that started the run keeps with it."""
+        return self._blueprint.about
 
     @property
     @abstractmethod
@@ -43,17 +51,42 @@ class Run(ABC):
     def rounds(self) -> Iterator[RoundSummary]:
         """Each round's summary as it closes, until the run ends. Raises if the run fails."""
 
-    @abstractmethod
-    def sync(self) -> None:
-        """Close the round now, and wait until E holds all that the sites had learnt."""
+    def feed(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, site: int | None = None
+    ) -> None:
+        """Give rows to a run that has no sources: to one site, or dealt out among all.
 
-    @abstractmethod
+        The rows are copied. A bad batch raises here, and the run goes on without it. The call
+        waits only when the sites have fallen far behind.
+        """
+        if self._feeder is None:
+            raise RuntimeError("only a run started without sources can be fed, by its own client")
+        with suppress(TimeoutError):
+            self._wait(0)  # if the run has failed, this says why
+        batch = (X, y, sample_weight) if sample_weight is not None else X if y is None else (X, y)
+        self._feeder.add(batch, site)
+        if self._feeder.full:
+            self.sync()
+
+    def sync(self) -> None:
+        """Close the round, and wait until E holds all that the sites had learnt, or been fed."""
+        self._sync(self._feeder.steps if self._feeder else ())
+        if self._feeder:
+            self._feeder.trim(self._snapshot().commit)
+
     def stop(self) -> None:
         """Ask for a last round, which collects every drift. `result` waits for it."""
+        if self._feeder:
+            self._feeder.close()  # the sites finish what they were fed, and run out of data
+        else:
+            self._stop()
 
     @abstractmethod
     def close(self) -> None:
-        """End the run without a last round, if it still runs, and free what it holds."""
+        """End the run without a last round, if it still runs, and free what it holds.
+
+        For a detached or attached run, this only stops listening.
+        """
 
     def state(self) -> np.ndarray:
         """E, as a flat array."""
@@ -83,6 +116,13 @@ class Run(ABC):
         return f"<Run {self.id}: {progress.rounds} rounds, {progress.rows} rows>"
 
     @abstractmethod
+    def _sync(self, steps: Sequence[int]) -> None:
+        """Close a round once site i has taken ``steps[i]`` steps, and wait for that."""
+
+    @abstractmethod
+    def _stop(self) -> None: ...
+
+    @abstractmethod
     def _snapshot(self) -> Snapshot:
         """The latest closed round."""
 
@@ -103,7 +143,8 @@ def _estimate_of(snapshot: Snapshot) -> np.ndarray:
 class Summaries:
     """The latest rounds' summaries, which any number of readers follow at their own speed."""
 
-    def __init__(self) -> None:
+    def __init__(self, after: int) -> None:
+        self._after = after
         self._latest: deque[RoundSummary] = deque(maxlen=HISTORY)
         self._added = 0
         self._lock = threading.Lock()
@@ -119,7 +160,7 @@ class Summaries:
 
     def follow(self, wait: Callable[[Callable[[], bool]], None]) -> Iterator[RoundSummary]:
         """``wait(condition)`` must return when the condition holds, or the run has ended."""
-        taken = last_round = 0
+        taken, last_round = 0, self._after
 
         def more() -> bool:
             return self._added > taken

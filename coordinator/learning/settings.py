@@ -21,6 +21,9 @@ _LEAD = 0.02
 #: Where shares differ by more, a small site's few rows can't undo a correction that is out of date.
 _UNEVEN = 3
 
+#: The simulator has no workers to count, and must give the same model on every machine.
+SIMULATED_SITES = 4
+
 _Check = tuple[str, Callable[[Any], bool]]
 
 
@@ -59,6 +62,7 @@ _CHECKS: dict[str, _Check] = {
     "compression": _NONE,
     "max_round_seconds": _either(_POSITIVE, _NONE),
     "publish_estimate": _one_of(True, False),
+    "detach": _one_of(True, False),
     "backend": _one_of("dask", "simulator"),
     "random_state": _either(_SEED, _NONE),
     "resources": _either(("a dict of amounts", lambda v: isinstance(v, Mapping)), _NONE),
@@ -81,6 +85,7 @@ class Settings:
     compression: str | None = None
     max_round_seconds: float | None = 5.0
     publish_estimate: bool = False
+    detach: bool = False
     backend: str = "dask"
     random_state: int | np.random.RandomState | None = 0
     workers: str | int | Collection[str | int] | None = None
@@ -90,6 +95,8 @@ class Settings:
         for name, (allowed, check) in _CHECKS.items():
             if not check(value := getattr(self, name)):
                 raise ValueError(f"{name} must be {allowed}; got {value!r}")
+        if self.detach and self.backend == "simulator":
+            raise ValueError("a simulated run ends with its process, so it can't be detached")
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Settings:

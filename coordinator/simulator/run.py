@@ -7,25 +7,23 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from ...protocol.rules import DivergedError
-from ...workers.learning.runner import SiteSpec
-from ..learning.blueprint import Blueprint
+from ..learning.blueprint import Launch
 from ..learning.errors import RunError, run_error
 from ..learning.journal import Snapshot
 from ..learning.report import Progress, Report, RoundSummary
 from ..learning.run import Run, Summaries
+from ..learning.settings import SIMULATED_SITES
 from .simulation import Simulation
 
 
 class SimulatedRun(Run):
     """It moves on only while the caller waits for it: in `rounds`, `sync` and `result`."""
 
-    def __init__(
-        self, blueprint: Blueprint, specs: Sequence[SiteSpec], start: Snapshot, began: float
-    ) -> None:
-        super().__init__(blueprint)
-        self._simulation = Simulation(blueprint, specs, start)
-        self._summaries = Summaries()
-        self._began = began
+    def __init__(self, launch: Launch) -> None:
+        super().__init__(launch.blueprint, launch.feeder)
+        self._simulation = Simulation(launch.blueprint, launch.sites(SIMULATED_SITES), launch.start)
+        self._summaries = Summaries(launch.start.commit.round)
+        self._began = launch.began
         self._ended: float | None = None
         self._error: RunError | None = None
         self._stop_asked = False
@@ -47,15 +45,15 @@ class SimulatedRun(Run):
         yield from self._summaries.follow(self._run_until)
         self._wait(None)
 
-    def sync(self) -> None:
+    def _sync(self, steps: Sequence[int]) -> None:
         simulation = self._simulation
         ticket = simulation.coordinator.synced + 1
-        simulation.at(simulation.now, lambda: simulation.act(simulation.coordinator.sync(ticket)))
+        simulation.act(simulation.coordinator.sync(ticket, steps))
         self._run_until(lambda: simulation.coordinator.synced >= ticket)
         if self._error:
             raise self._error
 
-    def stop(self) -> None:
+    def _stop(self) -> None:
         self._stop_asked = True  # only a flag, so that a signal handler may call this
 
     def close(self) -> None:
@@ -67,7 +65,7 @@ class SimulatedRun(Run):
 
     def _wait(self, timeout: float | None) -> None:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        self._run_until(lambda: time.monotonic() > deadline)
+        self._run_until(lambda: time.monotonic() >= deadline)
         if self._ended is None:
             raise TimeoutError(f"run {self.id} didn't end within {timeout} seconds")
         if self._error:
@@ -93,5 +91,7 @@ class SimulatedRun(Run):
 
     def _end(self, error: RunError | None) -> None:
         self._ended, self._error = time.monotonic(), error
+        if self._feeder:
+            self._feeder.close()
         for node in self._simulation.nodes.values():
             node.runner.close()

@@ -139,6 +139,23 @@ class SourceFeed:
             start = 0
 
 
+@dataclass(frozen=True)
+class PushedFeed:
+    """Segments that the client has prepared. ``read(n)`` gives those that reach past step n."""
+
+    read: Callable[[int], Iterator[Segment | None]]
+    live = True
+    replayable = True
+
+    def segments(self, position: Position, prepare: Prepare) -> Iterator[Segment | None]:
+        (start,) = position or (0,)
+        for segment in self.read(start):
+            if segment and segment.origin[0] < start:
+                bounds = segment.block.bounds[start - segment.origin[0] :]
+                segment = Segment(Block(segment.block.data, bounds), (start,))
+            yield segment
+
+
 def _copy_arrays(batch: Any) -> Any:
     """Batches are read ahead, and a source may fill the same arrays again meanwhile."""
 

@@ -21,6 +21,11 @@ class Rows:
     def __len__(self) -> int:
         return int(self.X.shape[0])
 
+    @property
+    def nbytes(self) -> int:
+        """About how much memory they take."""
+        return int(12 * self.X.nnz if sparse.issparse(self.X) else self.X.nbytes) + 8 * len(self)
+
     def __getitem__(self, index: slice | np.ndarray) -> Rows:
         y = None if self.y is None else self.y[index]
         return Rows(self.X[index], y, None if self.weight is None else self.weight[index])

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from distributed import Client, get_worker
 
-from driftsync.coordinator import ClusterError, RunError, pinned, start_run
+from driftsync.coordinator import ClusterError, RunError, list_runs, pinned, start_run
 from driftsync.pubsub import Pub, Sub
 from tests.clusters import eventually, local_cluster
 from tests.coordinator.learning.test_runs import on_shares
@@ -48,7 +48,7 @@ def held(client):
     return {
         "tasks": list(scheduler.tasks),
         "running": client.run(lambda dask_worker: list(dask_worker.active_keys)),
-        "runs": list(scheduler.plugins["driftsync-runs"].runs),
+        "runs": [run.id for run in list_runs(client) if not run.detached],
         "topics": scheduler.plugins["driftsync-pubsub"].topics(),
         "workers": client.run(in_process),
         "client": in_process(),

@@ -29,12 +29,6 @@ LOGISTIC = SGDClassifier(loss="log_loss", learning_rate="constant", eta0=0.01, s
 pytestmark = pytest.mark.filterwarnings("ignore:.*lasted about one minibatch")
 
 
-@pytest.fixture(params=["simulator", "dask"])
-def where(request):
-    client = request.getfixturevalue("client") if request.param == "dask" else None
-    return {"backend": request.param, "client": client}
-
-
 def on_shares(learner, shares, client=None, backend="simulator", classes=None, **settings):
     return start_on_shares(
         make_trainer(learner, classes),

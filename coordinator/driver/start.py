@@ -1,0 +1,109 @@
+"""Putting a run's tasks on a cluster, and finding a run that is there."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import cloudpickle
+from distributed import Client
+
+from ...workers.learning.contact import ask
+from ...workers.learning.site_task import run_site
+from ..cluster import check_cluster, check_scheduler, open_client
+from ..learning.blueprint import Launch
+from ..learning.report import RunStatus
+from ..learning.run import Run
+from .registry import Registry, task_key
+from .row_server import RowServer
+from .run import ClusterRun, listen_to
+from .task import coordinate
+
+
+def start_on_cluster(launch: Launch, client: Client | None) -> Run:
+    blueprint, settings = launch.blueprint, launch.settings
+    with ExitStack() as stack:
+        if client is None:
+            client = _lasting(stack) if settings.detach else stack.enter_context(open_client())
+        specs = launch.sites(len(check_cluster(client, settings.workers, settings.resources)))
+        client.register_plugin(Registry())
+        sub = stack.enter_context(listen_to(blueprint.id, client))
+        server = RowServer(blueprint.id, client)
+        stack.callback(server.close)
+        if launch.feeder:
+            stack.callback(launch.feeder.close)
+        dumps = cloudpickle.dumps if settings.detach else server.dumps
+        pickled = [_dumps(dumps, spec, f"the source of {spec}") for spec in specs]
+        *site_workers, worker = ask(
+            "open",
+            blueprint.id,
+            client,
+            owner=client.id,
+            detached=settings.detach,
+            blueprint=_dumps(cloudpickle.dumps, blueprint, "the learner or safe function"),
+            snapshot=pickle.dumps(launch.start),
+            workers=settings.worker_names,
+            resources=dict(settings.resources or {}),
+            sites=[(spec.site, str(spec), spec.worker) for spec in specs],
+        )
+        with ExitStack() as on_failure:
+            on_failure.callback(ask, "release", blueprint.id, client, holder=client.id)
+            on_failure.callback(ask, "abort", blueprint.id, client)
+            key = task_key(blueprint.id, None)
+            futures = [client.submit(coordinate, blueprint.id, key=key, workers=[worker])]
+            for spec, data, worker in zip(specs, pickled, site_workers, strict=True):
+                options = {"workers": [worker], "resources": settings.resources}
+                key = task_key(blueprint.id, spec.site)
+                futures.append(
+                    client.submit(run_site, blueprint.id, spec.site, data, key=key, **options)
+                )
+            if settings.detach:
+                ask("keep", blueprint.id, client)
+            on_failure.pop_all()
+        stack.callback(_release, futures)
+        return ClusterRun(blueprint, client, sub, launch.start, stack.pop_all(), launch)
+
+
+def attach_run(run_id: str, client: Client | None = None) -> Run:
+    """The run with this id: one that is running, or a detached one that has ended lately."""
+    with ExitStack() as stack:
+        client = _lasting(stack) if client is None else client
+        _install(client)
+        sub = stack.enter_context(listen_to(run_id, client))
+        if not (found := ask("attach", run_id, client, holder=client.id)):
+            known = ", ".join(status.id for status in list_runs(client)) or "none"
+            raise LookupError(f"the cluster has no run {run_id!r}; it has {known}")
+        blueprint, start = pickle.loads(found["blueprint"]), pickle.loads(found["snapshot"])
+        return ClusterRun(blueprint, client, sub, start, stack.pop_all(), None)
+
+
+def list_runs(client: Client | None = None) -> list[RunStatus]:
+    """The cluster's running runs, and the detached ones that have ended lately."""
+    with ExitStack() as stack:
+        client = _lasting(stack) if client is None else client
+        _install(client)
+        return [RunStatus(**fields) for fields in ask("list", "", client)]
+
+
+def _install(client: Client) -> None:
+    check_scheduler(client)
+    client.register_plugin(Registry())
+
+
+def _lasting(stack: ExitStack) -> Client:
+    """A client of a cluster that is there already, and so outlives this call."""
+    return stack.enter_context(open_client(may_start=False))
+
+
+def _dumps(dumps: Callable[[Any], bytes], value: Any, what: str) -> bytes:
+    try:
+        return dumps(value)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise TypeError(f"{what} can't be pickled, so it can't reach a worker: {error}") from error
+
+
+def _release(futures: list[Any]) -> None:
+    for future in futures:
+        future.release()
