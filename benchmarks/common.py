@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
+import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from statistics import median
 from typing import Any
 
@@ -19,6 +23,44 @@ from driftsync.coordinator.cluster import open_client
 def two_workers() -> Iterator[Client]:
     with open_client(n_workers=2) as client, client.as_current():
         yield client
+
+
+class Processes:
+    """A scheduler and workers, each a process of its own that can be measured or killed."""
+
+    def __init__(self, folder: str, host: str = "127.0.0.1", prefix: Sequence[str] = ()) -> None:
+        self.file = os.path.join(folder, "scheduler.json")
+        self.started: list[subprocess.Popen[bytes]] = []
+        self.scheduler = self._start(prefix, "scheduler", host, "--port", "0")
+
+    def add_worker(
+        self, host: str = "127.0.0.1", prefix: Sequence[str] = ()
+    ) -> subprocess.Popen[bytes]:
+        return self._start(prefix, "worker", host, "--no-nanny", "--nthreads", "1")
+
+    def close(self) -> None:
+        for process in self.started:
+            process.kill()
+            process.wait()
+
+    def _start(
+        self, prefix: Sequence[str], role: str, host: str, *flags: str
+    ) -> subprocess.Popen[bytes]:
+        command = [*prefix, sys.executable, "-m", f"distributed.cli.dask_{role}", *flags]
+        command += ["--host", host, "--scheduler-file", self.file]
+        command += ["--no-dashboard", "--dashboard-address", f"{host}:0"]
+        self.started.append(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+        return self.started[-1]
+
+
+@contextmanager
+def separate_processes(workers: int) -> Iterator[tuple[Client, Processes]]:
+    with tempfile.TemporaryDirectory() as folder, closing(Processes(folder)) as processes:
+        for _ in range(workers):
+            processes.add_worker()
+        with Client(scheduler_file=processes.file) as client:
+            client.wait_for_workers(workers, timeout=60)
+            yield client, processes
 
 
 def logistic(**parameters: Any) -> SGDClassifier:

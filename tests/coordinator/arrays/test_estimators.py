@@ -50,7 +50,7 @@ def test_the_examples_in_the_docstrings_hold():
 
 def test_every_setting_is_a_parameter_with_the_same_default():
     settings = dataclasses.asdict(Settings())
-    del settings["publish_estimate"]
+    del settings["publish_estimate"], settings["detach"]
     assert settings.items() <= FGMClassifier().get_params().items()
 
 
