@@ -1,14 +1,16 @@
 """Scores a model with one of scikit-learn's scorers, on rows that stay on the workers.
 
-Workers apply the model part by part, and send back each row's target and output. The scorer then
-runs on a stand-in that repeats those outputs, so ranking metrics such as ``roc_auc`` are exact.
+Workers apply the model block by block, and send back totals. A scorer runs on a stand-in that
+repeats the model's outputs.
 """
 
 from __future__ import annotations
 
 import math
 import warnings
+import zlib
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,11 +21,16 @@ from ...workers.learning.rows import Rows
 from ...workers.tables.encoding import Encoding
 from ...workers.tables.errors import InputError
 from .models import ModelSpec, nearest
+from .totals import EveryRow, Total, total_for
 
 DEFAULT_METRICS = {"classification": "accuracy", "regression": "r2"}
 
-#: Targets and outputs, one for each row. Labels are given by their place in the sorted classes.
-Outputs = tuple[np.ndarray, np.ndarray]
+#: A metric that needs its rows side by side gets a sample: at most these rows, and these outputs.
+SAMPLE_ROWS = 500_000
+_SAMPLE_OUTPUTS = 2_000_000
+
+#: What is kept of some rows, or else why they define no score.
+Outputs = Total | str
 
 
 def check_metric_name(name: str) -> None:
@@ -40,6 +47,7 @@ class Metric:
     def __init__(self, name: str, model: ModelSpec, encoding: Encoding) -> None:
         check_metric_name(name)
         self.name = name
+        self._total = total_for(name)
         self._encoding = encoding
         self._classes = None if encoding.classes is None else np.arange(len(encoding.classes))
         if _scores_numbers(name) != (self._classes is None):
@@ -48,6 +56,7 @@ class Metric:
                 f"--metric {name} doesn't score {model.task}: choose another, or --model {other}"
             )
         self._method = "predict" if self._classes is None else self._rehearse(model, self._classes)
+        self._scorer = partial(_apply_scorer, self._classes, self._method)
 
     def _rehearse(self, model: ModelSpec, classes: np.ndarray) -> str:
         """Score a made-up model of the same kind, to see which of its methods the scorer calls."""
@@ -80,14 +89,33 @@ class Metric:
             ) from None
         return called[0]
 
-    def outputs(self, blocks: Iterable[Rows], estimator: Any) -> list[Outputs]:
+    def share(self, n_rows: int) -> float:
+        """How much of so many rows `outputs` should keep. Less than all comes with a warning."""
+        width = 1 if self._classes is None or self._method == "predict" else len(self._classes)
+        limit = min(SAMPLE_ROWS, _SAMPLE_OUTPUTS // width)
+        if self._total is not EveryRow or n_rows <= limit:
+            return 1.0
+        warnings.warn(
+            f"{self.name} is estimated from a random {limit:,} or so of the {n_rows:,} rows.",
+            stacklevel=2,
+        )
+        return limit / n_rows
+
+    def outputs(self, blocks: Iterable[Rows], estimator: Any, share: float = 1.0) -> list[Outputs]:
         """Apply a fitted estimator to one block at a time. This runs on a worker."""
-        found = []
+        totals: list[Outputs] = []
         for rows in blocks:
             output = getattr(estimator, self._method)(rows.X)
             output = self._compact(output) if self._method == "predict" else output
-            found.append((self._compact(rows.y), output))
-        return found
+            y = self._compact(rows.y)
+            if share < 1:
+                kept = np.random.default_rng(zlib.crc32(y.tobytes())).random(len(y)) < share
+                y, output = y[kept], output[kept]
+            try:
+                totals.append(self._total(self.name, self._scorer, y, output))
+            except ValueError as error:
+                return [str(error)]
+        return [_merged(totals)] if totals else []
 
     def _compact(self, values: Any) -> np.ndarray:
         classes = self._encoding.classes
@@ -98,30 +126,42 @@ class Metric:
         places[classes[places] != values] = len(classes)
         return places.astype(np.min_scalar_type(-len(classes) - 1))
 
-    def score(self, outputs: Sequence[Outputs]) -> float | None:
+    def score(self, outputs: Iterable[Outputs]) -> float | None:
         """The score over all these rows. None, with a warning, if they don't define one."""
-        y, output = (np.concatenate(column) for column in zip(*outputs, strict=True))
-        options = {}
-        classes = self._classes
-        if (
-            classes is not None
-            and self._method != "predict"
-            and len(absent := np.setdiff1d(classes, y))
-        ):
-            # Scorers match columns to the labels in y, so absent ones join with no weight.
-            options["sample_weight"] = np.r_[np.ones(len(y)), np.zeros(len(absent))]
-            y, output = np.r_[y, absent], np.r_[output, output[:1].repeat(len(absent), axis=0)]
-        stand_in = _StandIn(self._classes, [self._method], lambda method, X: X)
-        try:
-            score = float(get_scorer(self.name)(stand_in, output, y, **options))
-        except ValueError as error:
-            cause = str(error)
-        else:
-            if math.isfinite(score):
-                return score
-            cause = f"it comes out as {score}"
+        cause = total = _merged(outputs)
+        if not isinstance(total, str):
+            try:
+                if math.isfinite(score := total.score()):
+                    return score
+                cause = f"it comes out as {score}"
+            except ValueError as error:
+                cause = str(error)
         warnings.warn(f"{self.name} isn't defined on these rows: {cause}", stacklevel=2)
         return None
+
+
+def _merged(outputs: Iterable[Outputs]) -> Outputs:
+    total = None
+    for later in outputs:
+        if isinstance(later, str):
+            return later
+        if total is None:
+            total = later
+        else:
+            total.merge(later)
+    return "there are none" if total is None else total
+
+
+def _apply_scorer(
+    classes: Any, method: str, name: str, y: np.ndarray, output: np.ndarray, weights: Any
+) -> float:
+    if method != "predict" and len(absent := np.setdiff1d(classes, y)):
+        # Scorers match columns to the labels in y, so absent ones join with no weight.
+        weights = np.r_[np.ones(len(y)), np.zeros(len(absent))]
+        y, output = np.r_[y, absent], np.r_[output, output[:1].repeat(len(absent), axis=0)]
+    options = {} if weights is None else {"sample_weight": weights}
+    stand_in = _StandIn(classes, [method], lambda method, X: X)
+    return float(get_scorer(name)(stand_in, output, y, **options))
 
 
 _METHODS = ("predict", "predict_proba", "decision_function")

@@ -175,7 +175,8 @@ class Training:
 
     def score(self, estimator: Any) -> float | None:
         """The metric of a fitted estimator, on the rows that `scored_on` names."""
-        batches = self._on_workers(self.metric.outputs, self._scored_parts, estimator)
+        share = self.metric.share(sum(part.n_rows for part in self._scored_parts))
+        batches = self._on_workers(self.metric.outputs, self._scored_parts, estimator, share)
         return self.metric.score([outputs for batch in batches for outputs in batch])
 
     def _record(self, run: Any, settings: Settings, writer: RunWriter | None) -> None:

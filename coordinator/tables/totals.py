@@ -1,0 +1,151 @@
+"""What a metric keeps of the scored rows: something small, that merges across blocks.
+
+Each kind is made from one block's targets and outputs, and gives the score of all the blocks that
+were merged into it.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+from sklearn.metrics import class_likelihood_ratios
+
+from ...workers.tables.statistics import Moments
+
+#: ``scorer(name, y, output, weights)`` applies the scikit-learn scorer of that name.
+Scorer = Callable[[str, np.ndarray, np.ndarray, np.ndarray | None], float]
+
+
+class Total(Protocol):
+    def merge(self, other: Any) -> None: ...
+
+    def score(self) -> float: ...
+
+
+class Confusion:
+    """How often each label was predicted as each other."""
+
+    def __init__(self, name: str, scorer: Scorer, y: np.ndarray, output: np.ndarray) -> None:
+        self._name, self._scorer = name, scorer
+        base = int(output.max()) + 1
+        codes, counts = np.unique(y.astype(np.int64) * base + output, return_counts=True)
+        pairs = (divmod(code, base) for code in codes.tolist())
+        self._counts = Counter(dict(zip(pairs, counts.tolist(), strict=True)))
+
+    def merge(self, other: Confusion) -> None:
+        self._counts.update(other._counts)
+
+    def score(self) -> float:
+        y, output = np.array(list(self._counts)).T
+        weights = np.array(list(self._counts.values()))
+        if self._name.endswith("_likelihood_ratio"):  # Their scorers take no weights.
+            positive, negative = class_likelihood_ratios(y, output, sample_weight=weights)
+            return float(positive if self._name.startswith("positive") else -negative)
+        return self._scorer(self._name, y, output, weights)
+
+
+class Mean:
+    """A score that is a mean over the rows."""
+
+    def __init__(self, name: str, scorer: Scorer, y: np.ndarray, output: np.ndarray) -> None:
+        self._rows, self._sum = len(y), len(y) * scorer(name, y, output, None)
+
+    def merge(self, other: Mean) -> None:
+        self._rows, self._sum = self._rows + other._rows, self._sum + other._sum
+
+    def score(self) -> float:
+        return self._sum / self._rows
+
+
+class RootMean(Mean):
+    def __init__(self, name: str, scorer: Scorer, y: np.ndarray, output: np.ndarray) -> None:
+        super().__init__(name.replace("_root", ""), scorer, y, output)
+
+    def score(self) -> float:
+        return -math.sqrt(-super().score())
+
+
+class Skill(Mean):
+    """D² = 1 − loss / the loss of always giving the classes' frequencies."""
+
+    def __init__(self, name: str, scorer: Scorer, y: np.ndarray, output: np.ndarray) -> None:
+        self._is_brier, self._is_binary = "brier" in name, output.shape[1] == 2
+        super().__init__("neg_brier_score" if self._is_brier else "neg_log_loss", scorer, y, output)
+        self._counts = np.bincount(y, minlength=output.shape[1])
+
+    def merge(self, other: Any) -> None:
+        super().merge(other)
+        self._counts += other._counts
+
+    def score(self) -> float:
+        p = self._counts[self._counts > 0] / self._rows
+        null = (1 - p @ p) / (1 + self._is_binary) if self._is_brier else -p @ np.log(p)
+        return 1 + super().score() / float(null) if null else math.nan
+
+
+class Worst:
+    """The score of the worst row."""
+
+    def __init__(self, name: str, scorer: Scorer, y: np.ndarray, output: np.ndarray) -> None:
+        self._score = scorer(name, y, output, None)
+
+    def merge(self, other: Worst) -> None:
+        self._score = min(self._score, other._score)
+
+    def score(self) -> float:
+        return self._score
+
+
+class Explained:
+    """1 − Σ error² / Σ (y − ȳ)². For ``explained_variance`` the errors are centred too."""
+
+    def __init__(self, name: str, scorer: Scorer, y: np.ndarray, output: np.ndarray) -> None:
+        if not np.isfinite(output).all():
+            raise ValueError("some predictions aren't finite")
+        self._counts_bias = name == "r2"
+        self._y, self._errors = Moments.of(y), Moments.of(y - output)
+
+    def merge(self, other: Explained) -> None:
+        self._y.merge(other._y)
+        self._errors.merge(other._errors)
+
+    def score(self) -> float:
+        if self._y.count < 2:
+            return math.nan
+        error = self._errors.deviation**2 + self._counts_bias * self._errors.mean**2
+        variance = self._y.deviation**2
+        # A constant target scores 1 or 0, as in scikit-learn.
+        return float(1 - error / variance if variance else error == 0)
+
+
+class EveryRow:
+    """For a metric that needs the rows side by side, as to rank them. It grows with them."""
+
+    def __init__(self, name: str, scorer: Scorer, y: np.ndarray, output: np.ndarray) -> None:
+        self._name, self._scorer, self._blocks = name, scorer, [(y, output)]
+
+    def merge(self, other: EveryRow) -> None:
+        self._blocks += other._blocks
+
+    def score(self) -> float:
+        y, output = (np.concatenate(column) for column in zip(*self._blocks, strict=True))
+        return self._scorer(self._name, y, output, None)
+
+
+_KINDS: dict[str, Callable[..., Total]] = {
+    r"(balanced_)?accuracy|(f1|precision|recall|jaccard).*|matthews_.*|.*_ratio": Confusion,
+    r"neg_mean_.*|neg_log_loss|neg_brier_score|top_k_accuracy": Mean,
+    r"neg_root_mean_.*": RootMean,
+    r"d2_(brier|log_loss)_score": Skill,
+    r"neg_max_error": Worst,
+    r"r2|explained_variance": Explained,
+}
+
+
+def total_for(name: str) -> Callable[..., Total]:
+    return next((kind for names, kind in _KINDS.items() if re.fullmatch(names, name)), EveryRow)
