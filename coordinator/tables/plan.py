@@ -6,6 +6,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -16,7 +17,7 @@ from ...workers.tables.encoding import Encoding
 from ...workers.tables.errors import InputError
 from ...workers.tables.files import Piece, TableFile
 from ...workers.tables.parts import Split
-from ...workers.tables.scan import Scan, Schema, cut_files, scan_splits
+from ...workers.tables.scan import Scan, Schema, count_rows, cut_files, scan_splits, survey_files
 from ...workers.tables.spool import Spool
 from ...workers.tables.time_order import SortedTable
 from .division import Division
@@ -57,8 +58,8 @@ def check_inputs(spec: TableSpec) -> None:
 def plan_tables(spec: TableSpec, client: Any, workers: list[str]) -> TablePlan:
     """Scan the files on ``workers``, or in this process if ``client`` is None."""
     notices: list[str] = []
-    data, test, schema = open_inputs(spec, notices)
     with Tasks(client, workers) as tasks:
+        data, test, schema = open_inputs(spec, notices, partial(_survey, tasks))
         schema, splits, scan = _scan_data(tasks, spec, data, schema, notices)
         encoding = fit_encoding(spec, schema, scan, notices)
         test_splits = [Split(piece, held_from=0) for piece in _cut(tasks, test)]
@@ -91,8 +92,26 @@ def plan_tables(spec: TableSpec, client: Any, workers: list[str]) -> TablePlan:
     )
 
 
+def _survey(tasks: Tasks, files: list[TableFile]) -> list[TableFile]:
+    if all(file.surveyed for file in files):
+        return files
+    return [file for batch in tasks.map(survey_files, files) for file in batch]
+
+
 def _cut(tasks: Tasks, files: Sequence[TableFile]) -> list[Piece]:
     return [piece for pieces in tasks.map(cut_files, files) for piece in pieces]
+
+
+def _split(tasks: Tasks, spec: TableSpec, pieces: list[Piece], schema: Schema) -> list[Split]:
+    """A random holdout goes by the rows' numbers, which takes a pass over the target column."""
+    if not spec.holdout or schema.time_by:
+        return [Split(piece) for piece in pieces]
+    sizes = (n for batch in tasks.map(count_rows, pieces, schema.target) for n in batch)
+    *starts, total = accumulate(sizes, initial=0)
+    return [
+        Split(piece, spec.holdout, spec.seed, before=start, total=total)
+        for piece, start in zip(pieces, starts, strict=True)
+    ]
 
 
 def _scan(tasks: Tasks, splits: Sequence[Split], schema: Schema) -> Scan:
@@ -107,17 +126,19 @@ def _scan_data(
 ) -> tuple[Schema, list[Split], Scan]:
     """One pass, and another if a column's first rows misled or the holdout goes by time."""
     holdout = spec.holdout or 0.0
-    random_share = 0.0 if schema.time_by else holdout
-    splits = [Split(p, i, random_share, spec.seed) for i, p in enumerate(_cut(tasks, files))]
+    pieces = _cut(tasks, files)
+    splits = _split(tasks, spec, pieces, schema)
     scan = _scan(tasks, splits, schema)
     if not any(piece.train + piece.held for piece in scan.pieces):
         raise InputError(f"no row of {files[0].name} has a value for {schema.target.name!r}")
     if schema.undecided:
         before, schema = schema, decide(schema, scan.examples, spec, files[0].name, notices)
+        if schema.target != before.target:
+            splits = _split(tasks, spec, pieces, schema)
         if schema.fields != before.fields:
             scan = _scan(tasks, splits, schema)
     if schema.time_by and (holdout or not _is_in_order(scan)):
-        splits = _split_by_time([split.piece for split in splits], scan, schema, holdout)
+        splits = _split_by_time(pieces, scan, schema, holdout)
         scan = replace(_scan(tasks, splits, schema), missing=scan.missing)
     if not any(piece.train for piece in scan.pieces):
         raise InputError(f"--holdout {holdout} of so few rows leaves none to train on")

@@ -20,12 +20,18 @@ from .spec import TableSpec, check_arguments
 
 
 def open_inputs(
-    spec: TableSpec, notices: list[str]
+    spec: TableSpec, notices: list[str], survey: Callable[[list[TableFile]], list[TableFile]] = list
 ) -> tuple[list[TableFile], list[TableFile], Schema]:
-    """The training files, the test files, and the columns to read from them."""
+    """The training files, the test files, and the columns to read from them.
+
+    ``survey`` may complete the training files' columns, where their tops don't show them all.
+    """
     check_arguments(spec)
-    data = open_files(spec.data, notices, need_target=True)
+    data = survey(open_files(spec.data, notices, need_target=True))
     test = open_files(spec.test, notices, need_target=True) if spec.test else []
+    named = [spec.target, spec.site_by, spec.time_by, *(spec.features or [])]
+    for file in data:
+        file.look_for(list(filter(None, named)))
     first, sample = _first_rows(data)
     if test:
         _first_rows(test)

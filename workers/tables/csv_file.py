@@ -119,6 +119,10 @@ class CsvFile(TextFile):
                 end = data.rfind(b"\n", 0, quotes[before - 1])
         return end + 1
 
+    def _breaks(self, data: bytes) -> np.ndarray:
+        breaks = super()._breaks(data)
+        return breaks[self._quotes(data).searchsorted(breaks) % 2 == 0] if b'"' in data else breaks
+
     def _quotes(self, data: bytes) -> np.ndarray:
         """Where quotes open and close, by turns. One within a bare cell, as in 5", does neither."""
         octets = np.frombuffer(b"\n" + data, np.uint8)

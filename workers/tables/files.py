@@ -15,9 +15,11 @@ from .errors import InputError
 from .locations import Location
 from .spool import Spool
 
-#: About how large a piece is: whichever of the two is less.
+#: The most that a piece holds, unless a single row is larger.
 PIECE_ROWS = 2**16
-PIECE_BYTES = 4 * 2**20
+PIECE_BYTES = 8 * 2**20
+#: What a cell is taken to need, in any format, so that one table is cut at the same rows in all.
+CELL_BYTES = 16
 #: How many rows from the top of a file decide what its columns hold.
 SAMPLE_ROWS = 1000
 
@@ -49,6 +51,8 @@ class TableFile(ABC):
     mark: str | None = None
     #: Whether the file says which columns are numbers.
     typed = True
+    #: Whether ``columns`` is known to be complete.
+    surveyed = True
 
     def __init__(self, location: Location, stored: Sequence[str]) -> None:
         self.location = location
@@ -66,6 +70,15 @@ class TableFile(ABC):
     @abstractmethod
     def _read(self, span: range, fields: Sequence[Field], spool: Spool) -> tuple[Any, int]:
         """The stored columns by name, as Arrow arrays or matrices, and the number of rows."""
+
+    def survey(self, spool: Spool) -> None:
+        """Add the columns that the top of the file didn't show. This may read all of it."""
+        self.surveyed = True
+
+    def look_for(self, names: Sequence[str]) -> None:
+        """Survey the file if its top lacks one of these columns."""
+        if not {name.casefold() for name in names} <= {name.casefold() for name in self.columns}:
+            self.survey(Spool())
 
     def place(self, span: range, row: int, spool: Spool) -> str:
         return f"row {span.start + row + 1}"
@@ -114,7 +127,12 @@ def listed(values: Sequence[Any], limit: int = 12) -> str:
     return shown + (f" and {len(values) - limit:,} more" if len(values) > limit else "")
 
 
+def piece_rows(row_bytes: int) -> int:
+    """A power of two, which divides the usual row groups, and seldom changes with the size."""
+    return min(PIECE_ROWS, 1 << max((PIECE_BYTES // max(row_bytes, 1)).bit_length() - 1, 0))
+
+
 def cut(rows: range, row_bytes: int) -> list[range]:
     """``rows`` in spans of a piece's size."""
-    step = max(1, min(PIECE_ROWS, 2 * PIECE_BYTES // max(row_bytes, 1)))
+    step = piece_rows(row_bytes)
     return [rows[start : start + step] for start in range(0, len(rows), step)]

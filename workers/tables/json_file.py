@@ -15,15 +15,46 @@ from .locations import Location
 from .spool import Spool
 from .text_file import TextFile, decode, read_head
 
+#: How many keys may turn up below the top of a file.
+_LATE_KEY_LIMIT = 10_000
+
 
 class JsonFile(TextFile):
-    """Its columns are the keys that its first lines use."""
+    """Its columns are the keys that its first lines use, and after `survey` those of all lines."""
 
     def __init__(self, location: Location, head: bytes) -> None:
         super().__init__(location, [], head)
         columns = self._top(head)
         super().__init__(location, list(columns), head)
         self._types = {name: _arrow_type(values) for name, values in columns.items()}
+        self.surveyed = len(location.head(len(head) + 1)) <= len(head)
+        #: A value of each key that the first lines lack.
+        self._late: dict[str, Any] = {}
+
+    def survey(self, spool: Spool) -> None:
+        if self.surveyed:
+            return
+        for span in self._spans():
+            data = self._bytes(span, spool)
+            try:
+                _read_with_arrow(data, self._types, "error")
+            except pa.ArrowInvalid:  # a new key, or a value of another type
+                try:
+                    self._add_keys(_objects(data))
+                except BadCell as bad:
+                    place = self.place(span, bad.row, spool)
+                    raise InputError(bad.at(f"{self.name}, {place}")) from None
+        self.columns += [name for name in self._late if name not in self._constants]
+        self.surveyed = True
+
+    def _add_keys(self, rows: list[dict[str, Any]]) -> None:
+        for number, row in enumerate(rows):
+            for name, value in row.items():
+                if name not in self._types or self._late.get(name, "") is None:
+                    self._late[name], self._types[name] = value, _arrow_type([value])
+            if len(self._late) > _LATE_KEY_LIMIT:
+                problem = f"over {_LATE_KEY_LIMIT:,} keys have turned up that the first lines lack"
+                raise BadCell(number, None, f"{problem}; a key must name a column")
 
     def _top(self, head: bytes) -> dict[str, list[Any]]:
         data = head[self.start :]
@@ -36,27 +67,37 @@ class JsonFile(TextFile):
         return {name: [row.get(name) for row in rows] for name in names}
 
     def _sample(self) -> dict[str, Any]:
+        # One value is too little to judge a column by, but shows whether it is nested.
+        late = {name: [v if _is_nested(v) else None] for name, v in self._late.items()}
         return {
             name: pa.nulls(len(values), pa.list_(pa.null()))
-            if any(isinstance(value, list | dict) for value in values)
+            if any(map(_is_nested, values))
             else _as_text(values)
-            for name, values in self._top(read_head(self.location)).items()
+            for name, values in (self._top(read_head(self.location)) | late).items()
         }
 
     def _read(self, span: range, fields: Sequence[Field], spool: Spool) -> tuple[Any, int]:
         data = self._bytes(span, spool)
         types = {field.name: self._types[field.name] for field in fields}
         try:
-            table = arrow_json.read_json(
-                pa.BufferReader(data),
-                arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-                arrow_json.ParseOptions(pa.schema(types), unexpected_field_behavior="ignore"),
-            )
+            table = _read_with_arrow(data, types, "ignore")
             table.validate(full=True)
         except pa.ArrowInvalid:
             rows = _objects(data)
             return {name: _as_text([row.get(name) for row in rows]) for name in types}, len(rows)
         return table, table.num_rows
+
+
+def _read_with_arrow(data: bytes, types: dict[str, Any], other_keys: str) -> pa.Table:
+    return arrow_json.read_json(
+        pa.BufferReader(data),
+        arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+        arrow_json.ParseOptions(pa.schema(types), unexpected_field_behavior=other_keys),
+    )
+
+
+def _is_nested(value: Any) -> bool:
+    return isinstance(value, list | dict)
 
 
 def _objects(data: bytes) -> list[dict[str, Any]]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .cells import Field
-from .files import SAMPLE_ROWS, TableFile, cut
+from .files import CELL_BYTES, SAMPLE_ROWS, TableFile, cut
 from .locations import Location
 from .spool import Spool
 
@@ -26,7 +26,7 @@ class ParquetFile(TableFile):
         #: The first row of each row group, and then the number of rows.
         self._bounds = [0, *accumulate(group.num_rows for group in groups)]
         stored_bytes = sum(group.total_byte_size for group in groups) // max(self._bounds[-1], 1)
-        self._row_bytes = max(8 * len(self._stored), stored_bytes)
+        self._row_bytes = max(CELL_BYTES * len(self._stored), stored_bytes)
 
     @contextmanager
     def _open(self, spool: Spool, metadata: Any = None) -> Iterator[pq.ParquetFile]:

@@ -17,6 +17,8 @@ from .spool import Spool
 
 #: With more groups than this, they are dealt with in as many buckets, by their hash.
 GROUP_LIMIT = 1024
+#: The holdout takes its share of each run of this many rows.
+_STRATUM = 2**13
 
 
 @dataclass(frozen=True)
@@ -24,22 +26,30 @@ class Split:
     """A piece's rows that have a target, divided into training rows and held-out rows."""
 
     piece: Piece
-    #: The piece's place among all pieces. It does not depend on the sites or the workers.
-    index: int = 0
     holdout: float = 0.0
     seed: int = 0
     #: In place of a random share, hold out the rows from this one on.
     held_from: int | None = None
+    #: Rows with a target before this piece, and in all pieces. A row's number decides whether it
+    #: is in the random share, so it doesn't matter how the rows are stored or cut up.
+    before: int = 0
+    total: int = 0
 
     def held(self, n_rows: int) -> np.ndarray:
         if self.held_from is not None:
             return np.arange(n_rows) >= self.held_from
-        held = np.zeros(n_rows, bool)
-        if self.holdout:
-            # Steps of the golden ratio round up as often as they should, over many small files.
-            count = int(self.holdout * n_rows + (0.5 + self.index * 0.6180339887) % 1)
-            random = np.random.default_rng([self.seed, self.index])
-            held[random.choice(n_rows, count, replace=False, shuffle=False)] = True
+        if not (self.holdout and n_rows):
+            return np.zeros(n_rows, bool)
+        first, offset = divmod(self.before, _STRATUM)
+        strata = range(first, (self.before + n_rows - 1) // _STRATUM + 1)
+        return np.concatenate([self._held_in(stratum) for stratum in strata])[offset:][:n_rows]
+
+    def _held_in(self, stratum: int) -> np.ndarray:
+        start, stop = (min(at * _STRATUM, self.total) for at in (stratum, stratum + 1))
+        count = int(self.holdout * stop + 0.5) - int(self.holdout * start + 0.5)
+        random = np.random.default_rng([self.seed, stratum])
+        held = np.zeros(_STRATUM, bool)
+        held[random.choice(stop - start, count, replace=False, shuffle=False)] = True
         return held
 
 

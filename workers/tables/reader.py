@@ -59,5 +59,6 @@ def check_columns(file: TableFile, names: Sequence[str], kind: str | None, width
         raise InputError(f"{file.name} holds {words[found]}, where {words[kind]} are expected")
     if isinstance(file, ArrayFile) and file.width != width:
         raise InputError(f"{file.name} has {file.width:,} columns, where {width:,} are expected")
+    file.look_for(names)
     for name in names:
         find_column(name, file.columns, file.name)

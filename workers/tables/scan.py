@@ -12,7 +12,7 @@ import numpy as np
 from .cells import Field, Labels
 from .errors import InputError
 from .files import Piece, TableFile
-from .parts import GROUP_LIMIT, Split, bucket
+from .parts import GROUP_LIMIT, Split, bucket, rows_with
 from .spool import Spool
 from .statistics import Moments, Tally, summarise
 
@@ -68,6 +68,17 @@ class Scan:
                 self.summaries[key].merge(summary)
         for name, values in later.examples.items():
             self.examples[name] = _thinned(self.examples.get(name, []) + values)
+
+
+def survey_files(files: Sequence[TableFile], spool: Spool) -> list[TableFile]:
+    for file in files:
+        file.survey(spool)
+    return list(files)
+
+
+def count_rows(pieces: Sequence[Piece], spool: Spool, target: Field) -> list[int]:
+    """How many rows of each piece have a target."""
+    return [len(rows_with(piece.read([target], spool), [target])) for piece in pieces]
 
 
 def cut_files(files: Sequence[TableFile], spool: Spool) -> list[Piece]:

@@ -6,6 +6,9 @@ import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
 
 from . import files
 from .errors import InputError
@@ -14,6 +17,7 @@ from .spool import Spool
 
 LINE_LIMIT = 16 * 2**20
 _HEAD_BYTES = 2**18
+_BLANK = b" \t\r\n"
 _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
 _BOMS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -79,12 +83,27 @@ class TextFile(files.TableFile):
     def __init__(self, location: Location, stored: list[str], head: bytes, start: int = 0) -> None:
         super().__init__(location, stored)
         self.start = start or len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
-        line_bytes = max(1, (len(head) - start) // (head.count(b"\n", start) + 1))
-        self._piece_bytes = min(files.PIECE_BYTES, files.PIECE_ROWS * line_bytes)
+        self._piece_bytes = files.PIECE_BYTES
+        self._piece_rows = files.piece_rows(files.CELL_BYTES * sum(map(bool, stored)))
 
     def _rows_end(self, data: bytes) -> int:
         """Where the last whole row ends, in bytes that begin with a row. 0 if there is none."""
         return data.rfind(b"\n") + 1
+
+    def _breaks(self, data: bytes) -> np.ndarray:
+        """Where the line feeds between rows are, in bytes that begin with a row."""
+        return np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+
+    def _piece_ends(self, data: bytes) -> list[int]:
+        """Pieces go by rows, so that a table's spelling doesn't change how it is shuffled."""
+        ends = self._breaks(data) + 1
+        starts = np.r_[0, ends][:-1]
+        indented = np.flatnonzero(np.isin(np.frombuffer(data, np.uint8)[starts], list(_BLANK)))
+        blank = [i for i in indented.tolist() if not data[starts[i] : ends[i]].strip(_BLANK)]
+        ends, rows = np.delete(ends, blank), self._piece_rows
+        if len(ends) < rows and len(data) >= self._piece_bytes:
+            return [end] if (end := self._rows_end(data)) else []
+        return ends[rows - 1 :: rows].tolist()
 
     def _row_lines(self, data: bytes) -> Iterator[int]:
         """For each row, how many lines come before it."""
@@ -94,14 +113,13 @@ class TextFile(files.TableFile):
         spans = []
         with self.location.open() as stream:
             start, data = self.start, stream.read(self.start)[self.start :]
-            while more := stream.read(self._piece_bytes):
+            while more := stream.read(self._piece_bytes - len(data) % self._piece_bytes):
                 data += more
                 if len(data) > LINE_LIMIT and not self._rows_end(data[: LINE_LIMIT + 1]):
                     raise _too_long(self.location, self._line_at(start))
-                is_last = len(more) < self._piece_bytes
-                if not is_last and (end := self._rows_end(data)):
-                    spans.append(range(start, start + end))
-                    start, data = start + end, data[end:]
+                ends = [0, *self._piece_ends(data)]
+                spans += [range(start + a, start + b) for a, b in pairwise(ends)]
+                start, data = start + ends[-1], data[ends[-1] :]
         if (end := self._rows_end(data + b"\n")) <= len(data):
             line = self._line_at(start + end)
             raise InputError(f"{self.name}, line {line}: a quote is opened and never closed")

@@ -2,6 +2,7 @@ import bz2
 import gc
 import gzip
 import io
+import json
 import lzma
 import pickle
 import zipfile
@@ -16,7 +17,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
-from driftsync.workers.tables import files
+from driftsync.coordinator.tables.plan import TableSpec, check_inputs
+from driftsync.workers.tables import files, json_file, parts, text_file
 from driftsync.workers.tables.cells import Cells, Field
 from driftsync.workers.tables.encoding import read_features
 from driftsync.workers.tables.errors import InputError
@@ -190,3 +192,43 @@ def test_a_piece_is_bounded_in_bytes_as_well_as_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "PIECE_BYTES", 500)
     (file,) = open_files([write(tmp_path / "a.csv", TEXT)], [], True)
     assert max(len(piece.span) for piece in file.pieces()) < 600
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_a_table_has_the_same_holdout(form, tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "_STRATUM", 64)
+    expected = plan(write(tmp_path / "clean.csv", TEXT), holdout=0.2)
+    planned = plan(write(tmp_path / "data", FORMS[form]), holdout=0.2)
+    np.testing.assert_allclose(load(planned.test_parts).X, load(expected.test_parts).X, atol=1e-5)
+    assert len(load(planned.test_parts)) == 40
+
+
+def test_the_holdout_ignores_how_rows_are_filed_and_those_without_a_target(tmp_path):
+    expected = plan(write(tmp_path / "clean.csv", TEXT), holdout=0.2)
+    write(tmp_path / "data" / "1.csv", pd.concat([TABLE[:9].assign(y=None), TABLE[:55]]))
+    write(tmp_path / "data" / "2.csv", TABLE[55:])
+    assert_same(plan(tmp_path / "data", holdout=0.2), expected)
+
+
+def test_json_keys_that_first_appear_far_down_are_columns(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_file, "_HEAD_BYTES", 1000)
+    table = TABLE.assign(tip=TABLE.units[150:] / 2, mood=TABLE.city[180:], day=1)
+    rows = [row.dropna().to_dict() for _, row in table.iterrows()]
+    rows[100]["tip"], rows[190]["tags"] = None, ["a"]
+    path = write(tmp_path / "a.jsonl", "\n".join(map(json.dumps, rows)))
+    planned = plan(path)
+    assert_same(planned, plan(write(tmp_path / "a.csv", table)))
+    assert planned.notices == ["Column 'tags' holds lists, objects or bytes, and is left out."]
+    predicted = np.concatenate(list(read_features([path], planned.encoding)))
+    np.testing.assert_array_equal(predicted, training_rows(planned).X)
+    check_inputs(TableSpec((str(path),), "mood", ["tip"]))
+    with pytest.raises(InputError, match="no column 'tipp'; nearest: 'tip'"):
+        check_inputs(TableSpec((str(path),), "y", ["tipp"]))
+
+
+def test_json_keys_without_end_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_file, "_HEAD_BYTES", 1000)
+    monkeypatch.setattr(json_file, "_LATE_KEY_LIMIT", 20)
+    text = "".join(f'{{"y": {i % 2}, "user{i}": 1}}\n' for i in range(200))
+    with pytest.raises(InputError, match=r"a.jsonl, line \d+: over 20 keys"):
+        plan(write(tmp_path / "a.jsonl", text))
