@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING
 from ..protocol._lazy import exports
 
 if TYPE_CHECKING:
+    from .models.torch_learner import TorchLearner
     from .models.trainer import Learner
 
-__all__ = ["Learner"]
+__all__ = ["Learner", "TorchLearner"]
 
-__getattr__, __dir__ = exports(__name__, {".models.trainer": ("Learner",)})
+__getattr__, __dir__ = exports(
+    __name__, {".models.trainer": ("Learner",), ".models.torch_learner": ("TorchLearner",)}
+)

@@ -59,7 +59,7 @@ def train(
         validate_data(last, head, reset=not fitted, skip_check_array=True)
         if is_classifier(last) and not fitted:
             classes = _settle_classes(last, classes, table)
-        trainer = make_trainer(last, classes)
+        trainer = make_trainer(last, classes, settings.draw_seed())
         shares = [_for_training(share, steps, matrix) for share in table.shares(n_sites)]
         sample = Rows(matrix[:0], np.empty(0))
         with start_on_shares(

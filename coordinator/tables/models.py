@@ -5,12 +5,13 @@ from __future__ import annotations
 import difflib
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from sklearn.linear_model import Perceptron, SGDClassifier, SGDRegressor
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from ...workers.learning.rows import Rows
 from ...workers.models.choose import make_trainer
@@ -24,24 +25,37 @@ _HORIZON = 1_000_000
 
 
 class _Kind(NamedTuple):
-    estimator: type
-    task: str
+    #: The estimator for each task that it can do.
+    estimators: dict[str, type]
     parameters: dict[str, Any]
-    #: Roughly the norm of good weights on standardised data: how far training has to go.
-    reach: float
+    #: For a linear model, roughly the norm of good weights on standardised data.
+    reach: float | None = None
+
+    @property
+    def rate(self) -> str:
+        return "learning_rate_init" if self.reach is None else "eta0"
 
 
 _CONSTANT = {"learning_rate": "constant"}
 _KINDS = {
-    "logistic": _Kind(SGDClassifier, "classification", {"loss": "log_loss", **_CONSTANT}, 15.0),
-    "svm": _Kind(SGDClassifier, "classification", {"loss": "hinge", **_CONSTANT}, 6.0),
-    "perceptron": _Kind(Perceptron, "classification", {}, 3.0),
-    "linear": _Kind(SGDRegressor, "regression", _CONSTANT, 2.0),
+    "logistic": _Kind({"classification": SGDClassifier}, {"loss": "log_loss", **_CONSTANT}, 15.0),
+    "svm": _Kind({"classification": SGDClassifier}, {"loss": "hinge", **_CONSTANT}, 6.0),
+    "perceptron": _Kind({"classification": Perceptron}, {}, 3.0),
+    "linear": _Kind({"regression": SGDRegressor}, _CONSTANT, 2.0),
+    "mlp": _Kind(
+        {"classification": MLPClassifier, "regression": MLPRegressor},
+        {"hidden_layer_sizes": [64], "solver": "adam"},
+    ),
 }
 DEFAULT_MODELS = {"classification": "logistic", "regression": "linear"}
 
 #: Parameters that only ``fit`` reads, and the flag that does their job here.
-_FLAGS = {"max_iter": "--passes", "shuffle": "--no-shuffle", "random_state": "--seed"}
+_FLAGS = {
+    "max_iter": "--passes",
+    "shuffle": "--no-shuffle",
+    "random_state": "--seed",
+    "batch_size": "--batch-size",
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +64,8 @@ class ModelSpec:
 
     name: str
     parameters: Mapping[str, Any]
+    #: What the target turned out to need, for a model that can do either task.
+    target_task: str = "auto"
 
     def __post_init__(self) -> None:
         if self.name not in _KINDS:
@@ -57,53 +73,68 @@ class ModelSpec:
 
     @property
     def task(self) -> str:
-        return _KINDS[self.name].task
+        """Either "classification" or "regression", or "auto" while the target has yet to decide."""
+        first, *others = _KINDS[self.name].estimators
+        return self.target_task if others else first
+
+    @property
+    def rate(self) -> str:
+        """A tuned model's learning rate, as ``--param`` would set it."""
+        key = _KINDS[self.name].rate
+        return f"{key}={self.parameters[key]}"
 
     def estimator(self) -> Any:
         kind = _KINDS[self.name]
-        known = list(kind.estimator().get_params())
+        make = kind.estimators[self.task]
+        known = list(make().get_params())
         for key in self.parameters:
             if key in _FLAGS:
                 raise InputError(f"--param {key} has no effect here: use {_FLAGS[key]}")
             if key not in known:
                 raise InputError(
-                    f"the {self.name} model ({kind.estimator.__name__}) has no parameter {key!r}; "
+                    f"the {self.name} model ({make.__name__}) has no parameter {key!r}; "
                     f"did you mean {nearest(key, known)}?"
                 )
-        return kind.estimator(**{**kind.parameters, **self.parameters})
+        return make(**{**kind.parameters, **self.parameters})
 
-    def trainer(self, classes: np.ndarray | None) -> Trainer:
-        estimator = self.estimator()
+    def trainer(self, classes: np.ndarray | None, seed: int = 0) -> Trainer:
+        estimator = replace(self, target_task=_task(classes)).estimator()
         try:
-            return make_trainer(estimator, classes)
+            return make_trainer(estimator, classes, seed)
         except (TypeError, ValueError) as error:
             raise InputError(f"--param: {error}") from None
 
     def check(self) -> None:
         """Raise `InputError` for a parameter that is wrong whatever the data."""
-        parameters = {"eta0": 0.01, **self.parameters}
+        parameters = {_KINDS[self.name].rate: 0.01, **self.parameters}
         if (weights := parameters.get("class_weight")) == "balanced" or isinstance(weights, dict):
             parameters["class_weight"] = None  # the labels aren't known yet
-        ModelSpec(self.name, parameters).trainer(np.arange(2))
+        # A model that does both tasks has the most parameters as a regressor.
+        ModelSpec(self.name, parameters).trainer(None if self.task == "auto" else np.arange(2))
 
     def tuned(
         self, size: RowSize, site_rows: float, classes: Any, class_counts: np.ndarray | None
     ) -> ModelSpec:
         """This model with what depends on the data filled in. A site will train on ``site_rows``.
 
-        The rate is constant: reach/√(‖x‖²·rows), which minimises SGD's regret bound for a run of
-        that length. A regression also stays under the rate at which its steps would overshoot.
+        The rate is constant. A linear model's is reach/√(‖x‖²·rows), which minimises SGD's regret
+        bound for a run of that length, and a regression also stays under the rate at which its
+        steps would overshoot. Adam's steps don't grow with x, so only the run's length counts.
         """
-        rate = _KINDS[self.name].reach / math.sqrt(size.mean * min(site_rows, _HORIZON))
-        if self.task == "regression":
-            rate = min(rate, 0.5 / size.heavy)
-        parameters = {**_KINDS[self.name].parameters, "eta0": float(f"{rate:.2g}")}
+        kind, rows = _KINDS[self.name], min(site_rows, _HORIZON)
+        if kind.reach is None:
+            rate = min(1 / math.sqrt(rows), 0.01)
+        else:
+            rate = kind.reach / math.sqrt(size.mean * rows)
+            if self.task == "regression":
+                rate = min(rate, 0.5 / size.heavy)
+        parameters = {**kind.parameters, kind.rate: float(f"{rate:.2g}")}
         parameters |= self.parameters
         if parameters.get("class_weight") == "balanced" and class_counts is not None:
             even = class_counts.sum() / np.count_nonzero(class_counts)
             weights = even / np.where(class_counts, class_counts, even)
             parameters["class_weight"] = dict(zip(classes.tolist(), weights.tolist(), strict=True))
-        return ModelSpec(self.name, parameters)
+        return ModelSpec(self.name, parameters, _task(classes))
 
     def to_json(self) -> dict[str, Any]:
         parameters = dict(self.parameters)
@@ -117,6 +148,10 @@ class ModelSpec:
         if isinstance(weights := parameters.get("class_weight"), list):
             parameters["class_weight"] = dict(weights)
         return cls(saved["name"], parameters)
+
+
+def _task(classes: np.ndarray | None) -> str:
+    return "regression" if classes is None else "classification"
 
 
 class RowSize(NamedTuple):

@@ -18,21 +18,29 @@ class BatchChecker:
     one more pass over it costs as much as training: `check_finite` is for whoever trains.
     """
 
-    def __init__(self, classes: np.ndarray | None, width: int | None, names: Any = None) -> None:
+    def __init__(
+        self,
+        classes: np.ndarray | None,
+        width: int | None,
+        names: Any = None,
+        supervised: bool = True,
+    ) -> None:
+        self._supervised = supervised
         self._classes = classes
         self._width = width
         self._names = None if names is None else list(names)
 
     def check(self, batch: Any) -> Rows:
-        X, y, weight = _unpack(batch)
+        X, y, weight = _unpack(batch) if self._supervised else _unpack_unlabelled(batch)
         X = self._features(X)
         rows = X.shape[0]
-        y = _column(y, "y", rows)
-        if self._classes is None:
-            y = _floats(y, "y", X.dtype)
+        if not self._supervised:
+            y = None
+        elif self._classes is None:
+            y = _floats(_column(y, "y", rows), "y", X.dtype)
             check_finite(y, "y")
         else:
-            y = _encode(y, self._classes).astype(X.dtype)
+            y = _encode(_column(y, "y", rows), self._classes).astype(X.dtype)
         if weight is not None:
             weight = _floats(_column(weight, "sample_weight", rows), "sample_weight", X.dtype)
             check_finite(weight, "sample_weight")
@@ -78,6 +86,14 @@ def check_finite(values: Any, name: str, index: int = 0) -> None:
     raise BatchError(f"{message}: drop or fill in such values", index)
 
 
+def total_weight(rows: Rows) -> float:
+    return len(rows) if rows.weight is None else float(rows.weight.sum())
+
+
+def without_weightless(rows: Rows) -> Rows:
+    return rows if rows.weight is None or rows.weight.all() else rows[np.flatnonzero(rows.weight)]
+
+
 def _unpack(batch: Any) -> tuple[Any, Any, Any]:
     if isinstance(batch, Rows):
         return batch.X, batch.y, batch.weight
@@ -87,6 +103,18 @@ def _unpack(batch: Any) -> tuple[Any, Any, Any]:
             return batch[0], batch[1], batch[2] if len(batch) == 3 else None
         given += f" of {len(batch)}"
     raise BatchError(f"a batch must be (X, y) or (X, y, sample_weight), got {given}")
+
+
+def _unpack_unlabelled(batch: Any) -> tuple[Any, Any, Any]:
+    """X alone, which may be a list of rows, or X in front of a y that nobody needs."""
+    first = batch[0] if isinstance(batch, tuple | list) and batch else None
+    if isinstance(batch, Rows) or (first is not None and _is_table(first)):
+        return _unpack(batch) if first is None or len(batch) > 1 else (first, None, None)
+    return batch, None, None
+
+
+def _is_table(values: Any) -> bool:
+    return sparse.issparse(values) or _array(values, "X").ndim == 2
 
 
 def _array(values: Any, name: str) -> np.ndarray:

@@ -8,10 +8,11 @@ from .learner import LearnerTrainer
 from .trainer import Learner, Trainer
 
 
-def make_trainer(learner: Any, classes: Any = None) -> Trainer:
+def make_trainer(learner: Any, classes: Any = None, seed: int = 0) -> Trainer:
     """A trainer for a copy of ``learner``, which is a `Learner` or a scikit-learn estimator.
 
-    ``classes`` lists every label, for a classifier that isn't fitted yet. A model that can't be
+    ``classes`` lists every label, for a classifier that isn't fitted yet. ``seed`` draws the
+    start of an estimator that has no ``random_state`` of its own. A model that can't be
     averaged raises `TypeError`, and a setting that can't be used raises `ValueError`.
     """
     if isinstance(learner, type):
@@ -24,11 +25,21 @@ def make_trainer(learner: Any, classes: Any = None) -> Trainer:
     from .estimator import EstimatorTrainer
     from .linear import LinearFamily
 
-    if not LinearFamily.includes(learner):
-        raise TypeError(
-            f"{type(learner).__name__} can't be trained by averaging. Use SGDClassifier, "
-            "SGDRegressor, Perceptron, PassiveAggressiveClassifier, PassiveAggressiveRegressor, "
-            "or an object with the methods get_state, set_state and learn"
-        )
-    family = LinearFamily(learner, classes)
-    return (KernelTrainer if kernel_covers(learner) else EstimatorTrainer)(learner, family)
+    if isinstance(learner, LinearFamily.kinds):
+        family = LinearFamily(learner, classes)
+        return (KernelTrainer if kernel_covers(learner) else EstimatorTrainer)(learner, family)
+
+    from .kmeans import KMeansFamily
+    from .mlp import MLPFamily
+
+    if isinstance(learner, MLPFamily.kinds):
+        return EstimatorTrainer(learner, MLPFamily(learner, classes, seed))
+    if isinstance(learner, KMeansFamily.kinds):
+        return EstimatorTrainer(learner, KMeansFamily(learner, seed))
+    raise TypeError(
+        f"{type(learner).__name__} can't be trained by averaging. Use SGDClassifier, SGDRegressor, "
+        "Perceptron, PassiveAggressiveClassifier, PassiveAggressiveRegressor, MLPClassifier or "
+        "MLPRegressor. start_run also takes MiniBatchKMeans, a torch module in a "
+        "driftsync.workers.TorchLearner, or an object with the methods get_state, set_state and "
+        "learn"
+    )

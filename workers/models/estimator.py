@@ -3,37 +3,54 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
 
 import numpy as np
+from scipy import sparse
+from sklearn import config_context
 
 from ...protocol.safe_functions import Zone
 from ..learning.rows import Rows
 from .batches import BatchChecker, check_finite, check_width
-from .stepwise import StepwiseTrainer
+from .stepwise import DIVERGED, StepwiseTrainer
+from .trainer import BatchError
 
 
-class Family(Protocol):
-    """How one kind of estimator maps to a flat state. It is made from the user's estimator."""
+class Family(ABC):
+    """How one kind of estimator maps to a flat state.
 
+    It is made from the user's estimator. Each site has its own copy, so it may hold what stays at
+    a site, such as an optimiser.
+    """
+
+    #: The estimators that belong to it.
+    kinds: ClassVar[tuple[type, ...]]
+    gradient = True
+    #: Whether batches have a y.
+    supervised = True
     #: The sorted labels; None unless it classifies.
-    classes: np.ndarray | None
-    gradient: bool
+    classes: np.ndarray | None = None
     fitted: bool
     rows_before: int
 
-    def start(self, width: int, dtype: np.dtype) -> np.ndarray:
-        """The state of an untrained model. Every site must get the same."""
+    @abstractmethod
+    def start(self, data: Rows) -> np.ndarray:
+        """The state of an untrained model, for data like this. All sites start from one of them."""
 
+    @abstractmethod
     def width(self, state: np.ndarray) -> int:
         """How many features a model with this state has."""
 
+    @abstractmethod
     def read(self, estimator: Any) -> np.ndarray:
         """A new array with the state of a fitted estimator."""
 
+    @abstractmethod
     def write(self, estimator: Any, state: np.ndarray, rows: int) -> None:
         """Make ``estimator`` a fitted one that has seen ``rows`` rows. It may keep ``state``."""
 
+    @abstractmethod
     def learn(self, estimator: Any, batch: Rows) -> float | None:
         """Train on checked rows. Returns their mean loss before training, if that is known."""
 
@@ -49,11 +66,12 @@ class EstimatorTrainer(StepwiseTrainer):
         self.rows_before = family.rows_before
         self._original = copy.deepcopy(estimator)
         self._working = copy.deepcopy(estimator)
-        self._working.shuffle, self._working.verbose = False, 0
+        self._working.verbose = 0
         self._checker = BatchChecker(
             family.classes,
             family.width(family.read(estimator)) if self.fitted else None,
             vars(self._working).pop("feature_names_in_", None),  # it only ever sees arrays
+            family.supervised,
         )
 
     def initial_state(self, data: Rows | None = None) -> np.ndarray | None:
@@ -61,7 +79,7 @@ class EstimatorTrainer(StepwiseTrainer):
             return self._family.read(self._original) if self.fitted else None
         if self.fitted:
             return self._family.read(self._original).astype(data.X.dtype)
-        return self._family.start(data.X.shape[1], data.X.dtype)
+        return self._family.start(data)
 
     def prepare(self, batch: Any) -> tuple[Rows, int]:
         rows = self._checker.check(batch)
@@ -93,8 +111,34 @@ class EstimatorTrainer(StepwiseTrainer):
         if batch.weight is None or batch.weight.any():  # scikit-learn refuses all zeros
             dtype = self._state.dtype
             self._family.write(self._working, self._state, self._seen)
-            batch = Rows(batch.X.astype(dtype, copy=False), batch.y, batch.weight)
-            loss = self._family.learn(self._working, batch)
+            batch = Rows(_narrow_indices(batch.X.astype(dtype, copy=False)), batch.y, batch.weight)
+            with (
+                config_context(assume_finite=True, skip_parameter_validation=True),
+                np.errstate(over="ignore", invalid="ignore"),  # reported as divergence
+            ):
+                loss = self._family.learn(self._working, batch)
             self._state = self._family.read(self._working)
         self._seen += self._sites * rows
         return loss
+
+
+def partial_fit(estimator: Any, batch: Rows, classes: np.ndarray | None = None) -> None:
+    """One call of the estimator's own method, with labels in place of their numbers."""
+    y = batch.y if classes is None or batch.y is None else classes[batch.y.astype(np.intp)]
+    options = {} if batch.weight is None else {"sample_weight": batch.weight}
+    try:
+        estimator.partial_fit(_narrow_indices(batch.X), y, **options)
+    except TypeError as error:
+        if "unexpected keyword argument 'sample_weight'" not in str(error):
+            raise
+        raise BatchError(f"{type(estimator).__name__}.partial_fit takes no sample_weight") from None
+    except ValueError as error:
+        if "under-/overflow" in str(error) or "non-finite parameter" in str(error):
+            raise BatchError(DIVERGED) from None
+        raise
+
+
+def _narrow_indices(X: Any) -> Any:
+    if sparse.issparse(X) and X.indices.dtype != np.int32:  # scikit-learn refuses wider ones
+        return sparse.csr_matrix((X.data, X.indices, X.indptr), X.shape)
+    return X

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -31,15 +31,14 @@ class LearnerTrainer(StepwiseTrainer):
         self._initial = self._flat_state().copy()
         if not np.isfinite(self._initial).all():
             raise ValueError(f"{self._name}.get_state() holds NaN or infinity before any training")
+        self.weights = self._n_weights()
+        self._count_rows = getattr(self._learner, "count_rows", _count_rows)
 
     def initial_state(self, data: Any = None) -> np.ndarray:
         return self._initial.copy()
 
     def prepare(self, batch: Any) -> tuple[Any, int]:
-        rows = _length(batch[0]) if isinstance(batch, tuple) and batch else None
-        if rows is None:
-            rows = _length(batch)
-        return batch, 1 if rows is None else rows
+        return batch, int(self._count_rows(batch))
 
     def get_state(self) -> np.ndarray:
         state = self._flat_state()
@@ -66,6 +65,17 @@ class LearnerTrainer(StepwiseTrainer):
             loss = loss.item()
         return float(loss) if isinstance(loss, Real) else None
 
+    def _n_weights(self) -> int | None:
+        count, size = getattr(self._learner, "n_weights", None), len(self._initial)
+        if count is None:
+            return None
+        if isinstance(count, bool) or not isinstance(count, Integral) or not 0 < int(count) <= size:
+            raise ValueError(
+                f"{self._name}.n_weights must be an integer from 1 to the state's length, {size}; "
+                f"got {count!r}"
+            )
+        return int(count)
+
     def _flat_state(self) -> np.ndarray:
         state = self._learner.get_state()
         if not isinstance(state, np.ndarray):
@@ -84,6 +94,13 @@ def _flag(learner: Learner, name: str, default: bool) -> bool:
     """Only a boolean counts: a learner may well have a method or an array called ``gradient``."""
     value = getattr(learner, name, None)
     return bool(value) if isinstance(value, bool | np.bool_) else default
+
+
+def _count_rows(batch: Any) -> int:
+    rows = _length(batch[0]) if isinstance(batch, tuple) and batch else None
+    if rows is None:
+        rows = _length(batch)
+    return 1 if rows is None else rows
 
 
 def _length(value: Any) -> int | None:

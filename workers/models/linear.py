@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any
 
 import numpy as np
@@ -11,34 +10,43 @@ from sklearn.linear_model._stochastic_gradient import BaseSGDClassifier, BaseSGD
 from sklearn.utils.class_weight import compute_class_weight
 
 from ..learning.rows import Rows
-from .batches import describe
-from .stepwise import DIVERGED
-from .trainer import BatchError
+from .batches import total_weight
+from .estimator import Family, partial_fit
+from .labels import all_classes
+
+#: Losses of the error e = |prediction − y|, and of the margin z = y·prediction with y = ±1.
+_ON_ERRORS = {
+    "squared_error": lambda e, epsilon: e * e / 2,
+    "huber": lambda e, epsilon: np.where(e <= epsilon, e * e / 2, epsilon * (e - epsilon / 2)),
+    "epsilon_insensitive": lambda e, epsilon: np.maximum(e - epsilon, 0),
+    "squared_epsilon_insensitive": lambda e, epsilon: np.maximum(e - epsilon, 0) ** 2,
+}
+_LOSSES = _ON_ERRORS | {
+    "hinge": lambda z, _: np.maximum(1 - z, 0),
+    "perceptron": lambda z, _: np.maximum(-z, 0),
+    "squared_hinge": lambda z, _: np.maximum(1 - z, 0) ** 2,
+    "log_loss": lambda z, _: np.logaddexp(0, -z),
+    "modified_huber": lambda z, _: np.where(z < -1, -4 * z, np.maximum(1 - z, 0) ** 2),
+}
 
 
-class LinearFamily:
+class LinearFamily(Family):
     """The `Family` of SGDClassifier, SGDRegressor, Perceptron and the passive-aggressive models."""
 
-    gradient = True
-
-    @staticmethod
-    def includes(estimator: Any) -> bool:
-        return isinstance(estimator, BaseSGDClassifier | BaseSGDRegressor)
+    kinds = (BaseSGDClassifier, BaseSGDRegressor)
 
     def __init__(self, estimator: Any, classes: Any) -> None:
         _check_settings(estimator)
         self.fitted = getattr(estimator, "coef_", None) is not None
         self.rows_before = int(getattr(estimator, "t_", 1)) - 1 if self.fitted else 0
-        self.classes: np.ndarray | None = None
         if isinstance(estimator, BaseSGDClassifier):
-            self.classes = _all_classes(estimator, classes)
+            self.classes = all_classes(estimator, classes)
         #: For each row of ``coef_``, what a row of data weighs outside its class, and inside it.
         self.class_weights = _class_weights(estimator, self.classes)
         self._outputs = len(self.class_weights)
-        self._takes_weights = _takes_weights(estimator)
 
-    def start(self, width: int, dtype: np.dtype) -> np.ndarray:
-        return np.zeros(self._outputs * (width + 1), dtype)
+    def start(self, data: Rows) -> np.ndarray:
+        return np.zeros(self._outputs * (data.X.shape[1] + 1), data.X.dtype)
 
     def width(self, state: np.ndarray) -> int:
         return len(state) // self._outputs - 1
@@ -57,22 +65,27 @@ class LinearFamily:
         estimator.n_iter_ = 1
         estimator.t_ = rows + 1.0
 
-    def learn(self, estimator: Any, batch: Rows) -> None:
-        X, y = batch.X, batch.y
-        assert y is not None
-        if self.classes is not None:
-            y = self.classes[y.astype(np.intp)]
-        if batch.weight is not None and not self._takes_weights:
-            raise BatchError(f"{type(estimator).__name__}.partial_fit takes no sample_weight")
-        if sparse.issparse(X) and X.indices.dtype != np.int32:  # scikit-learn refuses wider ones
-            X = sparse.csr_matrix((X.data, X.indices, X.indptr), X.shape)
-        options = {} if batch.weight is None else {"sample_weight": batch.weight}
-        try:
-            estimator.partial_fit(X, y, **options)
-        except ValueError as error:
-            if "under-/overflow" in str(error):
-                raise BatchError(DIVERGED) from None
-            raise
+    def learn(self, estimator: Any, batch: Rows) -> float | None:
+        loss = self._loss(estimator, batch) if estimator.loss in _LOSSES else None
+        estimator.shuffle = False
+        partial_fit(estimator, batch, self.classes)
+        return loss
+
+    def _loss(self, estimator: Any, batch: Rows) -> float:
+        """As in the kernel: summed over the outputs, without class weights or the penalty."""
+        assert batch.y is not None
+        scores = batch.X @ estimator.coef_.reshape(self._outputs, -1).T + estimator.intercept_
+        y, loss = batch.y[:, None], _LOSSES[estimator.loss]
+        if self.classes is None:
+            losses = loss(np.abs(scores - y, dtype=float), estimator.epsilon)
+        else:
+            inside = y == np.arange(len(self.classes))[-self._outputs :]
+            margins = np.where(inside, scores, -scores).astype(float)
+            if estimator.loss in _ON_ERRORS:
+                margins = np.abs(margins - 1)
+            losses = loss(margins, estimator.epsilon)
+        total = losses.sum() if batch.weight is None else batch.weight @ losses.sum(axis=1)
+        return float(total / total_weight(batch))
 
 
 def _check_settings(estimator: Any) -> None:
@@ -93,29 +106,6 @@ def _check_settings(estimator: Any) -> None:
     estimator._more_validate_params(for_partial_fit=True)
 
 
-def _all_classes(estimator: Any, given: Any) -> np.ndarray:
-    name = type(estimator).__name__
-    known: Any = getattr(estimator, "classes_", None)
-    if given is None and known is None:
-        raise ValueError(f"{name} needs classes=, the list of every label that the data may hold")
-    try:
-        classes = np.unique(known if given is None else list(given))
-    except TypeError as error:
-        raise ValueError(f"classes must be a list of labels of one type: {error}") from None
-    if known is not None:
-        if not set(classes.tolist()) <= set(known.tolist()):
-            raise ValueError(
-                f"{name} was fitted on the classes {describe(known)}, got {describe(classes)}"
-            )
-        return known.copy()
-    if classes.dtype.kind == "f" and not np.isfinite(classes).all():
-        raise ValueError(f"classes can't hold NaN or infinity, got {describe(classes)}")
-    if len(classes) < 2:
-        count = "one class" if len(classes) else "none"
-        raise ValueError(f"{name} needs at least two classes, got {count}: {describe(classes)}")
-    return classes
-
-
 def _class_weights(estimator: Any, classes: np.ndarray | None) -> np.ndarray:
     if classes is None:
         return np.ones((1, 2))
@@ -123,8 +113,3 @@ def _class_weights(estimator: Any, classes: np.ndarray | None) -> np.ndarray:
     if len(classes) == 2:
         return weights.reshape(1, 2)
     return np.column_stack([np.ones(len(classes)), weights])
-
-
-def _takes_weights(estimator: Any) -> bool:
-    parameters = inspect.signature(estimator.partial_fit).parameters.values()
-    return any(p.name == "sample_weight" or p.kind is p.VAR_KEYWORD for p in parameters)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ...protocol.safe_functions import Zone
-from ..learning.rows import Block
+from ..learning.rows import Block, Rows
+from .batches import total_weight
 from .trainer import BatchError, Trained, Trainer
 
 DIVERGED = (
@@ -41,8 +42,9 @@ class StepwiseTrainer(Trainer):
 
     def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
         rows = int(block.bounds[start + 1] - block.bounds[start])
+        batch = block.minibatch(start)
         try:
-            loss = self._learn(block.minibatch(start), rows) if rows else None
+            loss = self._learn(batch, rows) if rows else None
         except BatchError as error:
             error.index = start
             raise
@@ -54,7 +56,10 @@ class StepwiseTrainer(Trainer):
             state[: len(self._correction)] += self._correction
             self._set_state(state)
         phi = self._phi(state, phi_limit)
-        return Trained(1, phi, 0.0, 0.0) if loss is None else Trained(1, phi, loss * rows, rows)
+        if loss is None:
+            return Trained(1, phi, 0.0, 0.0)
+        weight = total_weight(batch) if isinstance(batch, Rows) else rows
+        return Trained(1, phi, loss * weight, weight)
 
     def _phi(self, state: np.ndarray, limit: float) -> float:
         return self._zone.phi(state - self._zone.estimate) if limit < math.inf else -math.inf
