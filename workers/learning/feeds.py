@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
+from scipy import sparse
 
 from ...protocol.messages import Position
 from ..models.trainer import BatchError
@@ -160,7 +161,7 @@ def _copy_arrays(batch: Any) -> Any:
     """Batches are read ahead, and a source may fill the same arrays again meanwhile."""
 
     def copied(item: Any) -> Any:
-        return item.copy() if isinstance(item, np.ndarray) else item
+        return item.copy() if isinstance(item, np.ndarray) or sparse.issparse(item) else item
 
     if type(batch) is dict:
         return {key: copied(item) for key, item in batch.items()}

@@ -37,18 +37,45 @@ class Rows:
             return pieces[0]
         features = [piece.X for piece in pieces]
         if all(isinstance(X, np.ndarray) for X in features):
-            shape = (sum(map(len, features)), *features[0].shape[1:])
-            dtype = np.result_type(*{X.dtype for X in features})
-            X = np.concatenate(features, out=empty(shape, dtype))
+            X = _concatenate(features, empty)
         else:
             X = sparse.vstack(features, format="csr")
-        targets = [piece.y for piece in pieces if piece.y is not None]
-        weight = None
-        if any(piece.weight is not None for piece in pieces):
-            weight = np.concatenate(
-                [np.ones(len(p), X.dtype) if p.weight is None else p.weight for p in pieces]
-            )
-        return Rows(X, np.concatenate(targets) if targets else None, weight)
+        return Rows(X, *_join_columns(pieces, X.dtype))
+
+    @staticmethod
+    def join_runs(runs: Sequence[tuple[Rows, int, int]], empty: Callable[..., np.ndarray]) -> Rows:
+        """`join` of each ``rows[start:stop]``, without SciPy's cost and copy for every slice."""
+        if not all(sparse.issparse(rows.X) for rows, _, _ in runs):
+            return Rows.join([rows[start:stop] for rows, start, stop in runs], empty)
+        if len(runs) == 1 and runs[0][1:] == (0, len(runs[0][0])):
+            return runs[0][0]
+        spans = [(rows.X, rows.X.indptr[start : stop + 1]) for rows, start, stop in runs]
+        values = _concatenate([X.data[at[0] : at[-1]] for X, at in spans], empty)
+        indices = _concatenate([X.indices[at[0] : at[-1]] for X, at in spans], empty)
+        starts = np.cumsum(np.concatenate([[0], *(at[1:] - at[:-1] for _, at in spans)]))
+        if starts[-1] <= np.iinfo(indices.dtype).max:  # or SciPy widens the indices
+            starts = starts.astype(indices.dtype)
+        X = sparse.csr_array((values, indices, starts), (len(starts) - 1, spans[0][0].shape[1]))
+        columns = [
+            Rows(np.empty((len(r), 0)), r.y, r.weight)[start:stop] for r, start, stop in runs
+        ]
+        return Rows(X, *_join_columns(columns, X.dtype))
+
+
+def _concatenate(arrays: Sequence[np.ndarray], empty: Callable[..., np.ndarray]) -> np.ndarray:
+    shape = (sum(map(len, arrays)), *arrays[0].shape[1:])
+    return np.concatenate(arrays, out=empty(shape, np.result_type(*{a.dtype for a in arrays})))
+
+
+def _join_columns(pieces: Sequence[Rows], dtype: np.dtype) -> tuple[Any, Any]:
+    """The targets and the weights of all the pieces."""
+    targets = [piece.y for piece in pieces if piece.y is not None]
+    weight = None
+    if any(piece.weight is not None for piece in pieces):
+        weight = np.concatenate(
+            [np.ones(len(p), dtype) if p.weight is None else p.weight for p in pieces]
+        )
+    return np.concatenate(targets) if targets else None, weight
 
 
 class Part(Protocol):

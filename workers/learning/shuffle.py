@@ -62,8 +62,8 @@ def _mixed(
     memory = _Recycler()
 
     def load(number: int, chosen: list[tuple[int, int, int]]) -> tuple[Rows, np.ndarray]:
-        slices = [loaders[part]()[start:stop] for part, start, stop in chosen]
-        rows = Rows.join(slices, memory.empty)
+        loaded = [(loaders[part](), start, stop) for part, start, stop in chosen]
+        rows = Rows.join_runs(loaded, memory.empty)
         return rows, np.random.default_rng((*entropy, number + 1)).permutation(len(rows))
 
     for number in range(count):

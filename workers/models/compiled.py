@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -15,8 +15,12 @@ from .batches import check_finite, check_width
 from .estimator import EstimatorTrainer
 from .linear import LinearFamily
 from .settings import LOSSES, SCHEDULES, read_settings
+from .sparse_structure import check_structure
 from .stepwise import DIVERGED
 from .trainer import BatchError, Trained
+
+if TYPE_CHECKING:
+    from .sparse_kernel import LazyWeights
 
 #: A subclass that replaces one of these may train in a way of its own.
 _FITTING = (
@@ -39,7 +43,7 @@ def kernel_covers(estimator: Any) -> bool:
 
 
 class KernelTrainer(EstimatorTrainer):
-    """Runs dense minibatches through the kernel, and sparse ones through ``partial_fit``."""
+    """Runs minibatches through the dense or the sparse kernel, in any mix."""
 
     path = "kernel"
 
@@ -48,14 +52,31 @@ class KernelTrainer(EstimatorTrainer):
         self._settings = read_settings(estimator, classifies=family.classes is not None)
         self._class_weights = family.class_weights
         self._bound: _Bound | None = None
+        self._lazy: LazyWeights | None = None  # its memory serves every round
+        self._is_lazy = False  # whether it holds the weights
+        self._stale = False  # whether those in the state are behind it
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_bound": None}
+
+    def prepare(self, batch: Any) -> tuple[Rows, int]:
+        listed = isinstance(batch, tuple | list) and batch
+        X: Any = batch.X if isinstance(batch, Rows) else batch[0] if listed else None
+        if sparse.issparse(X) and X.ndim == 2:
+            check_structure(X)
+        return super().prepare(batch)
+
+    def get_state(self) -> np.ndarray:
+        if self._lazy and self._stale:
+            self._lazy.store(self._state)
+            self._stale = False
+        return self._state
 
     def begin_round(
         self, zone: Zone, state: np.ndarray, correction: np.ndarray | None, rows: int, sites: int
     ) -> None:
         super().begin_round(zone, state, correction, rows, sites)
+        self._is_lazy = self._stale = False
         self._estimate = np.ascontiguousarray(zone.estimate, state.dtype)
         self._step = np.zeros_like(state) if correction is None else correction.astype(state.dtype)
         if not len(state) == len(self._estimate) == len(self._step):  # the kernel doesn't look
@@ -68,14 +89,12 @@ class KernelTrainer(EstimatorTrainer):
     def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
         data, state, bound = block.data, self._state, self._bound
         if bound is None or bound.data is not data or bound.dtype != state.dtype:
-            if sparse.issparse(data.X):
-                self.path = EstimatorTrainer.path
-                return super().train(block, start, stop, phi_limit)
             bound = self._bound = _Bound(data, state.dtype)
-        if len(data.X):
+        if len(data):
             check_width(data.X, self._width, start)
         users_phi = self._zone.kind is None and phi_limit < math.inf
         steps, rows, phi, loss, loss_weight, finite = bound.kernel(
+            *self._arrange_weights(lazy=bound.is_sparse),
             *bound.arrays,
             _IN_ORDER if block.order is None else np.ascontiguousarray(block.order, np.int64),
             np.ascontiguousarray(block.bounds[start : (start + 1 if users_phi else stop) + 1]),
@@ -91,7 +110,24 @@ class KernelTrainer(EstimatorTrainer):
             check_finite(block.minibatch(start + steps).X, "X", start + steps)
             raise BatchError(DIVERGED, start + steps)
         self._seen += self._sites * rows
-        return Trained(steps, self._phi(state, phi_limit) if users_phi else phi, loss, loss_weight)
+        if users_phi:
+            phi = self._phi(self.get_state(), phi_limit)
+        return Trained(steps, phi, loss, loss_weight)
+
+    def _arrange_weights(self, lazy: bool) -> tuple[np.ndarray, ...]:
+        """Put the weights in one kernel's form. Returns what that takes beside the state."""
+        if not lazy:
+            self._state, self._is_lazy = self.get_state(), False
+            return ()
+        if self._lazy is None or not self._is_lazy:
+            from .sparse_kernel import LazyWeights
+
+            shape, dtype = (len(self._class_weights), self._width), self._state.dtype
+            if self._lazy is None or not self._lazy.holds(*shape, dtype):
+                self._lazy = LazyWeights(*shape, dtype)
+            self._lazy.load(self._state, self._estimate, self._step)
+        self._is_lazy = self._stale = True
+        return self._lazy.columns, self._lazy.sums
 
 
 class _Bound:
@@ -99,8 +135,17 @@ class _Bound:
 
     def __init__(self, data: Rows, dtype: np.dtype) -> None:
         from .kernel import kernel_for  # only a process that trains pays for importing numba
+        from .sparse_kernel import sparse_kernel_for
 
-        self.data, self.dtype = data, dtype
-        self.kernel = kernel_for(dtype)
+        self.data, self.dtype, X = data, dtype, data.X
+        self.is_sparse = sparse.issparse(X)
+        if self.is_sparse:
+            index = np.dtype(np.int32 if X.indices.dtype == np.int32 else np.int64)
+            self.kernel = sparse_kernel_for(dtype, index)
+            features = [(X.data, dtype), (X.indices, index), (X.indptr, np.dtype(np.int64))]
+        else:
+            self.kernel, features = kernel_for(dtype), [(X, dtype)]
         weight = () if data.weight is None else data.weight
-        self.arrays = [np.ascontiguousarray(array, dtype) for array in (data.X, data.y, weight)]
+        self.arrays = [
+            np.ascontiguousarray(*pair) for pair in (*features, (data.y, dtype), (weight, dtype))
+        ]

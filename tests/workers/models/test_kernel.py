@@ -34,12 +34,8 @@ def by_partial_fit(estimator, minibatches, classes):
     return flat(estimator)
 
 
-@pytest.mark.parametrize("penalty", [None, "l2", "l1", "elasticnet"])
-@pytest.mark.parametrize("model", MODELS, ids=lambda m: f"{type(m).__name__}-{m.loss}")
-@seeded
-@given(seed=st.integers(0, 2**32))
-def test_the_kernel_does_what_partial_fit_does(model, penalty, seed):
-    random = np.random.default_rng(seed)
+def varied(model, penalty, random):
+    """The model with random settings, its classes, a dtype, and weights and an order of 48 rows."""
 
     def pick(*choices):
         return choices[random.integers(len(choices))]
@@ -62,11 +58,21 @@ def test_the_kernel_does_what_partial_fit_does(model, penalty, seed):
         **{k: wanted[k] for k in model.get_params() & wanted.keys()}
     )
     dtype = pick(np.float32, np.float64)
-    X, y = table(classes, 48, pick(1, 7, 33, 100), dtype, seed)
     weight = random.uniform(0.1, 1.5, 48) * (np.arange(48) % 7 > 0)
     if model.loss != "perceptron":  # whose equal steps cancel, leaving rounding to break the tie
         weight = pick(None, weight)
     order = pick(None, random.permutation(48))
+    return model, classes, dtype, weight, order
+
+
+@pytest.mark.parametrize("penalty", [None, "l2", "l1", "elasticnet"])
+@pytest.mark.parametrize("model", MODELS, ids=lambda m: f"{type(m).__name__}-{m.loss}")
+@seeded
+@given(seed=st.integers(0, 2**32))
+def test_the_kernel_does_what_partial_fit_does(model, penalty, seed):
+    random = np.random.default_rng(seed)
+    model, classes, dtype, weight, order = varied(model, penalty, random)
+    X, y = table(classes, 48, random.choice([1, 7, 33, 100]), dtype, seed)
     bounds = [0, 0, 16, 16, 25, 48, 48]
 
     trainer = make_trainer(model, range(classes))
@@ -108,6 +114,11 @@ class Plain(SGDClassifier):
         return super().partial_fit(X, y, **options)
 
 
+class PlainRegressor(SGDRegressor):
+    def partial_fit(self, X, y, **options):
+        return super().partial_fit(X, y, **options)
+
+
 @pytest.mark.parametrize("function", ["ball", "variance", "norm", cube])
 @pytest.mark.parametrize(("kind", "path"), [(SGDClassifier, "kernel"), (Plain, "partial_fit")])
 def test_training_is_corrected_and_stops_once_phi_reaches_the_limit(function, kind, path):
@@ -142,17 +153,20 @@ def test_training_is_corrected_and_stops_once_phi_reaches_the_limit(function, ki
 def test_the_schedule_counts_the_rows_of_all_sites(schedule):
     X, y = table(0, rows=12)
     model = SGDRegressor(learning_rate=schedule, alpha=0.1, shuffle=False).partial_fit(X, y)
-    in_kernel, from_python = make_trainer(model), make_trainer(model)
+    plain = PlainRegressor(**model.get_params()).partial_fit(X, y)
+    in_kernel, from_python = make_trainer(model), make_trainer(plain)
     state = fit(in_kernel, (X, y), [0, 5, 12], rows=100, sites=4)
+    of_sparse = fit(in_kernel, (sparse.csr_matrix(X), y), [0, 5, 12], rows=100, sites=4)
     # The fallback moves the schedule once a minibatch, so it agrees on minibatches of one row.
     model_of_sparse = copy.deepcopy(model)
-    slow = fit(from_python, (sparse.csr_matrix(X), y), range(13), rows=100, sites=4)
+    slow = fit(from_python, (X, y), range(13), rows=100, sites=4)
     for row in range(12):
         model.t_ = model_of_sparse.t_ = 13.0 + 100 + 4 * row
         model.partial_fit(X[row : row + 1], y[row : row + 1])
         model_of_sparse.partial_fit(sparse.csr_matrix(X[row : row + 1]), y[row : row + 1])
     np.testing.assert_allclose(state, flat(model))
-    np.testing.assert_allclose(slow, flat(model_of_sparse))
+    np.testing.assert_allclose(slow, flat(model))
+    np.testing.assert_allclose(of_sparse, flat(model_of_sparse))
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -1,0 +1,76 @@
+"""``fit`` on wide sparse rows that already lie on two workers, against dask-ml's Incremental."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask_ml.wrappers import Incremental
+from distributed import Client, wait
+from scipy import sparse
+
+from benchmarks.common import logistic, race, show, two_workers
+from driftsync.coordinator import FGMClassifier
+
+WIDTH = 2**18
+#: Words in a row. Some repeat, which leaves about 50 non-zeros.
+WORDS = 58
+#: Rows in a chunk. The ratio sets the best of dask-ml against driftsync with the first.
+CHUNKS = (100_000, 250_000, 500_000)
+
+
+def hashed_text(seed: int, rows: int) -> tuple[sparse.csr_matrix, np.ndarray]:
+    """Which words each row has, drawn by Zipf's law, and labels by one linear rule plus noise."""
+    fixed, rng = np.random.default_rng(12345), np.random.default_rng(seed)
+    column_of, rule = fixed.permutation(WIDTH).astype(np.int32), fixed.normal(size=WIDTH)
+    ranks = (WIDTH ** rng.random(rows * WORDS)).astype(np.int32) - 1
+    entries = np.ones(len(ranks), np.float32), column_of[ranks], np.arange(rows + 1) * WORDS
+    X = sparse.csr_matrix(entries, (rows, WIDTH))
+    X.sum_duplicates()
+    X.data[:] = 1
+    scores = X @ rule + 2 * rng.standard_normal(rows)
+    return X, (scores > np.median(scores)).astype(np.int64)
+
+
+def persisted(client: Client, rows: int, chunk: int) -> tuple[da.Array, da.Array]:
+    """The same rows, whatever the size of a chunk."""
+    size, meta = CHUNKS[0] // 2, sparse.csr_matrix((0, 0), dtype=np.float32)
+    parts = [dask.delayed(hashed_text, nout=2)(seed, size) for seed in range(rows // size)]
+    X = da.concatenate([da.from_delayed(X, (size, WIDTH), meta=meta) for X, _ in parts])
+    y = da.concatenate([da.from_delayed(y, (size,), np.int64) for _, y in parts])
+    X, y = client.persist(
+        [X.rechunk((chunk, WIDTH)).map_blocks(sparse.csr_matrix), y.rechunk(chunk)]
+    )
+    wait([X, y])
+    return X, y
+
+
+def measure(rows: int = 1_000_000, repeats: int = 5) -> dict[str, Any]:
+    """Both sides are told the classes, and train the same estimator for one pass.
+
+    driftsync has its defaults, and so shuffles. dask-ml doesn't, and is judged by its best time.
+    """
+    test, figures = hashed_text(10**6, 100_000), {}
+    with two_workers() as client:
+        for chunk in CHUNKS:
+            X, y = persisted(client, rows, chunk)
+            models = {
+                "driftsync": FGMClassifier(logistic(), client=client),
+                "dask_ml": Incremental(logistic(shuffle=False), shuffle_blocks=False),
+            }
+            sides = {
+                side: lambda model=model, X=X, y=y: model.fit(X, y, classes=[0, 1]).estimator_
+                for side, model in models.items()
+            }
+            figures[chunk] = {
+                side: {"seconds": seconds, "accuracy": model.score(*test)}
+                for side, (seconds, model) in race(sides, repeats).items()
+            }
+    best = min(figure["dask_ml"]["seconds"] for figure in figures.values())
+    return {"by_chunk": figures, "ratio": best / figures[CHUNKS[0]]["driftsync"]["seconds"]}
+
+
+if __name__ == "__main__":
+    show(measure())
