@@ -20,7 +20,7 @@ from rich.text import Text
 from .text import count, one_line, size
 
 if TYPE_CHECKING:
-    from ..coordinator.learning.report import Progress
+    from ..coordinator.learning.report import Progress, Report, RoundSummary
 
 _PLAIN_SECONDS = 5.0
 _BAR_WIDTH = 24
@@ -34,6 +34,7 @@ class Display:
         self._spinner = Spinner("dots")
         #: The progress, the rows to come and the time of the start, while training is under way.
         self._run: tuple[Callable[[], Progress], int | None, float] | None = None
+        self._loss: float | None = None
         self._open = ExitStack()
 
     def __enter__(self) -> Self:
@@ -74,8 +75,17 @@ class Display:
         self._spinner.update(text=Text(one_line(text)))
         self._run = None
 
-    def follow(self, progress: Callable[[], Progress], total_rows: int | None) -> None:
-        self._run = progress, total_rows, time.monotonic()
+    def follow(
+        self, progress: Callable[[], Progress], total_rows: int | None, so_far: Report | None = None
+    ) -> None:
+        self._loss = None
+        for summary in so_far.history if so_far else ():
+            self.round_closed(summary)
+        self._run = progress, total_rows, time.monotonic() - (so_far.seconds if so_far else 0)
+
+    def round_closed(self, summary: RoundSummary) -> None:
+        if summary.loss is not None:
+            self._loss = summary.loss
 
     def _show_warning(self, message: Any, *where: Any, **more: Any) -> None:
         self.notice(str(message))
@@ -96,13 +106,18 @@ class Display:
             (now.rows / total if total else None, rows),
             (now.zone_used, f"{now.zone_used:.0%} of the safe zone used"),
             (None, f"{count(now.rounds, 'round')}, {size(now.bytes)} sent, {seconds:.0f} s"),
+            *(
+                []
+                if (loss := self._loss) is None
+                else [(None, f"loss {loss:.4g} in the last round")]
+            ),
         ]
 
     def _render(self) -> RenderableType:
         if not (figures := self._figures()):
             return self._spinner
         grid = Table.grid(padding=(0, 2))
-        for (share, text), colour in zip(figures, ("green", "yellow", ""), strict=True):
+        for (share, text), colour in zip(figures, ("green", "yellow", "", ""), strict=False):
             bar = share is not None and ProgressBar(
                 1, share, _BAR_WIDTH, complete_style=colour, finished_style=colour
             )

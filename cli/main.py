@@ -8,12 +8,13 @@ from .demo import demo
 from .exits import Commands
 from .predict import predict
 from .train import train
+from .watch import stop, watch
 
 
 @click.group(
     "driftsync",
     cls=Commands,
-    commands=[demo, train, predict],
+    commands=[demo, train, predict, watch, stop],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="driftsync", prog_name="driftsync")

@@ -58,6 +58,11 @@ json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the result as one JSON object."
 )
 
+scheduler_options = _together(
+    click.option("--scheduler", "address", metavar="ADDRESS", help="Use this Dask scheduler."),
+    click.option("--scheduler-file", metavar="FILE", help="Use the scheduler that wrote FILE."),
+)
+
 cluster_options = _together(
     click.option(
         "--workers",
@@ -66,8 +71,7 @@ cluster_options = _together(
         metavar="N",
         help="Start a local cluster of N processes.  [default: one per core]",
     ),
-    click.option("--scheduler", "address", metavar="ADDRESS", help="Use this Dask scheduler."),
-    click.option("--scheduler-file", metavar="FILE", help="Use the scheduler that wrote FILE."),
+    scheduler_options,
     click.option(
         "--wait-for-workers", type=COUNT, metavar="N", help="Wait until N workers have joined."
     ),
@@ -85,18 +89,25 @@ cluster_options = _together(
 class ClusterFlags:
     """The values of `cluster_options`."""
 
-    n_workers: int | None
-    address: str | None
-    scheduler_file: str | None
-    wait_for_workers: int | None
-    uploads: Sequence[Path]
+    n_workers: int | None = None
+    address: str | None = None
+    scheduler_file: str | None = None
+    wait_for_workers: int | None = None
+    uploads: Sequence[Path] = ()
     simulated: bool = False
+    #: The flag or command, if any, that needs a cluster which outlives this process.
+    needed_by: str | None = None
 
     @classmethod
     def take(cls, flags: dict[str, Any]) -> Self:
         """Remove these flags from a command's keywords, and check them."""
         given = {field.name: flags.pop(field.name) for field in fields(cls) if field.name in flags}
-        self = cls(**given, simulated=flags.get("backend") == "simulator")
+        simulated = flags.get("backend") == "simulator"
+        return cls(
+            **given, simulated=simulated, needed_by="--detach" if flags.get("detach") else None
+        )
+
+    def __post_init__(self) -> None:
         places = {
             "--workers": self.n_workers,
             "--scheduler": self.address,
@@ -105,11 +116,21 @@ class ClusterFlags:
         }
         if len(named := [flag for flag, value in places.items() if value]) > 1:
             raise click.UsageError(f"{' and '.join(named)} each say where to run: give only one")
+        if self.needed_by and not (self.address or self.scheduler_file):
+            import dask.config
+
+            configured = any(
+                dask.config.get(f"scheduler-{key}", None) for key in ("address", "file")
+            )
+            if named or not configured:
+                raise click.UsageError(
+                    f"{self.needed_by} needs a cluster that is already running: give --scheduler "
+                    f"or --scheduler-file{f', not {named[0]}' if named else ''}"
+                )
         for path in self.uploads:
             if not path.is_dir() and path.suffix not in (".py", ".zip"):
                 raise click.UsageError(f"--upload takes a .py or .zip file or a folder, not {path}")
             sys.path.append(str(path if path.suffix == ".zip" else path.parent))
-        return self
 
     @contextmanager
     def connect(self) -> Iterator[Any]:
@@ -134,7 +155,11 @@ class ClusterFlags:
         """What `connect` is doing, for the display."""
         if self.wait_for_workers:
             return f"Waiting until the cluster has {self.wait_for_workers} workers"
-        return "Connecting" if self.address or self.scheduler_file else "Starting the workers"
+        return (
+            "Connecting"
+            if self.address or self.scheduler_file or self.needed_by
+            else "Starting the workers"
+        )
 
 
 def _upload(client: Any, path: Path) -> None:

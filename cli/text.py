@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
+from typing import Any
 
 # Control characters other than tab and line feed, direction overrides, and undecodable bytes.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -37,3 +39,30 @@ def size(n_bytes: float) -> str:
         if n_bytes < 999.95:
             break
     return f"{n_bytes:.1f} {unit}"
+
+
+def describe(summary: dict[str, Any], out: Path | None) -> str:
+    """The lines that sum a run up."""
+    lines = []
+    if summary["score"] is not None:
+        kind = {"holdout": "held-out"}.get(summary["scored_on"], summary["scored_on"])
+        lines.append(
+            f"{summary['metric']} {summary['score']:.4f} on "
+            + count(summary["scored_rows"], f"{kind} row")
+            + (" (--holdout or --test scores on unseen ones)" if kind == "training" else "")
+        )
+    elif summary["loss"] is not None:
+        lines.append(f"loss {summary['loss']:.4g} in the last round")
+    lines.append(
+        f"Trained on {count(summary['rows'], 'row')} in {summary['seconds']:.1f} s: "
+        f"{count(summary['sites'], 'site')}, {count(summary['rounds'], 'round')}, "
+        f"{count(summary['subrounds'], 'subround')}, {size(summary['bytes'])} sent"
+    )
+    among = " among the first rows" if summary.get("followed") else ""
+    if skipped := summary.get("skipped_rows"):
+        lines.append(f"Skipped {count(skipped, 'row')} with no target{among}")
+    if imputed := summary.get("imputed_cells"):
+        lines.append(f"Imputed {count(imputed, 'missing value')}{among}")
+    if out:
+        lines.append(one_line(f"Saved to {out}"))
+    return "\n".join(lines)

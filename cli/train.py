@@ -21,7 +21,7 @@ from .options import (
     read_settings,
     settings_options,
 )
-from .text import count, one_line, size
+from .text import count, describe
 
 if TYPE_CHECKING:
     from ..coordinator.tables.training import Training
@@ -59,7 +59,7 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--model",
-    type=click.Choice(["logistic", "svm", "perceptron", "linear"]),
+    type=click.Choice(["logistic", "svm", "perceptron", "linear", "mlp"]),
     help="[default: logistic or linear, to suit the target]",
 )
 @click.option(
@@ -82,6 +82,15 @@ if TYPE_CHECKING:
 @click.option(
     "--out", type=click.Path(path_type=Path), metavar="RUN_DIR", help="Save the model here."
 )
+@click.option(
+    "--follow", is_flag=True, help="Go on with appended rows and new files, until Ctrl-C."
+)
+@click.option(
+    "--detach",
+    is_flag=True,
+    default=None,
+    help="Print the run's id and leave it running on the cluster; see watch and stop.",
+)
 @json_option
 @cluster_options
 @settings_options
@@ -90,6 +99,7 @@ def train(
     parameters: dict[str, Any],
     metric: str | None,
     out: Path | None,
+    follow: bool,
     as_json: bool,
     **flags: Any,
 ) -> None:
@@ -108,7 +118,7 @@ def train(
         field.name: flags.pop(field.name) for field in fields(TableSpec) if field.name in flags
     }
     spec = TableSpec(**tables, seed=flags["random_state"])
-    job = Job(spec, model, parameters, metric, read_settings(flags))
+    job = Job(spec, model, parameters, metric, read_settings(flags), follow)
     with Display() as display:
         display.phase("Checking the files")
         job.check()
@@ -118,10 +128,17 @@ def train(
                 display.phase("Scanning the files")
                 training = Training(job, client)
                 announce(training, display)
-                if out is None:
+                if out is None and not training.settings.detach:
                     display.notice("the model won't be saved: --out RUN_DIR would keep it")
-                summary = training.run(display, writer).summary
-    click.echo(json.dumps(summary) if as_json else "\n".join(_describe(summary, out)))
+                if training.settings.detach:
+                    run_id = training.detach(out)
+                    display.say(f"driftsync watch {run_id} follows it; driftsync stop ends it")
+                else:
+                    summary = training.run(display, writer).summary
+    if training.settings.detach:
+        click.echo(json.dumps({"id": run_id}) if as_json else run_id)
+        return
+    click.echo(json.dumps(summary) if as_json else describe(summary, out))
     if summary["interrupted"]:
         click.echo(f"Interrupted.{' The model so far is saved.' if out else ''}", err=True)
         raise click.exceptions.Exit(INTERRUPTED)
@@ -138,29 +155,6 @@ def announce(training: Training, display: Display) -> None:
         f"{count(training.rows, 'row')} on {count(len(plan.shares), 'site')}"
     )
     display.say(
-        f"Model: {training.model.name}, eta0={training.model.parameters['eta0']}, "
+        f"Model: {training.model.name}, {training.model.rate}, "
         f"{count(training.settings.passes, 'pass', 'passes')}"
     )
-
-
-def _describe(summary: dict[str, Any], out: Path | None) -> list[str]:
-    lines = []
-    if summary["score"] is not None:
-        kind = {"holdout": "held-out"}.get(summary["scored_on"], summary["scored_on"])
-        lines.append(
-            f"{summary['metric']} {summary['score']:.4f} on "
-            + count(summary["scored_rows"], f"{kind} row")
-            + (" (--holdout or --test scores on unseen ones)" if kind == "training" else "")
-        )
-    lines.append(
-        f"Trained on {count(summary['rows'], 'row')} in {summary['seconds']:.1f} s: "
-        f"{count(summary['sites'], 'site')}, {count(summary['rounds'], 'round')}, "
-        f"{count(summary['subrounds'], 'subround')}, {size(summary['bytes'])} sent"
-    )
-    if skipped := summary.get("skipped_rows"):
-        lines.append(f"Skipped {count(skipped, 'row')} with no target")
-    if imputed := summary.get("imputed_cells"):
-        lines.append(f"Imputed {count(imputed, 'missing value')}")
-    if out:
-        lines.append(one_line(f"Saved to {out}"))
-    return lines

@@ -179,6 +179,11 @@ def _sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+def as_plain(content: Any) -> Any:
+    """``content`` as it would be read back from one of these files."""
+    return json.loads(json.dumps(content, default=_plain))
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -31,6 +32,12 @@ class TableSpec:
     def classifies(self) -> bool:
         """Whether classification is asked for, whatever the target looks like."""
         return self.task == "classification" or self.classes is not None
+
+
+def absolute_paths(paths: Sequence[Any]) -> tuple[str, ...]:
+    """Paths, globs and URLs as any process finds them, whatever its current folder."""
+    given = map(os.fspath, paths)
+    return tuple(p if "://" in p else os.path.abspath(os.path.expanduser(p)) for p in given)
 
 
 def check_arguments(spec: TableSpec) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from importlib import metadata
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,18 +17,25 @@ from ...workers.learning.rows import Part, Rows
 from ...workers.tables.errors import InputError
 from ...workers.tables.spool import Spool
 from ..cluster import check_cluster
-from ..learning.launch import start_on_shares
-from ..learning.report import Progress, Report
+from ..learning.errors import RunError
+from ..learning.launch import start_on_feeds, start_on_shares
+from ..learning.report import Progress, Report, RoundSummary
+from ..learning.run import Run
 from ..learning.settings import Settings
 from . import run_directory as files
+from .following import Following, check_following
 from .models import DEFAULT_MODELS, ModelSpec, default_passes, measure_rows
 from .plan import TablePlan, TableSpec, check_inputs, plan_tables
+from .record import Record
 from .run_directory import RunWriter
 from .scoring import DEFAULT_METRICS, Metric, check_metric_name
+from .spec import absolute_paths
 from .tasks import Tasks
 
 #: How many parts are read to choose the learning rate.
 _SAMPLED_PARTS = 2
+#: Under ``--follow``, the rate is tuned for at least this many rows a site.
+_FOLLOWED_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -40,11 +48,13 @@ class Job:
     metric: str | None = None
     #: Keywords of `Settings`.
     settings: Mapping[str, Any] = field(default_factory=dict)
+    #: Whether to go on with rows that are added to the data.
+    follow: bool = False
 
     def check(self) -> None:
         """Raise `InputError` for every mistake that can be found without a cluster."""
         try:
-            Settings.from_keywords(self.settings)
+            settings = Settings.from_keywords(self.settings)
         except (TypeError, ValueError) as error:
             raise InputError(str(error)) from None
         if self.metric is not None:
@@ -58,7 +68,10 @@ class Job:
                 faults.append(fault)
         else:
             raise faults[0]
-        check_inputs(self.spec)
+        if self.follow:
+            check_following(self.spec, settings)
+        else:
+            check_inputs(self.spec)
 
     @property
     def spec(self) -> TableSpec:
@@ -86,8 +99,16 @@ class Watcher(Protocol):
     def phase(self, text: str) -> None:
         """A step with no figures has begun."""
 
-    def follow(self, progress: Callable[[], Progress], total_rows: int | None) -> None:
-        """Training has begun. ``progress`` may be called from any thread."""
+    def notice(self, text: str) -> None:
+        """Something that the user should know."""
+
+    def follow(
+        self, progress: Callable[[], Progress], total_rows: int | None, so_far: Report | None = None
+    ) -> None:
+        """Training has begun, or has come ``so_far``. Any thread may call ``progress``."""
+
+    def round_closed(self, summary: RoundSummary) -> None:
+        """Any thread may call this."""
 
 
 class Training:
@@ -100,11 +121,16 @@ class Training:
         self._workers = (
             [] if client is None else check_cluster(client, settings.workers, settings.resources)
         )
-        self.plan: TablePlan = plan_tables(spec, client, self._workers)
+        following = Following.scan(spec, client, self._workers) if job.follow else None
+        self._following = following
+        self.plan: TablePlan = (
+            following.plan if following else plan_tables(spec, client, self._workers)
+        )
         plan = self.plan
         self.rows = sum(share.n_rows for share in plan.shares)
         site_rows = self.rows / len(plan.shares)
-        defaults = {"passes": default_passes(site_rows), "shuffle": spec.time_by is None}
+        passes = 1 if following else default_passes(site_rows)
+        defaults = {"passes": passes, "shuffle": spec.time_by is None}
         self.settings = Settings.from_keywords({**defaults, **job.settings})
 
         task = "regression" if plan.classes is None else "classification"
@@ -113,7 +139,7 @@ class Training:
         parts = [part for share in plan.shares for part in share.parts if part.n_rows]
         sample = parts[:: -(-len(parts) // _SAMPLED_PARTS)]
         size = max(self._on_workers(measure_rows, sample))
-        site_rows *= self.settings.passes
+        site_rows = max(site_rows * self.settings.passes, _FOLLOWED_ROWS if following else 0)
         self.model = model.tuned(size, site_rows, plan.classes, plan.class_counts)
         self.metric = Metric(job.metric or DEFAULT_METRICS[task], self.model, plan.encoding)
 
@@ -127,51 +153,44 @@ class Training:
         second one, or one that comes before any row has been trained on, is raised.
         """
         settings = dataclasses.replace(self.settings, **changes)
-        plan = self.plan
-        labels = np.empty(0, plan.dtype) if plan.classes is None else plan.classes[:0]
-        sample = Rows(np.empty((0, plan.n_features), plan.dtype), labels)
-        trainer = self.model.trainer(plan.classes)
+        record = self._record(settings)
         watcher.phase("Starting the sites")
-        with (
-            ThreadPoolExecutor(1) as recorder,
-            start_on_shares(
-                trainer,
-                plan.shares,
-                settings,
-                client=self._client,
-                sample=sample,
-                began=time.monotonic(),
-            ) as run,
-        ):
+        with ThreadPoolExecutor(1) as recorder, self._start(settings, record) as run:
             # On a thread, so that an interrupt finds this one waiting and can't cut a line short.
-            recorded = recorder.submit(self._record, run, settings, writer)
+            recorded = recorder.submit(_record_rounds, run, watcher, writer)
             interrupted = False
             try:
-                watcher.follow(lambda: run.progress, self.rows * settings.passes)
-                recorded.result()
-            except KeyboardInterrupt:
-                interrupted = True
-                watcher.phase("Closing the last round (interrupt again to give up)")
-                run.stop()
-                recorded.result()
-            estimator, state, report = run.result(), run.state(), run.report
-        if interrupted and not report.rows:
+                try:
+                    watcher.follow(lambda: run.progress, record.total_rows)
+                    recorded.result()
+                except KeyboardInterrupt:
+                    interrupted = True
+                    watcher.phase("Closing the last round (interrupt again to give up)")
+                    run.stop()
+                    recorded.result()
+            except RunError as error:
+                if writer is not None:
+                    save_after_failure(error, run, record, writer)
+                raise
+            estimator, report = run.result(), run.report
+        score, cut_short = None, interrupted or record.is_cut_short(report)
+        if cut_short and not report.rows:
             raise KeyboardInterrupt
-
-        score = None
-        if not interrupted:
+        if not cut_short:
             try:
                 watcher.phase("Scoring")
                 score = self.score(estimator)
             except KeyboardInterrupt:
-                interrupted = True
-        summary = self._summary(report, settings, score, interrupted)
+                cut_short = True
+        summary = record.summary(report, score, cut_short)
         if writer is not None:
-            totals = {key: value for key, value in report.as_dict().items() if key != "history"}
-            writer.write_arrays(files.MODEL, {"id": run.id, "state": state, "rows": report.rows})
-            writer.write_json(files.RESULT, {"summary": summary, "report": totals})
-            writer.commit()
+            record.save(run, summary, writer)
         return Outcome(report, summary)
+
+    def detach(self, out: Path | None) -> str:
+        """Start a run whose settings have ``detach``, and return its id. It is for ``out``."""
+        with self._start(self.settings, self._record(self.settings, out)) as run:
+            return run.id
 
     def score(self, estimator: Any) -> float | None:
         """The metric of a fitted estimator, on the rows that `scored_on` names."""
@@ -179,23 +198,46 @@ class Training:
         batches = self._on_workers(self.metric.outputs, self._scored_parts, estimator, share)
         return self.metric.score([outputs for batch in batches for outputs in batch])
 
-    def _record(self, run: Any, settings: Settings, writer: RunWriter | None) -> None:
-        """Write what is known at the start, and then each round until the run ends."""
-        if writer is not None:
-            writer.write_json(files.RUN, self._description(run.id, settings))
-            writer.write_json(files.PREPROCESSING, self.plan.encoding.to_json())
-        for summary in run.rounds():
-            if writer is not None:
-                writer.append_line(files.ROUNDS, summary.as_dict())
+    def _start(self, settings: Settings, record: Record) -> Run:
+        plan = self.plan
+        labels = np.empty(0, plan.dtype) if plan.classes is None else plan.classes[:0]
+        options: dict[str, Any] = {
+            "client": self._client,
+            "sample": Rows(np.empty((0, plan.n_features), plan.dtype), labels),
+            "began": time.monotonic(),
+            "about": None if self._client is None else record.about,
+        }
+        trainer = self.model.trainer(plan.classes)
+        if self._following:
+            return start_on_feeds(trainer, self._following.sites(settings), settings, **options)
+        return start_on_shares(trainer, plan.shares, settings, **options)
 
-    def _description(self, identity: str, settings: Settings) -> dict[str, Any]:
+    def _record(self, settings: Settings, out: Path | None = None) -> Record:
+        facts = {
+            "metric": self.metric.name,
+            "model": self.model.name,
+            "passes": settings.passes,
+            "scored_on": self.scored_on,
+            "scored_rows": sum(part.n_rows for part in self._scored_parts),
+            **self.plan.counts,
+            "followed": self._following is not None,
+        }
+        return Record(
+            self._description(settings),
+            self.plan.encoding.to_json(),
+            facts,
+            None if self._following else self.rows * settings.passes,
+            None if out is None else str(out.absolute()),
+        )
+
+    def _description(self, settings: Settings) -> dict[str, Any]:
+        paths = {name: absolute_paths(getattr(self._spec, name)) for name in ("data", "test")}
         return {
             "format": files.FORMAT,
             "version": files.VERSION,
             "driftsync": metadata.version("driftsync"),
             "command": "train",
-            "id": identity,
-            "tables": vars(self._spec),
+            "tables": vars(self._spec) | paths,
             "fingerprint": self.plan.fingerprint,
             "sites": [{"name": share.name, "rows": share.n_rows} for share in self.plan.shares],
             "notices": self.plan.notices,
@@ -204,26 +246,24 @@ class Training:
             "settings": vars(settings),
         }
 
-    def _summary(
-        self, report: Report, settings: Settings, score: float | None, interrupted: bool
-    ) -> dict[str, Any]:
-        figures = ("rows", "sites", "rounds", "subrounds", "bytes", "seconds")
-        return {
-            "score": score,
-            "metric": self.metric.name,
-            **{name: getattr(report, name) for name in figures},
-            "model": self.model.name,
-            "passes": settings.passes,
-            "scored_on": self.scored_on,
-            "scored_rows": sum(part.n_rows for part in self._scored_parts),
-            **self.plan.counts,
-            "interrupted": interrupted,
-        }
-
     def _on_workers(self, function: Callable[..., Any], parts: Sequence[Part], *args: Any) -> list:
         """``function(blocks, *args)`` for a few parts at a time, called where they are read."""
         with Tasks(self._client, self._workers) as tasks:
             return list(tasks.map(_call_on_rows, parts, function, *args))
+
+
+def save_after_failure(error: RunError, run: Run, record: Record, writer: RunWriter) -> None:
+    """A run that follows its files can only be stopped or fail, so its model so far is kept."""
+    if record.total_rows is None and (report := run.report).rows:
+        record.save(run, record.summary(report, None, True), writer)
+        error.args = (f"{error}. The model so far is saved in {writer.directory}",)
+
+
+def _record_rounds(run: Run, watcher: Watcher, writer: RunWriter | None) -> None:
+    for summary in run.rounds():
+        watcher.round_closed(summary)
+        if writer is not None:
+            writer.append_line(files.ROUNDS, summary.as_dict())
 
 
 def _call_on_rows(parts: Sequence[Any], spool: Spool, function: Any, *args: Any) -> Any:

@@ -8,10 +8,15 @@ from rich.console import Console
 from driftsync.cli import display as module
 from driftsync.cli.display import Display
 from driftsync.cli.text import csv_text, size
-from driftsync.coordinator import Progress
+from driftsync.coordinator import Progress, RoundSummary
 
 NOW = Progress(rows=2500, rounds=12, bytes=3_400_000, zone_used=0.4)
-FIGURES = ["2,500 of 10,000 rows", "40% of the safe zone used", "12 rounds, 3.4 MB sent"]
+FIGURES = [
+    "2,500 of 10,000 rows",
+    "40% of the safe zone used",
+    "12 rounds, 3.4 MB sent",
+    "loss 0.25",
+]
 
 
 class Screen(io.StringIO):
@@ -33,6 +38,8 @@ def test_progress_is_live_in_a_terminal_and_plain_elsewhere(terminal, monkeypatc
     screen = Screen()
     with Display(Console(file=screen, force_terminal=terminal, width=80)) as display:
         display.follow(lambda: NOW, 10_000)
+        for loss in 0.5, 0.25, None:  # the last round had no rows
+            display.round_closed(RoundSummary(1, 0, 2, 0, 0, 0.0, 0.0, loss, {}))
         assert screen.shows_figures.wait(30)
     assert ("\x1b[" in screen.getvalue()) == terminal
 

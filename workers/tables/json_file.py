@@ -47,6 +47,14 @@ class JsonFile(TextFile):
         self.columns += [name for name in self._late if name not in self._constants]
         self.surveyed = True
 
+    def expect(self, names: Sequence[str]) -> None:
+        """Take these keys for columns, though only lines that are yet to come may use them."""
+        known = {name.strip().casefold() for name in self.columns}
+        for name in names:
+            if name.strip().casefold() not in known:
+                self.columns.append(name)
+                self._types[name] = pa.string()
+
     def _add_keys(self, rows: list[dict[str, Any]]) -> None:
         for number, row in enumerate(rows):
             for name, value in row.items():

@@ -1,0 +1,111 @@
+"""``driftsync watch`` and ``driftsync stop``: the runs on a cluster, from another terminal."""
+
+from __future__ import annotations
+
+import json
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .exits import INTERRUPTED
+from .options import ClusterFlags, json_option, scheduler_options
+from .text import describe, size
+
+_out_option = click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="RUN_DIR",
+    help="Save the model here when the run ends.  [default: the --out of train --detach]",
+)
+
+
+@click.command(short_help="List a cluster's runs, or follow one.")
+@click.argument("run_id", required=False)
+@_out_option
+@json_option
+@scheduler_options
+def watch(run_id: str | None, out: Path | None, as_json: bool, **flags: Any) -> None:
+    """List the runs on a cluster, or show RUN_ID's progress until it ends.
+
+    Ctrl-C leaves the run running. A detached run is saved when it ends.
+    """
+    cluster = ClusterFlags(**flags, needed_by="watch")
+    if run_id is None:
+        if out:
+            raise click.UsageError("--out needs a RUN_ID")
+        _list(cluster, as_json)
+        return
+    try:
+        _see_to_end(cluster, run_id, out, as_json, stopping=False)
+    except KeyboardInterrupt:
+        click.echo("Stopped watching. The run is left as it is.", err=True)
+        raise click.exceptions.Exit(INTERRUPTED) from None
+
+
+@click.command(short_help="End a run on a cluster, and save it.")
+@click.argument("run_id")
+@_out_option
+@json_option
+@scheduler_options
+def stop(run_id: str, out: Path | None, as_json: bool, **flags: Any) -> None:
+    """End RUN_ID with a last round, and print its summary. A detached run is saved."""
+    _see_to_end(ClusterFlags(**flags, needed_by="stop"), run_id, out, as_json, stopping=True)
+
+
+def _list(cluster: ClusterFlags, as_json: bool) -> None:
+    from ..coordinator import list_runs
+    from .display import Display
+
+    with Display() as display:
+        display.phase(cluster.phase)
+        with cluster.connect() as client:
+            runs = list_runs(client)
+    if as_json:
+        click.echo(json.dumps({"runs": [asdict(run) for run in runs]}))
+        return
+    if not runs:
+        click.echo("The cluster has no runs.")
+        return
+    rows = [["id", "state", "detached", "sites", "rows", "rounds", "sent", "seconds"]]
+    for run in runs:
+        counts = (f"{number:,}" for number in (run.sites, run.rows, run.rounds))
+        detached = "yes" if run.detached else "no"
+        rows.append([run.id, run.state, detached, *counts, size(run.bytes), f"{run.seconds:.0f}"])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _see_to_end(
+    cluster: ClusterFlags, run_id: str, out: Path | None, as_json: bool, stopping: bool
+) -> None:
+    from ..coordinator import attach_run
+    from ..coordinator.tables.record import Record
+    from ..coordinator.tables.run_directory import RunWriter
+    from ..coordinator.tables.watching import see_to_end
+    from .display import Display
+
+    with Display() as display, ExitStack() as stack:
+        display.phase(cluster.phase)
+        client = stack.enter_context(cluster.connect())
+        try:
+            run = stack.enter_context(attach_run(run_id, client=client))
+        except LookupError as error:
+            raise click.UsageError(str(error)) from None
+        record = Record.of(run)
+        if out and record is None:
+            raise click.UsageError(
+                f"--out can't save run {run_id}: driftsync train didn't start it"
+            )
+        if out is None and record and record.description["settings"]["detach"]:
+            out = Path(record.out) if record.out else None
+            if out is None:
+                display.notice("the model won't be saved: --out RUN_DIR would keep it")
+        writer = stack.enter_context(RunWriter(out)) if out else None
+        if stopping:  # only now, so that a wrong --out leaves the run running
+            run.stop()
+        summary = see_to_end(run, client, display, writer)
+    click.echo(json.dumps(summary) if as_json else describe(summary, out))

@@ -1,0 +1,97 @@
+"""Planning ``--follow``: fix what the files hold now, and give each site a feed that goes on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...workers.learning.feeds import ShareFeed
+from ...workers.learning.runner import SiteSpec
+from ...workers.tables.errors import InputError
+from ...workers.tables.follow import Dealer, FollowFeed
+from ...workers.tables.followed_file import Cursor, FollowedFile
+from ...workers.tables.locations import Location, expand
+from ...workers.tables.spool import Spool
+from ..learning.settings import Settings
+from .plan import TablePlan, TableSpec, check_inputs, plan_tables
+from .spec import absolute_paths
+from .tasks import Tasks
+
+
+def check_following(spec: TableSpec, settings: Settings) -> None:
+    """Raise `InputError` for flags that can't go with it, and for what the first rows show."""
+    scored = "the loss of each round is measured on rows before they are trained on"
+    for flag, given, reason in [
+        ("--holdout", spec.holdout, scored),
+        ("--test", spec.test, scored),
+        ("--passes", settings.passes > 1, "each row is trained on once"),
+        ("--backend simulator", settings.backend == "simulator", "it can't wait for new rows"),
+    ]:
+        if given:
+            raise InputError(f"{flag} can't be used with --follow: {reason}")
+    tops = (FollowedFile(file).take_all([], just_top=True) for file in _files(spec, []))
+    check_inputs(_with_data(spec, [next(filter(None, tops), None)]))
+
+
+@dataclass(frozen=True)
+class Following:
+    """A plan for the rows that were whole when it was made, and where in the files they end."""
+
+    plan: TablePlan
+    paths: Sequence[str]
+    start: dict[Location, Cursor]
+
+    @classmethod
+    def scan(cls, spec: TableSpec, client: Any, workers: list[str]) -> Following:
+        notices: list[str] = []
+        start, whole = {}, []
+        with Tasks(client, workers) as tasks:
+            for taken, noticed in tasks.map(_take_all, _files(spec, notices)):
+                notices += noticed
+                for location, cursor, rows in taken:
+                    start[location] = cursor
+                    whole.append(rows)
+        plan = plan_tables(_with_data(spec, whole), client, workers)
+        plan = replace(plan, notices=[*notices, *plan.notices])
+        return cls(plan, absolute_paths(spec.data), start)
+
+    def sites(self, settings: Settings) -> list[SiteSpec]:
+        shares = self.plan.shares
+        steps = settings.steps_per_pass([share.n_rows for share in shares])
+        seed = settings.draw_seed() if settings.shuffle else None
+        dealer, specs = self._dealer(), []
+        for site, share in enumerate(shares):
+            first = ShareFeed(share, steps, 1, seed, site)
+            feed = FollowFeed(
+                first, self.paths, self.start, self.plan.encoding, dealer, settings.batch_size
+            )
+            specs.append(SiteSpec(site, feed, share.name, share.worker))
+        return specs
+
+    def _dealer(self) -> Dealer:
+        parts: list[Any] = [share.parts[0] for share in self.plan.shares]
+        if parts[0].groups is None:
+            return Dealer(len(parts))
+        owners = {group: site for site, part in enumerate(parts) for group in part.groups.members}
+        return Dealer(len(parts), parts[0].groups.field, owners)
+
+
+def _files(spec: TableSpec, notices: list[str]) -> list[Location]:
+    found = (file for path in absolute_paths(spec.data) for file in expand(path, notices))
+    return list({file.url: file for file in found}.values())
+
+
+def _take_all(locations: Sequence[Location], spool: Spool) -> tuple[list[Any], list[str]]:
+    notices: list[str] = []
+    whole = [(file, file.take_all(notices)) for file in map(FollowedFile, locations)]
+    return [(file.location, file.cursor, rows) for file, rows in whole if rows], notices
+
+
+def _with_data(spec: TableSpec, whole: Sequence[Location | None]) -> TableSpec:
+    if not (data := tuple(filter(None, whole))):
+        raise InputError(
+            f"{spec.data[0]} has no whole row yet: --follow needs some, to fit the scaling and "
+            "the categories"
+        )
+    return replace(spec, data=data)

@@ -1,0 +1,64 @@
+"""What is kept with a run on files, so that any client can sum it up and save it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..learning.report import Report
+from ..learning.run import Run
+from . import run_directory as files
+from .run_directory import RunWriter
+
+#: The key of `Run.about` under which a record lies.
+_KEY = "train"
+
+
+@dataclass(frozen=True)
+class Record:
+    """Plain values, all known before training starts."""
+
+    #: The contents of run.json, but for the run's id.
+    description: dict[str, Any]
+    preprocessing: dict[str, Any]
+    #: The keys of the summary that don't depend on how the run goes.
+    facts: dict[str, Any]
+    #: The rows to train on in all passes. None for a run that has no end.
+    total_rows: int | None
+    #: The absolute path of ``--out``.
+    out: str | None
+
+    @property
+    def about(self) -> dict[str, Any]:
+        return {_KEY: files.as_plain(vars(self))}
+
+    @classmethod
+    def of(cls, run: Run) -> Record | None:
+        """None for a run that ``driftsync train`` didn't start."""
+        return cls(**run.about[_KEY]) if run.about and _KEY in run.about else None
+
+    def is_cut_short(self, report: Report) -> bool:
+        """Whether a run that has ended was stopped with rows still to go through."""
+        return self.total_rows is None or (report.rows < self.total_rows and not report.lost_sites)
+
+    def summary(self, report: Report, score: float | None, interrupted: bool) -> dict[str, Any]:
+        """What ``--json`` prints."""
+        return {"score": score, **figures(report), **self.facts, "interrupted": interrupted}
+
+    def save(self, run: Run, summary: Mapping[str, Any], writer: RunWriter) -> None:
+        """Commit a run that has ended, with the rounds that ``writer`` already has."""
+        report = run.report
+        totals = {key: value for key, value in report.as_dict().items() if key != "history"}
+        writer.write_json(files.RUN, self.description | {"id": run.id})
+        writer.write_json(files.PREPROCESSING, self.preprocessing)
+        writer.write_arrays(files.MODEL, {"id": run.id, "state": run.state(), "rows": report.rows})
+        writer.write_json(files.RESULT, {"summary": summary, "report": totals})
+        writer.commit()
+
+
+def figures(report: Report) -> dict[str, Any]:
+    """The part of a summary that every run has."""
+    names = ("rows", "sites", "rounds", "subrounds", "bytes", "seconds")
+    losses = (summary.loss for summary in reversed(report.history) if summary.loss is not None)
+    return {name: getattr(report, name) for name in names} | {"loss": next(losses, None)}

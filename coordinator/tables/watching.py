@@ -1,0 +1,68 @@
+"""Seeing a run to its end from a client that didn't start it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...workers.tables.errors import InputError
+from ..cluster import ClusterError
+from ..learning.errors import RunError
+from ..learning.run import Run
+from . import run_directory as files
+from .models import ModelSpec
+from .record import Record, figures
+from .run_directory import RunWriter
+from .spec import TableSpec
+from .training import Job, Training, Watcher, save_after_failure
+
+
+def see_to_end(run: Run, client: Any, watcher: Watcher, writer: RunWriter | None) -> dict[str, Any]:
+    """Wait for the run to end, score it if it went through all its rows, and save it.
+
+    Returns its summary. Only a run that has a `Record` can be saved.
+    """
+    record = Record.of(run)
+    watcher.follow(lambda: run.progress, record.total_rows if record else None, run.report)
+    try:
+        for closed in run.rounds():
+            watcher.round_closed(closed)
+    except RunError as error:
+        if record and writer:
+            _write_rounds(run, writer)
+            save_after_failure(error, run, record, writer)
+        raise
+    report = run.report
+    if record is None:
+        return {"score": None, "metric": None, **figures(report)}
+    score, cut_short = None, record.is_cut_short(report)
+    if not cut_short:
+        try:
+            watcher.phase("Scoring")
+            score = _score(run, record, client)
+        except (InputError, ClusterError) as error:
+            watcher.notice(f"there is no score: {error}")
+    summary = record.summary(report, score, cut_short)
+    if writer is not None:
+        if not report.rows:
+            raise RunError(f"run {run.id} ended before it trained on a row, so nothing is saved")
+        _write_rounds(run, writer)
+        record.save(run, summary, writer)
+    return summary
+
+
+def _write_rounds(run: Run, writer: RunWriter) -> None:
+    for closed in run.report.history:
+        writer.append_line(files.ROUNDS, closed.as_dict())
+
+
+def _score(run: Run, record: Record, client: Any) -> float | None:
+    """The rows to score on are found by planning again, which must find the same data."""
+    saved = record.description
+    spec = TableSpec(**saved["tables"] | {"sites": len(saved["sites"])})
+    model = ModelSpec.from_json(saved["model"])
+    places = {key: saved["settings"][key] for key in ("workers", "resources")}
+    name = None if spec.task == "auto" else model.name  # a name would settle the task
+    training = Training(Job(spec, name, model.parameters, saved["metric"], places), client)
+    if training.plan.fingerprint != saved["fingerprint"]:
+        raise InputError("the files have changed since the run began")
+    return training.score(run.result())

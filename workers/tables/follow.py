@@ -1,0 +1,176 @@
+"""The feed of ``--follow``: a site's share of the first rows, and then of all that are added.
+
+Every site reads what is added and keeps its own rows. A row's site depends on the row alone, so
+sites needn't agree on when they look, or in which order they find files.
+
+A position is ``(0, *the position in the first rows)``, or later ``(1, *cursors, *before, n)``.
+The cursors are those that have moved since the start, as they are after the piece being trained
+on. ``before`` is that piece's file's cursor before it, and n counts the piece's minibatches.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any
+
+import fsspec
+import numpy as np
+
+from ...protocol.messages import Position
+from ..learning.feeds import Segment, ShareFeed
+from ..learning.read_ahead import abandoned
+from ..learning.rows import Block, Rows
+from ..learning.shuffle import Prepare
+from .cells import Cells, Field
+from .encoding import Encoding
+from .errors import InputError
+from .files import Piece, listed
+from .followed_file import Cursor, FollowedFile, file_key
+from .locations import Location, expand
+from .parts import bucket
+from .spool import Spool
+
+#: The least time between looks at the files. Looking takes at most a tenth of an idle site's time.
+_POLL_SECONDS = 0.2
+_FIRST, _ADDED = 0, 1
+
+
+@dataclass(frozen=True)
+class Dealer:
+    """Gives rows to sites: in turn, or by their value of ``site_by``."""
+
+    n_sites: int
+    site_by: Field | None = None
+    #: The site of each group, or bucket of groups, in the first rows. Others go by their hash.
+    owners: Mapping[str | int, int] | None = None
+
+    def sites(self, cells: Cells, before: Cursor) -> np.ndarray:
+        if self.site_by is None:
+            first = (before.key + before.taken) % self.n_sites
+            return (first + np.arange(cells.n_rows)) % self.n_sites
+        return cells.columns[self.site_by].map(self._owner, self._owner(""))
+
+    def _owner(self, group: str) -> int:
+        owners, hashed = self.owners or {}, bucket(group)
+        return owners.get(group, owners.get(hashed, hashed % self.n_sites))
+
+
+@dataclass(frozen=True)
+class FollowFeed:
+    """It never ends."""
+
+    first: ShareFeed
+    #: Absolute paths, globs or URLs.
+    paths: Sequence[str]
+    #: The files that the first rows came from, and where in them those rows end.
+    start: Mapping[Location, Cursor]
+    encoding: Encoding
+    dealer: Dealer
+    batch_size: int
+    live = True
+    replayable = True
+
+    def segments(self, position: Position, prepare: Prepare) -> Iterator[Segment | None]:
+        files = {cursor.key: FollowedFile(at, cursor) for at, cursor in self.start.items()}
+        moved: dict[int, Cursor] = {}
+        if position and position[0] == _ADDED:
+            yield from self._resume(position, files, moved, prepare)
+        else:
+            for segment in self.first.segments(position[1:], prepare):
+                yield replace(segment, origin=(_FIRST, *segment.origin), last=False)
+        while True:
+            began, idle = time.monotonic(), True
+            self._discover(files)
+            for file in files.values():
+                for segment in self._read(file, moved, prepare):
+                    idle = False
+                    yield segment
+            if idle:
+                pause = max(_POLL_SECONDS, 9 * (time.monotonic() - began))
+                yield None
+                if abandoned().wait(min(pause, 25 * _POLL_SECONDS)):
+                    return
+
+    def _resume(
+        self,
+        position: Position,
+        files: dict[int, FollowedFile],
+        moved: dict[int, Cursor],
+        prepare: Prepare,
+    ) -> Iterator[Segment]:
+        """Put the cursors back, and finish the piece that ``position`` lies in."""
+        numbers, width = position[1:-1], len(Cursor._fields)
+        *cursors, before = (Cursor(*numbers[i : i + width]) for i in range(0, len(numbers), width))
+        self._discover(files)
+        for cursor in cursors:
+            if cursor.key not in files:
+                raise InputError(
+                    f"a file that was trained on is no longer in {listed(self.paths)}; --follow "
+                    "can't tell which rows are new unless files are only added or appended to"
+                )
+            files[cursor.key].cursor = moved[cursor.key] = cursor
+        file = files[before.key]
+        file.verify()
+        size, file.cursor = file.cursor.size, before
+        yield from self._read(file, moved, prepare, size, position[-1])
+
+    def _discover(self, files: dict[int, FollowedFile]) -> None:
+        for path in self.paths:
+            fsspec.url_to_fs(path)[0].invalidate_cache()
+            try:
+                found = expand(path, [])
+            except InputError:
+                for file in files.values():
+                    file.verify()  # which says more about a file that has gone
+                raise
+            for location in found:
+                if (key := file_key(location)) not in files:
+                    files[key] = FollowedFile(location)
+
+    def _read(
+        self,
+        file: FollowedFile,
+        moved: dict[int, Cursor],
+        prepare: Prepare,
+        size: int | None = None,
+        step: int = 0,
+    ) -> Iterator[Segment]:
+        """What the file has after its cursor. With ``size``, just one piece, from ``step`` on."""
+        encoding, batch, spool = self.encoding, self.batch_size, Spool()
+        target = encoding.outcome
+        fields = [*encoding.fields, target.field, *filter(None, [self.dealer.site_by])]
+        pieces = file.read(encoding, fields, spool, size)
+        for before, piece, cells in islice(pieces, None if size is None else 1):
+            moved[before.key] = file.cursor
+            origin = (_ADDED, *chain.from_iterable(moved.values()), *before)
+            is_mine = self.dealer.sites(cells, before) == self.first.site
+            rows = np.flatnonzero(is_mine & ~cells.missing(target.field))
+            self._check_labels(piece, cells, rows, spool)
+            length = max(1, encoding.block_rows // batch) * batch
+            for start in range(step * batch, len(rows), length):
+                mine = cells.take(rows[start : start + length])
+                y = target.encode(mine.columns[target.field])
+                data, n_rows = prepare(Rows(encoding.encode(mine), y))
+                bounds = np.append(np.arange(0, n_rows, batch), n_rows)
+                yield Segment(Block(data, bounds), (*origin, start // batch))
+
+    def _check_labels(self, piece: Piece, cells: Cells, rows: np.ndarray, spool: Spool) -> None:
+        target = self.encoding.outcome
+        if (labels := target.labels) is None:
+            return
+        values = cells.columns[target.field]
+        if target.field.kind == "text":
+            values = values.map(str, "")
+            labels = [str(label).lower() if isinstance(label, bool) else label for label in labels]
+        if len(unknown := rows[~np.isin(values[rows], labels)]):
+            table: Any = piece.table
+            label = values[unknown[0]].item()
+            label = int(label) if isinstance(label, float) and label.is_integer() else label
+            raise InputError(
+                f"{table.name}, {table.place(piece.span, int(unknown[0]), spool)}, column "
+                f"{target.field.name!r}: {listed([label])} is a new class, and the model has only "
+                f"{listed(labels)}; name every class with --classes"
+            )
