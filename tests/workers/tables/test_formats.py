@@ -232,3 +232,11 @@ def test_json_keys_without_end_are_refused(tmp_path, monkeypatch):
     text = "".join(f'{{"y": {i % 2}, "user{i}": 1}}\n' for i in range(200))
     with pytest.raises(InputError, match=r"a.jsonl, line \d+: over 20 keys"):
         plan(write(tmp_path / "a.jsonl", text))
+
+
+@pytest.mark.parametrize("form", ["tsv", "json lines"])
+def test_blank_lines_after_a_full_piece_hold_no_rows(form, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "PIECE_ROWS", 50)
+    planned = plan(write(tmp_path / "data", FORMS[form] + "\n\n"), holdout=0.2)
+    assert_same(planned, plan(write(tmp_path / "clean.csv", TEXT), holdout=0.2))
+    assert sum(len(X) for X in read_features([tmp_path / "data"], planned.encoding)) == len(TABLE)
