@@ -66,6 +66,8 @@ class Record:
     holders: Counter[str] = field(default_factory=Counter)
     #: Set once the run is ending: its error message and pickled cause, or two Nones.
     outcome: tuple[str | None, bytes | None] | None = None
+    #: The outcome to come, while a failed run closes its last round.
+    failure: tuple[str, bytes] | None = None
     submitted: bool = False
     ended: bool = False
     changed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -196,10 +198,23 @@ class Registry(SchedulerPlugin):
         return {"asked": dict(run.asked), "steps": run.steps}
 
     def _do_fail(
-        self, run: Record, site: int | None, incarnation: int, what: str, cause: bytes
+        self,
+        run: Record,
+        site: int | None,
+        incarnation: int,
+        what: str,
+        cause: bytes,
+        answers: bool,
     ) -> None:
-        if (task := run.tasks.get(site)) and task.incarnation == incarnation:
+        if (task := run.tasks.get(site)) is None or task.incarnation != incarnation:
+            return
+        if not answers:
             self._end(run, f"{task.name} failed: {what}", cause)
+        elif not run.failure:  # a last round keeps what was learnt so far
+            run.failure = (f"{task.name} failed: {what}", cause)
+            run.asked["stop"] += 1
+            self._directory.publish(topic(run.id, ORDERS), b"")
+            asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._end, run, None)
 
     # Dask's events
 
@@ -244,7 +259,7 @@ class Registry(SchedulerPlugin):
         """Tell the tasks to return. The clients hear of it once they have."""
         if run.outcome:
             return
-        run.outcome = (error, cause)
+        run.outcome = run.failure or (error, cause)
         stop = wire.encode(m.Stop(sys.maxsize, 0, 0))
         self._directory.publish(topic(run.id, m.Stop.topic), stop)
         self._directory.publish(topic(run.id, ORDERS), b"")

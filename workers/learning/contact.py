@@ -39,8 +39,15 @@ def failing_the_run(run_id: str, site: int | None, incarnation: int) -> Iterator
     try:
         yield
     except BaseException as error:
-        what = f"{type(error).__name__}: {error}"
-        ask("fail", run_id, site=site, incarnation=incarnation, what=what, cause=_pickled(error))
+        report_failure(run_id, site, incarnation, error, answers=False)
+
+
+def report_failure(
+    run_id: str, site: int | None, incarnation: int, error: BaseException, answers: bool = True
+) -> None:
+    """``answers`` says whether the task can still take part in a last round."""
+    what, cause = f"{type(error).__name__}: {error}", _pickled(error)
+    ask("fail", run_id, site=site, incarnation=incarnation, what=what, cause=cause, answers=answers)
 
 
 def _pickled(error: BaseException) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -29,10 +30,15 @@ class SiteSpec:
         return f"site {self.site}" + (f" ({self.name})" if self.name else "")
 
 
+def _raise(error: Exception) -> None:
+    raise error
+
+
 class Runner:
     """The Dask task and the simulator both drive a site through this.
 
-    ``read`` wraps the feed's iterator, for instance to read it ahead.
+    ``read`` wraps the feed's iterator, for instance to read it ahead. If ``on_feed_error``
+    returns, the site goes on without data, so that what it has learnt can still be collected.
     """
 
     def __init__(
@@ -42,6 +48,7 @@ class Runner:
         rules: Rules,
         trainer: Trainer,
         read: Callable[[Segments], Segments] = iter,
+        on_feed_error: Callable[[Exception], None] = _raise,
     ) -> None:
         self.spec = spec
         self.trainer = trainer
@@ -49,6 +56,7 @@ class Runner:
         #: Whether the last `work` found that the feed had nothing ready.
         self.starved = False
         self._read = read
+        self._on_feed_error = on_feed_error
         self._segments: Segments | None = None
         self._segment: Segment | None = None
         self._index = 0  # the next minibatch of the segment
@@ -133,5 +141,8 @@ class Runner:
         except StopIteration:
             self.starved = False
             return self.machine.set_status(m.Status.DONE)
+        except Exception as error:
+            self._on_feed_error(error)
+            self._segments = itertools.repeat(None)
         self.starved = self._segment is None
         return [] if self.starved else self.machine.set_status(m.Status.ACTIVE)

@@ -12,7 +12,7 @@ from distributed import secede
 from ...protocol import messages as m
 from ...protocol import wire
 from ...pubsub import Pub, Sub
-from .contact import ask, failing_the_run, topic
+from .contact import ask, failing_the_run, report_failure, topic
 from .read_ahead import ReadAhead
 from .runner import Runner
 from .threads import single_threaded
@@ -32,8 +32,9 @@ def run_site(run_id: str, site: int, spec: bytes) -> None:
         with failing_the_run(run_id, site, incarnation), ExitStack() as stack:
             blueprint = pickle.loads(welcome["blueprint"])
             read = partial(ReadAhead, wake=sub.wake)
+            report = partial(report_failure, run_id, site, incarnation)
             runner = Runner(
-                pickle.loads(spec), incarnation, blueprint.rules, blueprint.trainer, read
+                pickle.loads(spec), incarnation, blueprint.rules, blueprint.trainer, read, report
             )
             stack.callback(runner.close)
             stack.enter_context(single_threaded())

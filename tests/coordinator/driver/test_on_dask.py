@@ -100,6 +100,17 @@ def test_a_blocked_source_holds_up_neither_rounds_nor_the_end(client):
         wake.put(None)
 
 
+def test_a_failing_source_leaves_the_model_so_far(client):
+    def source():
+        yield from numbered_source(0, 100)()
+        raise ValueError("the line went dead")
+
+    run = start_run(Witness(100), [source], sync="once")
+    with pytest.raises(ValueError, match="the line went dead"):
+        run.result()
+    assert (run.model().counts() == 1).all()
+
+
 def test_anyone_can_listen_to_the_results_topic(client):
     with start_run(Walker(500_000), [endless()], sync="periodic", publish_estimate=True) as run:
         with Sub(f"{run.id}/results") as sub:
