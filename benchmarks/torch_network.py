@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -15,15 +15,13 @@ from benchmarks.data import Split, fashion_mnist
 from driftsync.coordinator import start_run
 from driftsync.workers import TorchLearner
 
-SITES, BATCH_SIZE, PASSES = 4, 64, 3
+SITES, BATCH_SIZE, PASSES = 4, 64, 2
 OPTIMIZER = partial(torch.optim.Adam, lr=0.002)
 VARIANTS: dict[str, dict[str, Any]] = {
     "fgm": {},
     "every minibatch": {"sync": "periodic"},
     "once": {"sync": "once"},
 }
-
-_data = lru_cache(maxsize=1)(fashion_mnist)
 
 
 def network(seed: int = 0) -> torch.nn.Module:
@@ -33,7 +31,7 @@ def network(seed: int = 0) -> torch.nn.Module:
 
 def minibatches(site: int, seed: int, passes: int, by_label: bool) -> Iterator[Split]:
     """The site's contiguous share, read on its worker and shuffled for each pass."""
-    (X, y), _ = _data(by_label)
+    (X, y), _ = fashion_mnist(by_label)
     rows = np.array_split(np.arange(len(y)), SITES)[site]
     random = np.random.default_rng([seed, site])
     for _ in range(passes):
@@ -53,14 +51,13 @@ def train(
     learner = TorchLearner(network(seed), torch.nn.CrossEntropyLoss(), optimizer)
     sources = [partial(minibatches, site, seed, passes, by_label) for site in range(SITES)]
     run = start_run(learner, sources, random_state=seed, **settings)
-    module, (_, (X, y)) = run.result().module, _data(by_label)
+    module, (_, (X, y)) = run.result().module, fashion_mnist(by_label)
     with torch.no_grad():
         predicted = module(torch.from_numpy(X)).argmax(dim=1).numpy()
     return {
         "accuracy": float(np.mean(predicted == y)),
         "megabytes": run.report.bytes / 1e6,
         "rounds": run.report.rounds,
-        "seconds": run.report.seconds,
     }
 
 

@@ -33,8 +33,8 @@ class Doubling(SGDClassifier):
     [
         (Renamed, np.asarray, "kernel"),
         (Doubling, np.asarray, "partial_fit"),
-        (SGDClassifier, sparse.csr_matrix, "partial_fit"),
-        (SGDClassifier, sparse.coo_array, "partial_fit"),
+        (SGDClassifier, sparse.csr_matrix, "kernel"),
+        (Doubling, sparse.coo_array, "partial_fit"),
         (getattr(linear_model, "PassiveAggressiveClassifier", Doubling), np.asarray, "partial_fit"),
     ],
 )
