@@ -52,7 +52,7 @@ def start_run(
     """
     began = time.monotonic()
     checked = Settings.from_keywords(settings)
-    trainer = make_trainer(learner, classes)
+    trainer = make_trainer(learner, classes, checked.draw_seed())
     data: Sequence[SiteSpec] | Feeder
     if sources is None:
         if n_sites is not None and (not isinstance(n_sites, Integral) or n_sites < 1):

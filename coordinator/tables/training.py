@@ -79,6 +79,8 @@ class Job:
         if self.model is None:
             return self.tables
         task: Any = ModelSpec(self.model, self.parameters).task
+        if task == "auto":
+            return self.tables
         if self.tables.task not in ("auto", task):
             raise InputError(f"--model {self.model} is for {task}, not --task {self.tables.task}")
         return dataclasses.replace(self.tables, task=task)
@@ -207,7 +209,7 @@ class Training:
             "began": time.monotonic(),
             "about": None if self._client is None else record.about,
         }
-        trainer = self.model.trainer(plan.classes)
+        trainer = self.model.trainer(plan.classes, settings.draw_seed())
         if self._following:
             return start_on_feeds(trainer, self._following.sites(settings), settings, **options)
         return start_on_shares(trainer, plan.shares, settings, **options)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.cluster import MiniBatchKMeans
 from sklearn.linear_model import SGDClassifier
 
 from driftsync.coordinator import RunError, start_run
@@ -66,6 +67,14 @@ def test_feed_raises_the_error_that_ended_the_run(where):
     for call in (run.sync, lambda: run.feed(np.ones(2))):
         with pytest.raises(RunError, match="site 0 failed"):
             call()
+
+
+def test_k_means_can_be_fed(where):
+    X = np.random.default_rng(0).normal(size=(2000, 2)) * 0.1 + np.tile([[0], [5]], (1000, 1))
+    run = start_run(MiniBatchKMeans(2, random_state=0), n_sites=2, **where)
+    run.feed(X)
+    run.stop()
+    assert sorted(run.result().cluster_centers_[:, 0]) == pytest.approx([0, 5], abs=0.1)
 
 
 def test_a_run_with_sources_cannot_be_fed():
