@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import subprocess
@@ -17,6 +18,8 @@ from distributed import Client
 from sklearn.linear_model import SGDClassifier
 
 from driftsync.coordinator.cluster import open_client
+
+_SEEDS = itertools.count()
 
 
 @contextmanager
@@ -67,6 +70,12 @@ def logistic(**parameters: Any) -> SGDClassifier:
     return SGDClassifier(
         **{"loss": "log_loss", "learning_rate": "constant", "eta0": 0.01} | parameters
     )
+
+
+def fit_afresh(model: Any, X: Any, y: Any) -> Any:
+    """With the same seed, Dask could answer a repeated fit with the results of the last one."""
+    model.estimator.set_params(random_state=next(_SEEDS))
+    return model.fit(X, y, classes=[0, 1]).estimator_
 
 
 def race(sides: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, tuple[float, Any]]:

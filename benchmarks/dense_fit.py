@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import dask
@@ -10,7 +11,7 @@ import numpy as np
 from dask_ml.wrappers import Incremental
 from distributed import Client, wait
 
-from benchmarks.common import logistic, race, show, two_workers
+from benchmarks.common import fit_afresh, logistic, race, show, two_workers
 from benchmarks.data import noisy_rule
 from driftsync.coordinator import FGMClassifier
 
@@ -35,10 +36,8 @@ def measure(rows: int = 4_000_000, repeats: int = 5) -> dict[str, Any]:
             estimator = logistic(shuffle=shuffle)
             ours = FGMClassifier(estimator, shuffle=shuffle, client=client)
             theirs = Incremental(estimator, shuffle_blocks=shuffle)
-            sides = {
-                side: lambda model=model: model.fit(X, y, classes=[0, 1]).estimator_
-                for side, model in (("driftsync", ours), ("dask_ml", theirs))
-            }
+            models = {"driftsync": ours, "dask_ml": theirs}
+            sides = {side: partial(fit_afresh, model, X, y) for side, model in models.items()}
             raced = race(sides, repeats)
             figures[name] = {
                 side: {"seconds": seconds, "accuracy": model.score(*test)}

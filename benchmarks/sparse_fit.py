@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import dask
@@ -11,7 +12,7 @@ from dask_ml.wrappers import Incremental
 from distributed import Client, wait
 from scipy import sparse
 
-from benchmarks.common import logistic, race, show, two_workers
+from benchmarks.common import fit_afresh, logistic, race, show, two_workers
 from driftsync.coordinator import FGMClassifier
 
 WIDTH = 2**18
@@ -19,6 +20,8 @@ WIDTH = 2**18
 WORDS = 58
 #: Rows in a chunk. The ratio sets the best of dask-ml against driftsync with the first.
 CHUNKS = (100_000, 250_000, 500_000)
+#: What docs/arrays.md advises for wide models.
+WIDE = {"threshold": 1.0, "batch_size": 20_000, "shuffle": False}
 
 
 def hashed_text(seed: int, rows: int) -> tuple[sparse.csr_matrix, np.ndarray]:
@@ -48,28 +51,27 @@ def persisted(client: Client, rows: int, chunk: int) -> tuple[da.Array, da.Array
 
 
 def measure(rows: int = 1_000_000, repeats: int = 5) -> dict[str, Any]:
-    """Both sides are told the classes, and train the same estimator for one pass.
+    """Both sides are told the classes, and make one pass.
 
-    driftsync has its defaults, and so shuffles. dask-ml doesn't, and is judged by its best time.
+    Each has its best rate of 0.01, 0.02 and 0.04, and doesn't shuffle; dask-ml is judged by its
+    best size of chunk. driftsync also runs with its default settings.
     """
     test, figures = hashed_text(10**6, 100_000), {}
     with two_workers() as client:
         for chunk in CHUNKS:
             X, y = persisted(client, rows, chunk)
-            models = {
-                "driftsync": FGMClassifier(logistic(), client=client),
-                "dask_ml": Incremental(logistic(shuffle=False), shuffle_blocks=False),
-            }
-            sides = {
-                side: lambda model=model, X=X, y=y: model.fit(X, y, classes=[0, 1]).estimator_
-                for side, model in models.items()
-            }
+            models = {"dask_ml": Incremental(logistic(shuffle=False), shuffle_blocks=False)}
+            if chunk == CHUNKS[0]:
+                models["defaults"] = FGMClassifier(logistic(eta0=0.02), client=client)
+                models["wide"] = FGMClassifier(logistic(eta0=0.02), client=client, **WIDE)
+            sides = {side: partial(fit_afresh, model, X, y) for side, model in models.items()}
             figures[chunk] = {
                 side: {"seconds": seconds, "accuracy": model.score(*test)}
                 for side, (seconds, model) in race(sides, repeats).items()
             }
     best = min(figure["dask_ml"]["seconds"] for figure in figures.values())
-    return {"by_chunk": figures, "ratio": best / figures[CHUNKS[0]]["driftsync"]["seconds"]}
+    ratios = {side: best / figures[CHUNKS[0]][side]["seconds"] for side in ("wide", "defaults")}
+    return {"by_chunk": figures, "ratios": ratios}
 
 
 if __name__ == "__main__":

@@ -375,6 +375,9 @@ class _SpawnSettings:
             config = {
                 "distributed.worker.daemon": False,
                 "distributed.worker.profile.enabled": False,  # its thread competes for the GIL
+                # With Dask's 64 kB, every model-sized array is faulted in afresh, page by page.
+                "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 << 20,
+                "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
                 "distributed.worker.http.routes": [],
                 "distributed.scheduler.http.routes": [],
             }

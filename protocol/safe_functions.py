@@ -55,7 +55,11 @@ class Zone:
         self.kind = BUILT_IN.index(function) if isinstance(function, str) else None
         self.length = float(np.linalg.norm(self._centre))
         self.radius = max(threshold * self.length, min_radius)
-        self.phi_zero = self.phi(np.zeros(self.weights))
+        self.phi_zero = (
+            self.phi(np.zeros(self.weights))
+            if self.kind is None
+            else built_in_phi(self.kind, 0.0, 0.0, self.length, self.radius)
+        )
         # θ is a small share of φ(0), and travels as a float32.
         if not -math.inf < self.phi_zero < -1e-30:
             raise ValueError(

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from ..learning.rows import Rows
+from .sparse_structure import check_structure
 from .trainer import BatchError
 
 
@@ -48,6 +49,8 @@ class BatchChecker:
 
     def _features(self, X: Any) -> Any:
         names = getattr(X, "columns", None)
+        if sparse.issparse(X) and X.ndim == 2:
+            check_structure(X)
         X = X.tocsr() if sparse.issparse(X) else _array(X, "X")
         if X.shape == (0,):
             return np.empty((0, self._width or 0), np.float32)  # widens nothing when joined

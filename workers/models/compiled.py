@@ -15,7 +15,6 @@ from .batches import check_finite, check_width
 from .estimator import EstimatorTrainer
 from .linear import LinearFamily
 from .settings import LOSSES, SCHEDULES, read_settings
-from .sparse_structure import check_structure
 from .stepwise import DIVERGED
 from .trainer import BatchError, Trained
 
@@ -58,13 +57,6 @@ class KernelTrainer(EstimatorTrainer):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_bound": None}
-
-    def prepare(self, batch: Any) -> tuple[Rows, int]:
-        listed = isinstance(batch, tuple | list) and batch
-        X: Any = batch.X if isinstance(batch, Rows) else batch[0] if listed else None
-        if sparse.issparse(X) and X.ndim == 2:
-            check_structure(X)
-        return super().prepare(batch)
 
     def get_state(self) -> np.ndarray:
         if self._lazy and self._stale:
