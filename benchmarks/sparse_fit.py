@@ -19,9 +19,9 @@ WIDTH = 2**18
 #: Words in a row. Some repeat, which leaves about 50 non-zeros.
 WORDS = 58
 #: Rows in a chunk. The ratio sets the best of dask-ml against driftsync with the first.
-CHUNKS = (100_000, 250_000, 500_000)
+CHUNKS = (100_000, 500_000)
 #: What docs/arrays.md advises for wide models.
-WIDE = {"threshold": 1.0, "batch_size": 20_000, "shuffle": False}
+WIDE = {"threshold": 2.0, "batch_size": 4000, "shuffle": False}
 
 
 def hashed_text(seed: int, rows: int) -> tuple[sparse.csr_matrix, np.ndarray]:
@@ -50,11 +50,11 @@ def persisted(client: Client, rows: int, chunk: int) -> tuple[da.Array, da.Array
     return X, y
 
 
-def measure(rows: int = 1_000_000, repeats: int = 5) -> dict[str, Any]:
+def measure(rows: int = 4_000_000, repeats: int = 5) -> dict[str, Any]:
     """Both sides are told the classes, and make one pass.
 
-    Each has its best rate of 0.01, 0.02 and 0.04, and doesn't shuffle; dask-ml is judged by its
-    best size of chunk. driftsync also runs with its default settings.
+    Neither shuffles, and dask-ml is judged by its best size of chunk. driftsync's rate is doubled,
+    since it averages two sites. It also runs with its default settings.
     """
     test, figures = hashed_text(10**6, 100_000), {}
     with two_workers() as client:
@@ -75,4 +75,4 @@ def measure(rows: int = 1_000_000, repeats: int = 5) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    show(measure())
+    show({rows: measure(rows) for rows in (1_000_000, 4_000_000)})
