@@ -100,6 +100,14 @@ class _FGMEstimator(BaseEstimator):
     def feature_names_in_(self) -> np.ndarray:
         return leaves(self.estimator_)[0].feature_names_in_
 
+    @property
+    def coef_(self) -> np.ndarray:
+        return leaves(self.estimator_)[-1].coef_
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return leaves(self.estimator_)[-1].intercept_
+
     def _predict(self, method: str, X: Any) -> Any:
         check_is_fitted(self)
         return predict(self.estimator_, method, X)
@@ -121,7 +129,7 @@ class _FGMEstimator(BaseEstimator):
             inputs,
             settings,
             fitted=fitted,
-            classes=classes,
+            classes=compute([classes], self.client)[0] if is_lazy(classes) else classes,
             n_sites=self.n_sites,
             client=self.client or self._scheduler,
             began=began,

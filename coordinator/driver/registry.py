@@ -22,7 +22,8 @@ from ...workers.learning.contact import HANDLER, NEWS, ORDERS, topic
 from ..learning.report import HISTORY
 from .placement import is_named, place
 
-ENDED = b"ended"
+#: News for a run's clients: it is over, or whoever feeds it should stop.
+ENDED, STOP_FEEDING = b"ended", b"stop feeding"
 #: How long the end of a run waits for a task that is stuck in a user's code.
 _GRACE_SECONDS = 2.0
 _KEPT_RUNS = 10
@@ -47,6 +48,7 @@ class Record:
     id: str
     owner: str
     detached: bool
+    fed: bool
     blueprint: bytes
     snapshot: bytes
     workers: list[str] | None
@@ -126,6 +128,9 @@ class Registry(SchedulerPlugin):
 
     async def _do_request(self, run: Record, kind: str, steps: Sequence[int] = ()) -> None:
         """Pass a request to the coordinator, and unless it is "stop", wait until it is served."""
+        if kind == "stop" and run.fed:  # it ends when it has trained on what its client holds
+            self._directory.publish(topic(run.id, NEWS), STOP_FEEDING)
+            return
         run.asked[kind] += 1
         ticket, run.steps = run.asked[kind], max(run.steps, list(steps))
         self._directory.publish(topic(run.id, ORDERS), b"")

@@ -18,7 +18,7 @@ from ..learning.errors import RunError, with_cause
 from ..learning.journal import Snapshot
 from ..learning.report import Progress, Report, RoundSummary
 from ..learning.run import Run, Summaries
-from .registry import ENDED
+from .registry import ENDED, STOP_FEEDING
 
 
 def listen_to(run_id: str, client: Client) -> Sub:
@@ -112,7 +112,10 @@ class ClusterRun(Run):
         try:
             with self._stack:
                 while (message := self._sub.get()) != ENDED:
-                    self._take(message)
+                    if message != STOP_FEEDING:
+                        self._take(message)
+                    elif self._feeder:
+                        self._feeder.close()
                 self._conclude(ask("fetch", self.id, self._client, history=True))
         except Exception as error:
             self._error = self._error or with_cause(f"lost touch with the run: {error}", error)

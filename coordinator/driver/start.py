@@ -5,6 +5,8 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import cloudpickle
@@ -13,7 +15,7 @@ from distributed import Client
 from ...workers.learning.contact import ask
 from ...workers.learning.site_task import run_site
 from ..cluster import check_cluster, check_scheduler, open_client
-from ..learning.blueprint import Launch
+from ..learning.blueprint import Blueprint, Launch
 from ..learning.report import RunStatus
 from ..learning.run import Run
 from .registry import Registry, task_key
@@ -23,7 +25,7 @@ from .task import coordinate
 
 
 def start_on_cluster(launch: Launch, client: Client | None) -> Run:
-    blueprint, settings = launch.blueprint, launch.settings
+    blueprint, settings = _sealed(launch.blueprint), launch.settings
     with ExitStack() as stack:
         if client is None:
             client = _lasting(stack) if settings.detach else stack.enter_context(open_client())
@@ -42,7 +44,8 @@ def start_on_cluster(launch: Launch, client: Client | None) -> Run:
             client,
             owner=client.id,
             detached=settings.detach,
-            blueprint=_dumps(cloudpickle.dumps, blueprint, "the learner or safe function"),
+            fed=launch.feeder is not None,
+            blueprint=_dumps(cloudpickle.dumps, blueprint, "the learner"),
             snapshot=pickle.dumps(launch.start),
             workers=settings.worker_names,
             resources=dict(settings.resources or {}),
@@ -85,6 +88,27 @@ def list_runs(client: Client | None = None) -> list[RunStatus]:
         client = _lasting(stack) if client is None else client
         _install(client)
         return [RunStatus(**fields) for fields in ask("list", "", client)]
+
+
+class _SealedFunction:
+    """Unpickled when first called, so that a client can attach without the function's module."""
+
+    def __init__(self, function: Callable[..., float]) -> None:
+        self._pickled = _dumps(cloudpickle.dumps, function, "the safe function")
+
+    @cached_property
+    def _function(self) -> Any:
+        return pickle.loads(self._pickled)
+
+    def __call__(self, *arguments: Any) -> float:
+        return float(self._function(*arguments))
+
+
+def _sealed(blueprint: Blueprint) -> Blueprint:
+    if isinstance(function := blueprint.rules.safe_function, str):
+        return blueprint
+    rules = replace(blueprint.rules, safe_function=_SealedFunction(function))
+    return replace(blueprint, rules=rules)
 
 
 def _install(client: Client) -> None:

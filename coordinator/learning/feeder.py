@@ -17,7 +17,7 @@ from ...workers.learning.feeds import PushedFeed, Segment
 from ...workers.learning.rows import Block, Rows
 from ...workers.learning.runner import SiteSpec
 from ...workers.models.batches import check_finite
-from ...workers.models.trainer import Trainer
+from ...workers.models.trainer import BatchError, Trainer
 
 #: With more than this waiting to get into E, `Run.feed` waits.
 _MOST_BYTES = 32 << 20
@@ -84,6 +84,7 @@ class Feeder:
         self._n_sites = n_sites
         self._backlogs: list[Backlog] = []
         self._turn = 0
+        self._shape: tuple[int, ...] | None = None  # of a row, once a batch has been accepted
         self._lock = threading.Lock()
 
     @property
@@ -122,18 +123,30 @@ class Feeder:
 
     def _blocks(self, batch: Any, most: int) -> list[Block]:
         """Whatever is wrong with the batch is raised here, to the caller, and spares the run."""
-        data, n_rows = self._trainer.prepare(batch)
-        if isinstance(data, Rows):
-            check_finite(data.X, "X")
-        elif isinstance(data, tuple) and all(_has_rows(column, n_rows) for column in data):
-            data = Rows(*data) if len(data) in (2, 3) else data
+        # A trainer remembers the columns of its first batch, which may yet be refused.
+        trainer = copy.deepcopy(self._trainer) if self._shape is None else self._trainer
+        data, n_rows = trainer.prepare(batch)
+        if isinstance(data, tuple) and len(data) in (2, 3) and all(map(_is_array, data)):
+            if any(len(column) != n_rows for column in data):
+                raise BatchError(f"the arrays' lengths differ: {[len(column) for column in data]}")
+            data = Rows(*map(np.asarray, data))
         if not isinstance(data, Rows):
+            self._shape = self._shape or ()
             return [Block(copy.deepcopy(data), np.array([0, n_rows]))]
+        if not n_rows:
+            return []
+        if data.X.dtype.kind == "f":
+            check_finite(data.X, "X")
+        if self._shape and data.X.shape[1:] != self._shape:
+            raise BatchError(f"a row of X has the shape {data.X.shape[1:]}, not {self._shape}")
+        self._trainer, self._shape = trainer, data.X.shape[1:]
         size = self._batch_size
         span = size * max(1, -(-n_rows // (size * most)))
         pieces = [copy.deepcopy(data[start : start + span]) for start in range(0, n_rows, span)]
         return [Block(rows, np.append(np.arange(0, len(rows), size), len(rows))) for rows in pieces]
 
 
-def _has_rows(column: Any, n_rows: int) -> bool:
-    return isinstance(column, np.ndarray) and column.shape[:1] == (n_rows,)
+def _is_array(column: Any) -> bool:
+    """NumPy's, pandas' or torch's, if it is in main memory."""
+    in_memory = str(getattr(column, "device", "cpu")) == "cpu"
+    return hasattr(column, "__array__") and bool(getattr(column, "shape", ())) and in_memory

@@ -136,7 +136,9 @@ class Run(ABC):
 
 def _estimate_of(snapshot: Snapshot) -> np.ndarray:
     if snapshot.commit.estimate is None:
-        raise RunError("there is no model, as no site has had a batch to train on")
+        raise RunError(
+            "there is no model, as no site has had a batch to train on; sync() waits for one"
+        )
     return snapshot.commit.estimate
 
 

@@ -174,6 +174,9 @@ def expand(given: str, notices: list[str]) -> list[Location]:
 
 def _data_among(paths: Sequence[str], root: str, shown: str, notices: list[str]) -> list[str]:
     visible = [p for p in paths if not re.search(r"(^|/)[._]", p.removeprefix(root))]
+    # A run directory may lie among the data, and its files look like data too.
+    saved = {os.path.dirname(p) for p in paths if os.path.basename(p) == "preprocessing.json"}
+    visible = [p for p in visible if os.path.dirname(p) not in saved]
     matches = ([path for path in visible if pattern.search(path)] for pattern in _DATA_NAMES)
     data = next(filter(None, matches), visible)
     if others := sorted(set(visible) - set(data)):

@@ -3,6 +3,7 @@ import dataclasses
 import doctest
 import pickle
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -46,6 +47,12 @@ def test_scikit_learns_own_checks_pass(model):
 def test_the_examples_in_the_docstrings_hold():
     failed, attempted = doctest.testmod(estimators)
     assert attempted and not failed
+
+
+def test_code_written_for_dask_mls_incremental_works():
+    X, y = da.from_array(np.eye(8), chunks=(4, 8)), da.arange(8, chunks=4) % 2
+    model = FGMClassifier(backend="simulator").fit(X, y, classes=da.unique(y))
+    assert (model.coef_.shape, model.intercept_.shape) == ((1, 8), (1,))
 
 
 def test_every_setting_is_a_parameter_with_the_same_default():

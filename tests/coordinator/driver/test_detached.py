@@ -53,6 +53,13 @@ def test_another_client_can_follow_and_stop_an_ordinary_run(cluster, client):
     eventually(lambda: state_of(client, run.id) is None)
 
 
+def test_stopping_a_fed_run_from_outside_trains_on_all_that_was_fed(client):
+    run = start_run(Witness(5000), n_sites=2, batch_size=1)
+    run.feed(np.arange(5000.0)[:, None], np.zeros(5000))
+    attach_run(run.id).stop()
+    assert (run.result().counts() == 1).all()
+
+
 def test_a_run_is_not_detached_from_a_cluster_that_would_close():
     with pytest.raises(ClusterError, match="already running"):
         start_run(Walker(1), [list], detach=True)

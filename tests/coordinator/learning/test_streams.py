@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.cluster import MiniBatchKMeans
 from sklearn.linear_model import SGDClassifier
@@ -38,6 +39,8 @@ def test_fed_rows_are_trained_on_once_by_sync_and_by_stop(where):
 def test_a_bad_fed_batch_raises_in_feed_and_spares_the_run(where):
     batches = list(linear_source(0)())
     with start_run(LOGISTIC, classes=[0, 1], **where) as run:
+        with pytest.raises(ValueError, match="NaN"):
+            run.feed(np.full((1, 3), np.nan), [0])  # it doesn't fix the width
         run.feed(*batches[0])
         for X, y, cause in [
             (np.full((1, 8), np.inf), [0], "infinity"),
@@ -67,6 +70,15 @@ def test_feed_raises_the_error_that_ended_the_run(where):
     for call in (run.sync, lambda: run.feed(np.ones(2))):
         with pytest.raises(RunError, match="site 0 failed"):
             call()
+
+
+def test_frames_for_a_users_learner_are_checked_and_dealt_out():
+    run = start_run(Witness(128), n_sites=2, backend="simulator")
+    run.feed(pd.DataFrame({"row": np.arange(128.0)}), pd.Series(np.zeros(128)))
+    with pytest.raises(ValueError, match="shape"):
+        run.feed(np.ones((1, 2)), np.ones(1))
+    run.sync()
+    assert run.report.site_rows == {0: 64, 1: 64}
 
 
 def test_k_means_can_be_fed(where):
