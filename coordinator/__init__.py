@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from .driver.start import attach_run, list_runs
     from .learning.errors import RunError
     from .learning.launch import start_run
-    from .learning.report import Progress, Report, RoundSummary, RunStatus
+    from .learning.report import LostSite, Progress, Report, RoundSummary, RunStatus
     from .learning.run import Run
     from .learning.sources import pinned
     from .tables.saved_model import load_run
@@ -19,6 +19,7 @@ __all__ = [
     "ClusterError",
     "FGMClassifier",
     "FGMRegressor",
+    "LostSite",
     "Progress",
     "Report",
     "RoundSummary",
@@ -41,7 +42,7 @@ __getattr__, __dir__ = exports(
         ".learning.launch": ("start_run",),
         ".learning.sources": ("pinned",),
         ".driver.start": ("attach_run", "list_runs"),
-        ".learning.report": ("Progress", "Report", "RoundSummary", "RunStatus"),
+        ".learning.report": ("LostSite", "Progress", "Report", "RoundSummary", "RunStatus"),
         ".learning.run": ("Run",),
         ".tables.saved_model": ("load_run",),
     },

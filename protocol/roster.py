@@ -20,6 +20,8 @@ class Commit:
     marks: Mapping[int, Mark] = field(default_factory=dict)
     #: The sites that have no more rows to give.
     finished: frozenset[int] = frozenset()
+    #: Those of them that were removed or given up, and must not train again.
+    left: frozenset[int] = frozenset()
 
     @property
     def rows(self) -> int:

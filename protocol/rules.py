@@ -33,6 +33,8 @@ class Rules:
     correction: bool = False
     warm_up: bool = True
     max_round_seconds: float | None = None
+    #: A site that is silent for this long is dropped.
+    site_timeout: float = 60.0
 
     def zone(self, estimate: np.ndarray, weights: int | None) -> Zone:
         return Zone(self.safe_function, estimate, self.threshold, self.min_radius, weights)

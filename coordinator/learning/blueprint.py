@@ -10,8 +10,10 @@ from typing import Any
 from ...protocol.rules import Rules
 from ...workers.learning.runner import SiteSpec
 from ...workers.models.trainer import Trainer
+from .checkpoint import Checkpointer
 from .feeder import Feeder
 from .journal import Snapshot
+from .report import RoundSummary
 from .settings import Settings
 
 
@@ -25,6 +27,7 @@ class Blueprint:
     publish_estimate: bool = False
     #: Plain values that whoever started the run keeps with it.
     about: Mapping[str, Any] | None = None
+    checkpointer: Checkpointer | None = None
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
 
 
@@ -38,6 +41,8 @@ class Launch:
     settings: Settings
     #: The ``time.monotonic()`` of the user's call.
     began: float
+    #: The latest rounds before ``start``, for a run that is resumed.
+    history: Sequence[RoundSummary] = ()
 
     @property
     def feeder(self) -> Feeder | None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...protocol.coordinator import Coordinator, RoundClosed
 from ...protocol.roster import Commit
-from .report import Progress, Report, RoundSummary
+from .report import LostSite, Progress, Report, RoundSummary
 
 
 @dataclass
@@ -24,6 +24,7 @@ class Totals:
     messages: int = 0
     bytes: int = 0
     seconds: float = 0.0
+    coordinator_restarts: int = 0
 
     def record(self, closed: RoundClosed, with_estimate: bool) -> RoundSummary:
         self.rows, self.rounds = closed.commit.rows, closed.commit.round
@@ -54,6 +55,7 @@ class Snapshot:
 
     commit: Commit
     totals: Totals = dataclasses.field(default_factory=Totals)
+    lost_sites: tuple[LostSite, ...] = ()
 
     def report(self, history: Iterable[RoundSummary], path: str, seconds: float) -> Report:
         totals = self.totals
@@ -68,9 +70,15 @@ class Snapshot:
             path=path,
             site_rows={site: mark.rows for site, mark in self.commit.marks.items()},
             history=tuple(history),
+            lost_sites=self.lost_sites,
+            coordinator_restarts=totals.coordinator_restarts,
         )
 
     def warn_if_unhealthy(self) -> None:
+        for lost in self.lost_sites:
+            if lost.rows_lost:
+                message = f"rows were lost at site {lost.site}: {lost.cause}"
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
         estimate, totals = self.commit.estimate, self.totals
         if estimate is not None and (largest := np.abs(estimate).max(initial=0)) > 1e9:
             message = (

@@ -50,6 +50,16 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class LostSite:
+    """A site that died, froze or was cut off."""
+
+    site: int
+    cause: str
+    #: False if it was restarted from its committed position, or had finished.
+    rows_lost: bool
+
+
+@dataclass(frozen=True)
 class Report:
     """A whole run."""
 
@@ -66,7 +76,8 @@ class Report:
     site_rows: dict[int, int] = field(repr=False)
     #: The latest rounds, oldest first.
     history: tuple[RoundSummary, ...] = field(repr=False)
-    lost_sites: tuple[Any, ...] = ()
+    lost_sites: tuple[LostSite, ...] = ()
+    coordinator_restarts: int = 0
 
     def as_dict(self) -> dict[str, Any]:
         """The report as plain values."""

@@ -62,6 +62,8 @@ _CHECKS: dict[str, _Check] = {
     "compression": _NONE,
     "max_round_seconds": _either(_POSITIVE, _NONE),
     "publish_estimate": _one_of(True, False),
+    "site_timeout": _POSITIVE,
+    "max_restarts": ("an integer of at least 0", lambda v: _is(v, Integral) and v >= 0),
     "detach": _one_of(True, False),
     "backend": _one_of("dask", "simulator"),
     "random_state": _either(_SEED, _NONE),
@@ -85,6 +87,8 @@ class Settings:
     compression: str | None = None
     max_round_seconds: float | None = 5.0
     publish_estimate: bool = False
+    site_timeout: float = 60.0
+    max_restarts: int = 3
     detach: bool = False
     backend: str = "dask"
     random_state: int | np.random.RandomState | None = 0
@@ -138,4 +142,5 @@ class Settings:
             correction=corrects if self.correction == "auto" else bool(self.correction),
             warm_up=not trainer.fitted,
             max_round_seconds=None if self.sync == "once" else self.max_round_seconds,
+            site_timeout=float(self.site_timeout),
         )
