@@ -17,6 +17,7 @@ COLLECTING  every drift is in: E ← E + ΣXᵢ/k                      GATHERING
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -82,6 +83,8 @@ class Coordinator:
         self.members: set[int] = set()
         #: The latest ticket of `sync` whose rows are in E.
         self.synced = 0
+        #: How often the members have changed, the first round included.
+        self.regroupings = 0
         self._weights = weights
         self._out: list[Output] = []
         self._now = self._round_began = 0.0
@@ -108,6 +111,11 @@ class Coordinator:
         if not self._stop_asked:
             return False
         return all(self.roster.seats[site].replayable for site in self.roster.unfinished)
+
+    @property
+    def needs_every_commit(self) -> bool:
+        """Whether a round must be safe before the next starts, as some site can't go back."""
+        return not all(seat.replayable for seat in self.roster.seats.values())
 
     @property
     def zone_used(self) -> float:
@@ -145,23 +153,66 @@ class Coordinator:
             self._send(m.Drain)
         return self._advance()
 
+    def add(self, site: int) -> list[Output]:
+        """Keep a seat for a new site. The run doesn't finish without it."""
+        if site not in self.roster.seats and self.phase is not Phase.FINISHED:
+            self.roster.add(site, m.Mark(), finished=False)
+            self._send(m.Hello)  # its Join may have come too early
+        return self._advance()
+
+    def remove(self, site: int) -> list[Output]:
+        """End the round, and let the site go with its drift in E."""
+        if not (seat := self.roster.seats.get(site)) or seat.leaving:
+            return []
+        seat.leaving = self._regrouped = True
+        return self._advance()
+
+    def lose(self, site: int, incarnation: int) -> list[Output]:
+        """The site's incarnations up to this one are dead, or as good as dead."""
+        if site in self.roster.seats:
+            self._drop(site, incarnation)
+        return self._advance()
+
     def receive(self, notice: m.Notice) -> list[Output]:
         seat = self.roster.seats.get(notice.site)
-        if seat is None or self.phase is Phase.FINISHED:
+        if seat is None or self.phase is Phase.FINISHED or isinstance(notice, m.Heartbeat):
             return []
         if isinstance(notice, m.Join):
-            if notice.incarnation > seat.incarnation:
+            if seat.leaving and seat.finished and not seat.present:
+                self._send(m.Dismiss, notice.site, notice.incarnation)
+            elif notice.incarnation > seat.incarnation:
+                self._drop(notice.site, notice.incarnation - 1)
                 self._admit(notice)
         elif seat.present and (notice.epoch, notice.incarnation) == (self.epoch, seat.incarnation):
             self._hear(notice)
         return self._advance()
 
+    def _drop(self, site: int, incarnation: int) -> None:
+        seat = self.roster.seats[site]
+        if incarnation < seat.incarnation + (not seat.present):
+            return
+        seat.incarnation = incarnation
+        self._send(m.Dismiss, site, incarnation)
+        if seat.present:
+            self.roster.vacate(site)
+            self._drifts.pop(site, None)
+            for sites in (self.members, self._working, self._held):
+                sites.discard(site)
+            self._regroup()
+            self._sync_asked = self._sync_covered = self.synced  # its rows are to be done again
+
+    def _regroup(self) -> None:
+        self._regrouped = True
+        self.regroupings += self._started
+
     def _admit(self, join: m.Join) -> None:
         seat = self.roster.seats[join.site]
         seat.incarnation, seat.present, seat.replayable = join.incarnation, True, join.replayable
-        self._regrouped = True
+        self._regroup()
         self.roster.note(join.site, seat.mark.steps, m.Status.ACTIVE)
-        self._send(m.Admit, join.site, join.incarnation, seat.mark, self.estimate is None)
+        self._send(
+            m.Admit, join.site, join.incarnation, seat.mark, self.estimate is None, seat.finished
+        )
         if self._stop_asked:
             self._send(m.Drain)
 
@@ -232,6 +283,8 @@ class Coordinator:
                     self._send(m.Theta, self._theta, self.roster.pace.limit)
                 else:
                     self._end_round(used_up=True)
+            case Phase.COLLECTING if not self.members:
+                self.phase, self.round = Phase.GATHERING, self.round - 1
             case Phase.COLLECTING if len(self._drifts) == len(self.members):
                 self._close_round()
             case _:
@@ -252,28 +305,30 @@ class Coordinator:
 
     def _gather(self) -> bool:
         roster = self.roster
+        for site, seat in roster.seats.items():
+            if seat.leaving and (seat.present or not seat.finished):
+                seat.finished, seat.cut_short = True, False
+                roster.vacate(site)
+                self._send(m.Dismiss, site, sys.maxsize)
+                self.regroupings += 1
         waiting_for = [seat for seat in roster.seats.values() if not seat.finished]
         all_here = all(seat.present for seat in waiting_for)
-        no_data = (all_here or self._stop_asked) and self.estimate is None and not roster.unfinished
-        uncommitted = self._round_can_start(all_here) and not self._started
+        # After a restart any site may hold a drift, so even a stop waits for them all.
+        ready = all_here or self._started or (self._stop_asked and self.epoch == 1)
+        can_start = ready and self.estimate is not None and any(s.present for s in waiting_for)
+        no_data = ready and self.estimate is None and not roster.unfinished
         drained = all(seat.replayable or not seat.present for seat in waiting_for)
-        if not waiting_for or no_data or (self._stop_asked and drained and not uncommitted):
+        stopped = self._stop_asked and ready and drained and (self._started or not can_start)
+        if not waiting_for or no_data or stopped:
             self.phase, self.synced = Phase.FINISHED, self._sync_asked
             self._send(m.Stop)
-        elif self._round_can_start(all_here):
+        elif can_start:
             self._start_round()
         else:
             if self._started or (all_here and not roster.active):  # no site has anything to give
                 self.synced = self._sync_asked
             return False
         return True
-
-    def _round_can_start(self, all_here: bool) -> bool:
-        return (
-            self.estimate is not None
-            and (all_here or self._started or self._stop_asked)
-            and any(seat.present and not seat.finished for seat in self.roster.seats.values())
-        )
 
     def _start_round(self) -> None:
         assert self.estimate is not None
@@ -304,6 +359,7 @@ class Coordinator:
             self._mean_rows,
             self._regrouped,
         )
+        self.regroupings += not self._started
         self._started, self._regrouped = True, False
 
     def _start_subround(self, psi: float) -> None:
@@ -332,7 +388,8 @@ class Coordinator:
             steps += xs.steps - seat.mark.steps
             rows += xs.rows - seat.mark.rows
             seat.mark = m.Mark(xs.position, xs.steps, xs.rows)
-            seat.finished = site not in self.roster.unfinished
+            if not seat.finished and site not in self.roster.unfinished:
+                seat.finished, seat.cut_short = True, self._stop_asked and not seat.replayable
         change /= sharing
         with np.errstate(over="ignore"):
             estimate = (self.estimate + change).astype(self.estimate.dtype)

@@ -124,6 +124,8 @@ class Admit(Personal):
     mark: Mark
     #: Whether the coordinator still lacks a state to start from.
     wants_offer: bool
+    #: Whether those are all of your rows.
+    finished: bool
 
 
 @dataclass(frozen=True)
@@ -161,6 +163,14 @@ class Progress(Notice):
 
 
 @dataclass(frozen=True)
+class Heartbeat(Notice):
+    """The site is alive, and has spent ``busy`` seconds on its minibatch. It says nothing else."""
+
+    topic = "Heartbeat"
+    busy: float
+
+
+@dataclass(frozen=True)
 class Offer(Notice):
     """A state to start from, for a model whose shape only the data can tell."""
 
@@ -194,7 +204,7 @@ class Xs(Notice):
 
 
 BROADCAST_TOPICS = tuple(kind.topic for kind in (Order, Initialize, Theta, EndSubRound, EndRound))
-NOTICE_TOPICS = tuple(kind.topic for kind in (Notice, Increment, Fs, Xs))
+NOTICE_TOPICS = tuple(kind.topic for kind in (Notice, Heartbeat, Increment, Fs, Xs))
 
 
 def personal_topic(site: int) -> str:

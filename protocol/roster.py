@@ -39,6 +39,10 @@ class Seat:
     #: Whether that incarnation is admitted and alive.
     present: bool = False
     replayable: bool = True
+    #: It is to leave at the end of this round, or has left.
+    leaving: bool = False
+    #: It is finished only because the run was stopped.
+    cut_short: bool = False
     steps: int = 0
 
 
@@ -53,6 +57,7 @@ class Roster:
         self.active: set[int] = set()
         for site in sorted({*sites, *commit.marks}):
             self.add(site, commit.marks.get(site, Mark()), site in commit.finished)
+            self.seats[site].leaving = site in commit.left
 
     def add(self, site: int, mark: Mark, finished: bool) -> None:
         self.seats[site] = Seat(mark, finished)
@@ -78,5 +83,6 @@ class Roster:
 
     def commit(self, round: int, estimate: np.ndarray | None) -> Commit:
         marks = {site: seat.mark for site, seat in self.seats.items()}
-        finished = frozenset(site for site, seat in self.seats.items() if seat.finished)
-        return Commit(round, estimate, marks, finished)
+        finished = {s for s, seat in self.seats.items() if seat.finished and not seat.cut_short}
+        left = {s for s in finished if self.seats[s].leaving and not self.seats[s].present}
+        return Commit(round, estimate, marks, frozenset(finished), frozenset(left))

@@ -131,7 +131,7 @@ class Site:
                 self.phase = Phase.STOPPED
             case m.Dismiss() if order.incarnation >= self.incarnation:
                 self.phase = Phase.STOPPED
-            case m.Hello() if order.epoch > self.epoch:
+            case m.Hello() if order.epoch > self.epoch or self.phase is Phase.JOINING:
                 self.epoch, self.phase = order.epoch, Phase.JOINING
                 return self.start()
             case m.Admit() if order.incarnation == self.incarnation:
@@ -158,6 +158,8 @@ class Site:
         if order.mark not in (self._in_estimate, self.mark):
             self.mark, self.status = order.mark, m.Status.ACTIVE
         self._in_estimate = order.mark
+        if order.finished:
+            self.status = m.Status.DONE
         return [] if self.status is m.Status.ACTIVE else [self._notice(m.Progress)]
 
     def _start_round(self, order: m.Initialize) -> list[m.Notice]:

@@ -99,7 +99,7 @@ _CODECS: dict[str, tuple[Callable[[bytearray, Any], None], _Reader]] = {
 KINDS: tuple[type, ...] = (
     *(m.Hello, m.Drain, m.Stop, m.Initialize, m.Theta, m.EndSubRound, m.EndRound),
     *(m.Resume, m.Admit, m.Dismiss),
-    *(m.Join, m.Progress, m.Offer, m.Increment, m.Fs, m.Xs),
+    *(m.Join, m.Progress, m.Heartbeat, m.Offer, m.Increment, m.Fs, m.Xs),
 )
 _TAGS = {kind: tag for tag, kind in enumerate(KINDS)}
 _FIELDS = [[(f.name, *_CODECS[str(f.type)]) for f in dataclasses.fields(kind)] for kind in KINDS]

@@ -23,7 +23,8 @@ def place(
     """
     named = [worker for worker in workers if wish is None or is_named(worker, wish)]
     if not named:
-        raise ClusterError(f"no running worker that this run may use is called {wish!r}")
+        called = "" if wish is None else f" and is called {wish!r}"
+        raise ClusterError(f"no worker that this run may use is running{called}")
     free = [
         worker
         for worker in named

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import logging
+import math
 import pickle
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
+import cloudpickle
 from distributed import Client
 
 from ...pubsub import Sub
 from ...workers.learning.contact import NEWS, RESULTS, ask, topic
+from ...workers.learning.feeds import Source
 from ..learning.blueprint import Blueprint, Launch
 from ..learning.errors import RunError, with_cause
 from ..learning.journal import Snapshot
-from ..learning.report import Progress, Report, RoundSummary
+from ..learning.report import LostSite, Progress, Report, RoundSummary
 from ..learning.run import Run, Summaries
-from .registry import ENDED, STOP_FEEDING
+from ..learning.sources import source_spec
+from .submit import describe, pickled, submit_site
+from .supervisor import ENDED, STOP_FEEDING
+
+logger = logging.getLogger("driftsync")
 
 
 def listen_to(run_id: str, client: Client) -> Sub:
@@ -47,7 +56,10 @@ class ClusterRun(Run):
         self._owned = launch is not None and not launch.settings.detach
         self._began = launch.began if launch else None
         self._progress = Progress(start.totals.rows, start.totals.rounds, start.totals.bytes)
-        self._summaries = Summaries(start.commit.round)
+        self._summaries = Summaries(start.commit.round, launch.history if launch else ())
+        self._passes = launch.settings.passes if launch else 1
+        self._checkpointer = blueprint.checkpointer if self._owned else None
+        self._saved_round = start.commit.round
         self._last_round = start.commit.round
         self._changed = threading.Condition()
         self._last = start  # the latest snapshot that was fetched
@@ -78,6 +90,22 @@ class ClusterRun(Run):
 
     def _stop(self) -> None:
         self._ask("request", kind="stop")
+
+    def add_site(self, source: Source) -> int:
+        spec = source_spec(0, source, self._passes)
+        feed = pickled(cloudpickle.dumps, spec.feed, "the source")
+        if place := self._ask("add_site", **describe(spec)):
+            site: int = place.pop("site")
+            future = submit_site(self._client, self.id, site, feed, **place)
+            joined = self._ask("await_site", site=site)
+            future.release()  # the registry wants it now
+            if joined:
+                return site
+        self._wait(None)
+        raise RunError("the run has ended, so no site can be added")
+
+    def remove_site(self, site: int) -> None:
+        self._ask("remove_site", site=site)
 
     def close(self) -> None:
         if self._owned:
@@ -111,11 +139,7 @@ class ClusterRun(Run):
     def _listen(self) -> None:
         try:
             with self._stack:
-                while (message := self._sub.get()) != ENDED:
-                    if message != STOP_FEEDING:
-                        self._take(message)
-                    elif self._feeder:
-                        self._feeder.close()
+                self._follow()
                 self._conclude(ask("fetch", self.id, self._client, history=True))
         except Exception as error:
             self._error = self._error or with_cause(f"lost touch with the run: {error}", error)
@@ -125,27 +149,60 @@ class ClusterRun(Run):
                 self._ended.set()
                 self._changed.notify_all()
 
-    def _take(self, message: Progress | RoundSummary) -> None:
+    def _follow(self) -> None:
+        """Take the run's messages until it has ended, and save its commits meanwhile."""
+        period = self._checkpointer.seconds if self._checkpointer else math.inf
+        save_at = time.monotonic() + period
+        while True:
+            with suppress(TimeoutError):
+                if (message := self._sub.get(max(0.0, save_at - time.monotonic()))) == ENDED:
+                    return
+                self._take(message)
+            if time.monotonic() >= save_at:
+                newer = {"history": True, "unless_round": self._saved_round}
+                record = ask("fetch", self.id, self._client, **newer)
+                if record and (error := self._save(record)):
+                    self._error = error
+                    ask("abort", self.id, self._client, why=str(error))
+                save_at = time.monotonic() + period
+
+    def _take(self, message: Progress | RoundSummary | bytes) -> None:
         if isinstance(message, Progress):
             self._progress = message
-            return
-        self._last_round = message.round
-        self._summaries.add(message)
-        with self._changed:
-            self._changed.notify_all()
+        elif not isinstance(message, bytes):
+            # A restarted coordinator does again the rounds that it hadn't committed.
+            if message.round > self._last_round:
+                self._last_round = message.round
+                self._summaries.add(message)
+                with self._changed:
+                    self._changed.notify_all()
+        elif message != STOP_FEEDING:
+            logger.warning("%s", message.decode())
+        elif self._feeder:
+            self._feeder.close()
+
+    def _save(self, record: dict[str, Any]) -> RunError | None:
+        if self._checkpointer:
+            snapshot = _snapshot_in(record)
+            try:
+                self._checkpointer.save(snapshot, [pickle.loads(s) for s in record["history"]])
+            except OSError as error:
+                return with_cause(str(error), error)
+            self._saved_round = snapshot.commit.round
+        return None
 
     def _conclude(self, record: dict[str, Any] | None) -> None:
         if record is None:
             raise ConnectionError("the scheduler has forgotten it")
-        self._last = pickle.loads(record["snapshot"])
+        self._last = _snapshot_in(record)
+        unsaved, (message, cause) = self._save(record), record["outcome"]
+        self._error = self._error or (
+            with_cause(message, _load_cause(cause)) if message else unsaved
+        )
         self._final = report = self._report_of(record)
         self._progress = Progress(report.rows, report.rounds, report.bytes)
         for summary in report.history:  # the end can overtake the last summaries
-            if summary.round > self._last_round:
-                self._take(summary)
-        message, cause = record["outcome"]
-        if message:
-            self._error = with_cause(message, _load_cause(cause))
+            self._take(summary)
 
     def _ask(self, operation: str, **arguments: Any) -> Any:
         """The registry's answer, or None once the run has ended."""
@@ -159,7 +216,7 @@ class ClusterRun(Run):
         if record is None or record["outcome"]:
             self._ended.wait()
             return None
-        self._last = pickle.loads(record["snapshot"])
+        self._last = _snapshot_in(record)
         return record
 
     def _report_of(self, record: dict[str, Any] | None) -> Report:
@@ -169,6 +226,12 @@ class ClusterRun(Run):
         path = "+".join(record["paths"] if record else ()) or self._blueprint.trainer.path
         seconds = time.monotonic() - self._began if self._began else self._last.totals.seconds
         return self._last.report(history, path, seconds)
+
+
+def _snapshot_in(record: dict[str, Any]) -> Snapshot:
+    lost = tuple(LostSite(*fields) for fields in record["lost"])
+    snapshot: Snapshot = pickle.loads(record["snapshot"])
+    return replace(snapshot, lost_sites=lost)
 
 
 def _load_cause(data: bytes | None) -> BaseException | None:

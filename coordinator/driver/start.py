@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,15 +13,16 @@ import cloudpickle
 from distributed import Client
 
 from ...workers.learning.contact import ask
-from ...workers.learning.site_task import run_site
 from ..cluster import check_cluster, check_scheduler, open_client
 from ..learning.blueprint import Blueprint, Launch
 from ..learning.report import RunStatus
 from ..learning.run import Run
-from .registry import Registry, task_key
+from .record import task_key
+from .registry import Registry
 from .row_server import RowServer
 from .run import ClusterRun, listen_to
-from .task import coordinate
+from .submit import describe, pickled, submit_site
+from .task import Brief, coordinate
 
 
 def start_on_cluster(launch: Launch, client: Client | None) -> Run:
@@ -37,7 +38,9 @@ def start_on_cluster(launch: Launch, client: Client | None) -> Run:
         if launch.feeder:
             stack.callback(launch.feeder.close)
         dumps = cloudpickle.dumps if settings.detach else server.dumps
-        pickled = [_dumps(dumps, spec, f"the source of {spec}") for spec in specs]
+        feeds = [pickled(dumps, spec.feed, f"the source of {spec}") for spec in specs]
+        checkpointer = blueprint.checkpointer if settings.detach else None
+        weights, start = blueprint.trainer.weights, launch.start
         *site_workers, worker = ask(
             "open",
             blueprint.id,
@@ -45,23 +48,29 @@ def start_on_cluster(launch: Launch, client: Client | None) -> Run:
             owner=client.id,
             detached=settings.detach,
             fed=launch.feeder is not None,
-            blueprint=_dumps(cloudpickle.dumps, blueprint, "the learner"),
-            snapshot=pickle.dumps(launch.start),
+            blueprint=pickled(cloudpickle.dumps, blueprint, "the learner"),
+            brief=pickle.dumps(
+                Brief(blueprint.rules, weights, blueprint.publish_estimate, checkpointer)
+            ),
+            snapshot=pickle.dumps(start),
+            history=[pickle.dumps(summary) for summary in launch.history],
             workers=settings.worker_names,
             resources=dict(settings.resources or {}),
-            sites=[(spec.site, str(spec), spec.worker) for spec in specs],
+            timeout=float(settings.site_timeout),
+            max_restarts=int(settings.max_restarts),
+            leaving=sorted(start.commit.left),
+            lost=[astuple(lost) for lost in start.lost_sites],
+            sites=[describe(spec) for spec in specs],
         )
         with ExitStack() as on_failure:
             on_failure.callback(ask, "release", blueprint.id, client, holder=client.id)
             on_failure.callback(ask, "abort", blueprint.id, client)
             key = task_key(blueprint.id, None)
             futures = [client.submit(coordinate, blueprint.id, key=key, workers=[worker])]
-            for spec, data, worker in zip(specs, pickled, site_workers, strict=True):
-                options = {"workers": [worker], "resources": settings.resources}
-                key = task_key(blueprint.id, spec.site)
-                futures.append(
-                    client.submit(run_site, blueprint.id, spec.site, data, key=key, **options)
-                )
+            futures += [
+                submit_site(client, blueprint.id, spec.site, feed, worker, settings.resources)
+                for spec, feed, worker in zip(specs, feeds, site_workers, strict=True)
+            ]
             if settings.detach:
                 ask("keep", blueprint.id, client)
             on_failure.pop_all()
@@ -94,7 +103,7 @@ class _SealedFunction:
     """Unpickled when first called, so that a client can attach without the function's module."""
 
     def __init__(self, function: Callable[..., float]) -> None:
-        self._pickled = _dumps(cloudpickle.dumps, function, "the safe function")
+        self._pickled = pickled(cloudpickle.dumps, function, "the safe function")
 
     @cached_property
     def _function(self) -> Any:
@@ -119,13 +128,6 @@ def _install(client: Client) -> None:
 def _lasting(stack: ExitStack) -> Client:
     """A client of a cluster that is there already, and so outlives this call."""
     return stack.enter_context(open_client(may_start=False))
-
-
-def _dumps(dumps: Callable[[Any], bytes], value: Any, what: str) -> bytes:
-    try:
-        return dumps(value)
-    except (pickle.PicklingError, TypeError, AttributeError) as error:
-        raise TypeError(f"{what} can't be pickled, so it can't reach a worker: {error}") from error
 
 
 def _release(futures: list[Any]) -> None:

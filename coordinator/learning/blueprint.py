@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...protocol.rules import Rules
@@ -44,9 +44,16 @@ class Launch:
     #: The latest rounds before ``start``, for a run that is resumed.
     history: Sequence[RoundSummary] = ()
 
+    def __post_init__(self) -> None:
+        if self.feeder:  # a fed run is never out of data for good, however its last start ended
+            commit = replace(self.start.commit, finished=self.start.commit.left)
+            object.__setattr__(self, "start", replace(self.start, commit=commit))
+
     @property
     def feeder(self) -> Feeder | None:
         return self.data if isinstance(self.data, Feeder) else None
 
     def sites(self, default_count: int) -> Sequence[SiteSpec]:
-        return self.data.open(default_count) if isinstance(self.data, Feeder) else self.data
+        if isinstance(self.data, Feeder):
+            return self.data.open(default_count, self.start.commit)
+        return self.data

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...protocol.messages import Mark
 from ...protocol.roster import Commit
 from ...workers.learning.feeds import PushedFeed, Segment
 from ...workers.learning.rows import Block, Rows
@@ -34,8 +35,8 @@ class _Entry(NamedTuple):
 class Backlog:
     """One site's blocks. Any thread may use it."""
 
-    def __init__(self) -> None:
-        self.steps = self.size = 0
+    def __init__(self, steps: int) -> None:
+        self.steps, self.size = steps, 0
         self.closed = False
         self._entries: deque[_Entry] = deque()
         self._changed = threading.Condition()
@@ -96,8 +97,9 @@ class Feeder:
         """How many minibatches each site has been given."""
         return [backlog.steps for backlog in self._backlogs]
 
-    def open(self, default_sites: int) -> list[SiteSpec]:
-        self._backlogs = [Backlog() for _ in range(self._n_sites or default_sites)]
+    def open(self, default_sites: int, start: Commit) -> list[SiteSpec]:
+        sites = range(len(start.marks) or self._n_sites or default_sites)
+        self._backlogs = [Backlog(start.marks.get(site, Mark()).steps) for site in sites]
         return [SiteSpec(site, PushedFeed(log)) for site, log in enumerate(self._backlogs)]
 
     def add(self, batch: Any, site: int | None) -> None:

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ...workers.learning.feeds import Source
 from .blueprint import Blueprint
 from .errors import RunError
 from .feeder import Feeder
@@ -82,6 +83,14 @@ class Run(ABC):
             self._stop()
 
     @abstractmethod
+    def add_site(self, source: Source) -> int:
+        """Add a site, which takes part from the next round. Returns its number once it is in."""
+
+    @abstractmethod
+    def remove_site(self, site: int) -> None:
+        """End the round, and let the site go. Returns once its drift is in E."""
+
+    @abstractmethod
     def close(self) -> None:
         """End the run without a last round, if it still runs, and free what it holds.
 
@@ -145,9 +154,9 @@ def _estimate_of(snapshot: Snapshot) -> np.ndarray:
 class Summaries:
     """The latest rounds' summaries, which any number of readers follow at their own speed."""
 
-    def __init__(self, after: int) -> None:
+    def __init__(self, after: int, earlier: Sequence[RoundSummary] = ()) -> None:
         self._after = after
-        self._latest: deque[RoundSummary] = deque(maxlen=HISTORY)
+        self._latest: deque[RoundSummary] = deque(earlier, HISTORY)
         self._added = 0
         self._lock = threading.Lock()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from ...protocol.coordinator import Phase
+from ...protocol.safe_functions import Zone
 from .simulation import Node, Simulation
 
 
@@ -20,6 +21,7 @@ class Guarantee:
             raise ValueError("the check must see each minibatch: use Timing(burst=1)")
         self.checks = 0
         self._simulation = simulation
+        self._zone: Zone | None = None
         self._round = (0, 0)
         self._members: list[Node] = []
         self._before: dict[Node, tuple[tuple[int, int, int], float]] = {}
@@ -33,9 +35,13 @@ class Guarantee:
         machine = self._simulation.coordinator
         if machine.phase in (Phase.GATHERING, Phase.FINISHED):
             return
-        if self._round != (machine.epoch, machine.round):
-            self._round = (machine.epoch, machine.round)
-            self._members = [self._simulation.nodes[site] for site in machine.members]
+        if self._zone is not machine.zone:
+            self._zone, self._round = machine.zone, (machine.epoch, machine.round)
+            seats = machine.roster.seats
+            self._members = [
+                self._simulation.incarnation(site, seats[site].incarnation)
+                for site in machine.members
+            ]
         if not machine.subround:  # a warm-up or a baseline
             return
         self.checks += 1

@@ -7,12 +7,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from ...protocol.rules import DivergedError
+from ...workers.learning.feeds import Source
 from ..learning.blueprint import Launch
-from ..learning.errors import RunError, run_error
+from ..learning.errors import RunError, run_error, with_cause
 from ..learning.journal import Snapshot
 from ..learning.report import Progress, Report, RoundSummary
 from ..learning.run import Run, Summaries
 from ..learning.settings import SIMULATED_SITES
+from ..learning.sources import source_spec
 from .simulation import Simulation
 
 
@@ -22,7 +24,9 @@ class SimulatedRun(Run):
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch.blueprint, launch.feeder)
         self._simulation = Simulation(launch.blueprint, launch.sites(SIMULATED_SITES), launch.start)
-        self._summaries = Summaries(launch.start.commit.round)
+        self._summaries = Summaries(launch.start.commit.round, launch.history)
+        self._launch = launch
+        self._saved_at = time.monotonic()
         self._began = launch.began
         self._ended: float | None = None
         self._error: RunError | None = None
@@ -56,12 +60,36 @@ class SimulatedRun(Run):
     def _stop(self) -> None:
         self._stop_asked = True  # only a flag, so that a signal handler may call this
 
+    def add_site(self, source: Source) -> int:
+        simulation = self._simulation
+        site = max(simulation.specs) + 1
+        spec = source_spec(site, source, self._launch.settings.passes)
+        if self._ended is not None:
+            raise RunError("the run has ended, so no site can be added")
+        simulation.specs[site] = spec
+        simulation.act(simulation.coordinator.add(site))
+        simulation.start_site(site, incarnation=1)
+        self._run_until(lambda: simulation.coordinator.roster.seats[site].present)
+        return site
+
+    def remove_site(self, site: int) -> None:
+        simulation = self._simulation
+        if site not in simulation.specs:
+            raise ValueError(f"the run has no site {site!r}; it has {sorted(simulation.specs)}")
+        seat = simulation.coordinator.roster.seats[site]
+        simulation.act(simulation.coordinator.remove(site))
+        self._run_until(lambda: seat.finished and not seat.present)
+
     def close(self) -> None:
         if self._ended is None:
             self._end(RunError("the run was closed before it finished"))
 
     def _snapshot(self) -> Snapshot:
-        return Snapshot(self._simulation.coordinator.commit, self._simulation.totals)
+        return Snapshot(
+            self._simulation.coordinator.commit,
+            self._simulation.totals,
+            self._launch.start.lost_sites,
+        )
 
     def _wait(self, timeout: float | None) -> None:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
@@ -74,16 +102,19 @@ class SimulatedRun(Run):
     def _run_until(self, condition: Callable[[], bool]) -> None:
         simulation = self._simulation
         try:
-            while self._ended is None and not condition():
-                if self._stop_asked:
+            while self._ended is None:
+                while simulation.summaries:
+                    self._summaries.add(simulation.summaries.popleft())
+                    self._save(final=False)
+                if simulation.finished:
+                    self._end(None)
+                elif condition():
+                    return
+                elif self._stop_asked:
                     self._stop_asked = False
                     simulation.act(simulation.coordinator.stop())
                 else:
                     simulation.step()
-                while simulation.summaries:
-                    self._summaries.add(simulation.summaries.popleft())
-                if simulation.finished:
-                    self._end(None)
         except RunError as error:
             self._end(error)
         except (DivergedError, ValueError) as error:
@@ -95,3 +126,16 @@ class SimulatedRun(Run):
             self._feeder.close()
         for node in self._simulation.nodes.values():
             node.runner.close()
+        try:
+            self._save(final=True)
+        except RunError as failure:
+            self._error = error or failure
+
+    def _save(self, final: bool) -> None:
+        checkpointer = self._blueprint.checkpointer
+        if checkpointer and (final or time.monotonic() >= self._saved_at + checkpointer.seconds):
+            self._saved_at = time.monotonic()
+            try:
+                checkpointer.save(self._snapshot(), self._summaries.latest())
+            except OSError as error:
+                raise with_cause(str(error), error) from error

@@ -8,7 +8,7 @@ import heapq
 import itertools
 import random
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -76,13 +76,14 @@ class Simulation:
         #: The summaries that nobody has taken yet.
         self.summaries: deque[RoundSummary] = deque()
         self.nodes: dict[int, Node] = {}
+        self._listening: dict[int, list[Node]] = {}  # earlier incarnations too
         self.watcher: Watcher | None = None
         self.coordinator = Coordinator(
             blueprint.rules, self.specs, start.commit, weights=blueprint.trainer.weights
         )
         self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
         self._order = itertools.count()
-        self._link_free_at: dict[tuple[int, bool], float] = {}
+        self._link_free_at: dict[Hashable, float] = {}
         self._alarm = float("inf")
         self.act(self.coordinator.start())
         for site in self.specs:
@@ -109,7 +110,11 @@ class Simulation:
         runner = Runner(self.specs[site], incarnation, self.blueprint.rules, trainer)
         speed = self.timing.spread ** self.random.uniform(-1, 1)
         self.nodes[site] = Node(runner, self.timing.step * speed)
+        self._listening.setdefault(site, []).append(self.nodes[site])
         self._send_up(runner.machine.start(), self.now)
+
+    def incarnation(self, site: int, number: int) -> Node:
+        return next(n for n in self._listening[site] if n.runner.machine.incarnation == number)
 
     def act(self, outputs: list[Output]) -> None:
         """Carry out what the coordinator has decided."""
@@ -118,20 +123,26 @@ class Simulation:
                 self.on_round(output)
                 continue
             sites = [output.site] if isinstance(output, m.Personal) else list(self.nodes)
-            nodes = [self.nodes[site] for site in sites if site in self.nodes]
+            nodes = [
+                node
+                for site in sites
+                for node in self._listening.get(site, ())
+                if not node.runner.stopped
+            ]
             order = self._transmit(output, len(nodes))
             for node in nodes:
-                arrival = self._arrival(node.runner.spec.site, False, self.now)
+                arrival = self._arrival((node, self.coordinator), self.now)
                 self.at(arrival, self.reach_site, node, order)
         if self.coordinator.deadline < self._alarm:
             self._alarm = self.coordinator.deadline
-            self.at(self._alarm, self._ring)
+            self.at(self._alarm, self.tick)
 
     def on_round(self, closed: RoundClosed) -> None:
         self.totals.seconds = self.now
         self.summaries.append(self.totals.record(closed, self.blueprint.publish_estimate))
 
-    def reach_coordinator(self, notice: m.Notice) -> None:
+    def reach_coordinator(self, notice: m.Notice, epoch: int) -> None:
+        """``epoch`` is that of the coordinator that was listening when it was sent."""
         self.act(self.coordinator.tick(self.now))
         self.act(self.coordinator.receive(notice))
 
@@ -162,14 +173,16 @@ class Simulation:
     def delay(self) -> float:
         return self.timing.delay + self.timing.jitter * self.random.expovariate(1)
 
-    def _ring(self) -> None:
+    def tick(self) -> None:
         self._alarm = float("inf")
         self.act(self.coordinator.tick(self.now))
 
     def _send_up(self, notices: list[m.Notice], time: float) -> None:
         for notice in notices:
-            arrival = self._arrival(notice.site, True, time)
-            self.at(arrival, self.reach_coordinator, self._transmit(notice, 1))
+            arrival = self._arrival((self.coordinator, notice.site, notice.incarnation), time)
+            self.at(
+                arrival, self.reach_coordinator, self._transmit(notice, 1), self.coordinator.epoch
+            )
 
     def _transmit(self, message: m.Order | m.Notice, receivers: int) -> Any:
         data = wire.encode(message)
@@ -177,10 +190,10 @@ class Simulation:
         self.totals.bytes += receivers * frame_size(len(data))
         return wire.decode(data)
 
-    def _arrival(self, site: int, upward: bool, sent: float) -> float:
+    def _arrival(self, link: Hashable, sent: float) -> float:
         """A link keeps its messages in order."""
-        arrival = max(sent + self.delay(), self._link_free_at.get((site, upward), 0.0))
-        self._link_free_at[site, upward] = arrival
+        arrival = max(sent + self.delay(), self._link_free_at.get(link, 0.0))
+        self._link_free_at[link] = arrival
         return arrival
 
 

@@ -132,7 +132,7 @@ def initialize(round=1, estimate=E, limit=0, mean_steps=0.0):
 
 def site(limit=0, **rules):
     machine = Site(0, 1, Rules(**rules), Model())
-    machine.receive(m.Admit(1, 0, 0, 0, 1, m.Mark(), False))
+    machine.receive(m.Admit(1, 0, 0, 0, 1, m.Mark(), False, False))
     machine.receive(initialize(limit=limit))
     return machine
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...pubsub import Pub, Sub
-from .contact import ROWS, topic
+from .contact import ROWS, over_link, topic
 from .read_ahead import abandoned
 from .rows import Rows
 
@@ -19,11 +19,11 @@ _LOOK_SECONDS = 0.1
 def fetch(run_id: str, key: int, start: int = 0) -> Iterator[Any]:
     """What the client serves under ``key``, from its ``start``-th item on."""
     reply = topic(run_id, f"{ROWS}/{uuid.uuid4().hex}")
-    with Sub(reply) as sub, Pub(topic(run_id, ROWS)) as requests:
-        requests.put((reply, key, start))
+    with over_link(Sub, reply) as sub, over_link(Pub, topic(run_id, ROWS)) as requests:
+        over_link(requests.put, (reply, key, start))
         while not abandoned().is_set():
             try:
-                item = sub.get(timeout=_LOOK_SECONDS)
+                item = over_link(sub.get, _LOOK_SECONDS)
             except TimeoutError:
                 continue
             if item is None:

@@ -82,7 +82,10 @@ class Runner:
         was_joining = machine.phase is Phase.JOINING
         notices = machine.receive(order)
         if isinstance(order, m.Admit) and machine.phase is Phase.WAITING:
-            if self._segments is None or machine.mark != mark:
+            if order.finished:
+                self.close()
+                self._segments = None
+            elif self._segments is None or machine.mark != mark:
                 self._open(machine.mark.position)
             self._owes_offer = order.wants_offer and not machine.round
             if order.wants_offer and machine.round and was_joining:

@@ -4,62 +4,69 @@ from __future__ import annotations
 
 import pickle
 import time
-from contextlib import ExitStack
 from functools import partial
-
-from distributed import secede
+from typing import Any
 
 from ...protocol import messages as m
 from ...protocol import wire
-from ...pubsub import Pub, Sub
-from .contact import ask, failing_the_run, report_failure, topic
+from ...pubsub import Pub
+from .contact import Post, take_post
+from .heartbeat import Heartbeat
 from .read_ahead import ReadAhead
-from .runner import Runner
+from .runner import Runner, SiteSpec
 from .threads import single_threaded
 
 #: A live feed that has had nothing for this long is idle, and isn't waited for.
 _IDLE_SECONDS = 0.05
 
 
-def run_site(run_id: str, site: int, spec: bytes) -> None:
-    secede()
-    names = (*m.BROADCAST_TOPICS, m.personal_topic(site))
-    # Listening comes first: a run that is still on at the check-in can then not end unheard.
-    with Sub([topic(run_id, name) for name in names]) as sub:
-        if not (welcome := ask("check_in", run_id, site=site)):
-            return
-        incarnation = welcome["incarnation"]
-        with failing_the_run(run_id, site, incarnation), ExitStack() as stack:
-            blueprint = pickle.loads(welcome["blueprint"])
-            read = partial(ReadAhead, wake=sub.wake)
-            report = partial(report_failure, run_id, site, incarnation)
-            runner = Runner(
-                pickle.loads(spec), incarnation, blueprint.rules, blueprint.trainer, read, report
-            )
-            stack.callback(runner.close)
-            stack.enter_context(single_threaded())
-            pubs = {name: stack.enter_context(Pub(topic(run_id, name))) for name in m.NOTICE_TOPICS}
-            _serve(runner, sub, pubs)
-            ask("check_out", run_id, path=runner.trainer.path)
+def run_site(run_id: str, site: int, feed: bytes) -> None:
+    topics = (*m.BROADCAST_TOPICS, m.personal_topic(site))
+    take_post(run_id, site, topics, partial(_work, site, feed))
 
 
-def _serve(runner: Runner, sub: Sub, pubs: dict[str, Pub]) -> None:
+def _work(site: int, feed: bytes, post: Post, welcome: dict[str, Any]) -> None:
+    pubs = {m.Heartbeat.topic: post.publisher(m.Heartbeat.topic, lossy=True)}
+    runner: Runner | None = None
+
+    def beat(busy: float) -> None:
+        steps = runner.machine.mark.steps if runner else 0
+        message = m.Heartbeat(site, post.incarnation, 0, 0, 0, steps, m.Status.ACTIVE, busy)
+        post.put(pubs[message.topic], wire.encode(message))
+
+    # It comes first, since loading the user's modules may take long.
+    heartbeat = Heartbeat(welcome["timeout"], beat)
+    post.stack.callback(heartbeat.close)
+    pubs |= {name: post.publisher(name) for name in m.NOTICE_TOPICS if name not in pubs}
+    blueprint = pickle.loads(welcome["blueprint"])
+    read = partial(ReadAhead, wake=post.sub.wake)
+    spec = SiteSpec(site, pickle.loads(feed))
+    runner = Runner(spec, post.incarnation, blueprint.rules, blueprint.trainer, read, post.report)
+    post.stack.callback(runner.close)
+    with single_threaded():
+        _serve(runner, post, pubs, heartbeat)
+    post.ask("check_out", path=runner.trainer.path)
+
+
+def _serve(runner: Runner, post: Post, pubs: dict[str, Pub], heartbeat: Heartbeat) -> None:
     machine, live = runner.machine, runner.spec.feed.live
     notices, fed_at = machine.start(), time.monotonic()
     while not runner.stopped:
         for notice in notices:
-            pubs[notice.topic].put(wire.encode(notice))
+            post.put(pubs[notice.topic], wire.encode(notice))
+            heartbeat.spoke = True
         timeout: float | None = None
         if not runner.starved:
             fed_at = time.monotonic()
             timeout = 0 if runner.has_work else None
         elif live and machine.status is m.Status.ACTIVE:
             timeout = max(1e-3, fed_at + _IDLE_SECONDS - time.monotonic())
-        try:
-            order = sub.get(timeout)
-        except TimeoutError:
-            notices = runner.work() if runner.has_work else []
-            if live and runner.starved and time.monotonic() >= fed_at + _IDLE_SECONDS:
-                notices += machine.set_status(m.Status.IDLE)
-        else:
+        # Waiting for rows that are known to exist is part of the minibatch.
+        heartbeat.busy_since = fed_at if runner.starved and not live else None
+        if order := post.get(timeout):
             notices = runner.receive(wire.decode(order))
+            continue
+        heartbeat.busy_since = time.monotonic()
+        notices = runner.work() if runner.has_work else []
+        if live and runner.starved and time.monotonic() >= fed_at + _IDLE_SECONDS:
+            notices += machine.set_status(m.Status.IDLE)
