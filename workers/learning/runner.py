@@ -61,6 +61,7 @@ class Runner:
         self._segment: Segment | None = None
         self._index = 0  # the next minibatch of the segment
         self._owes_offer = self._drained = False
+        self._holds_start = False  # whether this round's E has no rows in it
 
     @property
     def stopped(self) -> bool:
@@ -87,9 +88,11 @@ class Runner:
                 self._segments = None
             elif self._segments is None or machine.mark != mark:
                 self._open(machine.mark.position)
-            self._owes_offer = order.wants_offer and not machine.round
-            if order.wants_offer and machine.round and was_joining:
+            self._owes_offer = order.wants_offer and not self._holds_start
+            if order.wants_offer and self._holds_start:
                 notices += machine.offer(machine.zone.estimate)
+        elif isinstance(order, m.Initialize) and order.epoch == machine.epoch and not was_joining:
+            self._owes_offer, self._holds_start = False, not order.rows
         elif (
             isinstance(order, m.Drain)
             and self._segments
@@ -107,7 +110,7 @@ class Runner:
             return self._fetch()
         if self._owes_offer:
             self._owes_offer = False
-            state = None if machine.round else self.trainer.initial_state(self._segment.block.data)
+            state = self.trainer.initial_state(self._segment.block.data)
             return [] if state is None else machine.offer(state)
         segment, start = self._segment, self._index
         block = segment.block

@@ -6,7 +6,7 @@ from sklearn.linear_model import SGDClassifier
 
 from driftsync.coordinator import RunError, start_run
 from driftsync.coordinator.learning import feeder
-from tests.learners import Walker, Witness, linear_source, numbered_rows
+from tests.learners import Walker, Witness, linear_source, numbered_rows, numbered_source
 
 LOGISTIC = SGDClassifier(loss="log_loss", learning_rate="constant", eta0=0.01)
 
@@ -106,3 +106,21 @@ def test_a_change_at_one_site_shows_in_its_loss(where):
         latest = run.report.history[settled:]
     worst = [max(summary.site_loss.get(site, 0) for summary in latest) for site in (0, 1)]
     assert worst[1] > 5 * worst[0] > 0
+
+
+def test_sites_come_and_go_between_rounds(where):
+    def endless():
+        while True:
+            yield np.empty((0, 1)), None
+
+    run = start_run(Witness(100), [endless], **where)
+    site = run.add_site(numbered_source(0, 100))
+    while run.report.rows < 100:
+        run.sync()
+    assert (site, run.report.history[-1].sites) == (1, 2)
+    with pytest.raises(ValueError, match="no site 5"):
+        run.remove_site(5)
+    run.remove_site(0)
+    assert (run.result().counts() == 1).all()
+    with pytest.raises(RunError, match="has ended"):
+        run.add_site(list)
