@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter, deque
+from collections import Counter
 from typing import Any
 
 from ...protocol import messages as m
@@ -19,8 +19,8 @@ class FaultySimulation(Simulation):
     """
 
     def __init__(self, *arguments: Any, rate: float, faults: int) -> None:
-        #: The latest events and faults, as text.
-        self.trace: deque[str] = deque(maxlen=200)
+        #: Every message and fault, as text.
+        self.trace: list[str] = []
         #: How often each fault struck in each of the coordinator's phases.
         self.struck: Counter[tuple[str, str]] = Counter()
         #: The sites that were lost for good, since their sources can't replay.
