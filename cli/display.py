@@ -26,6 +26,17 @@ _PLAIN_SECONDS = 5.0
 _BAR_WIDTH = 24
 
 
+class _Notices(logging.Handler):
+    """Shows what the library logs of slow and lost sites."""
+
+    def __init__(self, show: Callable[[str], None]) -> None:
+        super().__init__(logging.WARNING)
+        self._show = show
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._show(record.getMessage())
+
+
 class Display:
     """A `Watcher`. While it is open, warnings appear as notices and Dask's own log is quiet."""
 
@@ -43,6 +54,9 @@ class Display:
         log = logging.getLogger("distributed")
         self._open.callback(log.setLevel, log.level)
         log.setLevel(logging.CRITICAL + 1)  # it would add tracebacks to an error's one line
+        own, notices = logging.getLogger("driftsync"), _Notices(self.notice)
+        own.addHandler(notices)
+        self._open.callback(own.removeHandler, notices)
         if self._console.is_interactive:
             self._open.enter_context(
                 Live(

@@ -41,11 +41,12 @@ def _explain(error: Exception) -> tuple[int, str]:
         return error.exit_code, error.format_message()
 
     from ..coordinator.cluster import ClusterError
+    from ..coordinator.learning.checkpoint import CheckpointError
     from ..coordinator.learning.errors import RunError
     from ..workers.models.trainer import BatchError
     from ..workers.tables.errors import InputError
 
-    if isinstance(error, InputError | BatchError | ClusterError):
+    if isinstance(error, InputError | BatchError | ClusterError | CheckpointError):
         return BAD_INPUT, str(error)
     if isinstance(error, RunError | OSError):
         return FAILED, str(error)

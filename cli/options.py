@@ -225,6 +225,18 @@ settings_options = _together(
         help="End a round after this long; inf for never.  [default: 5]",
     ),
     click.option(
+        "--site-timeout",
+        type=float,
+        metavar="S",
+        help="Replace a site or the coordinator after this much silence.  [default: 60]",
+    ),
+    click.option(
+        "--max-restarts",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="Fail after this many restarts in a row without progress.  [default: 3]",
+    ),
+    click.option(
         "--publish-estimate",
         is_flag=True,
         default=None,

@@ -10,6 +10,7 @@ from typing import Any
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _HARMLESS = re.compile(r"[+-](\d*\.?\d+([eE][+-]?\d+)?)?")
+_LISTED_LOSSES = 5
 
 
 def printable(text: str) -> str:
@@ -58,6 +59,13 @@ def describe(summary: dict[str, Any], out: Path | None) -> str:
         f"{count(summary['sites'], 'site')}, {count(summary['rounds'], 'round')}, "
         f"{count(summary['subrounds'], 'subround')}, {size(summary['bytes'])} sent"
     )
+    losses = summary["lost_sites"]
+    for lost in losses[:_LISTED_LOSSES]:
+        rows = "rows were lost" if lost["rows_lost"] else "no rows were lost"
+        lines.append(one_line(f"Lost site {lost['site']} ({rows}): {lost['cause']}"))
+    if others := losses[_LISTED_LOSSES:]:
+        costly = sum(lost["rows_lost"] for lost in others)
+        lines.append(f"Lost {count(len(others), 'more site')}, {costly:,} of them with rows")
     among = " among the first rows" if summary.get("followed") else ""
     if skipped := summary.get("skipped_rows"):
         lines.append(f"Skipped {count(skipped, 'row')} with no target{among}")

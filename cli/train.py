@@ -80,8 +80,12 @@ if TYPE_CHECKING:
     "--metric", metavar="NAME", help="A scikit-learn scorer's name.  [default: accuracy or r2]"
 )
 @click.option(
-    "--out", type=click.Path(path_type=Path), metavar="RUN_DIR", help="Save the model here."
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="RUN_DIR",
+    help="Save the model here, and a checkpoint as the run goes.",
 )
+@click.option("--resume", is_flag=True, default=None, help="Go on from the checkpoint in --out.")
 @click.option(
     "--follow", is_flag=True, help="Go on with appended rows and new files, until Ctrl-C."
 )
@@ -106,13 +110,18 @@ def train(
     """Train a model on DATA: files, folders, globs or URLs.
 
     With neither --test nor --holdout, every row is trained on and the score is on those rows.
-    Ctrl-C stops the run and saves the model so far.
+    Ctrl-C stops the run and saves the model so far. The same command with --resume goes on.
     """
+    from ..coordinator.learning.settings import Settings
     from ..coordinator.tables.plan import TableSpec
+    from ..coordinator.tables.resuming import open_origin
     from ..coordinator.tables.run_directory import RunWriter
     from ..coordinator.tables.training import Job, Training
     from .display import Display
 
+    if flags["resume"] and out is None:
+        raise click.UsageError("--resume needs --out, the run directory to go on from")
+    flags["checkpoint"] = str(out.absolute()) if out else None
     cluster = ClusterFlags.take(flags)
     tables = {
         field.name: flags.pop(field.name) for field in fields(TableSpec) if field.name in flags
@@ -123,15 +132,22 @@ def train(
         display.phase("Checking the files")
         job.check()
         with RunWriter(out) if out else nullcontext() as writer:
+            origin, notices = (
+                open_origin(Settings(**job.settings), writer) if writer else (None, [])
+            )
+            for notice in notices:
+                display.notice(notice)
             display.phase(cluster.phase)
             with cluster.connect() as client:
                 display.phase("Scanning the files")
-                training = Training(job, client)
+                training = Training(job, client, origin)
                 announce(training, display)
                 if out is None and not training.settings.detach:
                     display.notice("the model won't be saved: --out RUN_DIR would keep it")
                 if training.settings.detach:
                     run_id = training.detach(out)
+                    if writer:
+                        writer.keep_directory()
                     display.say(f"driftsync watch {run_id} follows it; driftsync stop ends it")
                 else:
                     summary = training.run(display, writer).summary
@@ -140,7 +156,8 @@ def train(
         return
     click.echo(json.dumps(summary) if as_json else describe(summary, out))
     if summary["interrupted"]:
-        click.echo(f"Interrupted.{' The model so far is saved.' if out else ''}", err=True)
+        saved = " The model so far is saved, and --resume goes on." if out else ""
+        click.echo(f"Interrupted.{saved}", err=True)
         raise click.exceptions.Exit(INTERRUPTED)
 
 

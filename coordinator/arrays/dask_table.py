@@ -9,11 +9,14 @@ from itertools import chain
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from ...workers.learning import dask_parts
 from ...workers.learning.columns import tidy
 from ...workers.learning.dask_parts import ChunkPart, Lookup, Span
 from ...workers.learning.rows import Share
 from ...workers.learning.steps import fit_on_each
+from ..learning.identity import fingerprint
 from . import division, scalers
 from .chunks import Column, Store
 from .inputs import SITES, WEIGHT, Inputs, Y, check_not_empty, check_rows, is_lazy
@@ -24,9 +27,15 @@ _Picker = Callable[[int, list[int]], Callable[[Lookup], Any]]
 
 
 class DaskTable:
-    """A `Table` of chunks. Sites run on ``workers``, and fetch chunks that lie elsewhere."""
+    """A `Table` of chunks. Sites run on ``workers``, and fetch chunks that lie elsewhere.
 
-    def __init__(self, inputs: Inputs, store: Store, workers: Sequence[str]) -> None:
+    If it is ``repeatable``, which rows a site gets doesn't depend on where the chunks lie.
+    """
+
+    def __init__(
+        self, inputs: Inputs, store: Store, workers: Sequence[str], repeatable: bool = False
+    ) -> None:
+        self._repeatable = repeatable
         self._inputs, self._store, self._workers = inputs, store, workers
         lazy = {name: values for name, values in inputs.columns.items() if is_lazy(values)}
         self._X, *columns = store.persist([inputs.X, *lazy.values()])
@@ -53,6 +62,15 @@ class DaskTable:
     def count_targets(self) -> Counter[Any]:
         return _total(self._count(Y))
 
+    def fingerprint(self) -> str:
+        tasks = []
+        for chunk, home in enumerate(self._homes):
+            beside = (span for name in self._inputs.columns for span in self._beside(name, chunk))
+            spans = [self._X.chunks[chunk], *beside]
+            task = partial(dask_parts.on_spans, _fingerprint_all, spans)
+            tasks.append(self._store.derive(task, _keys(spans), home))
+        return fingerprint(np.array(self._store.collect(tasks)))
+
     def fit_step(self, step: Any, before: Sequence[Any]) -> None:
         scalers.check_mergeable(step)
         tasks = []
@@ -67,7 +85,8 @@ class DaskTable:
             shares = self._grouped(n_sites)
         else:
             count = division.limit_sites(n_sites, len(self._workers), len(self._X), "rows")
-            shares = self._interleaved(count) if self._inputs.interleave else self._in_place(count)
+            divide = self._contiguous if self._repeatable else self._in_place
+            shares = self._interleaved(count) if self._inputs.interleave else divide(count)
         self._store.finish()
         return shares
 
@@ -84,6 +103,20 @@ class DaskTable:
                 parts = [self._part(span.key, span.start, span.stop) for span in local.spans(*ends)]
                 shares.append(Share(parts, worker=worker))
         return shares
+
+    def _contiguous(self, n_sites: int) -> list[Share]:
+        """The i-th share of all rows for site i."""
+        numbered = Column(range(len(self._sizes)), self._sizes)
+        spans = [numbered.spans(*ends) for ends in division.even_ranges(len(numbered), n_sites)]
+        counts: dict[Any, Counter[int]] = {chunk: Counter() for chunk in range(len(self._sizes))}
+        for site, own in enumerate(spans):
+            for span in own:
+                counts[span.key][site] = span.stop - span.start
+        workers = self._place_sites(list(counts.values()), n_sites)
+        return [
+            Share([self._part(span.key, span.start, span.stop) for span in own], worker=worker)
+            for own, worker in zip(spans, workers, strict=True)
+        ]
 
     def _interleaved(self, n_sites: int) -> list[Share]:
         def first(chunk: int, site: int) -> int:
@@ -184,6 +217,10 @@ class DaskTable:
     def _picked_part(self, key: Hashable, start: int, stop: int) -> ChunkPart:
         X, y, weight = (Span(key, start, stop, field=field) for field in ("X", "y", "weight"))
         return ChunkPart(X, (y,), (weight,) if WEIGHT in self._columns else ())
+
+
+def _fingerprint_all(tables: Sequence[Any]) -> str:
+    return fingerprint(*tables)
 
 
 def _by_worker(homes: Sequence[str]) -> dict[str, list[int]]:

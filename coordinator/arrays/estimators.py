@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import os
 import time
 from collections.abc import Callable, Collection, Mapping
 from numbers import Integral
@@ -58,6 +59,10 @@ class _FGMEstimator(BaseEstimator):
         correction: str | bool = Settings.correction,
         compression: str | None = Settings.compression,
         max_round_seconds: float | None = Settings.max_round_seconds,
+        site_timeout: float = Settings.site_timeout,
+        max_restarts: int = Settings.max_restarts,
+        checkpoint: str | os.PathLike[str] | None = None,
+        resume: bool = Settings.resume,
         backend: str = Settings.backend,
         client: Client | None = None,
         workers: str | int | Collection[str | int] | None = None,
@@ -77,6 +82,10 @@ class _FGMEstimator(BaseEstimator):
         self.correction = correction
         self.compression = compression
         self.max_round_seconds = max_round_seconds
+        self.site_timeout = site_timeout
+        self.max_restarts = max_restarts
+        self.checkpoint = checkpoint
+        self.resume = resume
         self.backend = backend
         self.client = client
         self.workers = workers

@@ -33,6 +33,14 @@ def with_last(model: Any, last: Any) -> Any:
     return type(model)(**model.get_params(deep=False) | {"steps": steps})
 
 
+def seed_steps(steps: Sequence[Any], seed: int) -> None:
+    """Seed the steps that have no seed, so that a resumed run fits them to the same features."""
+    for place, step in enumerate(steps):
+        for name, value in step.get_params().items() if hasattr(step, "get_params") else ():
+            if name.rpartition("__")[2] == "random_state" and value is None:
+                step.set_params(**{name: (seed + place) % 2**32})
+
+
 def fit_steps(steps: Sequence[Any], table: Table, head: Any) -> None:
     """Fit each step in place: on ``head`` if that is enough, and otherwise on the whole table."""
     for place, step in enumerate(steps):

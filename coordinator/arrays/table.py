@@ -19,6 +19,7 @@ from ...workers.learning.columns import (
 )
 from ...workers.learning.rows import ArrayPart, Rows, Share
 from ...workers.learning.steps import transform
+from ..learning.identity import fingerprint
 from . import division
 from .inputs import SITES, WEIGHT, Inputs, Y, check_not_empty, is_frame
 
@@ -34,6 +35,9 @@ class Table(Protocol):
         """No rows of X, with its columns, types and format."""
 
     def count_targets(self) -> Counter[Any]: ...
+
+    def fingerprint(self) -> str:
+        """Changes when any value does, or the way that the rows are cut into parts."""
 
     def fit_step(self, step: Any, before: Sequence[Any]) -> None:
         """Fit a Pipeline's step on all rows, as the fitted steps before it leave them."""
@@ -63,6 +67,9 @@ class MemoryTable:
 
     def count_targets(self) -> Counter[Any]:
         return count_labels(self._inputs.columns[Y], Y)
+
+    def fingerprint(self) -> str:
+        return fingerprint(self._X, *self._inputs.columns.values())
 
     def fit_step(self, step: Any, before: Sequence[Any]) -> None:
         step.fit(transform(before, self._X), self._rows.y)

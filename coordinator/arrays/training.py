@@ -19,7 +19,9 @@ from ...workers.learning.rows import Rows, Share
 from ...workers.learning.steps import TransformedPart, transform
 from ...workers.models.choose import make_trainer
 from ..cluster import check_cluster, open_client
+from ..learning.identity import describe_classes, describe_learner
 from ..learning.launch import start_on_shares
+from ..learning.origin import Origin
 from ..learning.report import Report
 from ..learning.settings import SIMULATED_SITES, Settings
 from . import division, pipelines
@@ -50,7 +52,16 @@ def train(
 ) -> tuple[Any, Report]:
     """The trained model and the report. ``model`` is a clone to use up, unless it is ``fitted``."""
     *steps, last = pipelines.leaves(model)
+    origin = Origin.find(settings)
+    settings = origin.seeded(settings)
+    if origin.folder:
+        origin = origin.knowing({"the input": "fit"}).knowing(describe_learner(model))
+        if not fitted:
+            pipelines.seed_steps(steps, settings.draw_seed())
     with _open_table(inputs, settings, client) as (table, client):
+        if origin.folder:
+            data = {"the data (its values, order or chunks)": table.fingerprint()}
+            origin = origin.knowing(data | {"sites='interleave'": inputs.interleave})
         head = table.head() if steps else table.empty()
         if not fitted:
             pipelines.fit_steps(steps, table, head)
@@ -60,10 +71,12 @@ def train(
         if is_classifier(last) and not fitted:
             classes = _settle_classes(last, classes, table)
         trainer = make_trainer(last, classes, settings.draw_seed())
-        shares = [_for_training(share, steps, matrix) for share in table.shares(n_sites)]
+        if origin.folder:
+            origin = origin.knowing(describe_classes(getattr(last, "classes_", classes)))
+        shares = [_for_training(s, steps, matrix) for s in table.shares(origin.sites(n_sites))]
         sample = Rows(matrix[:0], np.empty(0))
         with start_on_shares(
-            trainer, shares, settings, client=client, sample=sample, began=began
+            trainer, shares, settings, client=client, sample=sample, began=began, origin=origin
         ) as run:
             return pipelines.with_last(model, run.result()), run.report
 
@@ -82,7 +95,7 @@ def _open_table(inputs: Inputs, settings: Settings, client: Any) -> Iterator[tup
             return
         store = Store(client)
         try:
-            yield DaskTable(inputs, store, workers), client
+            yield DaskTable(inputs, store, workers, settings.checkpoint is not None), client
         finally:
             store.release()
 

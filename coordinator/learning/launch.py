@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,9 @@ from ...workers.models.choose import make_trainer
 from ...workers.models.trainer import Trainer
 from .blueprint import Blueprint, Launch
 from .feeder import Feeder
+from .identity import describe_classes, describe_learner
 from .journal import Snapshot
+from .origin import Origin
 from .run import Run
 from .settings import Settings
 from .sources import source_spec
@@ -52,13 +54,21 @@ def start_run(
     """
     began = time.monotonic()
     checked = Settings.from_keywords(settings)
+    origin = Origin.find(checked)
+    checked = origin.seeded(checked)
+    classes = list(classes) if isinstance(classes, Iterator) else classes
     trainer = make_trainer(learner, classes, checked.draw_seed())
+    if origin.folder:
+        origin = origin.knowing({"the input": "run.feed" if sources is None else "sources"})
+        origin = origin.knowing(describe_learner(learner) | describe_classes(classes))
     data: Sequence[SiteSpec] | Feeder
     if sources is None:
         if n_sites is not None and (not isinstance(n_sites, Integral) or n_sites < 1):
             raise ValueError(f"n_sites must be an integer of at least 1, or None; got {n_sites!r}")
         if checked.detach or checked.passes > 1:
             raise ValueError("a run without sources needs its client, and makes one pass")
+        if n_sites := origin.sites(n_sites):
+            origin.check_sites(n_sites)
         data = Feeder(trainer, checked.batch_size, n_sites)
     elif not isinstance(sources, Iterable) or not (sources := list(sources)):
         raise ValueError(
@@ -69,7 +79,9 @@ def start_run(
         raise ValueError(f"n_sites is {n_sites}, but each of the {len(sources)} sources is a site")
     else:
         data = [source_spec(site, source, checked.passes) for site, source in enumerate(sources)]
-    return start_on_feeds(trainer, data, checked, client=client, sample=None, began=began)
+    return start_on_feeds(
+        trainer, data, checked, client=client, sample=None, began=began, origin=origin
+    )
 
 
 def start_on_shares(
@@ -81,6 +93,7 @@ def start_on_shares(
     sample: Rows,
     began: float,
     about: Mapping[str, Any] | None = None,
+    origin: Origin | None = None,
 ) -> Run:
     """Train on rows whose number is known. ``sample`` shows their width and dtype."""
     sizes = [share.n_rows for share in shares]
@@ -93,7 +106,7 @@ def start_on_shares(
         )
         for site, share in enumerate(shares)
     ]
-    return _start(blueprint, specs, settings, client, sample, began)
+    return _start(blueprint, specs, settings, client, sample, began, origin)
 
 
 def start_on_feeds(
@@ -105,9 +118,11 @@ def start_on_feeds(
     sample: Rows | None,
     began: float,
     about: Mapping[str, Any] | None = None,
+    origin: Origin | None = None,
 ) -> Run:
     """Train on data of unknown length."""
-    return _start(_blueprint(trainer, settings, (), about), specs, settings, client, sample, began)
+    blueprint = _blueprint(trainer, settings, (), about)
+    return _start(blueprint, specs, settings, client, sample, began, origin)
 
 
 def _blueprint(
@@ -124,12 +139,14 @@ def _start(
     client: Client | None,
     sample: Rows | None,
     began: float,
+    origin: Origin | None,
 ) -> Run:
     trainer = blueprint.trainer
     estimate = trainer.initial_state(None if sample is None else trainer.prepare(sample)[0])
     if estimate is not None:
         blueprint.rules.zone(estimate, trainer.weights)  # tries a user's safe function
     launch = Launch(blueprint, data, Snapshot(Commit(estimate=estimate)), settings, began)
+    launch = (origin or Origin.find(settings)).apply(launch)
     if settings.backend == "simulator":
         from ..simulator.run import SimulatedRun
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import math
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -45,6 +46,7 @@ def _is(value: Any, kind: type) -> bool:
 _POSITIVE: _Check = ("a finite number above 0", lambda v: _is(v, Real) and 0 < v < math.inf)
 _COUNT: _Check = ("an integer of at least 1", lambda v: _is(v, Integral) and v >= 1)
 _NONE: _Check = ("None", lambda v: v is None)
+_PATH: _Check = ("a folder's path", lambda v: isinstance(v, str | os.PathLike) and v != "")
 _SEED: _Check = (
     "an integer of at least 0, or a RandomState",
     lambda v: isinstance(v, np.random.RandomState) or (_is(v, Integral) and v >= 0),
@@ -64,6 +66,8 @@ _CHECKS: dict[str, _Check] = {
     "publish_estimate": _one_of(True, False),
     "site_timeout": _POSITIVE,
     "max_restarts": ("an integer of at least 0", lambda v: _is(v, Integral) and v >= 0),
+    "checkpoint": _either(_PATH, _NONE),
+    "resume": _one_of(True, False),
     "detach": _one_of(True, False),
     "backend": _one_of("dask", "simulator"),
     "random_state": _either(_SEED, _NONE),
@@ -89,6 +93,8 @@ class Settings:
     publish_estimate: bool = False
     site_timeout: float = 60.0
     max_restarts: int = 3
+    checkpoint: str | os.PathLike[str] | None = None
+    resume: bool = False
     detach: bool = False
     backend: str = "dask"
     random_state: int | np.random.RandomState | None = 0
@@ -99,6 +105,10 @@ class Settings:
         for name, (allowed, check) in _CHECKS.items():
             if not check(value := getattr(self, name)):
                 raise ValueError(f"{name} must be {allowed}; got {value!r}")
+        if self.resume and self.checkpoint is None:
+            raise ValueError("resume=True needs checkpoint=, the folder to resume from")
+        if isinstance(self.checkpoint, str) and "://" in self.checkpoint:
+            raise ValueError(f"checkpoint must be a folder, not a URL; got {self.checkpoint!r}")
         if self.detach and self.backend == "simulator":
             raise ValueError("a simulated run ends with its process, so it can't be detached")
 

@@ -43,11 +43,18 @@ class Following:
     start: dict[Location, Cursor]
 
     @classmethod
-    def scan(cls, spec: TableSpec, client: Any, workers: list[str]) -> Following:
+    def scan(
+        cls, spec: TableSpec, client: Any, workers: list[str], earlier: Sequence[Any] | None = None
+    ) -> Following:
+        """With an ``earlier`` scan's `start_json`, it plans the rows that were whole then."""
         notices: list[str] = []
         start, whole = {}, []
         with Tasks(client, workers) as tasks:
-            for taken, noticed in tasks.map(_take_all, _files(spec, notices)):
+            if earlier is None:
+                batches = tasks.map(_take_all, _files(spec, notices))
+            else:
+                batches = tasks.map(_take_again, earlier)
+            for taken, noticed in batches:
                 notices += noticed
                 for location, cursor, rows in taken:
                     start[location] = cursor
@@ -55,6 +62,12 @@ class Following:
         plan = plan_tables(_with_data(spec, whole), client, workers)
         plan = replace(plan, notices=[*notices, *plan.notices])
         return cls(plan, absolute_paths(spec.data), start)
+
+    def start_json(self) -> list[Any]:
+        return [
+            {"url": at.url, "name": at.name, "partition": at.partition, "cursor": cursor}
+            for at, cursor in self.start.items()
+        ]
 
     def sites(self, settings: Settings) -> list[SiteSpec]:
         shares = self.plan.shares
@@ -86,6 +99,17 @@ def _take_all(locations: Sequence[Location], spool: Spool) -> tuple[list[Any], l
     notices: list[str] = []
     whole = [(file, file.take_all(notices)) for file in map(FollowedFile, locations)]
     return [(file.location, file.cursor, rows) for file, rows in whole if rows], notices
+
+
+def _take_again(earlier: Sequence[Any], spool: Spool) -> tuple[list[Any], list[str]]:
+    taken = []
+    for saved in earlier:
+        partition = tuple((key, value) for key, value in saved["partition"])
+        location = Location(saved["url"], saved["name"], partition=partition)
+        file = FollowedFile(location, Cursor(*saved["cursor"]))
+        file.verify()
+        taken.append((location, file.cursor, file.taken()))
+    return taken, []
 
 
 def _with_data(spec: TableSpec, whole: Sequence[Location | None]) -> TableSpec:

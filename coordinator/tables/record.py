@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..learning.report import Report
@@ -40,7 +40,8 @@ class Record:
 
     def is_cut_short(self, report: Report) -> bool:
         """Whether a run that has ended was stopped with rows still to go through."""
-        return self.total_rows is None or (report.rows < self.total_rows and not report.lost_sites)
+        rows_lost = any(lost.rows_lost for lost in report.lost_sites)
+        return self.total_rows is None or (report.rows < self.total_rows and not rows_lost)
 
     def summary(self, report: Report, score: float | None, interrupted: bool) -> dict[str, Any]:
         """What ``--json`` prints."""
@@ -61,4 +62,7 @@ def figures(report: Report) -> dict[str, Any]:
     """The part of a summary that every run has."""
     names = ("rows", "sites", "rounds", "subrounds", "bytes", "seconds")
     losses = (summary.loss for summary in reversed(report.history) if summary.loss is not None)
-    return {name: getattr(report, name) for name in names} | {"loss": next(losses, None)}
+    return {name: getattr(report, name) for name in names} | {
+        "loss": next(losses, None),
+        "lost_sites": [asdict(lost) for lost in report.lost_sites],
+    }

@@ -4,6 +4,9 @@ A run writes into a hidden draft folder inside the directory. Renaming the draft
 is the one step that makes it count; its files then move up, one at a time. Readers look in
 ``.commit`` first, so a crash at any point leaves the earlier run or the new one. The directory
 itself is never renamed or emptied: it may be a mount point, and may hold the user's own files.
+
+The checkpoint lies beside these files, and is replaced on its own. It names the draft that has
+its rounds, which is kept for ``--resume``.
 """
 
 from __future__ import annotations
@@ -13,14 +16,17 @@ import os
 import shutil
 import uuid
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from ...workers.tables.errors import InputError
+from ..atomic import DRAFT, replacing, sync_folder
+from ..learning import checkpoint
+from .drafts import claimed, remove_abandoned
 
 FORMAT, VERSION = "driftsync-run", 1
 
@@ -29,7 +35,10 @@ RUN, PREPROCESSING = "run.json", "preprocessing.json"
 #: What training makes.
 MODEL, ROUNDS, RESULT = "model.npz", "rounds.jsonl", "result.json"
 
-_COMMIT, _DRAFT = ".commit", ".draft-"
+#: In run.json and a checkpoint's notes, what a run has in common with those that resume it.
+LINEAGE = "lineage"
+
+_COMMIT = ".commit"
 
 
 class RunReader:
@@ -94,35 +103,93 @@ class RunWriter:
 
     def __init__(self, directory: str | os.PathLike[str]) -> None:
         self.directory = Path(directory)
-        self._draft = self.directory / f"{_DRAFT}{uuid.uuid4().hex[:12]}"
+        self.lineage = uuid.uuid4().hex[:12]
         self._folder = self._draft
         self._created: list[Path] = []
+        self._claim = ExitStack()
+
+    @property
+    def _draft(self) -> Path:
+        return self.directory / f"{DRAFT}{self.lineage}"
 
     def __enter__(self) -> Self:
         try:
             self._check()
             self._created = [folder for folder in self._draft.parents if not folder.exists()]
+            self._tidy()
             self._draft.mkdir(parents=True)
+            self._claim.enter_context(claimed(self._draft))
         except OSError as error:
             raise InputError(f"can't write to {self.directory}: {error.strerror}") from error
         return self
 
     def __exit__(self, *exception: object) -> None:
-        shutil.rmtree(self._draft, ignore_errors=True)
+        self._claim.close()
+        self._tidy()
         with suppress(OSError):  # the first folder that holds something stays, with its parents
             for folder in self._created:
                 folder.rmdir()
+
+    def take_over(self, lineage: str) -> None:
+        """Go on in the draft of the run that is resumed, in place of this writer's empty one."""
+        if not (isinstance(lineage, str) and lineage.isalnum()):
+            raise InputError(f"{self.directory / checkpoint.FILE} is damaged: it names no draft")
+        draft = self.directory / f"{DRAFT}{lineage}"
+        draft.mkdir(exist_ok=True)
+        try:
+            self._claim.enter_context(claimed(draft))
+        except BlockingIOError:
+            raise InputError(f"the run in {self.directory} is still going") from None
+        self._draft.rmdir()
+        self.lineage, self._folder = lineage, draft
+        for file in draft.iterdir():
+            if file.name != ROUNDS:
+                file.unlink()
+
+    def keep_directory(self) -> None:
+        """Leave the directory there even if it is empty, for another process to write to."""
+        self._created.clear()
+
+    def _tidy(self) -> None:
+        """Remove this writer's draft and those of killed ones, but for the checkpoint's."""
+        others = {path for path in self.directory.glob(f"{DRAFT}*") if path.is_dir()}
+        if not others:
+            return
+        try:
+            needed = self._draft_to_resume()
+        except checkpoint.CheckpointError:  # a good copy of it may yet be put back
+            needed, others = None, set()
+        if self._draft != needed:
+            shutil.rmtree(self._draft, ignore_errors=True)
+        remove_abandoned(draft for draft in others if draft != needed)
+
+    def _draft_to_resume(self) -> Path | None:
+        """The draft with the rounds of the checkpoint's run, unless that run has been saved."""
+        if (saved := checkpoint.read_checkpoint(self.directory)) is None:
+            return None
+        with suppress(InputError):
+            if RunReader(self.directory).run.get("id") == saved.heading.run_id:
+                return None
+        draft = self.directory / f"{DRAFT}{saved.heading.notes.get(LINEAGE)}"
+        return draft if (draft / ROUNDS).exists() else None
 
     def _check(self) -> None:
         if not self.directory.exists():
             return
         if not self.directory.is_dir():
             raise InputError(f"--out {self.directory} is a file: name a new or empty folder")
-        if any(not entry.name.startswith(_DRAFT) for entry in self.directory.iterdir()):
+        names = {entry.name for entry in self.directory.iterdir()}
+        saved = None if RUN in names else checkpoint.read_checkpoint(self.directory)
+        if saved and LINEAGE in saved.heading.notes:  # a first run that hasn't ended
+            return
+        if any(name != checkpoint.FILE and not name.startswith(DRAFT) for name in names):
             try:
                 RunReader(self.directory)
             except InputError as error:
                 raise InputError(f"--out must be new, empty or an earlier run; {error}") from None
+
+    def path(self, name: str) -> Path:
+        return self._folder / name
 
     def write_json(self, name: str, content: Any) -> None:
         with replacing(self._folder / name) as file:
@@ -132,15 +199,19 @@ class RunWriter:
         with replacing(self._folder / name) as file:
             np.savez(file, **arrays)
 
+    def write_lines(self, name: str, contents: Iterable[Any]) -> None:
+        with replacing(self._folder / name) as file:
+            file.writelines(map(_line, contents))
+
     def append_line(self, name: str, content: Any) -> None:
         with (self._folder / name).open("ab") as file:
-            file.write(json.dumps(content, default=_plain).encode() + b"\n")
+            file.write(_line(content))
 
     def commit(self) -> None:
         """Make what has been written the directory's run, in place of any earlier one."""
         with (self._draft / ROUNDS).open("ab") as lines:
             os.fsync(lines.fileno())
-        _sync_folder(self._draft)
+        sync_folder(self._draft)
         self._move_up()  # what a crash left half done
         self._draft.rename(self.directory / _COMMIT)
         self._folder = self.directory
@@ -149,34 +220,15 @@ class RunWriter:
     def _move_up(self) -> None:
         pending = self.directory / _COMMIT
         if pending.exists():
-            _sync_folder(self.directory)
+            sync_folder(self.directory)
             for file in list(pending.iterdir()):
                 file.replace(self.directory / file.name)
             pending.rmdir()
-            _sync_folder(self.directory)
+            sync_folder(self.directory)
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of ``path`` once it is whole and on disk."""
-    partial = path.with_name(f"{_DRAFT}{uuid.uuid4().hex[:12]}")
-    try:
-        with partial.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _sync_folder(folder: Path) -> None:
-    with suppress(OSError):  # Windows and some network file systems can't
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def _line(content: Any) -> bytes:
+    return json.dumps(content, default=_plain).encode() + b"\n"
 
 
 def as_plain(content: Any) -> Any:

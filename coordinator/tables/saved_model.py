@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections import deque
 from collections.abc import Iterator
@@ -15,7 +14,8 @@ import pandas as pd
 from ...workers.tables.encoding import Encoding, read_features
 from ...workers.tables.errors import InputError
 from ...workers.tables.files import listed
-from ..learning.report import HISTORY, Report, RoundSummary
+from ..learning.checkpoint import revive
+from ..learning.report import HISTORY, LostSite, Report, RoundSummary
 from .models import ModelSpec
 from .run_directory import MODEL, PREPROCESSING, RESULT, ROUNDS, RUN, RunReader
 
@@ -120,15 +120,9 @@ def load_run(directory: str | os.PathLike[str]) -> SavedModel:
     result = reader.read_json(RESULT)
     lines = deque(reader.read_lines(ROUNDS), HISTORY)
     with reader.reading(ROUNDS):
-        history = tuple(_revive(RoundSummary, line, "site_loss") for line in lines)
+        history = tuple(revive(RoundSummary, line, "site_loss") for line in lines)
     with reader.reading(RESULT):
-        lost = tuple(result["report"]["lost_sites"])
+        lost = tuple(revive(LostSite, site) for site in result["report"]["lost_sites"])
         fields = result["report"] | {"history": history, "lost_sites": lost}
-        report, summary = _revive(Report, fields, "site_rows"), result["summary"]
+        report, summary = revive(Report, fields, "site_rows"), result["summary"]
     return SavedModel(estimator, report, settings, summary, encoding)
-
-
-def _revive(kind: type, saved: dict[str, Any], by_site: str) -> Any:
-    """A dataclass from its JSON, where site numbers are text and later versions may add keys."""
-    saved = saved | {by_site: {int(site): value for site, value in dict(saved[by_site]).items()}}
-    return kind(**{f.name: saved[f.name] for f in dataclasses.fields(kind) if f.name in saved})

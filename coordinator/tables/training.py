@@ -19,6 +19,7 @@ from ...workers.tables.spool import Spool
 from ..cluster import check_cluster
 from ..learning.errors import RunError
 from ..learning.launch import start_on_feeds, start_on_shares
+from ..learning.origin import Origin
 from ..learning.report import Progress, Report, RoundSummary
 from ..learning.run import Run
 from ..learning.settings import Settings
@@ -27,6 +28,7 @@ from .following import Following, check_following
 from .models import DEFAULT_MODELS, ModelSpec, default_passes, measure_rows
 from .plan import TablePlan, TableSpec, check_inputs, plan_tables
 from .record import Record
+from .resuming import check_not_running
 from .run_directory import RunWriter
 from .scoring import DEFAULT_METRICS, Metric, check_metric_name
 from .spec import absolute_paths
@@ -36,6 +38,8 @@ from .tasks import Tasks
 _SAMPLED_PARTS = 2
 #: Under ``--follow``, the rate is tuned for at least this many rows a site.
 _FOLLOWED_ROWS = 10_000
+#: The fields of `TableSpec` that an error can name when a resumed run changes them.
+_NAMED_FLAGS = ("target", "features", "holdout", "site_by", "time_by", "task", "classes", "seed")
 
 
 @dataclass(frozen=True)
@@ -116,19 +120,28 @@ class Watcher(Protocol):
 class Training:
     """A job with every choice made. Making one scans the files, on the workers of ``client``."""
 
-    def __init__(self, job: Job, client: Any) -> None:
+    def __init__(self, job: Job, client: Any, origin: Origin | None = None) -> None:
         self._client = client
-        self._spec = spec = job.spec
+        origin = (origin or Origin()).knowing(_flags(job))
+        if origin.saved and client is not None:
+            check_not_running(origin.saved, client)
+        self._spec = spec = dataclasses.replace(job.spec, sites=origin.sites(job.spec.sites))
         settings = Settings.from_keywords(job.settings)
         self._workers = (
             [] if client is None else check_cluster(client, settings.workers, settings.resources)
         )
-        following = Following.scan(spec, client, self._workers) if job.follow else None
+        following = None
+        if job.follow:
+            earlier = origin.saved.heading.notes["followed"] if origin.saved else None
+            following = Following.scan(spec, client, self._workers, earlier)
+            origin = origin.knowing({}, followed=following.start_json())
         self._following = following
         self.plan: TablePlan = (
             following.plan if following else plan_tables(spec, client, self._workers)
         )
         plan = self.plan
+        origin.check_sites(len(plan.shares))
+        origin = origin.knowing({"the data": plan.fingerprint})
         self.rows = sum(share.n_rows for share in plan.shares)
         site_rows = self.rows / len(plan.shares)
         passes = 1 if following else default_passes(site_rows)
@@ -143,6 +156,9 @@ class Training:
         size = max(self._on_workers(measure_rows, sample))
         site_rows = max(site_rows * self.settings.passes, _FOLLOWED_ROWS if following else 0)
         self.model = model.tuned(size, site_rows, plan.classes, plan.class_counts)
+        self._origin = origin.knowing_settings(self.settings).knowing(
+            {f"--param {key}": value for key, value in self.model.estimator().get_params().items()}
+        )
         self.metric = Metric(job.metric or DEFAULT_METRICS[task], self.model, plan.encoding)
 
         self.scored_on = "test" if spec.test else "holdout" if spec.holdout else "training"
@@ -156,10 +172,11 @@ class Training:
         """
         settings = dataclasses.replace(self.settings, **changes)
         record = self._record(settings)
+        after = saved.snapshot.commit.round if (saved := self._origin.saved) else 0
         watcher.phase("Starting the sites")
         with ThreadPoolExecutor(1) as recorder, self._start(settings, record) as run:
             # On a thread, so that an interrupt finds this one waiting and can't cut a line short.
-            recorded = recorder.submit(_record_rounds, run, watcher, writer)
+            recorded = recorder.submit(_record_rounds, run, watcher, writer, after)
             interrupted = False
             try:
                 try:
@@ -208,6 +225,7 @@ class Training:
             "sample": Rows(np.empty((0, plan.n_features), plan.dtype), labels),
             "began": time.monotonic(),
             "about": None if self._client is None else record.about,
+            "origin": self._origin,
         }
         trainer = self.model.trainer(plan.classes, settings.draw_seed())
         if self._following:
@@ -239,6 +257,7 @@ class Training:
             "version": files.VERSION,
             "driftsync": metadata.version("driftsync"),
             "command": "train",
+            files.LINEAGE: self._origin.notes.get(files.LINEAGE),
             "tables": vars(self._spec) | paths,
             "fingerprint": self.plan.fingerprint,
             "sites": [{"name": share.name, "rows": share.n_rows} for share in self.plan.shares],
@@ -261,10 +280,18 @@ def save_after_failure(error: RunError, run: Run, record: Record, writer: RunWri
         error.args = (f"{error}. The model so far is saved in {writer.directory}",)
 
 
-def _record_rounds(run: Run, watcher: Watcher, writer: RunWriter | None) -> None:
+def _flags(job: Job) -> dict[str, Any]:
+    """The part of a run's identity that is known before the files are scanned."""
+    flags = {f"--{name.replace('_', '-')}": getattr(job.tables, name) for name in _NAMED_FLAGS}
+    flags |= {"the input": "driftsync train", "--model": job.model, "--follow": job.follow}
+    # Positions in followed files go by their paths. Other files may move.
+    return flags | ({"the followed paths": absolute_paths(job.tables.data)} if job.follow else {})
+
+
+def _record_rounds(run: Run, watcher: Watcher, writer: RunWriter | None, after: int) -> None:
     for summary in run.rounds():
         watcher.round_closed(summary)
-        if writer is not None:
+        if writer is not None and summary.round > after:
             writer.append_line(files.ROUNDS, summary.as_dict())
 
 

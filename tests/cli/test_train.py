@@ -65,7 +65,7 @@ def test_the_summary_counts_skipped_rows_and_imputed_cells():
 
 def test_every_library_setting_has_a_flag():
     flags = {parameter.name for parameter in train_command.params}
-    assert {field.name for field in dataclasses.fields(Settings)} <= flags
+    assert {field.name for field in dataclasses.fields(Settings)} - {"checkpoint"} <= flags  # --out
 
 
 def test_flags_reach_the_run():

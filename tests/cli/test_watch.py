@@ -70,7 +70,7 @@ def test_following_trains_on_added_rows_until_interrupted(there):
 
 def test_a_detached_run_is_listed_watched_stopped_and_saved(client, there, monkeypatch, folder):
     run_id = detach(*FOLLOW, *there, "--out", "run")
-    assert not Path("run").exists()
+    assert not Path("run/run.json").exists()
     add_orders(50)
     wait_for_rows(client, run_id, 650)
     with running(*COMMAND, "watch", run_id, *there, **PIPES) as process:
@@ -98,7 +98,7 @@ def test_watch_scores_a_finished_run_unless_its_files_have_changed(there):
     assert summary["score"] > 0.85
     assert (summary["scored_rows"], summary["interrupted"]) == (150, False)
     assert load_run("second").summary == summary
-    assert not Path("first").exists()
+    assert not Path("first/run.json").exists()
     add_orders(5)
     assert summary_of("watch", run_id, *there)["score"] is None
     assert load_run("first").report_.rows == summary["rows"]

@@ -119,7 +119,7 @@ class FollowedFile:
                 notices.append(f"{name} is incomplete, and is waited for.")
                 return None
             self._move(size, _FINISHED)
-            return self.location
+            return self.taken()
         end = 0
         for piece in self._text_pieces(size):
             end = piece.span.stop
@@ -131,7 +131,13 @@ class FollowedFile:
         if end < size:
             notices.append(f"The last line of {name} is unfinished, and is waited for.")
         self._move(end, 0)
-        return _Prefix(**vars(self.location), size=end)
+        return self.taken()
+
+    def taken(self) -> Location:
+        """What `take_all` has moved past."""
+        if self.cursor.taken == _FINISHED:
+            return self.location
+        return _Prefix(**vars(self.location), size=self.cursor.size)
 
     def verify(self) -> None:
         """Raise `InputError` unless the file still holds what was taken from it."""

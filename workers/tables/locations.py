@@ -177,6 +177,7 @@ def _data_among(paths: Sequence[str], root: str, shown: str, notices: list[str])
     # A run directory may lie among the data, and its files look like data too.
     saved = {os.path.dirname(p) for p in paths if os.path.basename(p) == "preprocessing.json"}
     visible = [p for p in visible if os.path.dirname(p) not in saved]
+    visible = [p for p in visible if os.path.basename(p) != "checkpoint.npz"]
     matches = ([path for path in visible if pattern.search(path)] for pattern in _DATA_NAMES)
     data = next(filter(None, matches), visible)
     if others := sorted(set(visible) - set(data)):
