@@ -24,3 +24,8 @@ def eventually(condition, seconds=30):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
     return value
+
+
+def tasks_by_worker(client):
+    """The keys of the tasks whose threads are running, whatever the scheduler believes."""
+    return client.run(lambda dask_worker: sorted(map(str, dask_worker.active_keys)))

@@ -198,7 +198,9 @@ class Supervisor:
             if run.workers is None or any(is_named(worker, name) for name in run.workers)
         ]
         sites_on = _sites_by_worker(run.tasks.values())
-        busy = sites_on + _sites_by_worker(t for t in self.tasks.values() if t.run is not run)
+        sites = sites_on + _sites_by_worker(t for t in self.tasks.values() if t.run is not run)
+        coordinating = {t.worker for t in self.tasks.values() if t.site is None and t.worker}
+        busy = sites + sites + Counter(coordinating)  # coordinators only break ties
         busy[avoid or ""] += sys.maxsize
         return place(allowed, sites_on, busy, {} if task.site is None else run.resources, wish)
 

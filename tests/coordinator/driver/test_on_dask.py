@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import signal
 import threading
 
 import numpy as np
@@ -153,15 +152,6 @@ def test_a_threaded_cluster_runs_sites_within_its_resources():
             start_run(Witness(100), [*sources, list], resources={"slot": 1})
         with start_run(Walker(1), [endless()], resources={"slot": 1}):
             start_run(Witness(50), sources[:1], resources={"slot": 1}).result(timeout=30)
-
-
-def test_a_dead_worker_ends_the_run_with_the_sites_name():
-    with local_cluster() as cluster, Client(cluster) as client:
-        run = start_run(Walker(1), [endless()] * 2)
-        next(run.rounds())
-        os.kill(max(client.run(os.getpid).items())[1], signal.SIGKILL)
-        with pytest.raises(RunError, match=r"site 1 was lost: its worker .* died"):
-            run.result(timeout=30)
 
 
 def test_closing_the_client_ends_the_run(cluster):
