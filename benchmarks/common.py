@@ -41,6 +41,11 @@ class Processes:
     ) -> subprocess.Popen[bytes]:
         return self._start(prefix, "worker", host, "--no-nanny", "--nthreads", "1")
 
+    def kill(self, pid: int) -> None:
+        (process,) = [process for process in self.started if process.pid == pid]
+        process.kill()
+        process.wait()
+
     def close(self) -> None:
         for process in self.started:
             process.kill()
@@ -54,6 +59,16 @@ class Processes:
         command += ["--no-dashboard", "--dashboard-address", f"{host}:0"]
         self.started.append(subprocess.Popen(command, stderr=subprocess.DEVNULL))
         return self.started[-1]
+
+
+def worker_of(client: Client, key: str) -> str:
+    """The address of the worker that runs the task whose key starts so."""
+    (worker,) = [
+        worker
+        for worker, keys in client.processing().items()
+        if any(str(running).startswith(key) for running in keys)
+    ]
+    return str(worker)
 
 
 @contextmanager

@@ -1,0 +1,115 @@
+"""A run over network namespaces: the client reaches only the scheduler, and a worker is cut off.
+
+It needs root, iproute2 and nftables. Every interface, address and rule lies inside namespaces
+that it makes and removes.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from distributed import Client
+
+from benchmarks.chaos import Audit
+from benchmarks.common import Processes, show, worker_of
+
+_SCHEDULER, _CLIENT = "10.77.0.1", "10.77.0.2"
+_WORKERS = ["10.77.0.11", "10.77.0.12", "10.77.0.13"]
+_SITE_TIMEOUT = 5
+
+
+def _inside(network: str, host: str) -> list[str]:
+    return ["ip", "netns", "exec", f"{network}-{host}"]
+
+
+def _ip(arguments: str) -> None:
+    subprocess.run(["ip", *arguments.split()], check=True)
+
+
+@contextmanager
+def _namespaces() -> Iterator[str]:
+    """One for each host, and one for the bridge between them. Yields their names' prefix."""
+    network = f"driftsync-{os.getpid()}"
+    hosts, hub = [_SCHEDULER, _CLIENT, *_WORKERS], f"{network}-hub"
+    with ExitStack() as stack:
+        for name in ["hub", *hosts]:
+            _ip(f"netns add {network}-{name}")
+            stack.callback(_ip, f"netns delete {network}-{name}")
+        _ip(f"-n {hub} link add name bridge0 up type bridge")
+        for port, host in enumerate(hosts):
+            name = f"{network}-{host}"
+            _ip(f"-n {hub} link add name port{port} type veth peer name eth0 netns {name}")
+            _ip(f"-n {hub} link set dev port{port} master bridge0 up")
+            _ip(f"-n {name} address add {host}/24 dev eth0")
+            _ip(f"-n {name} link set dev eth0 up")
+            _ip(f"-n {name} link set dev lo up")
+        yield network
+
+
+def _isolate(network: str, host: str, but: str | None = None) -> None:
+    """Drop the host's packets without a word, as a firewall or a dead switch does."""
+    peers = ", ".join(filter(None, ["127.0.0.1", host, but]))
+    rules = "add table inet cut\n"
+    for hook, peer in (("input", "saddr"), ("output", "daddr")):
+        rules += f"add chain inet cut {hook} {{ type filter hook {hook} priority 0; }}\n"
+        rules += f"add rule inet cut {hook} ip {peer} != {{ {peers} }} drop\n"
+    subprocess.run([*_inside(network, host), "nft", "-f", "-"], input=rules, text=True, check=True)
+
+
+def _reaches(address: str) -> bool:
+    parts = urlsplit(address)
+    try:
+        socket.create_connection((parts.hostname, parts.port), timeout=0.5).close()
+    except OSError:
+        return False
+    return True
+
+
+def _be_the_client(network: str, file: str, seconds: float, rows: int) -> dict[str, Any]:
+    audit = Audit(os.path.dirname(file), rows)
+    with Client(scheduler_file=file, timeout=60) as client:
+        client.wait_for_workers(len(_WORKERS), timeout=60)
+        reachable = sum(map(_reaches, client.nthreads()))
+        with audit.start(2, seconds, site_timeout=_SITE_TIMEOUT, max_round_seconds=1) as run:
+            rounds = run.rounds()
+            next(summary for summary in rounds if summary.rows >= rows / 4)
+            victim = worker_of(client, f"driftsync-site-{run.id}-0")
+            _isolate(network, str(urlsplit(victim).hostname))  # and it stays so to the end
+            cut = time.monotonic()
+            next(summary for summary in rounds if summary.sites == 1)
+            next(summary for summary in rounds if summary.sites == 2)
+            outage = time.monotonic() - cut
+            return audit.figures(run) | {
+                "workers that the client can reach": reachable,
+                "site_timeout": _SITE_TIMEOUT,
+                "seconds from the cut to a round with both sites": round(outage, 1),
+                "causes": [lost.cause for lost in run.report.lost_sites],
+            }
+
+
+def measure(seconds: float = 20, rows: int = 60_000) -> dict[str, Any]:
+    with (
+        _namespaces() as network,
+        tempfile.TemporaryDirectory() as folder,
+        closing(Processes(folder, _SCHEDULER, _inside(network, _SCHEDULER))) as processes,
+    ):
+        for host in _WORKERS:
+            processes.add_worker(host, _inside(network, host))
+        _isolate(network, _CLIENT, but=_SCHEDULER)
+        command = [*_inside(network, _CLIENT), sys.executable, "-m", "benchmarks.partition"]
+        command.append(json.dumps([network, processes.file, seconds, rows]))
+        return dict(json.loads(subprocess.check_output(command, timeout=seconds + 120)))
+
+
+if __name__ == "__main__":
+    show(_be_the_client(*json.loads(sys.argv[1])) if sys.argv[1:] else measure())
