@@ -41,6 +41,8 @@ def start_on_cluster(launch: Launch, client: Client | None) -> Run:
         feeds = [pickled(dumps, spec.feed, f"the source of {spec}") for spec in specs]
         checkpointer = blueprint.checkpointer if settings.detach else None
         weights, start = blueprint.trainer.weights, launch.start
+        restarts = start.totals.coordinator_restarts
+        brief = Brief(blueprint.rules, weights, blueprint.publish_estimate, checkpointer, restarts)
         *site_workers, worker = ask(
             "open",
             blueprint.id,
@@ -49,9 +51,7 @@ def start_on_cluster(launch: Launch, client: Client | None) -> Run:
             detached=settings.detach,
             fed=launch.feeder is not None,
             blueprint=pickled(cloudpickle.dumps, blueprint, "the learner"),
-            brief=pickle.dumps(
-                Brief(blueprint.rules, weights, blueprint.publish_estimate, checkpointer)
-            ),
+            brief=pickle.dumps(brief),
             snapshot=pickle.dumps(start),
             history=[pickle.dumps(summary) for summary in launch.history],
             workers=settings.worker_names,

@@ -36,6 +36,8 @@ class Brief(NamedTuple):
     publish_estimate: bool
     #: Only for a detached run, whose client may be gone.
     checkpointer: Checkpointer | None
+    #: The coordinator's restarts before the checkpoint that the run resumes from.
+    earlier_restarts: int
 
 
 def coordinate(run_id: str) -> None:
@@ -51,7 +53,7 @@ class _Driver:
         self._brief: Brief = pickle.loads(welcome["brief"])
         start: Snapshot = pickle.loads(welcome["snapshot"])
         self._totals, self._bytes_before = start.totals, start.totals.bytes
-        self._totals.coordinator_restarts += post.incarnation > 1
+        self._totals.coordinator_restarts = self._brief.earlier_restarts + post.incarnation - 1
         self._orders: dict[str, Any] | None = welcome["orders"]  # those not yet obeyed
         self._names: dict[int, str] = dict(welcome["orders"]["names"])
         self._machine = Coordinator(
@@ -129,6 +131,7 @@ class _Driver:
         snapshot = Snapshot(commit, self._tally(), self._lost)
         changed = (
             final
+            or (not self._told and machine.epoch > 1)  # the totals count this restart
             or commit.estimate is not before.estimate
             or (commit.marks, commit.left) != (before.marks, before.left)
         )

@@ -11,6 +11,7 @@ from typing import Any
 import cloudpickle
 
 from driftsync.workers.learning.read_ahead import abandoned
+from tests.clusters import eventually
 from tests.learners import Witness, numbered_source
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
@@ -33,6 +34,20 @@ class Stage:
     @property
     def coordinator(self):
         return self.pids[-1]
+
+    def kill_worker_of(self, key):
+        """Wait until a task whose key starts so is running, and kill its worker."""
+
+        def pid_if_running(dask_worker):
+            return any(str(k).startswith(key) for k in dask_worker.active_keys) and os.getpid()
+
+        def holders():
+            answers = self.client.run(pid_if_running, on_error="ignore")  # one may be dying
+            return list(filter(None, answers.values()))
+
+        (pid,) = eventually(holders)
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: pid not in holders())
 
     def fuse(self, name="fuse"):
         """A file that lets a fault strike once."""

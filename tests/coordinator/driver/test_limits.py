@@ -1,7 +1,6 @@
 """What is not a reason to restart a site, and when restarts end."""
 
 import logging
-import os
 import pickle
 import random
 import signal
@@ -53,12 +52,20 @@ def test_progress_between_kills_resets_the_cap_on_restarts(stage):
     run = start_run(Witness(SHARE), gated_sources(gates)[:1], max_restarts=1, **SETTINGS)
     for rows, gate in gates.items():
         commit(run, rows)
-        tasks = tasks_by_worker(stage.client)
-        (worker,) = [worker for worker in tasks if "driftsync-site" in str(tasks[worker])]
-        os.kill(stage.client.run(os.getpid, workers=[worker])[worker], signal.SIGKILL)
+        stage.kill_worker_of("driftsync-site")
         gate.touch()
     assert_each_row_once(run)
     assert losses(run) == [(0, False)] * 2
+
+
+def test_a_coordinator_that_closes_no_round_still_counts_as_a_restart(stage):
+    gate = stage.folder / "gate"
+    run = start_run(Witness(SHARE), gated_sources({0: gate})[:1], **SETTINGS)
+    for _ in range(2):
+        stage.kill_worker_of("driftsync-coordinator")
+    gate.touch()
+    assert_each_row_once(run)
+    assert run.report.coordinator_restarts == 2
 
 
 @pytest.mark.parametrize("error", [ValueError, ConnectionError])
