@@ -304,6 +304,12 @@ def _version_fault(who: str, version: str | None) -> str | None:
 def _start_local(opened: ExitStack, n_workers: int | None, wanted: int) -> Client:
     from dask.system import CPU_COUNT
     from distributed import Client, LocalCluster
+    from distributed.deploy import Cluster
+
+    class PatientCluster(LocalCluster):
+        def _update_worker_status(self, op: str, msg: Any) -> None:
+            """Dask closes a nanny whose worker is down 15 s after an earlier death of it."""
+            Cluster._update_worker_status(self, op, msg)
 
     n_workers = n_workers or CPU_COUNT
     if wanted > n_workers:
@@ -313,7 +319,7 @@ def _start_local(opened: ExitStack, n_workers: int | None, wanted: int) -> Clien
         )
     try:
         with _spawn_settings:
-            cluster = LocalCluster(
+            cluster = PatientCluster(
                 n_workers=n_workers,
                 threads_per_worker=1,
                 host="127.0.0.1",

@@ -78,7 +78,12 @@ def train(
         with start_on_shares(
             trainer, shares, settings, client=client, sample=sample, began=began, origin=origin
         ) as run:
-            return pipelines.with_last(model, run.result()), run.report
+            try:
+                return pipelines.with_last(model, run.result()), run.report
+            except KeyboardInterrupt:
+                if settings.checkpoint is not None:
+                    run.sync()  # so that the checkpoint, saved on the way out, has the open round
+                raise
 
 
 @contextmanager

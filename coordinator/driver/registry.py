@@ -15,6 +15,7 @@ from distributed.diagnostics.plugin import SchedulerPlugin
 from distributed.metrics import time
 
 from ...workers.learning.contact import HANDLER, NEWS, ORDERS
+from ..learning.errors import FIXED_SITES
 from .record import Record, Task
 from .supervisor import ENDED, GRACE_SECONDS, STOP_FEEDING, Supervisor
 
@@ -65,6 +66,8 @@ class Registry(SchedulerPlugin):
         run.submitted = True
 
     def _do_add_site(self, run: Record, **fields: Any) -> dict[str, Any] | None:
+        if run.fed:
+            raise RuntimeError(FIXED_SITES)
         if run.outcome:
             return None
         site = max(run.names) + 1
@@ -80,6 +83,8 @@ class Registry(SchedulerPlugin):
         return site in run.present or site in run.finished
 
     async def _do_remove_site(self, run: Record, site: int) -> None:
+        if run.fed:
+            raise RuntimeError(FIXED_SITES)
         if site not in run.names:
             raise ValueError(f"the run has no site {site!r}; it has {sorted(run.names)}")
         if site not in run.leaving:

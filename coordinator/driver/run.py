@@ -92,7 +92,7 @@ class ClusterRun(Run):
         self._ask("request", kind="stop")
 
     def add_site(self, source: Source) -> int:
-        spec = source_spec(0, source, self._passes)
+        spec = source_spec(0, source, self._passes, "the source")
         feed = pickled(cloudpickle.dumps, spec.feed, "the source")
         if place := self._ask("add_site", **describe(spec)):
             site: int = place.pop("site")

@@ -98,7 +98,7 @@ class Supervisor:
         task.incarnation, task.worker = task.incarnation + 1, None
         task.started, task.since = False, time()
         if not planned:
-            task.strikes += 1
+            task.strikes += task.site not in run.finished  # that one can make no more progress
             self._record_loss(task, cause, rows_lost=False)
         if task.strikes > run.max_restarts:
             times = f"{task.strikes} times without progress" if run.max_restarts else "once"

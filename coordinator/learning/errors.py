@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+FIXED_SITES = "a run that is fed keeps its sites; only one with sources can add or remove them"
+
 
 class RunError(RuntimeError):
     """A run failed. The message names the site and the cause.

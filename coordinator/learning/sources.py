@@ -20,13 +20,13 @@ def pinned(source: Source, worker: str | int) -> Any:
     return _Pinned(source, str(worker))
 
 
-def source_spec(site: int, source: Any, passes: int) -> SiteSpec:
+def source_spec(site: int, source: Any, passes: int, name: str | None = None) -> SiteSpec:
     worker = None
     if isinstance(source, _Pinned):
         source, worker = source.source, source.worker
     if not callable(source):
         raise TypeError(
-            f"source {site} must be a callable that returns an iterable of batches, such as a "
-            f"generator function; got a {type(source).__name__}"
+            f"{name or f'source {site}'} must be a callable that returns an iterable of batches, "
+            f"such as a generator function; got a {type(source).__name__}"
         )
     return SiteSpec(site, SourceFeed(source, passes), worker=worker)

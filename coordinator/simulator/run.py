@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ...protocol.rules import DivergedError
 from ...workers.learning.feeds import Source
 from ..learning.blueprint import Launch
-from ..learning.errors import RunError, run_error, with_cause
+from ..learning.errors import FIXED_SITES, RunError, run_error, with_cause
 from ..learning.journal import Snapshot
 from ..learning.report import Progress, Report, RoundSummary
 from ..learning.run import Run, Summaries
@@ -61,7 +61,7 @@ class SimulatedRun(Run):
         self._stop_asked = True  # only a flag, so that a signal handler may call this
 
     def add_site(self, source: Source) -> int:
-        simulation = self._simulation
+        simulation = self._with_sources()
         site = max(simulation.specs) + 1
         spec = source_spec(site, source, self._launch.settings.passes)
         if self._ended is not None:
@@ -73,12 +73,17 @@ class SimulatedRun(Run):
         return site
 
     def remove_site(self, site: int) -> None:
-        simulation = self._simulation
+        simulation = self._with_sources()
         if site not in simulation.specs:
             raise ValueError(f"the run has no site {site!r}; it has {sorted(simulation.specs)}")
         seat = simulation.coordinator.roster.seats[site]
         simulation.act(simulation.coordinator.remove(site))
         self._run_until(lambda: seat.finished and not seat.present)
+
+    def _with_sources(self) -> Simulation:
+        if self._feeder:
+            raise RuntimeError(FIXED_SITES)
+        return self._simulation
 
     def close(self) -> None:
         if self._ended is None:

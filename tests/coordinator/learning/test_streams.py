@@ -89,6 +89,13 @@ def test_k_means_can_be_fed(where):
     assert sorted(run.result().cluster_centers_[:, 0]) == pytest.approx([0, 5], abs=0.1)
 
 
+def test_a_fed_run_keeps_its_sites(where):
+    with start_run(Walker(1), n_sites=2, **where) as run:
+        for change in (lambda: run.add_site(list), lambda: run.remove_site(1)):
+            with pytest.raises(RuntimeError, match="keeps its sites"):
+                change()
+
+
 def test_a_run_with_sources_cannot_be_fed():
     with pytest.raises(RuntimeError, match="without sources"):
         start_run(Walker(1), [list], backend="simulator").feed(np.ones(1))
