@@ -97,7 +97,7 @@ def _be_the_client(network: str, file: str, seconds: float, rows: int) -> dict[s
             }
 
 
-def measure(seconds: float = 20, rows: int = 60_000) -> dict[str, Any]:
+def measure(seconds: float = 20, rows: int = 20_000) -> dict[str, Any]:
     with (
         _namespaces() as network,
         tempfile.TemporaryDirectory() as folder,
