@@ -35,21 +35,19 @@ def _await_round(results: Sub, sites: set[int]) -> None:
         pass
 
 
-def _add_spare(client: Client, processes: Processes, warm: bool) -> str:
+def _add_spare(client: Client, processes: Processes, wait: float) -> str:
     pid = processes.add_worker().pid
     client.wait_for_workers(4, timeout=60)
     spare = next(worker for worker, found in client.run(os.getpid).items() if found == pid)
-    if warm:
-        with _start(1, workers=[spare]) as run:
-            next(summary for summary in run.rounds() if summary.round >= 3)
+    time.sleep(wait)
     return str(spare)
 
 
-def _recover(client: Client, processes: Processes, victim: str, warm: bool) -> float:
+def _recover(client: Client, processes: Processes, victim: str, wait: float) -> float:
     """Three workers have two sites and the coordinator. A fourth is free, and ends up in use."""
     with _start(2) as run:
         next(summary for summary in run.rounds() if summary.round >= 10)
-        spare = _add_spare(client, processes, warm)
+        spare = _add_spare(client, processes, wait)
         key = f"driftsync-{victim}-{run.id}" + ("-0" if victim == "site" else "")
         pid = client.run(os.getpid)[worker_of(client, key)]
         with Sub(f"{run.id}/results", lossy=True) as results:
@@ -72,16 +70,14 @@ def _recover(client: Client, processes: Processes, victim: str, warm: bool) -> f
     return seconds
 
 
-def measure(repeats: int = 5) -> dict[str, Any]:
-    """A warm spare has trained before. A cold one has yet to import driftsync."""
+def measure(repeats: int = 3) -> dict[str, Any]:
+    """The free worker is a new process, which joins some time before the kill, or just before."""
     figures = {}
     with separate_processes(workers=3) as (client, processes):
         for victim in ("site", "coordinator"):
-            for spare in ("warm", "cold"):
-                times = [
-                    _recover(client, processes, victim, spare == "warm") for _ in range(repeats)
-                ]
-                figures[f"{victim}, {spare} spare"] = {
+            for wait in (8, 0) if victim == "site" else (0,):
+                times = [_recover(client, processes, victim, wait) for _ in range(repeats)]
+                figures[f"{victim}, worker free for {wait} s"] = {
                     "median seconds": round(median(times), 2),
                     "longest": round(max(times), 2),
                 }

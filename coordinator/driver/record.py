@@ -81,6 +81,8 @@ class Record:
     outcome: tuple[str | None, bytes | None] | None = None
     #: The outcome to come, while a failed run closes its last round.
     failure: tuple[str, bytes] | None = None
+    #: The free worker that was last told to get ready for a lost site.
+    standby: str | None = None
     submitted: bool = False
     ended: bool = False
     changed: asyncio.Event = field(default_factory=asyncio.Event)

@@ -7,6 +7,7 @@ another and has the scheduler run it again, as Dask's own shuffle does. That nee
 from __future__ import annotations
 
 import asyncio
+import pickle
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -18,6 +19,7 @@ from ...protocol import messages as m
 from ...protocol import wire
 from ...pubsub import directory
 from ...workers.learning.contact import NEWS, ORDERS, topic
+from ...workers.learning.standby import stand_by
 from ..cluster import ClusterError
 from .placement import is_named, place
 from .record import Record, Task, task_key
@@ -28,6 +30,8 @@ ENDED, STOP_FEEDING = b"ended", b"stop feeding"
 GRACE_SECONDS = 2.0
 #: An incarnation that lasts this long wasn't doomed, even if it had nothing to train on.
 _HEALTHY_SECONDS = 600.0
+#: A run that has lasted this long is worth keeping a spare worker ready for.
+_STANDBY_SECONDS = 2.0
 #: The stand-in client that wants the tasks which must outlive their own.
 _KEEPER = "driftsync-runs"
 
@@ -40,6 +44,7 @@ class Supervisor:
         self._scheduler = scheduler
         self._directory = directory.install(scheduler)
         self._on_ended = on_ended
+        self._calls: set[asyncio.Future[Any]] = set()
         self._timers: dict[Record, asyncio.TimerHandle] = {}
 
     def enrol(self, task: Task, wish: str | None) -> None:
@@ -145,6 +150,25 @@ class Supervisor:
                 self.lose(task, f"its worker {task.worker} was retired", planned=True)
             else:
                 self._reschedule(task)
+        if run.max_restarts and run.figures.get("seconds", 0) > _STANDBY_SECONDS:
+            self._ready_a_spare(run)
+
+    def _ready_a_spare(self, run: Record) -> None:
+        """Have the worker that a lost site would go to load its code, if that worker is free."""
+        try:
+            spare = self._place(Task(run, -1, "a spare"), self._scheduler.running, None)
+        except ClusterError:
+            return
+        if spare == run.standby or any(task.worker == spare for task in self.tasks.values()):
+            return
+        run.standby = spare
+        call = {"function": pickle.dumps(stand_by), "args": pickle.dumps((run.blueprint,))}
+        # Whatever fails here fails again, and is reported, if a site does start there.
+        sending = self._scheduler.broadcast(
+            msg={"op": "run", **call}, workers=[spare], on_error="ignore"
+        )
+        self._calls.add(future := asyncio.ensure_future(sending))
+        future.add_done_callback(self._calls.discard)
 
     def _restart(self, task: Task, avoid: str | None = None) -> None:
         run, now = task.run, time()

@@ -100,7 +100,7 @@ class _Driver:
             notice = wire.decode(data)
             if seconds := self._watch.hear(notice):
                 name = self._names.get(notice.site)
-                text = f"{name} is slow: it has spent {seconds:.0f} s so far on one minibatch, or on preparing it"
+                text = f"{name} is slow: {seconds:.0f} s so far on one minibatch, or on loading it"
                 self._post.put(self._pub(NEWS), text.encode())
             self._act(self._machine.receive(notice))
 

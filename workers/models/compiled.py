@@ -58,6 +58,12 @@ class KernelTrainer(EstimatorTrainer):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_bound": None}
 
+    def load_code(self) -> None:
+        from .kernel import kernel_for
+
+        for dtype in (np.float32, np.float64):
+            kernel_for(np.dtype(dtype))
+
     def get_state(self) -> np.ndarray:
         if self._lazy and self._stale:
             self._lazy.store(self._state)

@@ -56,6 +56,9 @@ class Trainer(ABC):
     #: How many leading entries of the state are weights rather than buffers; None for all.
     weights: int | None = None
 
+    def load_code(self) -> None:  # noqa: B027
+        """Import and compile now what the first minibatch otherwise would."""
+
     @abstractmethod
     def initial_state(self, data: Any = None) -> np.ndarray | None:
         """The state that all sites start from, or None if it depends on data not yet given.

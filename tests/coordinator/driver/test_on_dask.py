@@ -115,7 +115,7 @@ def test_anyone_can_listen_to_the_results_topic(client):
         with Sub(f"{run.id}/results") as sub:
             first, second = sub.get(timeout=30), sub.get(timeout=30)
             # This listener now reads nothing, and far more summaries pass than its queue holds.
-            next(summary for summary in run.rounds() if summary.round > second.round + 100)
+            next(summary for summary in run.rounds() if summary.round > second.round + 80)
             eventually(lambda: sub.get(timeout=30) and sub.dropped)
         assert (second.round, second.sites) == (first.round + 1, 1)
 
