@@ -90,7 +90,8 @@ class Runner:
                 self._open(machine.mark.position)
             self._owes_offer = order.wants_offer and not self._holds_start
             if order.wants_offer and self._holds_start:
-                notices += machine.offer(machine.zone.estimate)
+                # First, or a site that is out of data would seem to have had none.
+                notices = machine.offer(machine.zone.estimate) + notices
         elif isinstance(order, m.Initialize) and order.epoch == machine.epoch and not was_joining:
             self._owes_offer, self._holds_start = False, not order.rows
         elif (
