@@ -94,6 +94,9 @@ class Coordinator:
         self._sync_wanted: tuple[int, Sequence[int]] = (0, ())
         self._k = self._c = 0
         self._psi = self._theta = self._mean_steps = self._mean_rows = 0.0
+        self._change = b""  # of E in the last round, as the sites get it
+        self._remainder: np.ndarray | None = None  # what rounding left out of it
+        self._errors: list[float] = []  # the lengths of the errors that sites carry
         self._counters: dict[int, int] = {}
         self._granted: dict[int, int] = {}  # each member's pace limit
         self._held: set[int] = set()  # members that wait at theirs
@@ -111,6 +114,12 @@ class Coordinator:
         if not self._stop_asked:
             return False
         return all(self.roster.seats[site].replayable for site in self.roster.unfinished)
+
+    @property
+    def _settling(self) -> bool:
+        """Whether someone waits for E to hold everything, rounding errors included."""
+        roster = self.roster
+        return self._stop_asked or self._sync_asked > self.synced or bool(roster.leaving)
 
     @property
     def needs_every_commit(self) -> bool:
@@ -165,6 +174,7 @@ class Coordinator:
         if not (seat := self.roster.seats.get(site)) or seat.leaving:
             return []
         seat.leaving = self._regrouped = True
+        self.roster.leaving.add(site)
         return self._advance()
 
     def lose(self, site: int, incarnation: int) -> list[Output]:
@@ -277,7 +287,7 @@ class Coordinator:
                 self._send(m.EndSubRound)
             case Phase.POLLING if len(self._phis) == self._k:
                 psi = math.fsum(self._phis.values())
-                if psi < _LEFT_AT_END * self._k * self.zone.phi_zero:
+                if self._has_room(psi):
                     self.subround += 1
                     self._start_subround(psi)
                     self._send(m.Theta, self._theta, self.roster.pace.limit)
@@ -297,6 +307,7 @@ class Coordinator:
         return (
             self._stopping
             or self._regrouped
+            or bool(roster.leaving)
             or self._sync_asked > self.synced
             or not roster.unfinished
             or (bool(self._drifts) and not self._working)
@@ -305,21 +316,26 @@ class Coordinator:
 
     def _gather(self) -> bool:
         roster = self.roster
-        for site, seat in roster.seats.items():
-            if seat.leaving and (seat.present or not seat.finished):
-                seat.finished, seat.cut_short = True, False
+        owed = bool(self._errors) and bool(roster.present())
+        for site in sorted(roster.leaving):
+            if not (owed and roster.seats[site].present):
+                roster.seats[site].finished, roster.seats[site].cut_short = True, False
                 roster.vacate(site)
+                roster.leaving.discard(site)
+                self._regrouped = True
                 self._send(m.Dismiss, site, sys.maxsize)
                 self.regroupings += 1
         waiting_for = [seat for seat in roster.seats.values() if not seat.finished]
         all_here = all(seat.present for seat in waiting_for)
         # After a restart any site may hold a drift, so even a stop waits for them all.
         ready = all_here or self._started or (self._stop_asked and self.epoch == 1)
-        can_start = ready and self.estimate is not None and any(s.present for s in waiting_for)
+        can_start = (
+            ready and self.estimate is not None and (owed or any(s.present for s in waiting_for))
+        )
         no_data = ready and self.estimate is None and not roster.unfinished
         drained = all(seat.replayable or not seat.present for seat in waiting_for)
         stopped = self._stop_asked and ready and drained and (self._started or not can_start)
-        if not waiting_for or no_data or stopped:
+        if not owed and (not waiting_for or no_data or stopped):
             self.phase, self.synced = Phase.FINISHED, self._sync_asked
             self._send(m.Stop)
         elif can_start:
@@ -338,29 +354,44 @@ class Coordinator:
         self.zone = rules.zone(self.estimate, self._weights)
         self.round, self.subround = self.round + 1, 1
         self._round_began, self._moved = self._now, False
-        self._start_subround(self._k * self.zone.phi_zero)
+        psi = self._opening_psi()
+        self._start_subround(self._k * self.zone.phi_zero if psi is None else psi)
         period = 0
         if rules.sync != "fgm" or (rules.warm_up and not rows):
             period = {"fgm": 1, "periodic": rules.period, "once": 0}[rules.sync]
+            period = 0 if self._settling and self._errors else period  # wait for EndRound
             self.subround, self._theta = 0, math.inf
             self._granted = dict.fromkeys(self.members, 0)
-        elif self.epoch > 1 and not self._started:
-            # Sites that outlived the last coordinator bring their drifts with them.
+        elif psi is None:
             self.phase, self.subround, self._theta = Phase.POLLING, 0, 0.0
         self._send(
             m.Initialize,
-            vectors.pack(self.estimate),
+            vectors.pack(self.estimate) if self._regrouped else self._change,
             self._theta,
             self.roster.pace.limit,
             period,
             rows,
             self._k,
-            self._mean_steps,
-            self._mean_rows,
+            *((self._mean_steps, self._mean_rows) if rules.correction else (0.0, 0.0)),
             self._regrouped,
         )
         self.regroupings += not self._started
         self._started, self._regrouped = True, False
+
+    def _opening_psi(self) -> float | None:
+        """ψ as a round starts. None if only the sites can tell, or if it leaves no room."""
+        if self.epoch > 1 and not self._started:
+            return None  # sites that outlived the last coordinator bring their drifts with them
+        if self._regrouped and self._errors:
+            return None
+        phis = [self.zone.phi_at_length(error) for error in self._errors]
+        if None in phis:
+            return None
+        psi = math.fsum(filter(None, phis)) + (self._k - len(phis)) * self.zone.phi_zero
+        return psi if self._has_room(psi) else None
+
+    def _has_room(self, psi: float) -> bool:
+        return psi < _LEFT_AT_END * self._k * self.zone.phi_zero
 
     def _start_subround(self, psi: float) -> None:
         """θ = −ψ/(2k)."""
@@ -375,7 +406,8 @@ class Coordinator:
     def _end_round(self, used_up: bool = False) -> None:
         self.phase, self._sync_covered, self._used_up = Phase.COLLECTING, self._sync_asked, used_up
         if len(self._drifts) < len(self.members):
-            self._send(m.EndRound)
+            # With no room from the start, it is the sites' errors that fill the zone.
+            self._send(m.EndRound, self._settling or (used_up and not self.subround))
 
     def _close_round(self) -> None:
         assert self.estimate is not None
@@ -388,15 +420,14 @@ class Coordinator:
             steps += xs.steps - seat.mark.steps
             rows += xs.rows - seat.mark.rows
             seat.mark = m.Mark(xs.position, xs.steps, xs.rows)
-            if not seat.finished and site not in self.roster.unfinished:
+            if not (seat.finished or xs.error or site in self.roster.unfinished):
                 seat.finished, seat.cut_short = True, self._stop_asked and not seat.replayable
         change /= sharing
-        with np.errstate(over="ignore"):
-            estimate = (self.estimate + change).astype(self.estimate.dtype)
-        if not np.isfinite(estimate).all():
-            raise DivergedError
-        self.estimate, self._mean_steps, self._mean_rows = estimate, steps / sharing, rows / sharing
-        self.phase, self.synced, self.members = Phase.GATHERING, self._sync_covered, set()
+        self._errors = [xs.error for xs in drifts.values() if xs.error]
+        self._move_estimate(change)
+        self._mean_steps, self._mean_rows = steps / sharing, rows / sharing
+        self.phase, self.members = Phase.GATHERING, set()
+        self.synced = self.synced if self._errors else self._sync_covered
         losses = {site: (xs.loss, xs.loss_weight) for site, xs in drifts.items() if xs.loss_weight}
         self._out.append(
             RoundClosed(
@@ -409,6 +440,21 @@ class Coordinator:
                 losses=losses,
             )
         )
+
+    def _move_estimate(self, change: np.ndarray) -> None:
+        """Move E by just what the sites will decode, so that all hold the same E."""
+        assert self.estimate is not None
+        with np.errstate(over="ignore", invalid="ignore"):
+            due = change if self._remainder is None else change + self._remainder
+            moved = due.astype(self.estimate.dtype)
+            # If the sites have kept nothing back, neither does the coordinator.
+            bits = self.rules.bits if self._errors else 0
+            self._change = vectors.pack(moved, bits, self._weights)
+            moved = vectors.unpack(self._change) if bits else moved
+            estimate = self.estimate + moved
+        if not np.isfinite(estimate).all():
+            raise DivergedError
+        self.estimate, self._remainder = estimate, due - moved if bits else None
 
     def _shares_in_mean(self, xs: m.Xs) -> bool:
         """A site that had no data all round would only hold E back, so it isn't counted.

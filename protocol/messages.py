@@ -57,6 +57,7 @@ class Stop(Order):
 class Initialize(Order):
     """A round starts.
 
+    ``estimate`` is E if the sites are ``regrouped``, and otherwise the change in E.
     An infinite ``theta`` leaves the round unmonitored. Zero asks for φ before the first subround,
     because some sites may start with a drift.
     """
@@ -98,6 +99,8 @@ class EndRound(Order):
     """Send the drift, and wait."""
 
     topic = "EndRound"
+    #: Whether the drift must travel unrounded, so that nothing is left at the site.
+    exact: bool
 
 
 @dataclass(frozen=True)
@@ -201,6 +204,8 @@ class Xs(Notice):
     rows: int
     loss: float
     loss_weight: float
+    #: The length of the rounding error that stays at the site.
+    error: float
 
 
 BROADCAST_TOPICS = tuple(kind.topic for kind in (Order, Initialize, Theta, EndSubRound, EndRound))

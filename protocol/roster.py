@@ -55,6 +55,8 @@ class Roster:
         #: Present sites that aren't out of data, and those of them that aren't idle either.
         self.unfinished: set[int] = set()
         self.active: set[int] = set()
+        #: The sites that are to leave at the end of this round.
+        self.leaving: set[int] = set()
         for site in sorted({*sites, *commit.marks}):
             self.add(site, commit.marks.get(site, Mark()), site in commit.finished)
             self.seats[site].leaving = site in commit.left

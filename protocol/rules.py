@@ -31,6 +31,8 @@ class Rules:
     #: How many steps a site may be ahead of the slowest, or 0 for no limit.
     lead: int = 0
     correction: bool = False
+    #: The bits of a compressed value, or 0 to send values exactly.
+    bits: int = 0
     warm_up: bool = True
     max_round_seconds: float | None = None
     #: A site that is silent for this long is dropped.

@@ -75,6 +75,14 @@ class Zone:
         dot = float(x @ self._centre) if self.kind == NORM else 0.0
         return built_in_phi(self.kind, float(x @ x), dot, self.length, self.radius)
 
+    def phi_at_length(self, length: float) -> float | None:
+        """φ of any drift of this length, if the length is all that it depends on."""
+        if not length:
+            return self.phi_zero
+        if self.kind not in (BALL, VARIANCE):
+            return None
+        return built_in_phi(self.kind, length * length, 0.0, self.length, self.radius)
+
     def reached(self, drift: np.ndarray) -> float:
         """A drift's length as a share of the radius."""
         return float(np.linalg.norm(drift[: self.weights].astype(np.float64))) / self.radius

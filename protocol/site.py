@@ -76,6 +76,8 @@ class Site:
         self._counter = self._acknowledged = 0
         self._limit = self._period = self._sites = 0
         self._correction: np.ndarray | None = None
+        self._error: np.ndarray | None = None  # what rounding left out of the drift last sent
+        self._error_length = 0.0
         self._loss = self._loss_weight = 0.0
 
     @property
@@ -143,7 +145,7 @@ class Site:
             case _ if self.phase is Phase.WAITING or order.round != self.round:
                 pass
             case m.EndRound():
-                return self._send_drift()
+                return self._send_drift(order.exact)
             case m.Theta() if order.subround > self.subround:
                 self._start_subround(order)
             case m.EndSubRound() if order.subround == self.subround:
@@ -156,26 +158,33 @@ class Site:
         self.epoch, self.phase, self._sent = order.epoch, Phase.WAITING, False
         # If E ends where this site's drift begins, the drift is still good, and is kept.
         if order.mark not in (self._in_estimate, self.mark):
-            self.mark, self.status = order.mark, m.Status.ACTIVE
+            self.mark, self.status, self._error = order.mark, m.Status.ACTIVE, None
         self._in_estimate = order.mark
         if order.finished:
             self.status = m.Status.DONE
         return [] if self.status is m.Status.ACTIVE else [self._notice(m.Progress)]
 
     def _start_round(self, order: m.Initialize) -> list[m.Notice]:
-        estimate = state = vectors.unpack(order.estimate)
+        estimate = vectors.unpack(order.estimate)
         if order.regrouped:
             self._correction = None
-        elif self.rules.correction and order.mean_rows:
-            self._correct(estimate - self.zone.estimate, order)
+        else:
+            if order.mean_rows:
+                self._correct(estimate, order)
+            estimate += self.zone.estimate
         if self._sent:
             self._in_estimate, self._sent = self.mark, False
-        elif self.mark != self._in_estimate:
-            state = estimate + self._drift()
+        kept = self.mark != self._in_estimate
+        carried = self._drift() if kept else self._error
+        state = estimate if carried is None else estimate + carried
         self.zone = self.rules.zone(estimate, self.model.weights)
         self.model.begin_round(self.zone, state, self._correction, order.rows, order.sites)
         self.round, self._period, self._sites = order.round, order.period, order.sites
-        self._phi = self.zone.phi_zero if state is estimate else self.zone.phi(state - estimate)
+        if carried is None:
+            self._phi = self.zone.phi_zero
+        else:  # where it can, it takes the very number that the coordinator has for it
+            known = None if kept else self.zone.phi_at_length(self._error_length)
+            self._phi = self.zone.phi(state - estimate) if known is None else known
         self._start_subround(order)
         if not order.theta:
             return self._send_phi()
@@ -184,7 +193,8 @@ class Site:
     def _correct(self, change: np.ndarray, order: m.Initialize) -> None:
         """hᵢ ← hᵢ + 0.5·((rᵢ/r̄)·Δ − Xᵢ)/s̄, which keeps Σhᵢ = 0."""
         rows = self.mark.rows - self._in_estimate.rows
-        pull = (rows / order.mean_rows * change - self._drift())[: self.zone.weights]
+        sent = self._drift() if self._error is None else self._drift() - self._error
+        pull = (rows / order.mean_rows * change - sent)[: self.zone.weights]
         pull *= 0.5 / order.mean_steps
         self._correction = pull if self._correction is None else self._correction + pull
 
@@ -198,16 +208,25 @@ class Site:
         self.phase, self._phi = Phase.POLLED, round_up(self._phi)
         return [self._notice(m.Fs, self._phi)]
 
-    def _send_drift(self) -> list[m.Notice]:
+    def _send_drift(self, exact: bool = False) -> list[m.Notice]:
         drift = self._drift()
         if not np.isfinite(drift).all():
             raise DivergedError
+        bits = 0 if exact or self.status is m.Status.DONE else self.rules.bits
+        packed, self._error, self._error_length = (
+            vectors.pack(drift, bits, self.zone.weights),
+            None,
+            0.0,
+        )
+        if bits and (error := drift - vectors.unpack(packed)).any():
+            self._error = error
+            self._error_length = round_up(float(np.linalg.norm(error.astype(np.float64))))
         weight = self._loss_weight
         loss = self._loss / weight if weight else 0.0
         self.phase, self._sent = Phase.WAITING, True
         self._loss = self._loss_weight = 0.0
         position, _, rows = self.mark
-        return [self._notice(m.Xs, vectors.pack(drift), position, rows, loss, weight)]
+        return [self._notice(m.Xs, packed, position, rows, loss, weight, self._error_length)]
 
     def _drift(self) -> np.ndarray:
         estimate = self.zone.estimate

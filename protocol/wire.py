@@ -1,11 +1,12 @@
-"""Messages as bytes: one byte for the kind, then the fields in order.
+"""Messages as bytes: a tag byte with the kind and the status, then the fields in order.
 
-Integers are varints and floats are float32, so a control message takes about ten bytes.
+Integers are varints and floats are float32, so a control message takes 3 to 12 bytes.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 import struct
 from collections.abc import Callable
@@ -78,18 +79,13 @@ def _read_mark(data: bytes, offset: int) -> tuple[m.Mark, int]:
 _Reader = Callable[[bytes, int], tuple[Any, int]]
 
 
-def _read_as(kind: Callable[[int], Any]) -> _Reader:
-    def read(data: bytes, offset: int) -> tuple[Any, int]:
-        value, offset = varint.read(data, offset)
-        return kind(value), offset
-
-    return read
+def _read_bool(data: bytes, offset: int) -> tuple[bool, int]:
+    return bool(data[offset]), offset + 1
 
 
 _CODECS: dict[str, tuple[Callable[[bytearray, Any], None], _Reader]] = {
     "int": (varint.write, varint.read),
-    "bool": (varint.write, _read_as(bool)),
-    "Status": (varint.write, _read_as(m.Status)),
+    "bool": (varint.write, _read_bool),
     "float": (_write_float, _read_float),
     "bytes": (_write_bytes, _read_bytes),
     "Position": (_write_position, _read_position),
@@ -102,20 +98,59 @@ KINDS: tuple[type, ...] = (
     *(m.Join, m.Progress, m.Heartbeat, m.Offer, m.Increment, m.Fs, m.Xs),
 )
 _TAGS = {kind: tag for tag, kind in enumerate(KINDS)}
-_FIELDS = [[(f.name, *_CODECS[str(f.type)]) for f in dataclasses.fields(kind)] for kind in KINDS]
+_STATUSES = tuple(m.Status)
+#: Until something has been lost these are 1, and one bit of the tag says so.
+_LIVES = ("epoch", "incarnation")
+_STATUS_SHIFT, _FIRST_LIFE = 5, 0x80
+
+
+class _Layout:
+    """Which of a kind's fields travel how."""
+
+    def __init__(self, kind: type) -> None:
+        fields = {f.name: _CODECS.get(str(f.type)) for f in dataclasses.fields(kind)}
+        stamp = m.Notice if issubclass(kind, m.Notice) else m.Order
+        stamped = {f.name for f in dataclasses.fields(stamp)}
+        coded = [(name, *codec) for name, codec in fields.items() if codec]
+        self.has_status = "status" in fields
+        self.lives = [field for field in coded if field[0] in _LIVES]
+        rest = [field for field in coded if field[0] not in _LIVES]
+        #: In the long messages, a mask leaves out the numbers that are zero.
+        self.optional = [f for f in rest if kind in (m.Initialize, m.Xs) and f[0] not in stamped]
+        self.always = [field for field in rest if field not in self.optional]
+        self.defaults = {name: 1 for name, _, _ in self.lives} | {
+            name: read(bytes(4), 0)[0] for name, _, read in self.optional
+        }
+
+
+_LAYOUTS = [_Layout(kind) for kind in KINDS]
 
 
 def encode(message: m.Order | m.Notice) -> bytes:
-    tag = _TAGS[type(message)]
-    out = bytearray((tag,))
-    for name, write, _ in _FIELDS[tag]:
-        write(out, getattr(message, name))
+    tag, values = _TAGS[type(message)], vars(message)
+    layout = _LAYOUTS[tag]
+    first_life = all(values[name] == 1 for name, _, _ in layout.lives)
+    out = bytearray((tag | values.get("status", 0) << _STATUS_SHIFT | first_life * _FIRST_LIFE,))
+    fields = layout.always if first_life else layout.lives + layout.always
+    if layout.optional:
+        given = [bool(values[name]) for name, _, _ in layout.optional]
+        varint.write(out, sum(bit << place for place, bit in enumerate(given)))
+        fields = [*fields, *itertools.compress(layout.optional, given)]
+    for name, write, _ in fields:
+        write(out, values[name])
     return bytes(out)
 
 
 def decode(data: bytes) -> Any:
-    values, offset = [], 1
-    for _, _, read in _FIELDS[data[0]]:
-        value, offset = read(data, offset)
-        values.append(value)
-    return KINDS[data[0]](*values)
+    tag, offset = data[0] & (1 << _STATUS_SHIFT) - 1, 1
+    layout = _LAYOUTS[tag]
+    values = dict(layout.defaults)
+    if layout.has_status:
+        values["status"] = _STATUSES[data[0] >> _STATUS_SHIFT & 3]
+    fields = layout.always if data[0] & _FIRST_LIFE else layout.lives + layout.always
+    if layout.optional:
+        mask, offset = varint.read(data, offset)
+        fields = [*fields, *(f for place, f in enumerate(layout.optional) if mask >> place & 1)]
+    for name, _, read in fields:
+        values[name], offset = read(data, offset)
+    return KINDS[tag](**values)

@@ -15,6 +15,7 @@ import numpy as np
 
 from ...protocol.rules import Rules
 from ...protocol.safe_functions import BUILT_IN, SafeFunction
+from ...protocol.vectors import BITS
 from ...workers.models.trainer import Trainer
 
 #: How far a site may run ahead of the slowest, as a share of one pass.
@@ -61,7 +62,7 @@ _CHECKS: dict[str, _Check] = {
     "passes": _COUNT,
     "shuffle": _one_of(True, False),
     "correction": _one_of("auto", True, False),
-    "compression": _NONE,
+    "compression": _one_of(*BITS),
     "max_round_seconds": _either(_POSITIVE, _NONE),
     "publish_estimate": _one_of(True, False),
     "site_timeout": _POSITIVE,
@@ -150,6 +151,7 @@ class Settings:
             period=int(self.period),
             lead=math.ceil(_LEAD * self.steps_per_pass(shares)) if paced else 0,
             correction=corrects if self.correction == "auto" else bool(self.correction),
+            bits=BITS[self.compression],
             warm_up=not trainer.fitted,
             max_round_seconds=None if self.sync == "once" else self.max_round_seconds,
             site_timeout=float(self.site_timeout),

@@ -26,7 +26,7 @@ def notice(kind, site, *fields, round=1, subround=1, steps=1, status=m.Status.AC
 
 
 def drift(site, values, **stamp):
-    return notice(m.Xs, site, vectors.pack(np.array(values)), (0, 1), 32, 0.0, 0.0, **stamp)
+    return notice(m.Xs, site, vectors.pack(np.array(values)), (0, 1), 32, 0.0, 0.0, 0.0, **stamp)
 
 
 def coordinator(warm_up=False, **rules):
@@ -59,7 +59,8 @@ def test_a_used_up_zone_ends_the_round_with_the_mean_drift():
     assert kinds(polled(machine, [1.0, -1.03])) == [m.EndRound]
     machine.receive(drift(0, [3.0, 0.0]))
     closed, initialize = machine.receive(drift(1, [-1.0, 0.0]))
-    assert vectors.unpack(initialize.estimate).tolist() == [7.0, 8.0]
+    assert vectors.unpack(initialize.estimate).tolist() == [1.0, 0.0]
+    assert closed.commit.estimate.tolist() == [7.0, 8.0]
     assert (closed.commit.rows, closed.drift, initialize.rows) == (64, 0.5, 64)
 
 
@@ -161,9 +162,9 @@ def test_a_site_reports_at_the_pace_limit_and_waits():
 
 def test_a_site_ignores_orders_of_another_round_or_subround():
     machine = site()
-    assert machine.receive(m.EndRound(1, 0, 1)) == []
+    assert machine.receive(m.EndRound(1, 0, 1, False)) == []
     assert machine.receive(m.EndSubRound(1, 1, 0)) == []
-    assert machine.receive(m.EndRound(0, 1, 1)) == []
+    assert machine.receive(m.EndRound(0, 1, 1, False)) == []
     assert kinds(machine.receive(m.EndSubRound(1, 1, 1))) == [m.Fs]
 
 
@@ -172,8 +173,8 @@ def test_corrections_sum_to_zero_when_sites_take_different_numbers_of_steps():
     for machine, steps, change in zip(sites, (1, 7), drifts, strict=True):
         machine.model.state += change
         train(machine, -2.0, steps)
-        machine.receive(m.EndRound(1, 1, 1))
-        machine.receive(initialize(2, E + drifts.mean(axis=0), mean_steps=4.0))
+        machine.receive(m.EndRound(1, 1, 1, False))
+        machine.receive(initialize(2, drifts.mean(axis=0), mean_steps=4.0))
     first, second = (machine.model.correction for machine in sites)
     assert first.tolist() == [0.5 * (-0.25 - 1) / 4, 0.5 * 0.25 / 4]
     assert (first + second).tolist() == [0, 0]
@@ -183,4 +184,4 @@ def test_a_drift_that_is_not_finite_never_leaves_its_site():
     machine = site()
     machine.model.state[0] = math.nan
     with pytest.raises(DivergedError):
-        machine.receive(m.EndRound(1, 1, 1))
+        machine.receive(m.EndRound(1, 1, 1, False))

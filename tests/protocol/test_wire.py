@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from driftsync.protocol import messages as m
 from driftsync.protocol import wire
 
-counts = st.integers(0, 2**64)
+counts = st.sampled_from([0, 1]) | st.integers(0, 2**64)
 positions = st.lists(counts, max_size=4).map(tuple)
 FIELDS = {
     "int": counts,

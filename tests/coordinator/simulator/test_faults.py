@@ -12,6 +12,24 @@ def test_through_any_faults_a_run_ends_with_the_guarantee_kept_and_each_row_once
             assert struck[f"{fault} in {phase}"] > 0
 
 
+@pytest.mark.parametrize("bits", [8, 4])
+def test_with_compression_a_run_ends_with_the_guarantee_kept_and_its_rows_counted(bits):
+    def check(simulation, shares):
+        """Rounding blurs the ledger, so a row's mark need only be nearer one than none."""
+        commit = simulation.coordinator.commit
+        for site, share in enumerate(shares):
+            if share and site not in simulation.given_up:
+                assert commit.marks[site].rows == len(share)
+                assert commit.estimate[1:][share].min() > 0.5 / len(shares)
+
+    for seed in range(100):
+        simulate(seed, check, bits=bits)
+
+
+def test_a_finished_site_gives_its_start_to_a_coordinator_that_has_none():
+    assert simulate(6684).coordinator.commit.rows == 15
+
+
 def test_a_seed_replays_its_trace():
     assert simulate(7).trace == simulate(7).trace != simulate(8).trace
 

@@ -29,6 +29,7 @@ def simulate(seed, **rules):
         "threshold": choose.choice([0.05, 0.2, 0.5]),
         "lead": choose.choice([0, 3, 20]),
         "correction": choose.random() < 0.3,
+        "bits": choose.choice([0, 8, 4]),
     } | rules
     delay = 10 ** choose.uniform(-1, 2)
     simulation = Simulation(
