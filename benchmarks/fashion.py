@@ -11,6 +11,8 @@ from driftsync.coordinator import FGMClassifier
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "fgm": {},
+    "fgm, int8": {"compression": "int8"},
+    "fgm, int4": {"compression": "int4"},
     "every minibatch": {"sync": "periodic"},
     "once": {"sync": "once"},
 }
