@@ -3,6 +3,7 @@
 import os
 import signal
 
+import numpy as np
 import pytest
 
 from driftsync.coordinator import start_run
@@ -45,6 +46,17 @@ def test_a_killed_coordinator_restarts_and_each_row_is_trained_on_once(stage, ph
     run = start_sabotaged(stage, Saboteur(stage.fuse(), phase, stage.coordinator))
     assert_each_row_once(run)
     assert (losses(run), run.report.coordinator_restarts) == ([], 1)
+
+
+@pytest.mark.parametrize(("compression", "victim"), [("int8", "site"), ("int4", "coordinator")])
+def test_a_compressed_run_recovers_with_every_row(stage, compression, victim):
+    learner = Saboteur(stage.fuse(), "collection", stage.coordinator if victim != "site" else None)
+    run = start_sabotaged(stage, learner, compression=compression)
+    marks = run.result(timeout=60).state[: 2 * SHARE]
+    # A row weighs a half, or one in a round that its site had alone; rounding blurs that a little.
+    assert (np.minimum(abs(marks - 0.5), abs(marks - 1)) < 0.1).all()
+    assert run.report.rows == 2 * SHARE
+    assert len(losses(run)) + run.report.coordinator_restarts == 1
 
 
 def test_a_killed_coordinator_loses_no_rows_of_sources_that_cannot_replay(stage):
