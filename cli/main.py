@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from .compare import compare
 from .demo import demo
 from .exits import Commands
 from .predict import predict
@@ -14,7 +15,7 @@ from .watch import stop, watch
 @click.group(
     "driftsync",
     cls=Commands,
-    commands=[demo, train, predict, watch, stop],
+    commands=[demo, compare, train, predict, watch, stop],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="driftsync", prog_name="driftsync")

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ...workers.learning.rows import Part, Rows
+from ...workers.learning.rows import ArrayPart, Part, Rows
 from ...workers.tables.errors import InputError
 from ...workers.tables.spool import Spool
 from ..cluster import check_cluster
@@ -118,9 +118,18 @@ class Watcher(Protocol):
 
 
 class Training:
-    """A job with every choice made. Making one scans the files, on the workers of ``client``."""
+    """A job with every choice made. Making one scans the files, on the workers of ``client``.
 
-    def __init__(self, job: Job, client: Any, origin: Origin | None = None) -> None:
+    ``adapt`` changes the plan before the passes and the learning rate are chosen for it.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        client: Any,
+        origin: Origin | None = None,
+        adapt: Callable[[TablePlan], TablePlan] = lambda plan: plan,
+    ) -> None:
         self._client = client
         origin = (origin or Origin()).knowing(_flags(job))
         if origin.saved and client is not None:
@@ -137,7 +146,7 @@ class Training:
             origin = origin.knowing({}, followed=following.start_json())
         self._following = following
         self.plan: TablePlan = (
-            following.plan if following else plan_tables(spec, client, self._workers)
+            following.plan if following else adapt(plan_tables(spec, client, self._workers))
         )
         plan = self.plan
         origin.check_sites(len(plan.shares))
@@ -297,4 +306,5 @@ def _record_rounds(run: Run, watcher: Watcher, writer: RunWriter | None, after: 
 
 def _call_on_rows(parts: Sequence[Any], spool: Spool, function: Any, *args: Any) -> Any:
     # With the tasks' own spool, a worker unpacks a compressed file once for all of them.
-    return function((dataclasses.replace(part, spool=spool).load() for part in parts), *args)
+    parts = [p if isinstance(p, ArrayPart) else dataclasses.replace(p, spool=spool) for p in parts]
+    return function((part.load() for part in parts), *args)

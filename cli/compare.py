@@ -1,0 +1,194 @@
+"""``driftsync compare``."""
+
+from __future__ import annotations
+
+import copy
+import json
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from .options import COUNT, ClusterFlags, comma_separated, read_settings
+from .text import size
+from .train import announce, train
+
+if TYPE_CHECKING:
+    from ..coordinator.tables.trials import Schedule, Trials
+    from ..coordinator.tables.verdict import Result
+    from .display import Display
+
+_PICTURES = (".png", ".svg", ".pdf")
+#: The parameters that are taken from ``train``.
+_SHARED = {
+    *("data", "target", "features", "test", "holdout", "site_by", "sites", "time_by", "task"),
+    *("model", "parameters", "classes", "metric", "as_json", "uploads", "random_state"),
+    *("safe_function", "min_radius", "batch_size", "passes", "shuffle"),
+    *("correction", "compression"),
+}
+_OWN_HELP = {
+    "holdout": "Keep this share of the rows to score on.  [default: 0.2, unless --time-by]",
+    "sites": "How many sites.  [default: 4, or one per value of --site-by]",
+    "time_by": "Train in this order, and score each row before it is trained on.",
+    "uploads": "Make a .py or .zip file, or a package's folder, importable. Repeatable.",
+}
+
+
+def _shared_parameters() -> list[click.Parameter]:
+    shared: list[Any] = [copy.copy(p) for p in train.params if p.name in _SHARED]
+    for parameter in shared:
+        if parameter.name in _OWN_HELP:
+            parameter.help = _OWN_HELP[parameter.name]
+    return shared
+
+
+def _list_of(read: Callable[[str], Any], allowed: str) -> Callable[..., Any]:
+    def parse(ctx: click.Context, flag: click.Parameter, text: str | None) -> Any:
+        if text is None:
+            return None
+        try:
+            values = list(dict.fromkeys(map(read, comma_separated(ctx, flag, text))))
+            if all(value == "auto" or 0 < value < math.inf for value in values):
+                return values
+        except (ValueError, click.BadParameter):
+            pass
+        raise click.BadParameter(f"expected {allowed}, separated by commas; got {text!r}")
+
+    return parse
+
+
+@click.command(short_help="See whether FGM pays on your data.", params=_shared_parameters())
+@click.option(
+    "--thresholds",
+    metavar="A,B",
+    default="0.05,0.1,0.2,0.3,0.5,1,auto",
+    show_default=True,
+    callback=_list_of(lambda t: t if t == "auto" else float(t), "numbers above 0 or auto"),
+    help="FGM's thresholds.",
+)
+@click.option(
+    "--periods",
+    metavar="A,B",
+    callback=_list_of(int, "whole numbers above 0"),
+    help="The fixed periods, in minibatches.  [default: powers of 2, to suit the rows]",
+)
+@click.option(
+    "--seeds",
+    type=click.IntRange(min=2),
+    default=3,
+    metavar="N",
+    help="Runs of each schedule; at least 2, to measure the noise.  [default: 3]",
+)
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(min=0),
+    metavar="D",
+    help="A score this near the best is as good.  [default: 0.005, or more on few rows]",
+)
+@click.option(
+    "--max-rows",
+    type=COUNT,
+    default=100_000,
+    metavar="N",
+    help="Sample larger data down to this.  [default: 100000]",
+)
+@click.option(
+    "--plot",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Draw score against bytes in this .png, .svg or .pdf file.",
+)
+def compare(
+    model: str | None,
+    parameters: dict[str, Any],
+    metric: str | None,
+    thresholds: list[float | str],
+    periods: list[int] | None,
+    seeds: int,
+    tolerance: float | None,
+    max_rows: int,
+    plot: Path | None,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Train on DATA with FGM and with fixed schedules, and say which to use.
+
+    Every run is simulated in this process, on the same rows with the same model, compression and
+    correction. No model is saved.
+    """
+    from ..coordinator.atomic import replacing
+    from ..coordinator.tables.plan import TableSpec
+    from ..coordinator.tables.training import Job
+    from ..coordinator.tables.trials import Schedule, Trials
+    from ..coordinator.tables.verdict import default_tolerance, judge
+    from .display import Display
+    from .findings import Findings
+
+    if tolerance is not None and not math.isfinite(tolerance):
+        raise click.UsageError(f"--tolerance must be a finite number, got {tolerance}")
+    ClusterFlags.take(flags)  # makes the uploads importable
+    tables = {f.name: flags.pop(f.name) for f in fields(TableSpec) if f.name in flags}
+    spec = TableSpec(**tables, seed=flags["random_state"])
+    job = Job(spec, model, parameters, metric, read_settings(flags))
+    with Display() as display:
+        if plot:
+            _check_picture(plot, [*tables["data"], *spec.test])
+            if find_spec("matplotlib") is None:
+                display.notice("no plot, as matplotlib is missing: pip install 'driftsync[plot]'")
+                plot = None
+        display.phase("Reading the files")
+        trials = Trials(job, max_rows)
+        training = trials.training
+        announce(training, display)
+        schedules = [
+            *(Schedule("fgm", threshold=threshold) for threshold in thresholds),
+            *(Schedule("periodic", period=period) for period in periods or trials.periods()),
+            Schedule("once"),
+        ]
+        results = _measure(trials, schedules, range(spec.seed, spec.seed + seeds), display)
+        if tolerance is None:
+            tolerance = default_tolerance(results, training.metric.name, trials.scored_rows)
+        facts = trials.facts() | {"seeds": seeds, "tolerance": tolerance}
+        findings = Findings(results, judge(results, tolerance), facts)
+    click.echo(json.dumps(findings.to_json()) if as_json else findings.to_text())
+    if plot:  # last, so that a full disk doesn't cost the table
+        from .chart import draw
+
+        with Display(), replacing(plot.resolve()) as file:
+            draw(findings, file, plot.suffix[1:].lower())
+
+
+def _check_picture(plot: Path, data: Sequence[str]) -> None:
+    from ..workers.tables.locations import find_locations
+
+    if plot.exists():
+        paths = [
+            *data,
+            *(location.url.removeprefix("file://") for location in find_locations(data, [])),
+        ]
+        if any(os.path.exists(path) and plot.samefile(path) for path in paths):
+            raise click.UsageError(f"--plot {plot} would overwrite the data: name another file")
+    if not {plot.suffix.lower(), plot.resolve().suffix.lower()} <= set(_PICTURES):
+        raise click.UsageError(f"--plot must name a file that ends in {', '.join(_PICTURES)}")
+    if not (folder := plot.resolve().parent).is_dir() or not os.access(folder, os.W_OK):
+        raise click.UsageError(f"can't write to {plot}: its folder is missing or read-only")
+
+
+def _measure(
+    trials: Trials, schedules: Sequence[Schedule], seeds: range, display: Display
+) -> list[Result]:
+    from ..coordinator.tables.verdict import Result
+    from .findings import name
+
+    results = []
+    for number, schedule in enumerate(schedules, 1):
+        step = f"{number} of {len(schedules)}: {name(schedule)}"
+        display.phase(step)
+        results.append(result := Result.of(schedule, [trials.run(schedule, s) for s in seeds]))
+        display.say(f"{step}: {result.score:.4f}, {size(result.bytes)}", "dim")
+    return results

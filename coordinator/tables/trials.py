@@ -1,0 +1,161 @@
+"""One table, held in memory, trained on in the simulator under one schedule after another."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...workers.learning.rows import ArrayPart, Part, Rows, Share
+from ...workers.tables.errors import InputError
+from ..learning.launch import start_on_shares
+from ..learning.run import Run
+from ..learning.settings import SIMULATED_SITES
+from .plan import TablePlan
+from .scoring import Outputs
+from .training import Job, Training
+
+_HOLDOUT = 0.2
+_MOST_ROUNDS = 1000
+
+
+class Schedule(NamedTuple):
+    """When sites average their models. The fields are settings, and None where they don't apply."""
+
+    sync: str
+    threshold: float | str | None = None
+    period: int | None = None
+
+
+class Trial(NamedTuple):
+    score: float
+    bytes: int
+    rounds: int
+
+
+class Trials:
+    """Making one reads the files. No trial reads them again."""
+
+    def __init__(self, job: Job, max_rows: int) -> None:
+        spec = job.tables
+        #: Whether each row is scored by the model in service when it arrives.
+        self.served = spec.time_by is not None and not (spec.test or spec.holdout)
+        # The simulator's clock says nothing of the user's, so no round ends by it.
+        settings = dict(job.settings, backend="simulator", max_round_seconds=None)
+        if self.served:
+            if settings.setdefault("passes", 1) > 1 or settings.get("shuffle"):
+                raise InputError(
+                    "--time-by scores each row before it is trained on, which takes one pass in "
+                    "order: drop --passes and --shuffle, or give --holdout"
+                )
+        elif not spec.test:
+            if spec.holdout == 0:
+                raise InputError("--holdout 0 leaves no rows to compare the schedules on")
+            spec = dataclasses.replace(spec, holdout=spec.holdout or _HOLDOUT)
+        if spec.sites is None and spec.site_by is None:
+            spec = dataclasses.replace(spec, sites=SIMULATED_SITES)
+        job = dataclasses.replace(job, tables=spec, settings=settings)
+        job.check()
+        self.training = training = Training(
+            job, None, adapt=partial(_in_memory, max_rows=max_rows, seed=spec.seed)
+        )
+        plan = training.plan
+        self._sites = [share.parts[0].load() for share in plan.shares]
+        if len(self._sites) < 2:
+            raise InputError("one site has nobody to talk to: give --sites 2 or more")
+        # Left to itself, "auto" would correct under FGM alone.
+        rules = training.settings.rules(
+            training.model.trainer(plan.classes), [len(rows) for rows in self._sites]
+        )
+        self.settings = dataclasses.replace(training.settings, correction=rules.correction)
+        self.scored_rows = training.rows if self.served else plan.test_parts[0].n_rows
+
+    def periods(self) -> list[int]:
+        """Powers of 2, from about a thousand rounds down to two or three."""
+        settings = self.settings
+        steps = settings.steps_per_pass([len(rows) for rows in self._sites]) * settings.passes
+        powers = [2**power for power in range(max(1, steps.bit_length() - 1))]
+        return [period for period in powers if steps <= _MOST_ROUNDS * period]
+
+    def facts(self) -> dict[str, Any]:
+        """What all trials share."""
+        training = self.training
+        return {
+            "target": training.plan.encoding.target,
+            "model": training.model.name,
+            "metric": training.metric.name,
+            "scored_on": "served" if self.served else training.scored_on,
+            "scored_rows": self.scored_rows,
+            "rows": training.rows,
+            "passes": self.settings.passes,
+            "sites": len(self._sites),
+            "correction": self.settings.correction,
+            "compression": self.settings.compression,
+        }
+
+    def run(self, schedule: Schedule, seed: int) -> Trial:
+        training, plan = self.training, self.training.plan
+        changes = {name: value for name, value in schedule._asdict().items() if value is not None}
+        with start_on_shares(
+            training.model.trainer(plan.classes, seed),
+            plan.shares,
+            dataclasses.replace(self.settings, **changes, random_state=seed),
+            client=None,
+            sample=self._sites[0][:0],
+            began=time.monotonic(),
+        ) as run:
+            if self.served:
+                outputs = self._serve(run)
+            else:
+                outputs = training.metric.outputs([plan.test_parts[0].load()], run.result())
+            report = run.report
+        if (score := training.metric.score(outputs)) is None:
+            raise InputError(f"these rows have no {training.metric.name}: choose another --metric")
+        return Trial(score, report.bytes, report.rounds)
+
+    def _serve(self, run: Run) -> list[Outputs]:
+        """Apply to each round's rows the E that the round began with."""
+        outputs: list[Outputs] = []
+        model, done = run.model(), [0] * len(self._sites)
+        for _ in run.rounds():  # a simulated run stands still between two of these
+            fresh = []
+            for site, stop in run.report.site_rows.items():
+                if stop > done[site]:
+                    fresh.append(self._sites[site][done[site] : stop])
+                    done[site] = stop
+            if fresh:
+                outputs += self.training.metric.outputs([Rows.join(fresh)], model)
+            model = run.model()
+        return outputs
+
+
+def _in_memory(plan: TablePlan, max_rows: int, seed: int) -> TablePlan:
+    """The plan with one loaded part a site, and one to test on. Too many rows are sampled."""
+    random, notices = np.random.default_rng(seed), list(plan.notices)
+
+    def load(parts: Sequence[Part], total: int) -> list[Part]:
+        starts = np.cumsum([0, *(part.n_rows for part in parts)])
+        if total <= max_rows:
+            return [ArrayPart(Rows.join([part.load() for part in parts]))]
+        wanted = max(1, starts[-1] * max_rows // total)
+        kept = np.sort(random.choice(starts[-1], wanted, replace=False))
+        chosen = np.split(kept, np.searchsorted(kept, starts[1:-1]))
+        spans = zip(parts, chosen, starts, strict=False)
+        return [ArrayPart(Rows.join([p.load()[rows - at] for p, rows, at in spans if len(rows)]))]
+
+    n_train = sum(share.n_rows for share in plan.shares)
+    n_test = sum(part.n_rows for part in plan.test_parts)
+    shares = [Share(load(share.parts, n_train), share.name) for share in plan.shares]
+    if n_train > max_rows:
+        notices.append(
+            f"Training on a random {sum(share.n_rows for share in shares):,} of {n_train:,} rows, "
+            "in their order. On all of them the bytes and the best period differ: see --max-rows."
+        )
+    if n_test > max_rows:
+        notices.append(f"Scoring on a random {max_rows:,} of {n_test:,} rows.")
+    test_parts = load(plan.test_parts, n_test) if n_test else []
+    return dataclasses.replace(plan, shares=shares, test_parts=test_parts, notices=notices)
