@@ -72,9 +72,9 @@ def _draw_series(axes: Any, results: list[Result], label: str, marks: str, colou
             axes.annotate(
                 str(period or threshold),
                 (result.bytes, result.score),
-                (0, -15 if period else 9),
+                (0, -15) if period else (-5, 8),
                 textcoords="offset points",
-                ha="center",
+                ha="center" if period else "right",
                 color=colour,
                 fontsize=8,
             )

@@ -45,7 +45,7 @@ class Trials:
         #: Whether each row is scored by the model in service when it arrives.
         self.served = spec.time_by is not None and not (spec.test or spec.holdout)
         # The simulator's clock says nothing of the user's, so no round ends by it.
-        settings = dict(job.settings, backend="simulator", max_round_seconds=None)
+        settings: dict[str, Any] = dict(job.settings, backend="simulator", max_round_seconds=None)
         if self.served:
             if settings.setdefault("passes", 1) > 1 or settings.get("shuffle"):
                 raise InputError(
