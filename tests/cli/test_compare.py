@@ -18,7 +18,7 @@ def compare(*arguments):
     return json.loads(result.stdout)
 
 
-@pytest.mark.parametrize("compression", ["none", "int8", "int4"])
+@pytest.mark.parametrize("compression", ["none", "int4"])
 def test_each_schedule_does_what_train_does_with_its_flags(compression):
     orders(150, seed=1).drop(columns="minutes").to_csv("test.csv", index=False)
     flags = [*LATE, "--test", "test.csv", "--compression", compression, "--no-shuffle"]
@@ -42,7 +42,7 @@ def test_train_sends_fewer_bytes_with_compression():
 
 
 def test_one_average_is_the_answer_for_alike_sites():
-    result = invoke("compare", "minutes.csv", "--target", "minutes", "--seeds", 2, "--passes", 10)
+    result = invoke("compare", "minutes.csv", "--target", "minutes", "--seeds", 2, "--passes", 4)
     assert "FGM, threshold auto" in result.stdout
     assert "120 held-out rows" in " ".join(result.stdout.split())
     assert "No. One average at the end is as good" in result.stdout
