@@ -173,13 +173,26 @@ def _upload(client: Any, path: Path) -> None:
             raise click.UsageError(f"can't upload {path}: {error!r}") from error
 
 
+def _threshold(text: str) -> float | str:
+    try:
+        return text if text == "auto" else float(text)
+    except ValueError:
+        raise click.BadParameter(f"expected a number or auto, got {text!r}") from None
+
+
 # These have no defaults of their own: a flag that isn't given leaves the library's in force.
 settings_options = _together(
     click.option(
         "--threshold",
-        type=float,
+        type=_threshold,
         metavar="T",
-        help="The safe zone's radius, relative to the model's norm.  [default: 0.2]",
+        help="The safe zone's radius, relative to the model's norm, or auto.  [default: 0.2]",
+    ),
+    click.option(
+        "--budget",
+        type=float,
+        metavar="BYTES",
+        help="Steer the threshold to send about this many bytes a row.",
     ),
     click.option(
         "--safe-function",

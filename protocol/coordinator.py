@@ -30,6 +30,7 @@ from . import vectors
 from .roster import Commit, Roster
 from .rules import DivergedError, Rules
 from .safe_functions import Zone
+from .tuning import Echo, Outcome, Tuning
 from .wire import round_up
 
 #: A round ends when less than this share of its safe zone is left.
@@ -54,6 +55,8 @@ class RoundClosed:
     used_up: bool
     #: The change in E, as a share of the radius.
     drift: float
+    #: None under a baseline.
+    threshold: float | None
     #: Each site's mean test-then-train loss, and the weight of the rows behind it.
     losses: dict[int, tuple[float, float]]
 
@@ -85,6 +88,10 @@ class Coordinator:
         self.synced = 0
         #: How often the members have changed, the first round included.
         self.regroupings = 0
+        #: The run's bytes so far. For a budget, the driver sets it before it passes on a drift.
+        self.bytes_spent = 0
+        self._tuning = (commit.tuning or Tuning.first(rules)) if rules.tuned else None
+        self._echo = Echo()
         self._weights = weights
         self._out: list[Output] = []
         self._now = self._round_began = 0.0
@@ -107,7 +114,8 @@ class Coordinator:
     @property
     def commit(self) -> Commit:
         between = self.phase in (Phase.GATHERING, Phase.FINISHED)
-        return self.roster.commit(self.round if between else self.round - 1, self.estimate)
+        closed = self.round if between else self.round - 1
+        return self.roster.commit(closed, self.estimate, self._tuning)
 
     @property
     def _stopping(self) -> bool:
@@ -310,7 +318,7 @@ class Coordinator:
             or bool(roster.leaving)
             or self._sync_asked > self.synced
             or not roster.unfinished
-            or (bool(self._drifts) and not self._working)
+            or (bool(self._drifts) and (math.isfinite(self._theta) or not self._working))
             or (overdue and (self._moved or bool(self._working)))
         )
 
@@ -351,12 +359,14 @@ class Coordinator:
         rules, rows = self.rules, sum(seat.mark.rows for seat in self.roster.seats.values())
         self.members = set(self.roster.present())
         self._k, self._working = len(self.members), set(self.roster.active)
-        self.zone = rules.zone(self.estimate, self._weights)
+        self.zone, radius, period = rules.zone(self.estimate, self._weights), 0.0, 0
+        if tuning := self._tuning:
+            radius = round_up(max(tuning.threshold * self.zone.length, rules.min_radius))
+            self.zone, period = rules.zone(self.estimate, self._weights, radius), tuning.longest
         self.round, self.subround = self.round + 1, 1
         self._round_began, self._moved = self._now, False
         psi = self._opening_psi()
         self._start_subround(self._k * self.zone.phi_zero if psi is None else psi)
-        period = 0
         if rules.sync != "fgm" or (rules.warm_up and not rows):
             period = {"fgm": 1, "periodic": rules.period, "once": 0}[rules.sync]
             period = 0 if self._settling and self._errors else period  # wait for EndRound
@@ -374,6 +384,7 @@ class Coordinator:
             self._k,
             *((self._mean_steps, self._mean_rows) if rules.correction else (0.0, 0.0)),
             self._regrouped,
+            radius,
         )
         self.regroupings += not self._started
         self._started, self._regrouped = True, False
@@ -412,12 +423,14 @@ class Coordinator:
     def _close_round(self) -> None:
         assert self.estimate is not None
         drifts, self._drifts = dict(sorted(self._drifts.items())), {}
-        change, steps, rows = np.zeros(len(self.estimate)), 0, 0
+        change, watched, steps, rows = np.zeros(len(self.estimate)), {}, [], 0
         sharing = max(1, sum(map(self._shares_in_mean, drifts.values())))
         for site, xs in drifts.items():
             seat = self.roster.seats[site]
-            change += vectors.unpack(xs.drift)
-            steps += xs.steps - seat.mark.steps
+            change += (drift := vectors.unpack(xs.drift))
+            if self.rules.auto:
+                watched[site] = drift[: self._weights]
+            steps.append(xs.steps - seat.mark.steps)
             rows += xs.rows - seat.mark.rows
             seat.mark = m.Mark(xs.position, xs.steps, xs.rows)
             if not (seat.finished or xs.error or site in self.roster.unfinished):
@@ -425,7 +438,20 @@ class Coordinator:
         change /= sharing
         self._errors = [xs.error for xs in drifts.values() if xs.error]
         self._move_estimate(change)
-        self._mean_steps, self._mean_rows = steps / sharing, rows / sharing
+        self._mean_steps, self._mean_rows = sum(steps) / sharing, rows / sharing
+        threshold = (self._tuning or self.rules).threshold
+        if self._tuning:
+            outcome = Outcome(
+                echo=self._echo.hear(watched),
+                sites=len(drifts),
+                rows=rows,
+                steps=max(steps),
+                used_up=self._used_up,
+                total_rows=self.commit.rows,
+                total_bytes=self.bytes_spent,
+                state_bytes=self.estimate.nbytes,
+            )
+            self._tuning = self._tuning.after(outcome, self.rules)
         self.phase, self.members = Phase.GATHERING, set()
         self.synced = self.synced if self._errors else self._sync_covered
         losses = {site: (xs.loss, xs.loss_weight) for site, xs in drifts.items() if xs.loss_weight}
@@ -437,6 +463,7 @@ class Coordinator:
                 mean_steps=self._mean_steps,
                 used_up=self._used_up,
                 drift=self.zone.reached(change),
+                threshold=threshold if self.rules.sync == "fgm" else None,
                 losses=losses,
             )
         )

@@ -67,7 +67,7 @@ class Initialize(Order):
     theta: float
     #: The pace limit on a site's steps, or 0 for none.
     limit: int
-    #: Send the drift unasked after this many steps, or 0 for never.
+    #: Send the drift unasked after this many steps, or 0 for never. That ends a monitored round.
     period: int
     rows: int
     sites: int
@@ -76,6 +76,8 @@ class Initialize(Order):
     mean_rows: float
     #: Whether the members differ from the last round's.
     regrouped: bool
+    #: The safe zone's radius, or 0 if the threshold is fixed.
+    radius: float = 0.0
 
 
 @dataclass(frozen=True)

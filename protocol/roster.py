@@ -9,6 +9,7 @@ import numpy as np
 
 from .messages import Mark, Status
 from .pace import Pace
+from .tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Commit:
     finished: frozenset[int] = frozenset()
     #: Those of them that were removed or given up, and must not train again.
     left: frozenset[int] = frozenset()
+    #: The next round's threshold, if it isn't fixed.
+    tuning: Tuning | None = None
 
     @property
     def rows(self) -> int:
@@ -83,8 +86,8 @@ class Roster:
         self.active.discard(site)
         self.pace.note(site, None if seat.finished else seat.steps)
 
-    def commit(self, round: int, estimate: np.ndarray | None) -> Commit:
+    def commit(self, round: int, estimate: np.ndarray | None, tuning: Tuning | None) -> Commit:
         marks = {site: seat.mark for site, seat in self.seats.items()}
         finished = {s for s, seat in self.seats.items() if seat.finished and not seat.cut_short}
         left = {s for s in finished if self.seats[s].leaving and not self.seats[s].present}
-        return Commit(round, estimate, marks, frozenset(finished), frozenset(left))
+        return Commit(round, estimate, marks, frozenset(finished), frozenset(left), tuning)

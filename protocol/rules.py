@@ -23,7 +23,13 @@ class DivergedError(FloatingPointError):
 @dataclass(frozen=True)
 class Rules:
     sync: str = "fgm"
+    #: A ``budget`` starts from it, and ``auto`` ignores it.
     threshold: float = 0.2
+    auto: bool = False
+    #: The bytes to spend on a row, or 0 for no budget.
+    budget: float = 0.0
+    #: The rows of the whole run, or 0 if that isn't known.
+    rows: int = 0
     safe_function: str | SafeFunction = "ball"
     min_radius: float = 1e-3
     #: Minibatches in a round, under ``sync="periodic"``.
@@ -38,5 +44,13 @@ class Rules:
     #: A site that is silent for this long is dropped.
     site_timeout: float = 60.0
 
-    def zone(self, estimate: np.ndarray, weights: int | None) -> Zone:
+    @property
+    def tuned(self) -> bool:
+        """Whether the coordinator chooses each round's threshold."""
+        return self.sync == "fgm" and (self.auto or self.budget > 0)
+
+    def zone(self, estimate: np.ndarray, weights: int | None, radius: float = 0.0) -> Zone:
+        """The zone of this ``radius``, or else of the fixed threshold."""
+        if radius:
+            return Zone(self.safe_function, estimate, 0.0, radius, weights)
         return Zone(self.safe_function, estimate, self.threshold, self.min_radius, weights)

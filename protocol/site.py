@@ -74,7 +74,8 @@ class Site:
         self._sent = False  # whether this round's drift is with the coordinator
         self._phi = self._z = self._theta = 0.0
         self._counter = self._acknowledged = 0
-        self._limit = self._period = self._sites = 0
+        self._limit = self._sites = 0
+        self._last_step = sys.maxsize  # after which it sends its drift unasked
         self._correction: np.ndarray | None = None
         self._error: np.ndarray | None = None  # what rounding left out of the drift last sent
         self._error_length = 0.0
@@ -85,9 +86,8 @@ class Site:
         """How many minibatches the site may train on before it must hear more."""
         if self.phase is not Phase.TRAINING or self._counter > self._acknowledged:
             return 0
-        if self._period:
-            return self._in_estimate.steps + self._period - self.mark.steps
-        return max(0, self._limit - self.mark.steps) if self._limit else sys.maxsize
+        last = min(self._limit or sys.maxsize, self._last_step)
+        return last if last == sys.maxsize else max(0, last - self.mark.steps)
 
     @property
     def phi_limit(self) -> float:
@@ -112,17 +112,18 @@ class Site:
         self.mark, self.status = mark, m.Status.DONE if done else m.Status.ACTIVE
         self._loss += loss
         self._loss_weight += loss_weight
-        if math.isfinite(self._theta):
-            if not math.isfinite(phi):
-                raise DivergedError
+        monitored = math.isfinite(self._theta)
+        if monitored and not math.isfinite(phi):
+            raise DivergedError
+        if mark.steps >= self._last_step:
+            return self._send_drift()
+        if monitored:
             self._phi = phi
             # Any rise above k ends the subround, so a larger one needn't travel.
             rise = math.floor(min((phi - self._z) / self._theta - self._counter, self._sites + 1))
             if rise > 0:
                 self._counter += rise
                 return [self._notice(m.Increment, rise)]
-        if self._period and not self.allowance:
-            return self._send_drift()
         return [self._notice(m.Progress)] if self.status is not was or not self.allowance else []
 
     def receive(self, order: m.Order) -> list[m.Notice]:
@@ -177,9 +178,11 @@ class Site:
         kept = self.mark != self._in_estimate
         carried = self._drift() if kept else self._error
         state = estimate if carried is None else estimate + carried
-        self.zone = self.rules.zone(estimate, self.model.weights)
+        self.zone = self.rules.zone(estimate, self.model.weights, order.radius)
         self.model.begin_round(self.zone, state, self._correction, order.rows, order.sites)
-        self.round, self._period, self._sites = order.round, order.period, order.sites
+        self.round, self._sites = order.round, order.sites
+        since = self.mark if math.isfinite(order.theta) else self._in_estimate
+        self._last_step = since.steps + order.period if order.period else sys.maxsize
         if carried is None:
             self._phi = self.zone.phi_zero
         else:  # where it can, it takes the very number that the coordinator has for it
@@ -188,7 +191,7 @@ class Site:
         self._start_subround(order)
         if not order.theta:
             return self._send_phi()
-        return self._send_drift() if self._period and self.allowance <= 0 else []
+        return self._send_drift() if self.mark.steps >= self._last_step else []
 
     def _correct(self, change: np.ndarray, order: m.Initialize) -> None:
         """hᵢ ← hᵢ + 0.5·((rᵢ/r̄)·Δ − Xᵢ)/s̄, which keeps Σhᵢ = 0."""
@@ -200,7 +203,7 @@ class Site:
 
     def _start_subround(self, order: m.Initialize | m.Theta) -> None:
         self.phase, self.subround = Phase.TRAINING, order.subround
-        self._theta, self._limit = order.theta, order.limit
+        self._theta, self._limit = order.theta, order.limit if math.isfinite(order.theta) else 0
         self._z = self._phi
         self._counter = self._acknowledged = 0
 

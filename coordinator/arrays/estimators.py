@@ -48,7 +48,8 @@ class _FGMEstimator(BaseEstimator):
         estimator: Any = None,
         *,
         n_sites: int | None = None,
-        threshold: float = Settings.threshold,
+        threshold: float | str = Settings.threshold,
+        budget: float | None = Settings.budget,
         safe_function: str | SafeFunction = Settings.safe_function,
         min_radius: float = Settings.min_radius,
         sync: str = Settings.sync,
@@ -72,6 +73,7 @@ class _FGMEstimator(BaseEstimator):
         self.estimator = estimator
         self.n_sites = n_sites
         self.threshold = threshold
+        self.budget = budget
         self.safe_function = safe_function
         self.min_radius = min_radius
         self.sync = sync

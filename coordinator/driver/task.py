@@ -102,6 +102,8 @@ class _Driver:
                 name = self._names.get(notice.site)
                 text = f"{name} is slow: {seconds:.0f} s so far on one minibatch, or on loading it"
                 self._post.put(self._pub(NEWS), text.encode())
+            if self._brief.rules.budget and isinstance(notice, m.Xs):
+                self._machine.bytes_spent = self._tally().bytes
             self._act(self._machine.receive(notice))
 
     def _act(self, outputs: list[Output]) -> None:

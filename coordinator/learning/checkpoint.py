@@ -15,6 +15,7 @@ import numpy as np
 
 from ...protocol.messages import Mark
 from ...protocol.roster import Commit
+from ...protocol.tuning import Tuning
 from ..atomic import DRAFT, replacing, sync_folder
 from .journal import Snapshot, Totals
 from .report import HISTORY, LostSite, RoundSummary
@@ -131,6 +132,7 @@ def _header(heading: Heading, snapshot: Snapshot, history: Sequence[RoundSummary
         "marks": [{"site": site, **mark._asdict()} for site, mark in commit.marks.items()],
         "finished": sorted(commit.finished),
         "left": sorted(commit.left),
+        "tuning": commit.tuning and vars(commit.tuning),
         "totals": vars(snapshot.totals),
         "lost_sites": [vars(lost) for lost in snapshot.lost_sites],
         "history": [summary.as_dict() for summary in rounds[-HISTORY:]],
@@ -155,8 +157,9 @@ def _read(file: IO[bytes], path: Path) -> Checkpoint:
         estimate = arrays["estimate"]
     marks = {m["site"]: Mark(tuple(m["position"]), m["steps"], m["rows"]) for m in header["marks"]}
     finished, left = frozenset(header["finished"]), frozenset(header["left"])
+    tuning = revive(Tuning, header["tuning"]) if header.get("tuning") else None
     snapshot = Snapshot(
-        Commit(header["round"], estimate, marks, finished, left),
+        Commit(header["round"], estimate, marks, finished, left, tuning),
         revive(Totals, header["totals"]),
         tuple(revive(LostSite, lost) for lost in header["lost_sites"]),
     )

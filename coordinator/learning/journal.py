@@ -13,6 +13,9 @@ from ...protocol.coordinator import Coordinator, RoundClosed
 from ...protocol.roster import Commit
 from .report import LostSite, Progress, Report, RoundSummary
 
+#: A run warns if it misses its budget by more than this share.
+_TOLERANCE = 0.2
+
 
 @dataclass
 class Totals:
@@ -43,6 +46,7 @@ class Totals:
             loss=loss / weight if weight else None,
             site_loss={site: loss for site, (loss, _) in closed.losses.items()},
             estimate=closed.commit.estimate if with_estimate else None,
+            threshold=closed.threshold,
         )
 
     def progress(self, machine: Coordinator) -> Progress:
@@ -74,7 +78,7 @@ class Snapshot:
             coordinator_restarts=totals.coordinator_restarts,
         )
 
-    def warn_if_unhealthy(self) -> None:
+    def warn_if_unhealthy(self, budget: float = 0.0) -> None:
         for lost in self.lost_sites:
             if lost.rows_lost:
                 message = f"rows were lost at site {lost.site}: {lost.cause}"
@@ -85,7 +89,18 @@ class Snapshot:
                 f"the model seems to have diverged: a weight reached {largest:.1e}. "
                 "Scale the features and the target, or use a smaller learning rate"
             )
-        elif totals.rounds >= 20 and totals.short_rounds > totals.rounds / 2:
+        elif budget and totals.rows and abs(totals.bytes / totals.rows / budget - 1) > _TOLERANCE:
+            spent = totals.bytes / totals.rows
+            cause = (
+                "It pays for too few rounds: raise it, or use compression or a longer run"
+                if spent > budget
+                else "It pays for more rounds than the run had use for"
+            )
+            message = (
+                f"the budget of {budget:g} bytes a row wasn't met: the run spent {spent:.3g}, "
+                f"in {totals.rounds} rounds. {cause}"
+            )
+        elif not budget and totals.rounds >= 20 and totals.short_rounds > totals.rounds / 2:
             message = (
                 f"{totals.short_rounds} of {totals.rounds} rounds lasted about one minibatch, so "
                 "little traffic was saved. Use a smaller learning rate or a larger threshold"

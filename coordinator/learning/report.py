@@ -32,6 +32,8 @@ class RoundSummary:
     estimate: np.ndarray | None = field(default=None, repr=False, compare=False)
     #: How many summaries a slow reader of `Run.rounds` missed just before this one.
     missed: int = 0
+    #: The threshold that the round had; None under a baseline.
+    threshold: float | None = None
 
     def as_dict(self) -> dict[str, Any]:
         """The summary as plain values, without ``estimate`` and ``missed``."""

@@ -111,7 +111,7 @@ class Run(ABC):
         snapshot = self._snapshot()
         if not self._warned:
             self._warned = True
-            snapshot.warn_if_unhealthy()
+            snapshot.warn_if_unhealthy(self._blueprint.rules.budget)
         return self._model_of(snapshot)
 
     def __enter__(self) -> Self:

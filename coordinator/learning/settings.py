@@ -53,7 +53,8 @@ _SEED: _Check = (
     lambda v: isinstance(v, np.random.RandomState) or (_is(v, Integral) and v >= 0),
 )
 _CHECKS: dict[str, _Check] = {
-    "threshold": _POSITIVE,
+    "threshold": _either(_POSITIVE, ("'auto'", lambda v: isinstance(v, str) and v == "auto")),
+    "budget": _either(_POSITIVE, _NONE),
     "safe_function": _either(_one_of(*BUILT_IN), ("a function phi(x, E, T)", callable)),
     "min_radius": _POSITIVE,
     "sync": _one_of("fgm", "periodic", "once"),
@@ -80,7 +81,8 @@ _CHECKS: dict[str, _Check] = {
 class Settings:
     """See docs/reference.md for what each one means."""
 
-    threshold: float = 0.2
+    threshold: float | str = Rules.threshold
+    budget: float | None = None
     safe_function: str | SafeFunction = "ball"
     min_radius: float = 1e-3
     sync: str = "fgm"
@@ -106,6 +108,11 @@ class Settings:
         for name, (allowed, check) in _CHECKS.items():
             if not check(value := getattr(self, name)):
                 raise ValueError(f"{name} must be {allowed}; got {value!r}")
+        if self.budget is not None and self.sync != "fgm":
+            raise ValueError(
+                f"budget steers the threshold, which sync={self.sync!r} doesn't use: "
+                "leave out one of the two"
+            )
         if self.resume and self.checkpoint is None:
             raise ValueError("resume=True needs checkpoint=, the folder to resume from")
         if isinstance(self.checkpoint, str) and "://" in self.checkpoint:
@@ -143,9 +150,13 @@ class Settings:
         """The rules for this model. ``shares`` are the sites' numbers of rows, if known."""
         paced = self.sync == "fgm" and any(shares)
         corrects = paced and trainer.gradient and max(shares) <= _UNEVEN * min(filter(None, shares))
+        auto = self.threshold == "auto"
         return Rules(
             sync=self.sync,
-            threshold=float(self.threshold),
+            threshold=Rules.threshold if auto else float(self.threshold),
+            auto=auto,
+            budget=float(self.budget or 0),
+            rows=int(sum(shares) * self.passes),
             safe_function=self.safe_function,
             min_radius=float(self.min_radius),
             period=int(self.period),

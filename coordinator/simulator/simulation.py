@@ -143,6 +143,7 @@ class Simulation:
 
     def reach_coordinator(self, notice: m.Notice, epoch: int) -> None:
         """``epoch`` is that of the coordinator that was listening when it was sent."""
+        self.coordinator.bytes_spent = self.totals.bytes
         self.act(self.coordinator.tick(self.now))
         self.act(self.coordinator.receive(notice))
 
