@@ -36,17 +36,17 @@ def demo(as_json: bool, **flags: Any) -> None:
     with Display() as display, tempfile.TemporaryDirectory(None, "driftsync-", folder) as scratch:
         display.phase("Preparing the data")
         from ..coordinator.tables.training import Training
-        from . import comparison
+        from . import demo_baselines
 
-        job = comparison.demo_job(Path(scratch).resolve(), display)
+        job = demo_baselines.demo_job(Path(scratch).resolve(), display)
         display.phase(cluster.phase)
         with cluster.connect() as client:
             display.phase("Compiling the kernel")
-            comparison.load_kernel(client)
+            demo_baselines.load_kernel(client)
             display.phase("Scanning the files")
             training = Training(job, client)
             announce(training, display)
-            results = comparison.compare(training, display)
+            results = demo_baselines.compare(training, display)
     if as_json:
         fgm = results.pop("fgm")
         click.echo(json.dumps(fgm | {"baselines": results}))
