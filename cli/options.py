@@ -230,6 +230,12 @@ settings_options = _together(
         type=click.Choice(["auto", "on", "off"]),
         help="Undo each site's pull toward its own data.  [default: auto]",
     ),
+    click.option(
+        "--momentum",
+        type=float,
+        metavar="BETA",
+        help="Push the shared model on along its recent changes.  [default: 0]",
+    ),
     click.option("--compression", metavar="NAME", help="How models travel.  [default: none]"),
     click.option(
         "--max-round-seconds",

@@ -27,6 +27,7 @@ import numpy as np
 
 from . import messages as m
 from . import vectors
+from .momentum import Momentum
 from .roster import Commit, Roster
 from .rules import DivergedError, Rules
 from .safe_functions import Zone
@@ -53,7 +54,7 @@ class RoundClosed:
     mean_steps: float
     #: Whether it ended because its safe zone was used up.
     used_up: bool
-    #: The change in E, as a share of the radius.
+    #: The mean drift, as a share of the radius.
     drift: float
     #: None under a baseline.
     threshold: float | None
@@ -93,6 +94,7 @@ class Coordinator:
         self._tuning = (commit.tuning or Tuning.first(rules)) if rules.tuned else None
         self._echo = Echo()
         self._weights = weights
+        self._momentum = Momentum(rules.momentum)
         self._out: list[Output] = []
         self._now = self._round_began = 0.0
         self._started = self._stop_asked = self._moved = self._used_up = False
@@ -374,6 +376,8 @@ class Coordinator:
             self._granted = dict.fromkeys(self.members, 0)
         elif psi is None:
             self.phase, self.subround, self._theta = Phase.POLLING, 0, 0.0
+        if self._regrouped:
+            self._momentum.reset()
         self._send(
             m.Initialize,
             vectors.pack(self.estimate) if self._regrouped else self._change,
@@ -385,6 +389,7 @@ class Coordinator:
             *((self._mean_steps, self._mean_rows) if rules.correction else (0.0, 0.0)),
             self._regrouped,
             radius,
+            self._momentum.pushed,
         )
         self.regroupings += not self._started
         self._started, self._regrouped = True, False
@@ -437,7 +442,9 @@ class Coordinator:
                 seat.finished, seat.cut_short = True, self._stop_asked and not seat.replayable
         change /= sharing
         self._errors = [xs.error for xs in drifts.values() if xs.error]
-        self._move_estimate(change)
+        # An E that someone waits for is the plain mean: no later round may come to correct a push.
+        goes_on = bool(any(steps) and self.roster.unfinished) and not self._settling
+        self._move_estimate(change, push=goes_on)
         self._mean_steps, self._mean_rows = sum(steps) / sharing, rows / sharing
         threshold = (self._tuning or self.rules).threshold
         if self._tuning:
@@ -468,7 +475,7 @@ class Coordinator:
             )
         )
 
-    def _move_estimate(self, change: np.ndarray) -> None:
+    def _move_estimate(self, change: np.ndarray, push: bool) -> None:
         """Move E by just what the sites will decode, so that all hold the same E."""
         assert self.estimate is not None
         with np.errstate(over="ignore", invalid="ignore"):
@@ -478,7 +485,7 @@ class Coordinator:
             bits = self.rules.bits if self._errors else 0
             self._change = vectors.pack(moved, bits, self._weights)
             moved = vectors.unpack(self._change) if bits else moved
-            estimate = self.estimate + moved
+            estimate = self.estimate + self._momentum.step(moved, self._weights, push)
         if not np.isfinite(estimate).all():
             raise DivergedError
         self.estimate, self._remainder = estimate, due - moved if bits else None

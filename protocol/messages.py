@@ -78,6 +78,8 @@ class Initialize(Order):
     regrouped: bool
     #: The safe zone's radius, or 0 if the threshold is fixed.
     radius: float = 0.0
+    #: Whether momentum adds to the change in E.
+    pushed: bool = False
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,8 @@ class Rules:
     #: How many steps a site may be ahead of the slowest, or 0 for no limit.
     lead: int = 0
     correction: bool = False
+    #: β of the momentum on E, or 0 for none.
+    momentum: float = 0.0
     #: The bits of a compressed value, or 0 to send values exactly.
     bits: int = 0
     warm_up: bool = True

@@ -27,6 +27,7 @@ import numpy as np
 
 from . import messages as m
 from . import vectors
+from .momentum import Momentum
 from .rules import DivergedError, Rules
 from .safe_functions import Zone
 from .wire import round_up
@@ -77,6 +78,7 @@ class Site:
         self._limit = self._sites = 0
         self._last_step = sys.maxsize  # after which it sends its drift unasked
         self._correction: np.ndarray | None = None
+        self._momentum = Momentum(rules.momentum)
         self._error: np.ndarray | None = None  # what rounding left out of the drift last sent
         self._error_length = 0.0
         self._loss = self._loss_weight = 0.0
@@ -169,9 +171,11 @@ class Site:
         estimate = vectors.unpack(order.estimate)
         if order.regrouped:
             self._correction = None
+            self._momentum.reset()
         else:
             if order.mean_rows:
                 self._correct(estimate, order)
+            estimate = self._momentum.step(estimate, self.zone.weights, order.pushed)
             estimate += self.zone.estimate
         if self._sent:
             self._in_estimate, self._sent = self.mark, False

@@ -58,6 +58,7 @@ class _FGMEstimator(BaseEstimator):
         passes: int = Settings.passes,
         shuffle: bool = Settings.shuffle,
         correction: str | bool = Settings.correction,
+        momentum: float = Settings.momentum,
         compression: str | None = Settings.compression,
         max_round_seconds: float | None = Settings.max_round_seconds,
         site_timeout: float = Settings.site_timeout,
@@ -82,6 +83,7 @@ class _FGMEstimator(BaseEstimator):
         self.passes = passes
         self.shuffle = shuffle
         self.correction = correction
+        self.momentum = momentum
         self.compression = compression
         self.max_round_seconds = max_round_seconds
         self.site_timeout = site_timeout

@@ -25,7 +25,7 @@ from .settings import Settings
 #: The settings that a resumed run may not change. The others say where and how patiently it runs.
 _TRAINING = (
     *("threshold", "budget", "safe_function", "min_radius", "sync", "period"),
-    *("batch_size", "passes", "shuffle", "correction", "compression"),
+    *("batch_size", "passes", "shuffle", "correction", "momentum", "compression"),
 )
 _MOST_DIFFERENCES = 6
 

@@ -63,6 +63,7 @@ _CHECKS: dict[str, _Check] = {
     "passes": _COUNT,
     "shuffle": _one_of(True, False),
     "correction": _one_of("auto", True, False),
+    "momentum": ("a number of at least 0 and below 1", lambda v: _is(v, Real) and 0 <= v < 1),
     "compression": _one_of(*BITS),
     "max_round_seconds": _either(_POSITIVE, _NONE),
     "publish_estimate": _one_of(True, False),
@@ -91,6 +92,7 @@ class Settings:
     passes: int = 1
     shuffle: bool = True
     correction: str | bool = "auto"
+    momentum: float = 0.0
     compression: str | None = None
     max_round_seconds: float | None = 5.0
     publish_estimate: bool = False
@@ -162,6 +164,7 @@ class Settings:
             period=int(self.period),
             lead=math.ceil(_LEAD * self.steps_per_pass(shares)) if paced else 0,
             correction=corrects if self.correction == "auto" else bool(self.correction),
+            momentum=float(self.momentum),
             bits=BITS[self.compression],
             warm_up=not trainer.fitted,
             max_round_seconds=None if self.sync == "once" else self.max_round_seconds,

@@ -73,9 +73,10 @@ def test_flags_reach_the_run():
         *[*LATE, *SIMULATED, "--out", "run", "--sync", "periodic", "--period", 3, "--passes", 1],
         *["--batch-size", 10, "--no-shuffle", "--correction", "off", "--max-round-seconds", "inf"],
         *["--model", "svm", "--param", "penalty=l1", "--param", "fit_intercept=false"],
-        *["--param", "eta0=0.25", "--features", "km, depot", "--seed", 7],
+        *["--param", "eta0=0.25", "--features", "km, depot", "--seed", 7, "--momentum", 0.5],
     )
     model = load_run("run")
+    assert model.settings["momentum"] == 0.5
     expected = {"shuffle": False, "correction": False, "max_round_seconds": None, "random_state": 7}
     assert expected.items() <= model.settings.items()
     assert model.report_.rounds in (10, 11)  # 300 rows a site, 30 a round, and the warm-up

@@ -30,6 +30,7 @@ def simulate(seed, **rules):
         "lead": choose.choice([0, 3, 20]),
         "correction": choose.random() < 0.3,
         "bits": choose.choice([0, 8, 4]),
+        "momentum": choose.choice([0, 0, 0.6]),
     } | rules
     delay = 10 ** choose.uniform(-1, 2)
     simulation = Simulation(
@@ -50,7 +51,7 @@ def test_the_guarantee_holds_at_every_event():
 
 def test_the_last_drifts_reach_the_final_model():
     for seed in range(30):
-        _, estimate, walks = simulate(seed, correction=False, lead=20, warm_up=False)
+        _, estimate, walks = simulate(seed, correction=False, momentum=0, lead=20, warm_up=False)
         assert estimate == pytest.approx(1 + np.concatenate(walks).sum(axis=0) / len(walks))
 
 
