@@ -87,6 +87,7 @@ def test_a_local_cluster_is_private_and_closes_from_any_thread(client):
 
 SCRIPT = """
 import os, signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 from driftsync.coordinator.cluster import open_client
 
 class Mine:

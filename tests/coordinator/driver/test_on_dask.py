@@ -111,11 +111,11 @@ def test_a_failing_source_leaves_the_model_so_far(client):
 
 
 def test_anyone_can_listen_to_the_results_topic(client):
-    with start_run(Walker(500_000), [endless()], sync="periodic", publish_estimate=True) as run:
+    with start_run(Walker(2_100_000), [endless()], sync="periodic", publish_estimate=True) as run:
         with Sub(f"{run.id}/results") as sub:
             first, second = sub.get(timeout=30), sub.get(timeout=30)
             # This listener now reads nothing, and far more summaries pass than its queue holds.
-            next(summary for summary in run.rounds() if summary.round > second.round + 80)
+            next(summary for summary in run.rounds() if summary.round > second.round + 25)
             eventually(lambda: sub.get(timeout=30) and sub.dropped)
         assert (second.round, second.sites) == (first.round + 1, 1)
 

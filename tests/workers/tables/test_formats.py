@@ -4,13 +4,15 @@ import gzip
 import io
 import json
 import lzma
+import os
 import pickle
+import stat
 import zipfile
+from contextlib import suppress
 
 import fsspec
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -174,18 +176,28 @@ def test_svmlight_stays_sparse(tmp_path):
     assert (wider.shape, wider.nnz) == ((1, 4), 1)
 
 
+def open_regular_files():
+    """Deleted ones too, but not the sockets that a cluster in this process opens and closes."""
+    found = set()
+    for name in os.listdir("/dev/fd"):
+        with suppress(OSError):
+            if stat.S_ISREG((status := os.fstat(int(name))).st_mode):
+                found.add((status.st_dev, status.st_ino))
+    return found
+
+
 @pytest.mark.parametrize("form", ["gzip", "utf-16", "parquet"])
 def test_a_file_that_cannot_seek_is_unpacked_once_and_leaves_nothing(form, tmp_path, monkeypatch):
     planned = plan(write(tmp_path / "data", FORMS[form]), sites=2)
     gc.collect()
-    descriptors = psutil.Process().num_fds()
+    before = open_regular_files()
     opened, real_open = [], Location.open
     monkeypatch.setattr(Location, "open", lambda self: opened.append(self) or real_open(self))
     shares = [pickle.loads(pickle.dumps(share)) for share in planned.shares]
     assert sum(len(load(share.parts[::-1])) for share in shares) == len(TABLE)
     assert len(opened) == 1
     del planned, shares
-    assert psutil.Process().num_fds() == descriptors
+    assert open_regular_files() <= before
 
 
 def test_a_piece_is_bounded_in_bytes_as_well_as_rows(tmp_path, monkeypatch):
