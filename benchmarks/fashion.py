@@ -13,6 +13,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "fgm": {},
     "fgm, int8": {"compression": "int8"},
     "fgm, int4": {"compression": "int4"},
+    "fgm, int4, momentum": {"compression": "int4", "momentum": 0.6},
     "every minibatch": {"sync": "periodic"},
     "once": {"sync": "once"},
 }
