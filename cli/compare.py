@@ -29,7 +29,7 @@ _SHARED = {
     *("data", "target", "features", "test", "holdout", "site_by", "sites", "time_by", "task"),
     *("model", "parameters", "classes", "metric", "as_json", "uploads", "random_state"),
     *("safe_function", "min_radius", "batch_size", "passes", "shuffle"),
-    *("correction", "compression"),
+    *("correction", "momentum", "compression"),
 }
 _OWN_HELP = {
     "holdout": "Keep this share of the rows to score on.  [default: 0.2, unless --time-by]",

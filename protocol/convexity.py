@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from .safe_functions import SafeFunction
+from .safe_functions import SafeFunction, as_number
 
 
 def check_safe_function(
@@ -22,6 +22,10 @@ def check_safe_function(
     Traceback (most recent call last):
     ValueError: the safe function isn't convex: ...
     """
+    if not callable(phi):
+        raise TypeError(f"phi must be a function phi(drift, estimate, radius); got {phi!r}")
+    if size < 1 or trials < 1:
+        raise ValueError(f"size and trials must be at least 1; got {size} and {trials}")
     rng = np.random.default_rng(seed)
     for trial in range(trials):
         # An untrained model is all zeros, so that comes first.
@@ -30,17 +34,19 @@ def check_safe_function(
         a, b = (_drift(rng, estimate, radius) for _ in range(2))
         share = rng.uniform(0.1, 0.9)
         points = np.zeros(size), a, b, share * a + (1 - share) * b
-        values = [float(phi(x, estimate, radius)) for x in points]
+        for array in (estimate, *points):
+            array.flags.writeable = False  # a safe function must leave its arguments alone
+        values = [as_number(phi(x, estimate, radius)) for x in points]
         at_zero, at_a, at_b, between = values
         chord = share * at_a + (1 - share) * at_b
         if not all(map(math.isfinite, values)):
             fault = f"isn't finite: at 0, a, b and between them it is {values}"
         elif at_zero >= 0:
             fault = f"isn't negative at zero drift: it is {at_zero:g}"
-        elif between > chord + 1e-9 * max(map(abs, values)):
+        elif between > chord + 1e-6 * max(radius, *map(abs, values)):  # float32 may be used
             fault = (
-                f"isn't convex: at {share:g}·a + {1 - share:g}·b it is {between:g}, "
-                f"above the chord's {chord:g}"
+                f"isn't convex: at {share:g}·a + {1 - share:g}·b it is "
+                f"{between - chord:g} above the chord"
             )
         else:
             continue

@@ -444,6 +444,8 @@ class Coordinator:
         self._errors = [xs.error for xs in drifts.values() if xs.error]
         # An E that someone waits for is the plain mean: no later round may come to correct a push.
         goes_on = bool(any(steps) and self.roster.unfinished) and not self._settling
+        if self._momentum.pushed and not any(steps):  # so the last round had the last rows
+            self.estimate, self._regrouped = self._momentum.retract(self.estimate), True
         self._move_estimate(change, push=goes_on)
         self._mean_steps, self._mean_rows = sum(steps) / sharing, rows / sharing
         threshold = (self._tuning or self.rules).threshold

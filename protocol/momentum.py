@@ -23,6 +23,13 @@ class Momentum:
     def reset(self) -> None:
         self._velocity = None
 
+    def retract(self, estimate: np.ndarray) -> np.ndarray:
+        """E without the latest step's βv."""
+        plain = estimate.copy()
+        if self._velocity is not None:
+            plain[: len(self._velocity)] -= self._beta * self._velocity
+        return plain
+
     def step(self, change: np.ndarray, weights: int | None, push: bool) -> np.ndarray:
         """How far E moves for this Δ. Without ``push`` that is Δ, and v restarts from zero.
 

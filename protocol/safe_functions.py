@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,13 @@ def built_in_phi(kind: int, square: float, dot: float, length: float, radius: fl
     outward = math.sqrt(abs(square + 2.0 * dot + length * length)) - length - radius
     inward = -radius - dot / length if length > 0.0 else -radius
     return inward if inward > outward else outward  # in this order a NaN comes through
+
+
+def as_number(phi: Any) -> float:
+    try:
+        return float(phi)
+    except (TypeError, ValueError):
+        raise TypeError(f"a safe function must return one number; got {phi!r}") from None
 
 
 class Zone:
@@ -70,7 +78,7 @@ class Zone:
         """φ of a drift from this zone's E."""
         x = drift[: self.weights].astype(np.float64, copy=False)
         if callable(self._function):
-            return float(self._function(x, self._centre, self.radius))
+            return as_number(self._function(x, self._centre, self.radius))
         assert self.kind is not None
         dot = float(x @ self._centre) if self.kind == NORM else 0.0
         return built_in_phi(self.kind, float(x @ x), dot, self.length, self.radius)

@@ -109,8 +109,8 @@ class _SealedFunction:
     def _function(self) -> Any:
         return pickle.loads(self._pickled)
 
-    def __call__(self, *arguments: Any) -> float:
-        return float(self._function(*arguments))
+    def __call__(self, *arguments: Any) -> Any:
+        return self._function(*arguments)
 
 
 def _sealed(blueprint: Blueprint) -> Blueprint:

@@ -92,7 +92,7 @@ class Snapshot:
         elif budget and totals.rows and abs(totals.bytes / totals.rows / budget - 1) > _TOLERANCE:
             spent = totals.bytes / totals.rows
             cause = (
-                "It pays for too few rounds: raise it, or use compression or a longer run"
+                "It pays for too little traffic: raise it, or use compression or more rows"
                 if spent > budget
                 else "It pays for more rounds than the run had use for"
             )

@@ -24,3 +24,11 @@ def test_the_built_in_functions_pass(name):
 def test_a_function_that_is_not_safe_gets_a_counter_example(phi, fault):
     with pytest.raises(ValueError, match=f"{fault}(.|\n)*estimate = "):
         check_safe_function(phi)
+
+
+def test_float32_arithmetic_passes_and_other_mistakes_are_named():
+    check_safe_function(lambda x, E, T: np.abs(x.astype("f4")).max() - T)
+    with pytest.raises(TypeError, match="must return one number"):
+        check_safe_function(lambda x, E, T: abs(x) - T)
+    with pytest.raises(ValueError, match="read-only"):
+        check_safe_function(lambda x, E, T: norm(np.divide(x, T, out=x)) - 1)

@@ -131,3 +131,11 @@ def test_sites_come_and_go_between_rounds(where):
     assert (run.result().counts() == 1).all()
     with pytest.raises(RunError, match="has ended"):
         run.add_site(list)
+
+
+def test_a_push_of_momentum_that_no_rows_follow_is_taken_back():
+    sources = [lambda: [np.ones(1)] * 4] * 2
+    run = start_run(
+        Walker(1), sources, sync="periodic", period=4, momentum=0.9, backend="simulator"
+    )
+    assert run.result().state == pytest.approx(4)
