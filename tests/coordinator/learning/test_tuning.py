@@ -60,7 +60,7 @@ def test_a_budget_is_met_on_streams_by_a_model_that_has_converged():
 
 
 def test_a_budget_out_of_reach_gets_a_warning():
-    with pytest.warns(RuntimeWarning, match="budget of 0.01 bytes a row wasn't met.*too few"):
+    with pytest.warns(RuntimeWarning, match="budget of 0.01 bytes a row wasn't met.*too little"):
         assert fit(budget=0.01).rounds <= 4
 
 
