@@ -1,6 +1,10 @@
 """Real clusters on loopback, and ways to look inside them."""
 
+import signal
+import sys
+import threading
 import time
+import traceback
 
 from distributed import LocalCluster
 
@@ -29,3 +33,15 @@ def eventually(condition, seconds=30):
 def tasks_by_worker(client):
     """The keys of the tasks whose threads are running, whatever the scheduler believes."""
     return client.run(lambda dask_worker: sorted(map(str, dask_worker.active_keys)))
+
+
+def signal_beside_the_main_thread(number, waiting_in):
+    """Take a signal on this thread, as any thread may, once the main one waits under a function."""
+
+    def is_waiting():
+        frame = sys._current_frames()[threading.main_thread().ident]
+        names = [caller.f_code.co_name for caller, _ in traceback.walk_stack(frame)]
+        return names[0] == "wait" and waiting_in in names
+
+    eventually(is_waiting)
+    signal.raise_signal(number)

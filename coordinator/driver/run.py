@@ -24,6 +24,7 @@ from ..learning.journal import Snapshot
 from ..learning.report import LostSite, Progress, Report, RoundSummary
 from ..learning.run import Run, Summaries
 from ..learning.sources import source_spec
+from ..learning.waiting import wait_interruptibly
 from .submit import describe, pickled, submit_site
 from .supervisor import ENDED, STOP_FEEDING
 
@@ -120,15 +121,18 @@ class ClusterRun(Run):
         return self._last
 
     def _wait(self, timeout: float | None) -> None:
-        if not self._ended.wait(timeout):
+        if not wait_interruptibly(self._ended.wait, timeout):
             raise TimeoutError(f"run {self.id} didn't end within {timeout} seconds")
         self._listener.join()
         if self._error:
             raise self._error
 
     def _wait_for(self, condition: Callable[[], bool]) -> None:
+        def holds() -> bool:
+            return self._ended.is_set() or condition()
+
         with self._changed:
-            self._changed.wait_for(lambda: self._ended.is_set() or condition())
+            wait_interruptibly(lambda seconds: self._changed.wait_for(holds, seconds))
 
     def _release(self) -> None:
         with suppress(ConnectionError):  # then the registry forgets by itself, or is gone
@@ -208,13 +212,13 @@ class ClusterRun(Run):
         """The registry's answer, or None once the run has ended."""
         with suppress(ConnectionError):  # the listener meets it too, and makes it the run's error
             return None if self._final else ask(operation, self.id, self._client, **arguments)
-        self._ended.wait()
+        wait_interruptibly(self._ended.wait)
 
     def _fetch(self, history: bool) -> dict[str, Any] | None:
         self._ask("request", kind="save")
         record: dict[str, Any] | None = self._ask("fetch", history=history)
         if record is None or record["outcome"]:
-            self._ended.wait()
+            wait_interruptibly(self._ended.wait)
             return None
         self._last = _snapshot_in(record)
         return record

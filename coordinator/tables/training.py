@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -23,6 +23,7 @@ from ..learning.origin import Origin
 from ..learning.report import Progress, Report, RoundSummary
 from ..learning.run import Run
 from ..learning.settings import Settings
+from ..learning.waiting import wait_interruptibly
 from . import run_directory as files
 from .following import Following, check_following
 from .models import DEFAULT_MODELS, ModelSpec, default_passes, measure_rows
@@ -190,12 +191,12 @@ class Training:
             try:
                 try:
                     watcher.follow(lambda: run.progress, record.total_rows)
-                    recorded.result()
+                    _wait_for(recorded)
                 except KeyboardInterrupt:
                     interrupted = True
                     watcher.phase("Closing the last round (interrupt again to give up)")
                     run.stop()
-                    recorded.result()
+                    _wait_for(recorded)
             except RunError as error:
                 if writer is not None:
                     save_after_failure(error, run, record, writer)
@@ -302,6 +303,11 @@ def _record_rounds(run: Run, watcher: Watcher, writer: RunWriter | None, after: 
         watcher.round_closed(summary)
         if writer is not None and summary.round > after:
             writer.append_line(files.ROUNDS, summary.as_dict())
+
+
+def _wait_for(future: Future[None]) -> None:
+    wait_interruptibly(lambda seconds: wait([future], seconds).done)
+    future.result()
 
 
 def _call_on_rows(parts: Sequence[Any], spool: Spool, function: Any, *args: Any) -> Any:

@@ -15,8 +15,10 @@ from pathlib import Path
 
 import pytest
 
+from driftsync.cli.display import Display
 from driftsync.coordinator import load_run
 from tests.cli.helpers import COMMAND, SIMULATED, error_of, invoke
+from tests.clusters import signal_beside_the_main_thread
 
 CHECKOUT = Path(__file__).parents[2]
 PACKAGES = ["protocol", "pubsub", "workers", "coordinator", "cli"]
@@ -78,6 +80,17 @@ def test_a_signal_saves_the_model_so_far(number, place):
     assert model.summary["interrupted"]
     assert 0 < json.loads(stdout)["rows"] == model.report_.rows == model.report_.history[-1].rows
     assert set(model.predict("late.csv")) == {"yes", "no"}
+
+
+def test_a_signal_that_another_thread_takes_saves_the_model_too(monkeypatch):
+    def round_closed(display, summary):
+        if summary.round == 3:
+            signal_beside_the_main_thread(signal.SIGTERM, waiting_in="_wait_for")
+
+    monkeypatch.setattr(Display, "round_closed", round_closed)
+    result = invoke(*TRAIN, *SIMULATED, "--passes", 1_000_000, "--out", "run")
+    assert result.exit_code == 130, result.stderr
+    assert load_run("run").report_.rounds >= 3
 
 
 def test_a_scheduler_and_a_worker_started_separately_need_no_preload(tmp_path_factory):

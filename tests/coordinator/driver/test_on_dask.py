@@ -2,7 +2,9 @@
 
 import itertools
 import os
+import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -11,7 +13,7 @@ from distributed import Client, get_worker
 
 from driftsync.coordinator import ClusterError, RunError, list_runs, pinned, start_run
 from driftsync.pubsub import Pub, Sub
-from tests.clusters import eventually, local_cluster
+from tests.clusters import eventually, local_cluster, signal_beside_the_main_thread
 from tests.coordinator.learning.test_runs import on_shares
 from tests.learners import Tally, Walker, Witness, numbered_shares, numbered_source
 
@@ -162,3 +164,15 @@ def test_closing_the_client_ends_the_run(cluster):
         run.result(timeout=30)
     with Client(cluster) as client:
         eventually(lambda: not any(held(client)["running"].values()))
+
+
+@pytest.mark.parametrize("wait", [lambda run: run.result(), lambda run: list(run.rounds())])
+def test_ctrl_c_ends_a_wait_whichever_thread_takes_the_signal(client, wait):
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with start_run(Walker(1), n_sites=1) as run, ThreadPoolExecutor(1) as pool:
+            with pytest.raises(KeyboardInterrupt):
+                pool.submit(signal_beside_the_main_thread, signal.SIGUSR1, waiting_in="<lambda>")
+                wait(run)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
