@@ -131,10 +131,13 @@ def on_one_loop(scenario):
         async with (
             Scheduler(host="127.0.0.1", dashboard_address="127.0.0.1:0") as scheduler,
             Worker(scheduler.address, host="127.0.0.1", dashboard_address=None) as worker,
-            Client(scheduler.address, asynchronous=True) as client,
             asyncio.timeout(PATIENCE),
         ):
-            await scenario(client, worker)
+            client = await Client(scheduler.address, asynchronous=True)  # a scenario may close it
+            try:
+                await scenario(client, worker)
+            finally:
+                await client.close()
 
     asyncio.run(main())
 

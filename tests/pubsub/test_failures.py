@@ -1,9 +1,9 @@
 """Peers that close, die or freeze."""
 
+import contextlib
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import dask
 import psutil
@@ -52,7 +52,7 @@ asyncio.run(main())
 """
 
 
-@contextmanager
+@contextlib.contextmanager
 def python(*arguments):
     """A process, and the first line that it prints."""
     command = [sys.executable, "-c", *arguments]
@@ -135,7 +135,10 @@ def test_a_frozen_worker_that_the_scheduler_removes_frees_the_publisher():
 
 @pytest.mark.parametrize("closing", ["client", "scheduler"])
 def test_a_blocked_get_raises_when_the_cluster_goes(closing):
-    with local_cluster(n_workers=0) as cluster, Client(cluster.scheduler_address) as client:
+    with (
+        local_cluster(n_workers=0) as cluster,
+        contextlib.closing(Client(cluster.scheduler_address)) as client,
+    ):
         sub, pub = Sub("t"), Pub("t")
         waiting = blocked_get(sub)
         client.close() if closing == "client" else cluster.close()

@@ -1,6 +1,7 @@
 """What other scheduler plugins build on: `Directory.publish` and `call`."""
 
 import asyncio
+import contextlib
 import threading
 
 import pytest
@@ -48,7 +49,7 @@ def own_cluster():
 
 @pytest.fixture
 def client(own_cluster):
-    with Client(own_cluster.scheduler_address) as client:
+    with contextlib.closing(Client(own_cluster.scheduler_address)) as client:  # a test may close it
         client.register_plugin(Plugin())
         yield client
 
