@@ -57,8 +57,9 @@ def test_every_row_is_trained_on_once_per_pass(where, sizes, sync):
     assert run.report.site_rows == {site: 2 * size for site, size in enumerate(sizes)}
 
 
-def test_corrections_cancel_in_the_mean(where):
-    run = on_shares(Tally(900), numbered_shares([500, 300, 100]), correction=True, **where)
+def test_corrections_cancel_in_the_mean_when_sites_take_equal_steps(where):
+    shares = numbered_shares([500, 300, 100])
+    run = on_shares(Tally(900), shares, correction=True, sync="periodic", period=2, **where)
     assert run.result().state * 3 == pytest.approx(1, abs=1e-5)
 
 
