@@ -86,13 +86,17 @@ def test_a_local_cluster_is_private_and_closes_from_any_thread(client):
 
 
 SCRIPT = """
-import os, signal, threading
+import os, signal, threading, time
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 from driftsync.coordinator.cluster import open_client
 
 class Mine:
     def pid(self):
         return os.getpid()
+
+def wait_for_ctrl_c():
+    while True:  # one long wait would miss a signal that another thread takes
+        time.sleep(0.01)
 
 print("started", flush=True)
 context = open_client(n_workers=1)
@@ -124,7 +128,7 @@ def test_local_workers_outlive_ctrl_c(tmp_path):
     ending = """
 try:
     os.killpg(os.getpid(), signal.SIGINT)
-    threading.Event().wait()
+    wait_for_ctrl_c()
 except KeyboardInterrupt:
     print(client.submit(Mine.pid, Mine(), pure=False).result() == first)
 context.__exit__(None, None, None)
@@ -135,7 +139,7 @@ context.__exit__(None, None, None)
 @pytest.mark.skipif(not hasattr(signal, "pthread_sigmask"), reason="needs POSIX signals")
 def test_ctrl_c_while_workers_start_closes_them_quietly(tmp_path):
     ending = """
-import multiprocessing, time
+import multiprocessing
 context.__exit__(None, None, None)
 
 def interrupt():
@@ -146,7 +150,7 @@ def interrupt():
 try:
     threading.Thread(target=interrupt).start()
     with open_client(n_workers=1):
-        threading.Event().wait()
+        wait_for_ctrl_c()
 except KeyboardInterrupt:
     print(len(multiprocessing.active_children()))
 """

@@ -171,8 +171,8 @@ def test_ctrl_c_ends_a_wait_whichever_thread_takes_the_signal(client, wait):
     before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
     try:
         with start_run(Walker(1), n_sites=1) as run, ThreadPoolExecutor(1) as pool:
+            pool.submit(signal_beside_the_main_thread, signal.SIGUSR1, waiting_in="<lambda>")
             with pytest.raises(KeyboardInterrupt):
-                pool.submit(signal_beside_the_main_thread, signal.SIGUSR1, waiting_in="<lambda>")
                 wait(run)
     finally:
         signal.signal(signal.SIGUSR1, before)
