@@ -27,9 +27,9 @@ import numpy as np
 
 from . import messages as m
 from . import vectors
-from .momentum import Momentum
+from .mover import Mover
 from .roster import Commit, Roster
-from .rules import DivergedError, Rules
+from .rules import Rules
 from .safe_functions import Zone
 from .tuning import Echo, Outcome, Tuning
 from .wire import round_up
@@ -94,7 +94,7 @@ class Coordinator:
         self._tuning = (commit.tuning or Tuning.first(rules)) if rules.tuned else None
         self._echo = Echo()
         self._weights = weights
-        self._momentum = Momentum(rules.momentum)
+        self._mover = Mover(rules.momentum, weights)
         self._out: list[Output] = []
         self._now = self._round_began = 0.0
         self._started = self._stop_asked = self._moved = self._used_up = False
@@ -103,8 +103,6 @@ class Coordinator:
         self._sync_wanted: tuple[int, Sequence[int]] = (0, ())
         self._k = self._c = 0
         self._psi = self._theta = self._mean_steps = self._mean_rows = 0.0
-        self._change = b""  # of E in the last round, as the sites get it
-        self._remainder: np.ndarray | None = None  # what rounding left out of it
         self._errors: list[float] = []  # the lengths of the errors that sites carry
         self._counters: dict[int, int] = {}
         self._granted: dict[int, int] = {}  # each member's pace limit
@@ -377,10 +375,10 @@ class Coordinator:
         elif psi is None:
             self.phase, self.subround, self._theta = Phase.POLLING, 0, 0.0
         if self._regrouped:
-            self._momentum.reset()
+            self._mover.momentum.reset()
         self._send(
             m.Initialize,
-            vectors.pack(self.estimate) if self._regrouped else self._change,
+            vectors.pack(self.estimate) if self._regrouped else self._mover.packed,
             self._theta,
             self.roster.pace.limit,
             period,
@@ -389,7 +387,7 @@ class Coordinator:
             *((self._mean_steps, self._mean_rows) if rules.correction else (0.0, 0.0)),
             self._regrouped,
             radius,
-            self._momentum.pushed,
+            self._mover.momentum.pushed,
         )
         self.regroupings += not self._started
         self._started, self._regrouped = True, False
@@ -444,9 +442,11 @@ class Coordinator:
         self._errors = [xs.error for xs in drifts.values() if xs.error]
         # An E that someone waits for is the plain mean: no later round may come to correct a push.
         goes_on = bool(any(steps) and self.roster.unfinished) and not self._settling
-        if self._momentum.pushed and not any(steps):  # so the last round had the last rows
-            self.estimate, self._regrouped = self._momentum.retract(self.estimate), True
-        self._move_estimate(change, push=goes_on)
+        if self._mover.momentum.pushed and not any(steps):  # so the last round had the last rows
+            self.estimate, self._regrouped = self._mover.momentum.retract(self.estimate), True
+        # If the sites have kept nothing back, neither does the coordinator.
+        bits = self.rules.bits if self._errors else 0
+        self.estimate = self._mover.move(self.estimate, change, bits, push=goes_on)
         self._mean_steps, self._mean_rows = sum(steps) / sharing, rows / sharing
         threshold = (self._tuning or self.rules).threshold
         if self._tuning:
@@ -476,21 +476,6 @@ class Coordinator:
                 losses=losses,
             )
         )
-
-    def _move_estimate(self, change: np.ndarray, push: bool) -> None:
-        """Move E by just what the sites will decode, so that all hold the same E."""
-        assert self.estimate is not None
-        with np.errstate(over="ignore", invalid="ignore"):
-            due = change if self._remainder is None else change + self._remainder
-            moved = due.astype(self.estimate.dtype)
-            # If the sites have kept nothing back, neither does the coordinator.
-            bits = self.rules.bits if self._errors else 0
-            self._change = vectors.pack(moved, bits, self._weights)
-            moved = vectors.unpack(self._change) if bits else moved
-            estimate = self.estimate + self._momentum.step(moved, self._weights, push)
-        if not np.isfinite(estimate).all():
-            raise DivergedError
-        self.estimate, self._remainder = estimate, due - moved if bits else None
 
     def _shares_in_mean(self, xs: m.Xs) -> bool:
         """A site that had no data all round would only hold E back, so it isn't counted.
