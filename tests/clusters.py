@@ -5,8 +5,30 @@ import sys
 import threading
 import time
 import traceback
+from contextlib import contextmanager
 
+import dask
 from distributed import LocalCluster
+from distributed.utils import get_mp_context
+
+START_METHOD = "distributed.worker.multiprocessing-method"
+_PRELOADED = [
+    "distributed",
+    "dask.array",
+    "dask.dataframe",
+    "sklearn.linear_model",
+    "driftsync.coordinator.driver.start",
+    "driftsync.coordinator.tables.training",
+    "driftsync.workers.models.compiled",
+]
+
+
+@contextmanager
+def fork_workers_from_a_warm_process():
+    """A fresh worker imports for seconds. These are forked from a process that has done so once."""
+    with dask.config.set({START_METHOD: "forkserver"}):
+        get_mp_context().set_forkserver_preload(_PRELOADED)
+        yield
 
 
 def local_cluster(n_workers=2, **options):

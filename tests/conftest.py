@@ -1,8 +1,52 @@
+import gc
+import os
+import sys
+
 import dask
 import pytest
 from distributed import Client, default_client
 
-from tests.clusters import local_cluster
+from tests.clusters import fork_workers_from_a_warm_process, local_cluster
+
+#: Files that start with one of these run first, in this order, so that short ones fill the end.
+#: The kernels' tests lead, and the others then find the kernels compiled.
+LONGEST = [
+    "tests/workers/models/test_sparse_kernel.py",
+    "tests/workers/models/test_kernel.py",
+    "tests/test_docs.py",
+    "tests/cli/test_processes.py",
+    "tests/coordinator/driver/",
+    "tests/coordinator/test_cluster.py",
+    "tests/coordinator/",
+    "tests/cli/",
+    "tests/pubsub/",
+]
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would go by each file's number of tests
+    # The suite starts many processes, which needn't each compile the source or take every core.
+    sys.dont_write_bytecode = False
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    for library in "OMP", "OPENBLAS", "MKL":
+        os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+    # As in driftsync's own local clusters: Dask's default has large arrays faulted in afresh.
+    os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(64 << 20))
+    os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 << 20))
+
+
+def pytest_collection_modifyitems(items):
+    def rank(item):
+        return [*(item.nodeid.startswith(start) for start in LONGEST), True].index(True)
+
+    items.sort(key=rank)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_start():
+    gc.freeze()  # the collector needn't walk through every imported library again and again
+    with fork_workers_from_a_warm_process():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -133,6 +133,7 @@ def test_the_wheel_holds_every_module_and_trains_outside_the_checkout(folder):
     libraries = [installed, sysconfig.get_path("purelib"), sysconfig.get_path("platlib")]
     output = subprocess.check_output(
         [sys.executable, "-S", installed / "bin/driftsync", *TRAIN, "--workers", "1"],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, libraries))},
+        # This copy has no compiled kernel yet, and gets one sooner unoptimised.
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, libraries)), "NUMBA_OPT": "0"},
     )
     assert json.loads(output)["score"] > 0.9

@@ -18,6 +18,7 @@ from distributed.scheduler import Scheduler
 
 from driftsync.coordinator import cluster as module
 from driftsync.coordinator.cluster import ClusterError, check_cluster, open_client
+from tests.clusters import START_METHOD
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
@@ -26,6 +27,13 @@ def refusal(match, **arguments):
     with pytest.raises(ClusterError, match=match) as raised, open_client(**arguments):
         pass
     assert "\n" not in str(raised.value)
+
+
+@pytest.fixture
+def spawning():
+    """Workers start as they do for users."""
+    with dask.config.set({START_METHOD: "spawn"}):
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +72,7 @@ def test_a_named_scheduler_gets_a_client_of_its_own(cluster, tmp_path, configure
     assert len(cluster.scheduler.workers) == 2
 
 
-def test_a_local_cluster_is_private_and_closes_from_any_thread(client):
+def test_a_local_cluster_is_private_and_closes_from_any_thread(client, spawning):
     spec = sys.modules["__main__"].__spec__
     context = open_client(n_workers=2)
     local = context.__enter__()

@@ -113,7 +113,10 @@ def test_a_failing_source_leaves_the_model_so_far(client):
 
 
 def test_anyone_can_listen_to_the_results_topic(client):
-    with start_run(Walker(2_100_000), [endless()], sync="periodic", publish_estimate=True) as run:
+    def source(start=0):  # it can replay, so no round waits for its 16 MB to be committed
+        return itertools.repeat(np.ones(1))
+
+    with start_run(Walker(2_100_000), [source], sync="periodic", publish_estimate=True) as run:
         with Sub(f"{run.id}/results") as sub:
             first, second = sub.get(timeout=30), sub.get(timeout=30)
             # This listener now reads nothing, and far more summaries pass than its queue holds.
@@ -166,13 +169,13 @@ def test_closing_the_client_ends_the_run(cluster):
         eventually(lambda: not any(held(client)["running"].values()))
 
 
-@pytest.mark.parametrize("wait", [lambda run: run.result(), lambda run: list(run.rounds())])
-def test_ctrl_c_ends_a_wait_whichever_thread_takes_the_signal(client, wait):
+@pytest.mark.parametrize("method", ["result", "rounds"])
+def test_ctrl_c_ends_a_wait_whichever_thread_takes_the_signal(client, method):
     before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
     try:
         with start_run(Walker(1), n_sites=1) as run, ThreadPoolExecutor(1) as pool:
-            pool.submit(signal_beside_the_main_thread, signal.SIGUSR1, waiting_in="<lambda>")
+            pool.submit(signal_beside_the_main_thread, signal.SIGUSR1, waiting_in=method)
             with pytest.raises(KeyboardInterrupt):
-                wait(run)
+                list(getattr(run, method)())
     finally:
         signal.signal(signal.SIGUSR1, before)

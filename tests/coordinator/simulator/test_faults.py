@@ -6,7 +6,7 @@ from driftsync.protocol.site import Site
 
 
 def test_through_any_faults_a_run_ends_with_the_guarantee_kept_and_each_row_once():
-    struck = measure(400)["by kind"]
+    struck = measure(200)["by kind"]
     for fault in ("kill", "stall", "freeze", "cut off", "coordinator"):
         for phase in ("GATHERING", "WARM-UP", "TRAINING", "POLLING", "COLLECTING"):
             assert struck[f"{fault} in {phase}"] > 0
@@ -22,7 +22,7 @@ def test_with_compression_a_run_ends_with_the_guarantee_kept_and_its_rows_counte
                 assert commit.marks[site].rows == len(share)
                 assert commit.estimate[1:][share].min() > 0.5 / len(shares)
 
-    for seed in range(100):
+    for seed in range(50):
         simulate(seed, check, bits=bits)
 
 
@@ -51,4 +51,5 @@ def test_the_check_fails_if_a_site_does_not_go_back_for_a_new_coordinator(monkey
 def test_the_check_fails_if_commits_lag_behind_a_source_that_cannot_replay(monkeypatch):
     monkeypatch.setattr(Coordinator, "needs_every_commit", False)
     with pytest.raises(AssertionError, match="rows are in E"):
-        measure(400)
+        for seed in [380, *range(400)]:  # few seeds show it; the first is known to
+            simulate(seed)

@@ -1,5 +1,6 @@
 """Tables as people have them, from ``driftsync train`` through to ``driftsync predict``."""
 
+import functools
 import io
 
 import numpy as np
@@ -33,17 +34,25 @@ def outcome(path, *arguments):
     return [score, *predicted(run, path, "--proba").proba_yes]
 
 
+@pytest.fixture(scope="module")
+def clean_outcome(tmp_path_factory):
+    """The clean file is trained on once for each set of flags."""
+    return functools.cache(
+        lambda *flags: outcome(write(tmp_path_factory.mktemp("clean") / "clean.csv", TEXT), *flags)
+    )
+
+
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_of_a_table_gives_the_same_score_and_predictions(form, tmp_path):
+def test_every_form_of_a_table_gives_the_same_score_and_predictions(form, tmp_path, clean_outcome):
     # Unshuffled minibatches of one row don't depend on where pieces end.
     flags = ["--no-shuffle", "--batch-size", 1, "--param", "eta0=0.01"] * (form in CUT_ELSEWHERE)
-    expected = outcome(write(tmp_path / "clean.csv", TEXT), *flags)
+    expected = clean_outcome(*flags)
     found = outcome(write(tmp_path / "data", FORMS[form]), *flags)
     assert found == (pytest.approx(expected, abs=1e-6) if flags else expected)
 
 
-def test_the_order_of_columns_changes_only_the_rounding(tmp_path):
-    expected = outcome(write(tmp_path / "clean.csv", TEXT))
+def test_the_order_of_columns_changes_only_the_rounding(tmp_path, clean_outcome):
+    expected = clean_outcome()
     assert outcome(write(tmp_path / "data", REORDERED)) == pytest.approx(expected, abs=1e-5)
 
 

@@ -216,6 +216,7 @@ def test_the_kernel_works_with_nowhere_to_cache_it(tmp_path):
     (tmp_path / "file").touch()
     environment = {
         "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
+        "NUMBA_OPT": "0",  # it compiles sooner
         "NUMBA_CACHE_DIR": str(tmp_path / "file" / "cache"),
     }
     code = (
