@@ -1,4 +1,4 @@
-"""Training one model across the workers of a Dask cluster."""
+"""Training models and stepping environments across the workers of a Dask cluster."""
 
 from typing import TYPE_CHECKING
 
@@ -8,6 +8,11 @@ if TYPE_CHECKING:
     from .arrays.estimators import FGMClassifier, FGMRegressor
     from .cluster import ClusterError
     from .driver.start import attach_run, list_runs
+    from .envs.errors import EnvCrashError, EnvError, EnvTimeoutError
+    from .envs.fleet import EnvFleet
+    from .envs.snapshots import Snapshot
+    from .envs.steps import Steps
+    from .envs.vector import DaskVectorEnv
     from .learning.errors import RunError
     from .learning.launch import start_run
     from .learning.report import LostSite, Progress, Report, RoundSummary, RunStatus
@@ -17,6 +22,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ClusterError",
+    "DaskVectorEnv",
+    "EnvCrashError",
+    "EnvError",
+    "EnvFleet",
+    "EnvTimeoutError",
     "FGMClassifier",
     "FGMRegressor",
     "LostSite",
@@ -26,6 +36,8 @@ __all__ = [
     "Run",
     "RunError",
     "RunStatus",
+    "Snapshot",
+    "Steps",
     "attach_run",
     "list_runs",
     "load_run",
@@ -38,6 +50,11 @@ __getattr__, __dir__ = exports(
     {
         ".arrays.estimators": ("FGMClassifier", "FGMRegressor"),
         ".cluster": ("ClusterError",),
+        ".envs.errors": ("EnvCrashError", "EnvError", "EnvTimeoutError"),
+        ".envs.fleet": ("EnvFleet",),
+        ".envs.snapshots": ("Snapshot",),
+        ".envs.steps": ("Steps",),
+        ".envs.vector": ("DaskVectorEnv",),
         ".learning.errors": ("RunError",),
         ".learning.launch": ("start_run",),
         ".learning.sources": ("pinned",),

@@ -28,6 +28,8 @@ _ANSWER_SECONDS = 10
 
 #: For each client, the ids of the scheduler and workers that have the right version.
 _verified: weakref.WeakKeyDictionary[Client, set[str]] = weakref.WeakKeyDictionary()
+#: The clients of the local clusters that `open_client` started.
+_started: weakref.WeakSet[Client] = weakref.WeakSet()
 
 
 class ClusterError(RuntimeError):
@@ -103,6 +105,11 @@ def check_cluster(
         if faults[address]:
             raise ClusterError(faults[address])
     return sorted(faults)
+
+
+def started_here(client: Client) -> bool:
+    """Whether `open_client` started the client's cluster, so that its workers may be restarted."""
+    return client in _started
 
 
 def check_scheduler(client: Client) -> None:
@@ -337,6 +344,7 @@ def _start_local(opened: ExitStack, n_workers: int | None, wanted: int) -> Clien
     opened.callback(cluster.close)
     client = Client(cluster, set_as_default=False)
     opened.callback(client.close)
+    _started.add(client)
     return client
 
 

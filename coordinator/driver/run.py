@@ -18,8 +18,9 @@ from distributed import Client
 from ...pubsub import Sub
 from ...workers.learning.contact import NEWS, RESULTS, ask, topic
 from ...workers.learning.feeds import Source
+from ..causes import with_cause
 from ..learning.blueprint import Blueprint, Launch
-from ..learning.errors import RunError, with_cause
+from ..learning.errors import RunError
 from ..learning.journal import Snapshot
 from ..learning.report import LostSite, Progress, Report, RoundSummary
 from ..learning.run import Run, Summaries
@@ -146,7 +147,9 @@ class ClusterRun(Run):
                 self._follow()
                 self._conclude(ask("fetch", self.id, self._client, history=True))
         except Exception as error:
-            self._error = self._error or with_cause(f"lost touch with the run: {error}", error)
+            self._error = self._error or with_cause(
+                RunError, f"lost touch with the run: {error}", error
+            )
         finally:
             with self._changed:
                 self._final = self._final or self._report_of(None)
@@ -191,7 +194,7 @@ class ClusterRun(Run):
             try:
                 self._checkpointer.save(snapshot, [pickle.loads(s) for s in record["history"]])
             except OSError as error:
-                return with_cause(str(error), error)
+                return with_cause(RunError, str(error), error)
             self._saved_round = snapshot.commit.round
         return None
 
@@ -201,7 +204,7 @@ class ClusterRun(Run):
         self._last = _snapshot_in(record)
         unsaved, (message, cause) = self._save(record), record["outcome"]
         self._error = self._error or (
-            with_cause(message, _load_cause(cause)) if message else unsaved
+            with_cause(RunError, message, _load_cause(cause)) if message else unsaved
         )
         self._final = report = self._report_of(record)
         self._progress = Progress(report.rows, report.rounds, report.bytes)

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ...protocol.rules import DivergedError
 from ...workers.learning.feeds import Source
+from ..causes import with_cause
 from ..learning.blueprint import Launch
-from ..learning.errors import FIXED_SITES, RunError, run_error, with_cause
+from ..learning.errors import FIXED_SITES, RunError, run_error
 from ..learning.journal import Snapshot
 from ..learning.report import Progress, Report, RoundSummary
 from ..learning.run import Run, Summaries
@@ -143,4 +144,4 @@ class SimulatedRun(Run):
             try:
                 checkpointer.save(self._snapshot(), self._summaries.latest())
             except OSError as error:
-                raise with_cause(str(error), error) from error
+                raise with_cause(RunError, str(error), error) from error

@@ -1,0 +1,1 @@
+"""Gymnasium environments on a Dask cluster."""

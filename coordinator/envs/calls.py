@@ -1,0 +1,114 @@
+"""The commands that await an answer, and the calls that their answers gather in."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...workers.envs import wire
+from ...workers.envs.batches import Tree
+from .errors import EnvCrashError, EnvError, named
+from .hosts import Link
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """Where the answers to one or more commands gather."""
+
+    #: For messages, as in "failed in step".
+    doing: str
+    eager: bool = False
+    #: Whether the caller copies the observations before it sends again, so memory can be shared.
+    sharing: bool = False
+    missing: int = 0
+    rows: list[wire.Rows] = field(default_factory=list)
+    values: dict[int, Any] = field(default_factory=dict)
+    errors: dict[int, EnvError] = field(default_factory=dict)
+    #: Environments were lost, so there is no point in waiting for the others.
+    doomed: bool = False
+
+    def settled(self) -> bool:
+        return not self.missing or self.doomed
+
+    def check(self) -> None:
+        """Raise the error of a loss, or else of the first environment that failed."""
+        if errors := self.errors:
+            losses = [error for error in errors.values() if isinstance(error, EnvCrashError)]
+            error = losses[0] if losses else errors[min(errors)]
+            if others := errors.keys() - set(error.indices):
+                error.add_note(f"The call also failed for {named(others)}.")
+            raise error
+
+
+@dataclass(eq=False, slots=True)
+class Request:
+    """One host's part of a call."""
+
+    call: Call
+    link: Link
+    operation: str
+    indices: Sequence[int]
+    arguments: Tree
+    limit: float | None
+    deadline: float
+    ticket: int = 0
+    #: The indices that have no answer yet.
+    left: Sequence[int] = ()
+
+    @property
+    def builds(self) -> bool:
+        return self.operation == "build"
+
+    @property
+    def restarts(self) -> bool:
+        """Whether it builds environments in the place of lost ones."""
+        return self.builds and self.arguments[0][-1]
+
+
+class Ledger:
+    """Every request has a ticket, so a late answer is never taken for another call's."""
+
+    def __init__(self) -> None:
+        self.open: dict[int, Request] = {}
+        self._tickets = itertools.count(1)
+
+    def add(self, request: Request) -> int:
+        request.ticket, request.left = next(self._tickets), request.indices
+        request.call.missing += len(request.indices)
+        self.open[request.ticket] = request
+        return request.ticket
+
+    def settle(self, request: Request, indices: Collection[int] | None = None) -> None:
+        """Stop waiting for some of a request's environments, by default for all."""
+        left = () if indices is None else [i for i in request.left if i not in indices]
+        request.call.missing -= len(request.left) - len(left)
+        request.left = left
+        if not left:
+            self.open.pop(request.ticket, None)
+
+    def abandon(self, call: Call) -> None:
+        """Builds go on, since their answers say which environments exist."""
+        for request in list(self.open.values()):
+            if request.call is call and not request.builds:
+                request.link.busy = True
+                self.settle(request)
+
+    def withdraw(self, indices: Iterable[int]) -> list[tuple[Request, list[int]]]:
+        """Stop waiting for these environments. Returns what was asked of which."""
+        lost, unanswered = set(indices), []
+        for request in list(self.open.values()):
+            if left := [index for index in request.left if index in lost]:
+                unanswered.append((request, left))
+                self.settle(request, lost)
+        return unanswered
+
+    def overdue(self, now: float) -> dict[Link, Request]:
+        """What waits behind a build isn't late: building has a limit of its own."""
+        building = {request.link for request in self.open.values() if request.builds}
+        return {
+            request.link: request
+            for request in self.open.values()
+            if request.deadline <= now and (request.builds or request.link not in building)
+        }

@@ -1,0 +1,335 @@
+"""Sends each host its part of a call, matches the replies, and deals with lost environments."""
+
+from __future__ import annotations
+
+import math
+import pickle
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from ...workers.envs import batches, shared, wire
+from ...workers.envs.batches import Tree, Where
+from ...workers.envs.failures import HUNG, RAISED, Failure
+from ..cluster import ClusterError
+from .calls import Call, Ledger, Request
+from .errors import EnvCrashError, lost_error, named, raised_error
+from .hosts import Hosts, Link
+from .interrupts import Interrupts
+from .settings import FleetSettings
+
+_POLL_SECONDS = 0.05
+#: A host enforces the timeout of its child processes, and has this much longer to say so.
+_GRACE_SECONDS = 5.0
+_BUSY_CLOSE_SECONDS = 3.0
+
+
+class Blueprint(NamedTuple):
+    """What a host needs to build one environment."""
+
+    recipe: bytes
+    kwargs: dict[str, Any] | None
+    planner: bytes | None
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        hosts: Hosts,
+        blueprints: list[Blueprint],
+        settings: FleetSettings,
+        interrupts: Interrupts,
+    ) -> None:
+        self.hosts = hosts
+        self.blueprints = blueprints
+        self.interrupts = interrupts
+        self.restarts: Counter[int] = Counter()
+        self._settings = settings
+        self.ledger = Ledger()
+        self._restarting = settings.on_failure == "restart"
+        self._checked = 0.0
+        self._gone: str | None = None
+        n = len(blueprints)
+        count = min(settings.n_hosts or hosts.n_workers, n)
+        #: Each host's environments. They stay together when the host is replaced.
+        self.seats = [range(n * i // count, n * (i + 1) // count) for i in range(count)]
+        self.links: list[Link | None] = [None] * count
+        self._seat_of = [seat for seat, members in enumerate(self.seats) for _ in members]
+        self._variables = settings.variables(count)
+        self._group = lru_cache(maxsize=8)(self._grouped)
+        #: The environments that aren't built, and why.
+        self.lost: dict[int, str] = dict.fromkeys(range(n), "it isn't built")
+
+    # Sending
+
+    def send(self, call: Call, operation: str, indices: tuple[int, ...], arguments: Tree) -> Call:
+        """``arguments`` has a row for each index."""
+        groups = self._group(indices)
+        parts = [batches.take(arguments, where) for _, where, _ in groups]
+        packed = [_packed(part) for part in parts]  # before any goes, so that none does or all
+        with self.interrupts:
+            if self.lost and (lost := [index for index in indices if index in self.lost]):
+                if operation not in ("reset", "restore"):
+                    reason = self.lost[lost[0]]
+                    raise lost_error(lost, reason if self._gone else f"{reason}; reset to rebuild")
+                self.build(Call("to build"), lost, then_wait=True)
+            limit = self._settings.timeout
+            for (seat, _, members), part, data in zip(groups, parts, packed, strict=True):
+                self._post(call, seat, operation, members, part, data, limit)
+        return call
+
+    def build(
+        self,
+        call: Call,
+        indices: Sequence[int],
+        blueprints: Sequence[Blueprint] | None = None,
+        *,
+        crashed: bool = False,
+        then_wait: bool = False,
+    ) -> Call:
+        """Build environments, and first their hosts if those are lost."""
+        if self._gone:
+            raise lost_error(indices, self._gone)
+        blueprints = blueprints or [self.blueprints[index] for index in indices]
+        arguments = [(i, *one, crashed) for i, one in zip(indices, blueprints, strict=True)]
+        groups = self._group(tuple(indices))
+        parts = [batches.take(arguments, where) for _, where, _ in groups]
+        packed = [_packed(part) for part in parts]
+        with self.interrupts:
+            if empty := [seat for seat, _, _ in groups if self.links[seat] is None]:
+                links = self.hosts.start([self._variables[seat] for seat in empty])
+                for seat, link in zip(empty, links, strict=True):
+                    self.links[seat] = link
+            limit = self._settings.startup_timeout
+            for (seat, _, members), part, data in zip(groups, parts, packed, strict=True):
+                self._post(call, seat, "build", members, part, data, limit)
+            if then_wait:
+                self.finish(call).check()
+        return call
+
+    def _grouped(self, indices: tuple[int, ...]) -> list[tuple[int, Where, tuple[int, ...]]]:
+        """For each host: its seat, its environments' positions in ``indices``, and those."""
+        positions: dict[int, list[int]] = {}
+        for position, index in enumerate(indices):
+            positions.setdefault(self._seat_of[index], []).append(position)
+        return [
+            (seat, batches.as_where(own), tuple(indices[position] for position in own))
+            for seat, own in positions.items()
+        ]
+
+    def _post(
+        self,
+        call: Call,
+        seat: int,
+        operation: str,
+        indices: Sequence[int],
+        arguments: Tree,
+        packed: Any,
+        limit: float | None,
+    ) -> None:
+        link = self.links[seat]
+        assert link is not None
+        request = Request(call, link, operation, indices, arguments, limit, self._deadline(limit))
+        eager = call.eager and operation in wire.STEPS
+        sharing = link.sharing if call.sharing else wire.NO_SHARING
+        ticket = self.ledger.add(request)
+        command = wire.Command(ticket, operation, indices, packed, eager, sharing, limit)
+        try:
+            link.put(wire.write(command))
+        except ConnectionError:
+            return  # the next wait finds the cluster gone, and says so
+
+    def _deadline(self, limit: float | None) -> float:
+        if limit is None:
+            return math.inf
+        grace = _GRACE_SECONDS if self._settings.isolation == "process" else 0
+        return time.monotonic() + limit + grace
+
+    # Receiving
+
+    def finish(self, call: Call, timeout: float | None = None) -> Call:
+        """Wait for the whole call, or raise TimeoutError. What is missing then is given up."""
+        try:
+            self.wait(call.settled, timeout)
+        finally:
+            if call.missing:
+                self.ledger.abandon(call)
+        return call
+
+    def wait(self, ready: Callable[[], object], timeout: float | None = None) -> None:
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        with self.interrupts:
+            while not ready():
+                now = time.monotonic()
+                try:
+                    message = self.hosts.receive(max(0, min(_POLL_SECONDS, deadline - now)))
+                    if message is not None:
+                        self._take(message)
+                    if message is None or now > self._checked + _POLL_SECONDS:
+                        self._check_hosts()
+                except ConnectionError as error:
+                    self._lose_cluster(str(error))
+                if not ready():
+                    self.interrupts.deliver()
+                    if message is None and time.monotonic() >= deadline:
+                        raise TimeoutError(f"no answer in {timeout} s")
+
+    def _take(self, message: bytes) -> None:
+        ticket, indices, payload, reported, offer = wire.read(message)
+        request = self.ledger.open.get(ticket)
+        if request is None:
+            return
+        link = request.link
+        link.busy = False
+        if offer:
+            link.memory = shared.attach(offer)
+            link.sharing = wire.SHARING if link.memory else wire.NO_SHARING
+        failures = [Failure._make(fields) for fields in reported]
+        if indices:
+            failures += self._accept(request, indices, payload)
+        raised = [failure for failure in failures if failure.kind == RAISED]
+        for failure in raised:
+            original = self.hosts.exception(failure)
+            error = raised_error(failure, request.call.doing, link.place, original)
+            request.call.errors.setdefault(failure.env, error)
+            if request.restarts:
+                self.lost[failure.env] = "it crashed, and couldn't be built again"
+        if len(indices) == len(request.left) or request.operation == "close":
+            self.ledger.settle(request)
+        else:
+            self.ledger.settle(request, {*indices, *(failure.env for failure in raised)})
+        if request.builds:
+            for waiting in self.ledger.open.values():
+                if waiting.link is link:
+                    waiting.deadline = self._deadline(waiting.limit)
+        for failure in failures:
+            if failure.kind != RAISED:
+                self._lose([failure.env], failure.summary, hung=failure.kind == HUNG)
+
+    def _accept(self, request: Request, indices: Sequence[int], payload: Any) -> list[Failure]:
+        """File the results. Those that can't be unpickled here become failures."""
+        call, failures = request.call, []
+        if request.operation in wire.OBSERVING:
+            try:
+                call.rows.append(wire.unpack_rows(indices, payload, request.link.memory))
+            except Exception as error:
+                return [_unreadable(index, error) for index in indices]
+            return []
+        for index, pickled in zip(indices, payload, strict=True):
+            if request.builds:
+                self.lost.pop(index, None)
+            try:
+                call.values[index] = pickle.loads(pickled)
+            except Exception as error:
+                failures.append(_unreadable(index, error))
+        return failures
+
+    # Losses
+
+    def _check_hosts(self) -> None:
+        now = self._checked = time.monotonic()
+        dead = {link for link in self.links if link and not self.hosts.alive(link)}
+        if not dead and not self.ledger.overdue(now):
+            return
+        while (message := self.hosts.receive(0)) is not None:  # what came in time counts
+            self._take(message)
+        late = self.ledger.overdue(now)
+        for seat, link in enumerate(self.links):
+            if link and link in dead:
+                self._lose_host(seat, link, f"{link.place} died or left", hung=False)
+            elif link and link in late:
+                setting = "startup_timeout" if late[link].builds else "timeout"
+                reason = f"no answer from {link.place} in {setting}={late[link].limit:g} s"
+                self._lose_host(seat, link, reason, hung=True)
+
+    def _lose_host(self, seat: int, link: Link, reason: str, *, hung: bool) -> None:
+        self.links[seat] = None
+        try:
+            self.hosts.drop(link, hung=hung)
+        finally:
+            self._lose(self.seats[seat], reason, hung=hung)
+
+    def _lose_cluster(self, cause: str) -> None:
+        self._gone = f"the cluster is gone ({cause}); go on with fleet.reopen(client)"
+        self.links = [None] * len(self.links)
+        self._lose(range(len(self.blueprints)), self._gone)
+
+    def _lose(self, indices: Sequence[int], reason: str, *, hung: bool = False) -> None:
+        """Restart the environments if that is wanted, and fail what can't be asked again."""
+        unanswered = self.ledger.withdraw(indices)
+        self.lost.update(dict.fromkeys(indices, reason))
+        wanted = self._restarting and not self._gone
+        wanted = wanted and not any(r.builds and not r.restarts for r, _ in unanswered)
+        cap = self._settings.max_restarts
+        try:
+            if wanted and max(self.restarts[index] for index in indices) >= cap:
+                reason += f", and max_restarts={cap} is used up"
+            elif wanted:
+                self._restart(indices, [pair for pair in unanswered if _repeatable(pair[0])])
+                unanswered = [(r, left) for r, left in unanswered if not _repeatable(r) | r.builds]
+                reason += f"; {named(indices)} restarted, without the call's result"
+        except (ClusterError, ConnectionError) as trouble:
+            reason += f", and no new host could start: {trouble}"
+        finally:
+            error = lost_error(indices, reason, hung=hung)
+            for request, left in unanswered:
+                request.call.errors.update(dict.fromkeys(left, error))
+                request.call.doomed = True
+
+    def _restart(self, indices: Sequence[int], again: list[tuple[Request, list[int]]]) -> None:
+        """Rebuild, and queue the unanswered commands behind that. A new slot reports the crash."""
+        self.restarts.update(indices)
+        errors = again[0][0].call.errors if again else {}
+        self.build(Call("to restart", errors=errors), indices, crashed=True)
+        for index in indices:
+            del self.lost[index]
+        for request, left in again:
+            part = batches.take(request.arguments, [request.indices.index(i) for i in left])
+            call, seat = request.call, self._seat_of[left[0]]
+            call.sharing = False  # the host's memory may hold the others' answers
+            self._post(call, seat, request.operation, left, part, _packed(part), request.limit)
+
+    # Ending
+
+    def close(self, timeout: float | None) -> None:
+        """Close the environments and wait for that, briefly if a call is still running."""
+        if timeout is None:
+            busy = self.ledger.open or any(link and link.busy for link in self.links)
+            timeout = _BUSY_CLOSE_SECONDS if busy else self._settings.startup_timeout
+        self._restarting = False
+        self.ledger.open.clear()
+        call = Call("to close")
+        try:
+            with self.interrupts:
+                for seat, link in enumerate(self.links):
+                    if link is not None:
+                        self._post(call, seat, "close", tuple(self.seats[seat]), None, None, None)
+                self.wait(lambda: not call.missing, timeout)
+        except TimeoutError:
+            stuck = [index for request in self.ledger.open.values() for index in request.left]
+            message = f"{named(stuck)} didn't close in {timeout:g} s, since a call is still running"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        finally:
+            self.links = []
+            self.hosts.close()
+        call.errors = {i: e for i, e in call.errors.items() if not isinstance(e, EnvCrashError)}
+        call.check()
+
+
+def _repeatable(request: Request) -> bool:
+    """Whether it makes sense to ask a rebuilt environment the same."""
+    return request.operation in wire.OBSERVING and request.operation != "simulate"
+
+
+def _packed(arguments: Tree) -> Any:
+    try:
+        return wire.pack(arguments)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise TypeError(f"an argument can't be pickled, so can't reach a host: {error}") from error
+
+
+def _unreadable(index: int, error: Exception) -> Failure:
+    return Failure(index, RAISED, f"its result can't be unpickled here: {error!r}")

@@ -1,0 +1,92 @@
+"""The infos of many environments as one dict of arrays and masks, the way Gymnasium does it.
+
+Gymnasium types each array by its first value, and so rounds a 0.7 that follows a 0. Here the
+array is the same whenever that loses nothing, and wider otherwise.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def batch_infos(infos: Iterable[tuple[int, dict[str, Any]]], n: int) -> dict[str, Any]:
+    """``infos`` are pairs of an index and its info, in the order of the indices."""
+    columns: dict[str, tuple[list[int], list[Any]]] = {}
+    for index, info in infos:
+        for key, value in info.items():
+            if key not in columns:
+                columns[key] = [], []
+            indices, values = columns[key]
+            indices.append(index)
+            values.append(value)
+    batch = {}
+    for key, (indices, values) in columns.items():
+        batch[key] = (
+            _objects(indices, values, n) if key == "final_obs" else _column(indices, values, n)
+        )
+        batch[f"_{key}"] = _spread(indices, np.ones(len(indices), np.bool_), n)
+    return batch
+
+
+def _column(indices: list[int], values: list[Any], n: int) -> Any:
+    first, kinds = values[0], set(map(type, values))
+    if isinstance(first, dict):
+        if all(issubclass(kind, dict) for kind in kinds):
+            return batch_infos(zip(indices, values, strict=True), n)
+    elif len(kinds) == 1 and (type(first) in (float, bool) or isinstance(first, np.number)):
+        return _spread(indices, np.array(values), n)
+    elif kinds == {int} and max(values) < 2**63 and min(values) >= -(2**63):
+        return _spread(indices, np.array(values, int), n)
+    elif _is_numeric(first) and (exact := _exact(values)) is not None:
+        return _spread(indices, exact, n)
+    return _objects(indices, values, n)
+
+
+def _is_numeric(value: Any) -> bool:
+    return type(value) in (int, float, bool) or isinstance(value, np.number | np.ndarray)
+
+
+def _exact(values: list[Any]) -> np.ndarray | None:
+    """The values as an array of the first's type, or else of their common one, if none changes."""
+    try:
+        arrays = [np.asarray(value) for value in values]
+    except ValueError:  # a ragged list
+        return None
+    if len({array.shape for array in arrays}) > 1:
+        return None
+    dtypes = {array.dtype for array in arrays}
+    if len(dtypes) == 1 and isinstance(values[0], np.ndarray):
+        return np.stack(arrays)
+    if not all(dtype.kind in "biufc" for dtype in dtypes):
+        return None
+    for dtype in (arrays[0].dtype, np.result_type(*dtypes)):
+        with warnings.catch_warnings(action="ignore"):  # of casts that the check then refuses
+            cast = [array.astype(dtype) for array in arrays]
+        if all(map(_same, cast, arrays)):
+            return np.stack(cast)
+    return None
+
+
+def _same(a: np.ndarray, b: np.ndarray) -> bool:
+    """Python compares an int with a float exactly, where NumPy would round it first."""
+    pairs = zip(a.ravel().tolist(), b.ravel().tolist(), strict=True)
+    return all(x == y or (x != x and y != y) for x, y in pairs)
+
+
+def _spread(indices: list[int], values: np.ndarray, n: int) -> np.ndarray:
+    if len(indices) == n:
+        return values
+    array = np.zeros((n, *values.shape[1:]), values.dtype)
+    array[indices] = values
+    return array
+
+
+def _objects(indices: Sequence[int], values: Sequence[Any], n: int) -> np.ndarray:
+    array = np.full(n, None, object)
+    for index, value in zip(indices, values, strict=True):
+        array[index] = value
+    return array

@@ -1,0 +1,68 @@
+"""Steps that were sent, and that the caller collects later."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import islice
+
+from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError
+
+from ...workers.envs.batches import Tree
+from ...workers.envs.slot import Step
+from .calls import Call
+from .dispatch import Dispatcher
+from .errors import named
+from .settings import whole_number
+from .steps import each_step
+
+
+class Overlap:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.pending: set[int] = set()
+        self._dispatcher = dispatcher
+        self._call = Call("in step", eager=True)
+        self._ready: dict[int, Step] = {}  # in the order of their arrival
+
+    def check_free(self, indices: Sequence[int]) -> None:
+        if self.pending and (busy := self.pending.intersection(indices)):
+            raise AlreadyPendingCallError(
+                f"a step was sent to {named(busy)} and not yet received", "step"
+            )
+
+    def send(self, operation: str, indices: tuple[int, ...], actions: Tree) -> None:
+        with self._dispatcher.interrupts:
+            self._dispatcher.send(self._call, operation, indices, actions)
+            self.pending.update(indices)
+
+    def receive(self, indices: Sequence[int], timeout: float | None) -> list[Step]:
+        """If one has failed, the steps of the others stay to be received."""
+        if idle := set(indices) - self.pending:
+            raise NoAsyncCallError(f"no step was sent to {named(idle)}", "step")
+
+        def over() -> bool:
+            ready, errors = self._arrivals(), self._call.errors
+            return all(i in ready for i in indices) or not errors.keys().isdisjoint(indices)
+
+        self._dispatcher.wait(over, timeout)
+        return self._take(indices)
+
+    def first_ready(self, n: int, timeout: float | None) -> tuple[list[int], list[Step]]:
+        if whole_number("n", n, 1) > len(self.pending):
+            raise NoAsyncCallError(f"{n} steps were asked for, of {len(self.pending)} sent", "step")
+        self._dispatcher.wait(lambda: len(self._arrivals()) >= n or self._call.errors, timeout)
+        indices = list(self._call.errors or islice(self._ready, n))
+        return indices, self._take(indices)
+
+    def _arrivals(self) -> dict[int, Step]:
+        if rows := self._call.rows:
+            self._ready.update(each_step(rows))
+            rows.clear()
+        return self._ready
+
+    def _take(self, indices: Sequence[int]) -> list[Step]:
+        if errors := self._call.errors:
+            failed = Call("in step", errors={i: errors.pop(i) for i in indices if i in errors})
+            self.pending.difference_update(failed.errors)
+            failed.check()
+        self.pending.difference_update(indices)
+        return [self._ready.pop(index) for index in indices]

@@ -1,0 +1,83 @@
+"""The forms that resets and steps take: their arguments, and their results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from ...workers.envs import batches, wire
+from ...workers.envs.slot import Step
+
+Autoreset = AutoresetMode | str | bool
+
+STEP_OPERATIONS = {
+    AutoresetMode.NEXT_STEP: "step_next",
+    AutoresetMode.SAME_STEP: "step_same",
+    AutoresetMode.DISABLED: "step_only",
+}
+
+
+class Steps(NamedTuple):
+    """One step of each of several environments. Their spaces may differ, so nothing is stacked."""
+
+    observations: list[Any]
+    rewards: np.ndarray
+    terminations: np.ndarray
+    truncations: np.ndarray
+    infos: list[dict[str, Any]]
+
+
+def autoreset_mode(mode: Autoreset) -> AutoresetMode:
+    if isinstance(mode, bool):
+        return AutoresetMode.SAME_STEP if mode else AutoresetMode.DISABLED
+    try:
+        return AutoresetMode(mode)
+    except ValueError:
+        names = ", ".join(repr(known.value) for known in AutoresetMode)
+        raise ValueError(f"the autoreset mode must be one of {names}, got {mode!r}") from None
+
+
+def seeds(seed: Any, indices: Sequence[int]) -> list[int | None]:
+    """A number gives each environment that plus its index."""
+    if seed is None:
+        return [None] * len(indices)
+    if isinstance(seed, Integral):
+        return [int(seed) + index for index in indices]
+    each = list(seed) if isinstance(seed, Iterable) else [seed]
+    if not all(one is None or isinstance(one, Integral) for one in each):
+        raise TypeError(f"seed must be a whole number, or a list of them, got {seed!r}")
+    if len(each) != len(indices):
+        raise ValueError(
+            f"expected a seed for each of {len(indices)} environments, got {len(each)}"
+        )
+    return [None if one is None else int(one) for one in each]
+
+
+def each_step(parts: Iterable[wire.Rows]) -> Iterator[tuple[int, Step]]:
+    """Each environment's index, and its step with an observation of its own."""
+    for indices, tree, rewards, endings, infos in parts:
+        own = batches.each_leaf(lambda leaf: leaf.copy(), tree)
+        columns = (
+            batches.rows(own, len(indices)),
+            rewards.tolist(),
+            *endings.tolist(),
+            infos or [{} for _ in indices],
+        )
+        yield from zip(indices, zip(*columns, strict=True), strict=True)
+
+
+def gathered(steps: Sequence[Step]) -> Steps:
+    observations, rewards, terminations, truncations, infos = (
+        zip(*steps, strict=True) if steps else [()] * 5
+    )
+    return Steps(
+        list(observations),
+        np.array(rewards, np.float64),
+        np.array(terminations, np.bool_),
+        np.array(truncations, np.bool_),
+        list(infos),
+    )

@@ -1,0 +1,326 @@
+"""`DaskVectorEnv`: a fleet behind Gymnasium's `VectorEnv` interface."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import multiprocessing
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import Space
+from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
+from gymnasium.spaces.utils import is_space_dtype_shape_equiv
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_differing_spaces, batch_space
+
+from ...workers.envs import batches
+from ...workers.envs.recipes import Source, recipe
+from . import steps
+from .calls import Call
+from .fleet import EnvFleet
+from .infos import batch_infos
+from .settings import whole_number
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_Step = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
+
+
+class _WaitTimeoutError(multiprocessing.TimeoutError, TimeoutError):
+    """`AsyncVectorEnv` raises the first, and most callers expect the second."""
+
+
+class DaskVectorEnv(VectorEnv):
+    """Steps environments on the workers of a Dask cluster, with `SyncVectorEnv`'s results.
+
+    ``env_fns``, ``copy``, ``observation_mode`` and ``autoreset_mode`` are as in Gymnasium. The
+    rest, and any further keywords, are those of `EnvFleet`.
+
+    Examples
+    --------
+    >>> with DaskVectorEnv.from_id("CartPole-v1", num_envs=4, backend="inline") as envs:
+    ...     observations, infos = envs.reset(seed=0)
+    ...     envs.step(np.array([0, 1, 0, 1]))[0].shape
+    (4, 4)
+    """
+
+    def __init__(
+        self,
+        env_fns: Iterable[Source],
+        client: Client | None = None,
+        n_hosts: int | None = None,
+        copy: bool = True,
+        observation_mode: str | tuple[Space, Space] = "same",
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        timeout: float | None = None,
+        on_failure: str = "raise",
+        isolation: str = "host",
+        backend: str = "dask",
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        if isinstance(env_fns, str) or not isinstance(env_fns, Iterable):
+            raise TypeError(
+                f"env_fns must be a list of functions, got {env_fns!r}; for an id, use from_id"
+            )
+        _check_observation_mode(observation_mode)
+        self.env_fns = list(env_fns)
+        self.copy = copy
+        self.observation_mode = observation_mode
+        self.autoreset_mode = steps.autoreset_mode(autoreset_mode)
+        self.fleet = EnvFleet(
+            self.env_fns,
+            client=client,
+            n_hosts=n_hosts,
+            timeout=timeout,
+            on_failure=on_failure,
+            isolation=isolation,
+            backend=backend,
+            **options,
+        )
+        self.num_envs = len(self.fleet)
+        first = self.fleet._descriptions[0]
+        self.metadata = {**first.metadata, "autoreset_mode": self.autoreset_mode}
+        self.render_mode = first.render_mode
+        try:
+            self._set_spaces()
+        except BaseException:
+            self.fleet.close()
+            raise
+        self._buffer: Any = None
+        #: The call that was started and not yet waited for: its kind, and where it gathers.
+        self._pending: tuple[str, Call] | None = None
+
+    @classmethod
+    def from_id(
+        cls,
+        id: Source,
+        num_envs: int = 1,
+        client: Client | None = None,
+        *,
+        wrappers: Sequence[Callable[[gym.Env], gym.Env]] = (),
+        **kwargs: Any,
+    ) -> Self:
+        """``num_envs`` of one environment. Keywords that aren't settings go to `gymnasium.make`."""
+        settings = {*inspect.signature(cls).parameters, *inspect.signature(EnvFleet).parameters}
+        options = {name: kwargs.pop(name) for name in kwargs.keys() & settings}
+        base = recipe(id)
+        full = dataclasses.replace(
+            base, kwargs={**base.kwargs, **kwargs}, wrappers=(*base.wrappers, *wrappers)
+        )
+        sources: list[Any] = [full] * whole_number("num_envs", num_envs, 1)
+        envs = cls(sources, client, **options)
+        if isinstance(full.base, gym.envs.registration.EnvSpec):
+            envs.spec = full.base
+        return envs
+
+    @property
+    def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.get_attr("np_random_seed")
+
+    @property  # type: ignore[misc]
+    def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
+        return self.get_attr("np_random")
+
+    # The calls that block leave nothing pending, so a signal's handler can make one of its own.
+
+    def reset(
+        self, *, seed: Any = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        with self.fleet._dispatcher.interrupts:
+            step = self._collect(self._start_reset(seed, options), None)
+        return step[0], step[4]
+
+    def step(self, actions: Any) -> _Step:
+        with self.fleet._dispatcher.interrupts:
+            return self._collect(self._start_step(actions), None)
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Call a method of each environment or its wrappers. An attribute gives its value."""
+        return self._results(self._start_call(name, args, kwargs), None)
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """A list or a tuple has a value for each environment. Anything else goes to all."""
+        self._check_idle("set_attr")
+        self.fleet.set_attr(name, values)
+
+    def render(self) -> tuple[Any, ...]:
+        return self.call("render")
+
+    def reset_async(self, seed: Any = None, options: dict[str, Any] | None = None) -> None:
+        self._pending = "reset", self._start_reset(seed, options)
+
+    def reset_wait(self, timeout: float | None = None) -> tuple[Any, dict[str, Any]]:
+        step = self._collect(self._claim("reset"), timeout)
+        return step[0], step[4]
+
+    def step_async(self, actions: Any) -> None:
+        self._pending = "step", self._start_step(actions)
+
+    def step_wait(self, timeout: float | None = None) -> _Step:
+        return self._collect(self._claim("step"), timeout)
+
+    def call_async(self, name: str, /, *args: Any, **kwargs: Any) -> None:
+        self._pending = "call", self._start_call(name, args, kwargs)
+
+    def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
+        return self._results(self._claim("call"), timeout)
+
+    def close_extras(
+        self, timeout: float | None = None, terminate: bool = False, **kwargs: Any
+    ) -> None:
+        self._pending = None
+        self.fleet.close(0 if terminate else timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        """Some versions of Gymnasium close here. The fleet does, once nothing else uses it."""
+
+    # Starting
+
+    def _start_reset(self, seed: Any, options: dict[str, Any] | None) -> Call:
+        self._check_idle("reset_async")
+        everyone = self.fleet._all
+        each, call = steps.seeds(seed, everyone), Call("in reset")
+        if options is None or "reset_mask" not in options:
+            return self.fleet._start(call, "reset", everyone, [(own, options) for own in each])
+        options = dict(options)
+        mask = _checked_mask(options.pop("reset_mask"), self.num_envs)
+        chosen, others = (tuple(np.flatnonzero(part).tolist()) for part in (mask, ~mask))
+        self.fleet._start(call, "observe", others, [()] * len(others))
+        return self.fleet._start(call, "reset", chosen, [(each[i], options) for i in chosen])
+
+    def _start_step(self, actions: Any) -> Call:
+        self._check_idle("step_async")
+        tree = batches.from_batch(
+            self.single_action_space, self.action_space, actions, self.num_envs
+        )
+        operation = steps.STEP_OPERATIONS[self.autoreset_mode]
+        return self.fleet._start(Call("in step", sharing=True), operation, self.fleet._all, tree)
+
+    def _start_call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        self._check_idle("call_async")
+        arguments = [(name, args, kwargs)] * self.num_envs
+        return self.fleet._start(Call(f"in {name}"), "call", self.fleet._all, arguments)
+
+    def _check_idle(self, method: str) -> None:
+        if self.fleet.closed:
+            raise ClosedEnvironmentError(f"{method} was called after close()")
+        if self._pending:
+            kind = self._pending[0]
+            raise AlreadyPendingCallError(
+                f"{method} was called while a {kind} is pending: call {kind}_wait first", kind
+            )
+        if len(self.fleet._active) < self.num_envs:
+            raise ValueError("a vector environment needs the whole fleet: call fleet.resume()")
+
+    # Finishing
+
+    def _claim(self, kind: str) -> Call:
+        if self.fleet.closed:
+            raise ClosedEnvironmentError(f"{kind}_wait was called after close()")
+        if not self._pending or self._pending[0] != kind:
+            raise NoAsyncCallError(f"{kind}_wait was called without a {kind}_async before", kind)
+        call, self._pending = self._pending[1], None
+        return call
+
+    def _finish(self, call: Call, timeout: float | None) -> None:
+        try:
+            self.fleet._dispatcher.finish(call, timeout)
+        except TimeoutError as error:
+            if timeout is None:  # a signal's handler raised it
+                raise
+            raise _WaitTimeoutError(f"{error}, so the call was given up") from None
+        call.check()
+
+    def _results(self, call: Call, timeout: float | None) -> tuple[Any, ...]:
+        self._finish(call, timeout)
+        return tuple(call.values[index] for index in range(self.num_envs))
+
+    def _collect(self, call: Call, timeout: float | None) -> _Step:
+        self._finish(call, timeout)
+        n, parts = self.num_envs, call.rows
+        observations = self._buffer
+        if observations is None:
+            observations = batches.like(parts[0].observations, n)
+            self._buffer = None if self.copy else observations
+        rewards, endings = np.empty(n), np.empty((2, n), np.bool_)
+        infos: list[tuple[int, dict[str, Any]]] = []
+        for part in parts:
+            where = batches.as_where(part.indices)
+            batches.put(observations, where, part.observations)
+            rewards[where] = part.rewards
+            endings[:, where] = part.endings
+            if part.infos:
+                infos += zip(part.indices, part.infos, strict=True)
+        batch = batches.to_batch(self._own_space, observations)
+        return (
+            batch,
+            rewards,
+            endings[0],
+            endings[1],
+            batch_infos(sorted(infos), n) if infos else {},
+        )
+
+    def _set_spaces(self) -> None:
+        mode, n = self.observation_mode, self.num_envs
+        observations, actions = self.fleet.observation_spaces, self.fleet.action_spaces
+        self._own_space = single = observations[0]
+        if isinstance(mode, tuple):
+            single = mode[1]
+        for index in range(n):
+            if actions[index] != actions[0]:
+                raise RuntimeError(
+                    f"environment {index} has the action space {actions[index]}, and environment "
+                    f"0 has {actions[0]}: only an EnvFleet can mix them"
+                )
+            if mode == "same" and observations[index] != single:
+                raise RuntimeError(
+                    f"environment {index} has the observation space {observations[index]}, and "
+                    f'environment 0 has {single}: if so meant, use observation_mode="different"'
+                )
+            if mode != "same" and not is_space_dtype_shape_equiv(observations[index], single):
+                raise RuntimeError(
+                    f"the observation space of environment {index}, {observations[index]}, doesn't "
+                    f"have the shape and dtype of {single}: only an EnvFleet can mix them"
+                )
+        self.single_observation_space = single
+        self.single_action_space = actions[0]
+        self.action_space = batch_space(actions[0], n)
+        if isinstance(mode, tuple):
+            self.observation_space = mode[0]
+        elif mode == "same":
+            self.observation_space = batch_space(single, n)
+        else:
+            self.observation_space = batch_differing_spaces(observations)
+
+
+def _check_observation_mode(mode: Any) -> None:
+    if isinstance(mode, tuple) and len(mode) == 2:
+        if not all(isinstance(space, Space) for space in mode):
+            raise TypeError(f"observation_mode must hold two spaces, got {mode!r}")
+    elif mode not in ("same", "different"):
+        raise ValueError(
+            'observation_mode must be "same", "different", or the batched and the single space, '
+            f"got {mode!r}"
+        )
+
+
+def _checked_mask(mask: Any, n: int) -> np.ndarray:
+    if not isinstance(mask, np.ndarray) or mask.dtype != np.bool_:
+        raise TypeError(f"reset_mask must be a NumPy array of booleans, got {mask!r}")
+    if mask.shape != (n,) or not mask.any():
+        raise ValueError(f"reset_mask must have shape ({n},) and a True in it, got {mask!r}")
+    return mask

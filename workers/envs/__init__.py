@@ -1,0 +1,1 @@
+"""Hosts: long-lived tasks that own Gymnasium environments."""

@@ -1,0 +1,131 @@
+"""Observations and actions of many environments, as a tree with one row for each.
+
+A tree is a dict or a tuple of trees, or a leaf. A leaf is an array where the space is plain, and
+else a list of whatever the space holds. Gymnasium's own batches put tuples in those leaves too,
+so they can't be cut or joined without the space at hand.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+
+Tree = Any
+Where = slice | list[int]
+
+_PLAIN = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def layout(space: Space) -> Hashable:
+    """What two spaces must have in common for their values to share a tree."""
+    if isinstance(space, spaces.Dict):
+        return tuple((key, layout(part)) for key, part in space.items())
+    if isinstance(space, spaces.Tuple):
+        return "tuple", *map(layout, space)
+    return (space.shape, space.dtype) if isinstance(space, _PLAIN) else None
+
+
+def stack(space: Space, items: Sequence[Any]) -> Tree:
+    """A tree of ``items``, which are values of the space. Arrays are copied."""
+    if isinstance(space, _PLAIN):
+        array = np.array(items)
+        if array.shape[1:] != space.shape:
+            raise ValueError(f"a value of shape {array.shape[1:]} doesn't fit the space {space}")
+        return array.astype(space.dtype, casting="same_kind", copy=False)
+    if isinstance(space, spaces.Dict):
+        return {key: stack(part, [item[key] for item in items]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(stack(part, [item[i] for item in items]) for i, part in enumerate(space))
+    return list(items)
+
+
+def from_batch(space: Space, batched: Space, batch: Any, n: int) -> Tree:
+    """The tree of a Gymnasium batch of ``n`` values. They keep their types, as in `iterate`."""
+    if isinstance(space, _PLAIN) and type(batch) is np.ndarray and batch.ndim:
+        leaf: Any = list(batch) if batch.dtype.hasobject else batch
+    elif isinstance(space, spaces.Dict) and isinstance(batched, spaces.Dict):
+        return {key: from_batch(part, batched[key], batch[key], n) for key, part in space.items()}
+    elif isinstance(space, spaces.Tuple) and isinstance(batched, spaces.Tuple):
+        return tuple(from_batch(part, batched[i], batch[i], n) for i, part in enumerate(space))
+    else:
+        leaf = list(iterate(batched, batch))
+    if len(leaf) != n:
+        raise ValueError(f"expected an action for each of {n} environments, got {len(leaf)}")
+    return leaf
+
+
+def to_batch(space: Space, tree: Tree) -> Any:
+    """The tree as Gymnasium would batch it. Its arrays are not copied."""
+    if type(tree) is np.ndarray:
+        return tree
+    if isinstance(space, spaces.Dict):
+        return {key: to_batch(part, tree[key]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(to_batch, space, tree))
+    out: Any = create_empty_array(space, len(tree))
+    return concatenate(space, tree, out)
+
+
+def each_leaf(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """The tree of ``function`` of the matching leaves."""
+    if type(tree) is dict:
+        return {
+            key: each_leaf(function, part, *(other[key] for other in others))
+            for key, part in tree.items()
+        }
+    if type(tree) is tuple:
+        return tuple(each_leaf(function, *parts) for parts in zip(tree, *others, strict=True))
+    return function(tree, *others)
+
+
+def leaves(tree: Tree) -> list[Any]:
+    found: list[Any] = []
+    each_leaf(found.append, tree)
+    return found
+
+
+def rows(tree: Tree, n: int) -> Iterable[Any]:
+    """The value of each of the ``n`` rows. Those of an array are views."""
+    if type(tree) is dict:
+        return [dict(zip(tree, row, strict=True)) for row in rows(tuple(tree.values()), n)]
+    if type(tree) is tuple:
+        return zip(*(rows(part, n) for part in tree), strict=True) if tree else [()] * n
+    return tree
+
+
+def take(tree: Tree, where: Where) -> Tree:
+    if type(tree) is np.ndarray:
+        return tree[where]
+    if type(tree) is list:
+        return tree[where] if isinstance(where, slice) else [tree[i] for i in where]
+    return each_leaf(lambda leaf: take(leaf, where), tree)
+
+
+def like(tree: Tree, n: int) -> Tree:
+    """A tree of the same kind with ``n`` rows, which are not filled in."""
+    if type(tree) is np.ndarray:
+        return np.empty((n, *tree.shape[1:]), tree.dtype)
+    if type(tree) is list:
+        return [None] * n
+    return each_leaf(lambda leaf: like(leaf, n), tree)
+
+
+def put(tree: Tree, where: Where, part: Tree) -> None:
+    if type(tree) is np.ndarray:
+        tree[where] = part
+    elif type(tree) is list:
+        positions = range(len(tree))[where] if isinstance(where, slice) else where
+        for i, value in zip(positions, part, strict=True):
+            tree[i] = value
+    else:
+        each_leaf(lambda leaf, values: put(leaf, where, values), tree, part)
+
+
+def as_where(positions: Sequence[int]) -> Where:
+    """A slice if the positions, which rise, leave no gaps. NumPy copies those much faster."""
+    first, last = positions[0], positions[-1]
+    return slice(first, last + 1) if last - first + 1 == len(positions) else list(positions)

@@ -1,0 +1,44 @@
+"""What a host says of an environment that failed, in a form that always travels."""
+
+from __future__ import annotations
+
+import pickle
+import traceback
+from typing import NamedTuple
+
+import cloudpickle
+
+RAISED, CRASHED, HUNG = "raised", "crashed", "hung"
+
+_NO_CHILDREN = "daemonic processes are not allowed to have children"
+_ALLOW_CHILDREN = (
+    "; start the workers with Dask's setting distributed.worker.daemon=False, "
+    'or use isolation="process"'
+)
+
+
+class Failure(NamedTuple):
+    env: int
+    kind: str
+    summary: str
+    traceback: str = ""
+    #: The exception, if it can be pickled.
+    pickled: bytes | None = None
+
+
+def raised(index: int, error: BaseException) -> Failure:
+    summary = "".join(traceback.format_exception_only(error)).strip()
+    if _NO_CHILDREN in summary:
+        summary += _ALLOW_CHILDREN
+    try:
+        pickled = cloudpickle.dumps(error)
+        pickle.loads(pickled)
+    except Exception as reason:
+        pickled = None
+        summary += f" (the exception can't be pickled: {reason})"
+    trace = "".join(traceback.format_exception(error))
+    return Failure(index, RAISED, _encodable(summary), _encodable(trace), pickled)
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,171 @@
+"""A host: commands in, replies out. It knows nothing of Dask."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from . import batches, shared, wire
+from .child import dumps_result
+from .failures import Failure, raised
+from .slots import Outcome, ProcessSlots, ThreadSlots
+from .wire import Command, Reply
+
+#: An eager command's results wait at most about this long for the next environment's.
+_HOLD_SECONDS = 0.0005
+
+
+class Host:
+    def __init__(self, slots: ThreadSlots | ProcessSlots, send: Callable[[bytes], object]) -> None:
+        self._slots = slots
+        self._send = send
+        self._spaces: dict[int, Space] = {}
+        self._layouts: dict[int, Hashable] = {}
+        self._alike = True
+        #: How long each environment's last eager step took.
+        self._seconds: dict[int, float] = {}
+        #: For each child process, a thread that waits for its eager steps.
+        self._waiters: dict[int, ThreadPoolExecutor] = {}
+        self._region: shared.Region | None = None
+        self._offered = False
+
+    def handle(self, message: bytes) -> bool:
+        """Carry out a command. Returns whether the host goes on."""
+        command = Command._make(wire.read(message))
+        if command.operation == "close":
+            self._send(wire.write(Reply(command.ticket, (), None, self.close().failures)))
+            return False
+        try:
+            tree = wire.unpack(command.arguments, copy=True)
+            given = batches.rows(tree, len(command.indices))
+            arguments = zip(given) if command.operation in wire.STEPS else given
+            if command.eager:
+                self._run_eagerly(command, dict(zip(command.indices, arguments, strict=True)))
+                return True
+            self._settle(command.indices)
+            if command.operation == "build":
+                outcome = self._build(command, arguments)
+            else:
+                outcome = self._slots.run(
+                    command.operation, command.indices, arguments, command.timeout
+                )
+        except Exception as error:  # most likely, an argument can't be unpickled here
+            outcome = Outcome((), [], [raised(index, error) for index in command.indices])
+        self._reply(command, outcome)
+        return True
+
+    def close(self) -> Outcome:
+        self._settle(list(self._waiters))
+        if self._region:
+            self._region.close()
+            self._region = None
+        return self._slots.close()
+
+    def _build(self, command: Command, arguments: Any) -> Outcome:
+        outcome = self._slots.build(command.indices, arguments, command.timeout)
+        for index, description in zip(outcome.indices, outcome.results, strict=True):
+            self._spaces[index] = description.observation_space
+            self._layouts[index] = batches.layout(description.observation_space)
+        self._alike = len(set(self._layouts.values())) <= 1
+        return outcome
+
+    # Answering for each environment as soon as it is done
+
+    def _run_eagerly(self, command: Command, arguments: dict[int, tuple[Any, ...]]) -> None:
+        if self._slots.parallel:
+            for index, given in arguments.items():
+                if index not in self._waiters:
+                    self._waiters[index] = ThreadPoolExecutor(1, "driftsync-env")
+                self._waiters[index].submit(self._run_one, command, index, given)
+            return
+        done: list[int] = []
+        results: list[Any] = []
+        since = now = time.perf_counter()
+        for index in sorted(arguments, key=lambda index: self._seconds.get(index, 0)):
+            if done and now - since + self._seconds.get(index, 0) > _HOLD_SECONDS:
+                self._reply(command, Outcome(done, results, []))
+                done, results = [], []
+                since = now = time.perf_counter()
+            outcome = self._slots.run(command.operation, (index,), (arguments[index],))
+            before, now = now, time.perf_counter()
+            self._seconds[index] = now - before
+            done += outcome.indices
+            results += outcome.results
+            if outcome.failures:
+                self._reply(command, outcome)
+        if done:
+            self._reply(command, Outcome(done, results, []))
+
+    def _run_one(self, command: Command, index: int, given: tuple[Any, ...]) -> None:
+        try:
+            outcome = self._slots.run(command.operation, (index,), (given,), command.timeout)
+        except Exception as error:
+            outcome = Outcome((), [], [raised(index, error)])
+        self._reply(command, outcome)
+
+    def _settle(self, indices: Sequence[int]) -> None:
+        """Wait for the eager steps of these environments, which the client may have given up."""
+        if self._waiters:
+            for index in self._waiters.keys() & indices:
+                self._waiters.pop(index).shutdown()
+
+    # Replying
+
+    def _reply(self, command: Command, outcome: Outcome) -> None:
+        indices, results, failures = outcome
+        try:
+            payload, offer = self._pack(command, indices, results) if indices else (None, None)
+        except Exception as error:
+            self._reply_singly(command, outcome, error)
+        else:
+            self._send(wire.write(Reply(command.ticket, indices, payload, failures, offer)))
+
+    def _reply_singly(self, command: Command, outcome: Outcome, error: Exception) -> None:
+        """Some result can't be sent: find out whose."""
+        indices, results, failures = outcome
+        command = command._replace(sharing=wire.NO_SHARING)
+        if len(indices) == 1:
+            failures = [*failures, _unsendable(command, indices[0], error)]
+        else:
+            for index, result in zip(indices, results, strict=True):
+                self._reply(command, Outcome((index,), [result], []))
+        if failures:
+            self._reply(command, Outcome((), [], failures))
+
+    def _pack(
+        self, command: Command, indices: Sequence[int], results: list[Any]
+    ) -> tuple[Any, shared.Offer | None]:
+        if command.operation not in wire.OBSERVING:
+            return [dumps_result(result) for result in results], None
+        items, *columns = zip(*results, strict=True)
+        if self._alike or len({self._layouts[index] for index in indices}) == 1:
+            observations = batches.stack(self._spaces[indices[0]], items)
+        else:
+            observations = list(items)
+        region, offer = None, None
+        if command.sharing == wire.SHARING and (region := self._region):
+            region.used = 0
+        elif command.sharing == wire.MAY_SHARE and not self._offered:
+            offer = self._offer(observations, len(indices))
+        return wire.pack_rows(observations, columns, region), offer
+
+    def _offer(self, observations: batches.Tree, n: int) -> shared.Offer | None:
+        self._offered = True
+        sizes = [leaf.nbytes for leaf in batches.leaves(observations) if type(leaf) is np.ndarray]
+        size = sum(sizes) // n * len(self._spaces)
+        if size >= shared.WORTH_SHARING:
+            self._region = shared.create(size + 64 * len(sizes))
+        return self._region.offer if self._region else None
+
+
+def _unsendable(command: Command, index: int, error: Exception) -> Failure:
+    failure = raised(index, error)
+    if command.operation not in wire.OBSERVING:
+        return failure
+    what = "what it returned doesn't fit its observation space, or can't be pickled"
+    return failure._replace(summary=f"{what}: {failure.summary}")

@@ -1,0 +1,125 @@
+"""A host as a Dask task."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import random
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from distributed import get_worker, secede
+
+from ...pubsub import Pub, Sub
+from .host import Host
+from .slots import ProcessSlots, ThreadSlots
+
+_CHECK_SECONDS = 0.25
+
+_lock = threading.Lock()
+#: For each variable that this process's hosts have set: how many did, and its earlier value.
+_held: dict[str, tuple[int, str | None]] = {}
+
+
+@dataclass(frozen=True)
+class HostSpec:
+    fleet: str
+    number: int
+    isolated: bool
+    variables: Mapping[str, str]
+    #: Whether driftsync started the worker, and so may take it out of the terminal's reach.
+    own_worker: bool
+
+
+def commands_topic(fleet: str, number: int) -> str:
+    return f"{fleet}/host/{number}"
+
+
+def observations_topic(fleet: str) -> str:
+    return f"{fleet}/observations"
+
+
+def owner_topic(fleet: str) -> str:
+    """Nothing is put on it. The client subscribes, and the hosts end when it no longer does."""
+    return f"{fleet}/owner"
+
+
+def run_host(spec: HostSpec) -> None:
+    secede()
+    if spec.own_worker and os.name == "posix" and os.getpgrp() != os.getpid():
+        os.setpgrp()  # a signal to the client's process group leaves this worker alone
+    if not get_worker().address.startswith("inproc://"):
+        _seed_global_generators()
+    with ExitStack() as stack:
+        if not spec.isolated:
+            stack.enter_context(_variables(spec.variables))
+        owner = stack.enter_context(Pub(owner_topic(spec.fleet)))
+        replies = stack.enter_context(Pub(observations_topic(spec.fleet)))
+
+        def wanted() -> bool:
+            try:
+                return bool(owner.subscribers)
+            except ConnectionError:
+                return False
+
+        slots = ProcessSlots(spec.variables, wanted) if spec.isolated else ThreadSlots()
+        host = Host(slots, replies.put)
+        stack.callback(host.close)
+        # It comes last, since the client takes the subscription to mean that the host is ready.
+        commands = stack.enter_context(Sub(commands_topic(spec.fleet, spec.number)))
+        while True:
+            try:
+                if not host.handle(commands.get(_CHECK_SECONDS)):
+                    return
+            except TimeoutError:
+                if not wanted():
+                    return
+            except ConnectionError:  # the worker is closing, or has lost its scheduler
+                return
+
+
+def import_fault(recipe: bytes) -> str | None:
+    """Why this process can't import an environment, if it can't."""
+    try:
+        pickle.loads(recipe).load()
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
+@cache
+def _seed_global_generators() -> None:
+    """Workers that were forked, or that ran a script which seeds, would all draw alike."""
+    np.random.seed()
+    random.seed()
+
+
+@contextmanager
+def _variables(variables: Mapping[str, str]) -> Iterator[None]:
+    with _lock:
+        for name, value in variables.items():
+            if name in _held and os.environ.get(name) != value:
+                raise ValueError(
+                    f"two hosts in one process can't have different values of {name}: "
+                    'use one host for each worker, or isolation="process"'
+                )
+        for name, value in variables.items():
+            users, earlier = _held.get(name, (0, os.environ.get(name)))
+            _held[name] = users + 1, earlier
+            os.environ[name] = value
+    try:
+        yield
+    finally:
+        with _lock:
+            for name in variables:
+                users, earlier = _held.pop(name)
+                if users > 1:
+                    _held[name] = users - 1, earlier
+                elif earlier is None:
+                    os.environ.pop(name, None)
+                else:
+                    os.environ[name] = earlier

@@ -1,0 +1,192 @@
+"""How to build an environment: worked out by the client, and carried out by a host."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import importlib
+import importlib.util
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+
+#: An id, an `EnvSpec`, a plain-dict spec or a factory.
+Source = str | EnvSpec | Mapping[str, Any] | Callable[..., gym.Env]
+
+_SPEC_KEYS = ("id", "entry_point", "kwargs", "max_episode_steps", "wrappers")
+
+
+class UnknownEnvError(gym.error.UnregisteredEnv, ValueError):
+    """No environment has this id. The message gives the nearest ones."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    #: An id is left as it is when only the workers have its module.
+    base: str | EnvSpec | Callable[..., gym.Env]
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    wrappers: tuple[Callable[[gym.Env], gym.Env], ...] = ()
+    #: The module that a ``module:Env-v0`` id names.
+    module: str | None = None
+
+    def load(self) -> None:
+        """Import what `build` needs, without building."""
+        if self.module:
+            importlib.import_module(self.module)
+        if isinstance(self.base, EnvSpec) and isinstance(self.base.entry_point, str):
+            pkgutil.resolve_name(self.base.entry_point)
+
+    def build(self, index: int, more: Mapping[str, Any] | None = None) -> gym.Env:
+        self.load()
+        kwargs = {**self.kwargs, **(more or {})}
+        if isinstance(self.base, str | EnvSpec):
+            registered = self.base.kwargs if isinstance(self.base, EnvSpec) else {}
+            if index and {**registered, **kwargs}.get("render_mode") == "human":
+                kwargs["render_mode"] = None
+            env = gym.make(self.base, **kwargs)
+        else:
+            env = _call_factory(self.base, index, kwargs)
+        for wrapper in self.wrappers:
+            env = _checked(wrapper(env), wrapper)
+        return _without_window(env) if index else env
+
+
+def recipe(source: Source | Recipe) -> Recipe:
+    """Look ids up here, so that one registered in this process alone works on any host."""
+    if isinstance(source, Recipe):
+        return source
+    if isinstance(source, str):
+        return _from_id(source)
+    if isinstance(source, EnvSpec):
+        return Recipe(_portable(source))
+    if isinstance(source, Mapping):
+        return _from_dict(source)
+    if isinstance(source, gym.Env):
+        raise TypeError(
+            f"each host builds its own environments, so give a function that makes {source}, "
+            "not the environment itself"
+        )
+    if not callable(source):
+        raise TypeError(f"an environment is given as an id, a dict or a function, got {source!r}")
+    return Recipe(source)
+
+
+def nearest(name: str, names: Iterable[str]) -> str:
+    """A sentence's end that suggests the names most like ``name``, or nothing."""
+    by_case = {known.lower(): known for known in names}
+    close = difflib.get_close_matches(name.lower(), by_case, n=3, cutoff=0.5)
+    return f"; did you mean {' or '.join(by_case[known] for known in close)}?" if close else ""
+
+
+def _from_id(name: str) -> Recipe:
+    module, _, env_id = name.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise
+            return Recipe(name, module=module)
+    spec = _registered(env_id)
+    if spec is None and importlib.util.find_spec("ale_py"):
+        importlib.import_module("ale_py")  # it registers the Atari games
+        spec = _registered(env_id)
+    if spec is None:
+        raise UnknownEnvError(f"no environment is called {env_id!r}{nearest(env_id, gym.registry)}")
+    return Recipe(_portable(spec), module=module if module not in ("", "__main__") else None)
+
+
+def _registered(env_id: str) -> EnvSpec | None:
+    try:
+        namespace, name, version = parse_env_id(env_id)
+    except gym.error.Error:
+        return None
+    if version is None:
+        version = find_highest_version(namespace, name)
+    return gym.registry.get(get_env_id(namespace, name, version))
+
+
+def _portable(spec: EnvSpec) -> EnvSpec:
+    """What a script defines must travel by value: a worker's `__main__` is another module."""
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        return dataclasses.replace(spec, entry_point=pkgutil.resolve_name(spec.entry_point))
+    return spec
+
+
+def _from_dict(spec: Mapping[str, Any]) -> Recipe:
+    for key in spec:
+        if key not in _SPEC_KEYS:
+            hint = nearest(str(key), _SPEC_KEYS) or '; its own arguments go under "kwargs"'
+            raise ValueError(f"an environment's spec has no key {key!r}{hint}")
+    if ("id" in spec) == ("entry_point" in spec):
+        raise ValueError(f'a spec needs either "id" or "entry_point", got {dict(spec)!r}')
+    kwargs = dict(spec.get("kwargs") or {})
+    wrappers = [_wrapper(entry) for entry in spec.get("wrappers") or ()]
+    limit = spec.get("max_episode_steps")
+    if "id" in spec:
+        base = _from_id(spec["id"])
+        if limit is not None:
+            kwargs["max_episode_steps"] = limit
+    else:
+        entry = spec["entry_point"]
+        base = recipe(pkgutil.resolve_name(entry) if isinstance(entry, str) else entry)
+        if limit is not None:
+            wrappers.insert(0, partial(gym.wrappers.TimeLimit, max_episode_steps=limit))
+    return dataclasses.replace(base, kwargs=kwargs, wrappers=tuple(wrappers))
+
+
+def _wrapper(entry: Any) -> Callable[[gym.Env], gym.Env]:
+    """An entry is a callable, a name, or a dict of a "name" and the wrapper's arguments."""
+    if callable(entry):
+        return entry
+    arguments = dict(entry) if isinstance(entry, Mapping) else {"name": entry}
+    name = arguments.pop("name", None)
+    if not isinstance(name, str):
+        raise ValueError(f'a wrapper is a function, a name or a dict with a "name", got {entry!r}')
+    if ":" in name:
+        return partial(pkgutil.resolve_name(name), **arguments)
+    if name not in gym.wrappers.__all__:
+        raise ValueError(f"no wrapper is called {name!r}{nearest(name, gym.wrappers.__all__)}")
+    return partial(getattr(gym.wrappers, name), **arguments)
+
+
+def _call_factory(factory: Callable[..., gym.Env], index: int, kwargs: dict[str, Any]) -> gym.Env:
+    """A factory that lacks exactly one argument gets the index for it."""
+    try:
+        parameters = list(inspect.signature(factory).parameters.values())
+    except (TypeError, ValueError):  # a compiled function may not say
+        parameters = []
+    lacking = [
+        p
+        for p in parameters
+        if p.default is p.empty
+        and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        and p.name not in kwargs
+    ]
+    if len(lacking) != 1:
+        env = factory(**kwargs)
+    elif lacking[0].kind is inspect.Parameter.POSITIONAL_ONLY:
+        env = factory(index, **kwargs)
+    else:
+        env = factory(**kwargs, **{lacking[0].name: index})
+    return _checked(env, factory)
+
+
+def _checked(env: Any, maker: Any) -> gym.Env:
+    if not isinstance(env, gym.Env):
+        raise TypeError(f"{maker!r} must return a gymnasium.Env, and returned {env!r}")
+    return env
+
+
+def _without_window(env: gym.Env) -> gym.Env:
+    if isinstance(env, gym.wrappers.HumanRendering):
+        return env.env
+    if env.unwrapped.render_mode == "human":
+        env.unwrapped.render_mode = None
+    return env

@@ -1,0 +1,192 @@
+"""One environment, and everything that a host can be asked to do with it."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+from . import snapshots
+from .provenance import provenance
+
+Step = tuple[Any, Any, Any, Any, dict[str, Any]]
+
+
+class Description(NamedTuple):
+    observation_space: gym.Space
+    action_space: gym.Space
+    metadata: dict[str, Any]
+    render_mode: str | None
+
+
+class Slot:
+    """Each public method is an operation that a command may name."""
+
+    env: gym.Env
+
+    def __init__(self) -> None:
+        self._planner: Any = None
+        self._observation: Any = None
+        self._ended = False
+        #: The environment stands in for one that was lost, and its next step must say so.
+        self._crashed = False
+        #: The steps tried since the last real one: a snapshot, or True if the environment has them.
+        self._tried: bytes | bool = False
+
+    def build(
+        self,
+        index: int,
+        recipe: bytes,
+        kwargs: Mapping[str, Any] | None,
+        planner: bytes | None,
+        crashed: bool,
+    ) -> Description:
+        env = self.env = pickle.loads(recipe).build(index, kwargs)
+        try:
+            self._planner = planner and pickle.loads(planner)(env)
+            if crashed:
+                self.reset()
+                self._crashed = True
+            return Description(
+                env.observation_space, env.action_space, dict(env.metadata), env.render_mode
+            )
+        except BaseException:
+            env.close()
+            raise
+
+    def close(self) -> None:
+        self.env.close()
+
+    # Stepping
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Step:
+        if self._tried:
+            self.reset_simulation()
+        self._observation, info = self.env.reset(seed=seed, options=options)
+        if self._crashed:
+            info = {**info, "crashed": True}
+        self._ended = self._crashed = False
+        self._replan()
+        return self._observation, 0.0, False, False, info
+
+    def observe(self) -> Step:
+        if self._observation is None:
+            raise gym.error.ResetNeeded("it has no observation until it is reset")
+        return self._observation, 0.0, False, False, {}
+
+    def step_only(self, action: Any) -> Step:
+        if self._ended:
+            raise gym.error.ResetNeeded("its episode has ended and autoreset is off: reset it")
+        return self.step_next(action)
+
+    def step_next(self, action: Any) -> Step:
+        if self._ended:
+            return self.reset()
+        if self._crashed:
+            self._crashed, self._ended = False, True
+            return self._observation, 0.0, False, True, {"crashed": True}
+        if self._tried:
+            self.reset_simulation()
+        step = self.env.step(action)
+        self._observation, _, terminated, truncated, _ = step
+        self._ended = True if terminated or truncated else False  # noqa: SIM210 (it is faster)
+        return step
+
+    def step_same(self, action: Any) -> Step:
+        crashed = self._crashed
+        step = self.step_next(action)
+        if not self._ended:
+            return step
+        observation, reward, terminated, truncated, info = step
+        # `reset` may write into the very objects that `step` returned.
+        final = {"final_obs": deepcopy(observation), "final_info": _copy(info)}
+        if crashed:
+            self._ended = False
+            return observation, reward, terminated, truncated, {**final, **info}
+        observation, _, _, _, info = self.reset()
+        return observation, reward, terminated, truncated, {**final, **info}
+
+    # Reaching in
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        value = self.env.get_wrapper_attr(name)
+        if callable(value):
+            return value(*args, **kwargs)
+        return value
+
+    def get_attr(self, name: str) -> Any:
+        return self.env.get_wrapper_attr(name)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        self.env.set_wrapper_attr(name, value)
+
+    def apply(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        return function(self.env, *args)
+
+    def provenance(self) -> dict[str, str | None]:
+        return provenance(type(self.env.unwrapped).__module__)
+
+    def expert_action(self) -> Any:
+        if self._planner is None:
+            raise ValueError("it has no planner: pass planner=, a function that makes one")
+        return self._planner(self.observe()[0])
+
+    # Going back
+
+    def snapshot(self) -> bytes:
+        return snapshots.capture(self.env, (self._observation, self._ended))
+
+    def restore(self, snapshot: bytes) -> None:
+        self.reset_simulation()
+        self._observation, self._ended = snapshots.restore(self.env, snapshot)
+        self._crashed = False
+        self._replan()
+
+    def can_simulate(self) -> bool:
+        if self._has("can_simulate"):
+            return bool(self.call("can_simulate", (), {}))
+        if self._has("simulate"):
+            return True
+        try:
+            self.snapshot()
+        except TypeError:
+            return False
+        return True
+
+    def simulate(self, action: Any) -> Step:
+        if self._has("can_simulate") and not self.can_simulate():
+            raise ValueError("its can_simulate says that it can't look ahead")
+        if self._has("simulate"):
+            self._tried = True
+            return self.call("simulate", (action,), {})
+        real = self.snapshot()
+        try:
+            if isinstance(self._tried, bytes):
+                snapshots.restore(self.env, self._tried)
+            step = deepcopy(self.env.step(action))
+            self._tried = snapshots.capture(self.env)
+            return step
+        finally:
+            self._observation, _ = snapshots.restore(self.env, real)
+
+    def reset_simulation(self) -> None:
+        if self._tried is True and self._has("reset_simulation"):
+            self.call("reset_simulation", (), {})
+        self._tried = False
+
+    def _has(self, name: str) -> bool:
+        return self.env.has_wrapper_attr(name)
+
+    def _replan(self) -> None:
+        if self._planner is not None and hasattr(self._planner, "reset"):
+            self._planner.reset()
+
+
+def _copy(info: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return deepcopy(info)
+    except TypeError as error:
+        raise TypeError(f"its info can't be pickled: {error}") from error
