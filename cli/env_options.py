@@ -1,0 +1,104 @@
+"""The argument and the flags that name an environment, and the errors of finding it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import click
+
+from .options import COUNT, _together, key_values
+
+env_options = _together(
+    click.argument("env_id"),
+    click.option(
+        "--env-arg",
+        "env_args",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=key_values,
+        help="An argument of the environment, such as is_slippery=false. Repeatable.",
+    ),
+    click.option(
+        "--max-episode-steps",
+        type=COUNT,
+        metavar="N",
+        help="Truncate an episode after this many steps.  [default: the environment's limit]",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class EnvFlags:
+    """The values of `env_options`."""
+
+    env_id: str
+    env_args: dict[str, Any]
+    max_episode_steps: int | None
+
+    @classmethod
+    def take(cls, flags: dict[str, Any]) -> Self:
+        """Remove these flags from a command's keywords."""
+        return cls(**{field.name: flags.pop(field.name) for field in fields(cls)})
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        """The plain-dict spec, in which no argument can be taken for a setting of the fleet."""
+        limit = self.max_episode_steps
+        return {"id": self.env_id, "kwargs": self.env_args, "max_episode_steps": limit}
+
+    def check(self, *, runs_here: bool) -> None:
+        """Look the id up. Unless it ``runs_here``, only the workers need have its packages."""
+        from ..workers.envs.recipes import UnknownEnvError, recipe
+
+        try:
+            found = recipe(self.spec)
+            if runs_here:
+                found.load()
+        except UnknownEnvError as error:
+            atari = self.env_id.startswith("ALE/") and "ale_py" not in sys.modules
+            raise click.UsageError(
+                f"{self.env_id} needs the package ale-py: install it" if atari else str(error)
+            ) from error
+        except Exception as error:  # whatever the user's module raises
+            missing = isinstance(error, ModuleNotFoundError)
+            advice = ": install it, or name its file with --upload" if missing else ""
+            raise click.UsageError(
+                f"can't import {self.env_id} ({type(error).__name__}: {error}){advice}"
+            ) from error
+
+
+@contextmanager
+def env_errors() -> Iterator[None]:
+    """An environment that fails is status 1, and one that is missing or wrongly named is 2."""
+    from gymnasium.error import DependencyNotInstalled, UnregisteredEnv
+
+    from ..coordinator import EnvError
+
+    try:
+        yield
+    except EnvError as error:
+        cause = error.__cause__
+        missing = isinstance(cause, ImportError | DependencyNotInstalled | UnregisteredEnv)
+        # Gymnasium says this when the constructor refuses the arguments.
+        refused = isinstance(cause, TypeError) and "environment creator" in str(cause)
+        kind = click.UsageError if missing or refused else click.ClickException
+        raise kind(str(error)) from error
+
+
+@contextmanager
+def prints_to_stderr() -> Iterator[None]:
+    """Keep stdout for the result. Simulators print, also from C and from workers started here."""
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    try:
+        os.dup2(2, 1)
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)

@@ -1,0 +1,198 @@
+"""``driftsync rollout``."""
+
+from __future__ import annotations
+
+import json
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from .env_options import EnvFlags, env_errors, env_options, prints_to_stderr
+from .exits import INTERRUPTED
+from .options import (
+    COUNT,
+    ClusterFlags,
+    cluster_options,
+    comma_separated,
+    json_option,
+    key_values,
+    read_settings,
+)
+from .text import count, one_line
+
+#: Every command's JSON has these keys, but nothing is trained here.
+_NOT_TRAINED = dict.fromkeys(("sites", "rounds", "subrounds", "bytes"))
+
+
+@click.command(short_help="Step Gymnasium environments with random actions.")
+@click.option(
+    "--envs",
+    "n_envs",
+    type=COUNT,
+    default=8,
+    metavar="N",
+    help="How many environments.  [default: 8]",
+)
+@click.option(
+    "--steps",
+    type=COUNT,
+    default=10_000,
+    metavar="N",
+    help="Steps of all the environments together.  [default: 10000]",
+)
+@env_options
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    default=0,
+    metavar="N",
+    help="Seeds the environments and the actions.  [default: 0]",
+)
+@click.option(
+    "--hosts",
+    "n_hosts",
+    type=COUNT,
+    metavar="N",
+    help="How many tasks share the environments.  [default: one per worker]",
+)
+@click.option(
+    "--timeout",
+    type=float,
+    metavar="S",
+    help="Give up on a reset or a step after this long.  [default: never]",
+)
+@click.option(
+    "--on-failure",
+    type=click.Choice(["raise", "restart"]),
+    help="What a crash or a timeout leads to.  [default: raise]",
+)
+@click.option(
+    "--max-restarts",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Fail when one environment needs more restarts than this.  [default: 5]",
+)
+@click.option(
+    "--isolation",
+    type=click.Choice(["host", "process"]),
+    help="With process, each environment has a process of its own.  [default: host]",
+)
+@click.option(
+    "--backend",
+    type=click.Choice(["dask", "inline"]),
+    help="With inline, the hosts run in this process.  [default: dask]",
+)
+@json_option
+@cluster_options
+@click.option(
+    "--on-workers",
+    "workers",
+    metavar="A,B",
+    callback=comma_separated,
+    help="Use only the workers with these names, addresses or hosts.",
+)
+@click.option(
+    "--resources",
+    multiple=True,
+    metavar="NAME=AMOUNT",
+    callback=key_values,
+    help="Use only workers that offer this Dask resource. Repeatable.",
+)
+def rollout(n_envs: int, steps: int, seed: int, as_json: bool, **flags: Any) -> None:
+    """Step copies of ENV_ID with random actions, and print their speed and their episodes.
+
+    ENV_ID is a Gymnasium id such as CartPole-v1, or MODULE:ID for one that a module registers.
+    Ctrl-C prints the figures so far.
+    """
+    from ..coordinator import DaskVectorEnv
+    from .rollout_steps import Tally, TallyDisplay, step_randomly
+
+    env, cluster = EnvFlags.take(flags), ClusterFlags.take(flags)
+    settings = read_settings(flags)
+    _check(settings, cluster)
+    inline = settings.get("backend") == "inline"
+    if local := inline or _is_local(cluster):
+        # Its workers inherit sys.path. An upload would run the module twice, and Gymnasium warns.
+        cluster = replace(cluster, uploads=())
+    tally, interrupted = Tally(n_envs, steps), False
+    with prints_to_stderr(), TallyDisplay() as display, env_errors(), ExitStack() as stack:
+        display.phase("Finding the environment")
+        env.check(runs_here=local)
+        client = None
+        if not inline:
+            display.phase(cluster.phase)
+            client = stack.enter_context(cluster.connect())
+        display.phase(f"Building {count(n_envs, 'environment')}")
+        envs = stack.enter_context(
+            DaskVectorEnv(
+                [env.spec] * n_envs, client, copy=False, autoreset_mode="SameStep", **settings
+            )
+        )
+        n_hosts = min(settings.get("n_hosts") or len(set(envs.fleet.workers)), n_envs)
+        try:
+            display.say(
+                f"Stepping {count(n_envs, 'copy', 'copies')} of {env.env_id} "
+                f"on {count(n_hosts, 'host')}"
+            )
+            display.phase("Closing the environments")  # it shows once the tally is taken away
+            display.tally = tally
+            step_randomly(envs, tally, seed, display)
+        except KeyboardInterrupt:
+            interrupted = True
+        finally:
+            display.tally = None
+    summary = tally.summary() | _NOT_TRAINED
+    summary |= {"env": env.env_id, "envs": n_envs, "hosts": n_hosts, "interrupted": interrupted}
+    click.echo(json.dumps(summary) if as_json else _describe(summary))
+    if interrupted:
+        click.echo("Interrupted.", err=True)
+        raise click.exceptions.Exit(INTERRUPTED)
+
+
+def _check(settings: dict[str, Any], cluster: ClusterFlags) -> None:
+    if not (timeout := settings.get("timeout", 1)) > 0:
+        raise click.UsageError(f"--timeout must be a positive number of seconds, got {timeout:g}")
+    if settings.get("backend") != "inline":
+        return
+    of_a_cluster = {
+        "--workers": cluster.n_workers,
+        "--scheduler": cluster.address,
+        "--scheduler-file": cluster.scheduler_file,
+        "--wait-for-workers": cluster.wait_for_workers,
+        "--on-workers": settings.get("workers"),
+        "--resources": settings.get("resources"),
+    }
+    if given := [flag for flag, value in of_a_cluster.items() if value]:
+        raise click.UsageError(f"--backend inline uses no cluster, so it can't take {given[0]}")
+    if "timeout" in settings and settings.get("isolation") != "process":
+        raise click.UsageError("--timeout with --backend inline needs --isolation process")
+
+
+def _is_local(cluster: ClusterFlags) -> bool:
+    """Whether the workers will be started here, and so have this process's packages."""
+    import dask.config
+
+    configured = any(dask.config.get(f"scheduler-{key}", None) for key in ("address", "file"))
+    return bool(cluster.n_workers) or not (cluster.address or cluster.scheduler_file or configured)
+
+
+def _describe(summary: dict[str, Any]) -> str:
+    lines = [
+        f"Took {count(summary['steps'], 'step')} of {summary['env']} "
+        f"in {summary['seconds']:.1f} s: {summary['steps_per_second']:,.0f} steps/s"
+    ]
+    if summary["episodes"]:
+        lines.append(f"{count(summary['episodes'], 'episode')} ended")
+        for name in "return", "length":
+            mean, std, least, most = (
+                "not finite" if value is None else f"{value:,.6g}"
+                for value in summary[f"{name}s"].values()
+            )
+            lines.append(f"{name}: mean {mean}, std {std}, from {least} to {most}")
+    else:
+        lines.append("No episode ended: raise --steps, or set --max-episode-steps")
+    if restarts := summary["restarts"]:
+        lines.append(f"{count(restarts, 'restart')}; the episodes that were cut off are left out")
+    return "\n".join(map(one_line, lines))
