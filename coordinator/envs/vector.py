@@ -8,6 +8,7 @@ import multiprocessing
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 from gymnasium import Space
@@ -27,7 +28,10 @@ from .settings import whole_number
 if TYPE_CHECKING:
     from distributed import Client
 
-_Step = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
+    from .sb3 import SB3VecEnv
+
+_Step = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[Any, Any]]
+_Merge = Callable[[list[tuple[int, dict[str, Any]]], int], dict[Any, Any]]
 
 
 class _WaitTimeoutError(multiprocessing.TimeoutError, TimeoutError):
@@ -173,6 +177,18 @@ class DaskVectorEnv(VectorEnv):
     def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
         return self._results(self._claim("call"), timeout)
 
+    def to_sb3(self) -> SB3VecEnv:
+        """These environments as a `VecEnv` of Stable-Baselines3, which closes them in the end."""
+        try:
+            from .sb3 import SB3VecEnv
+        except ModuleNotFoundError as error:
+            if (error.name or "").partition(".")[0] != "stable_baselines3":
+                raise
+            raise ModuleNotFoundError(
+                "to_sb3 needs Stable-Baselines3: pip install stable-baselines3", name=error.name
+            ) from error
+        return SB3VecEnv(self)
+
     def close_extras(
         self, timeout: float | None = None, terminate: bool = False, **kwargs: Any
     ) -> None:
@@ -249,7 +265,7 @@ class DaskVectorEnv(VectorEnv):
         self._finish(call, timeout)
         return tuple(call.values[index] for index in range(self.num_envs))
 
-    def _collect(self, call: Call, timeout: float | None) -> _Step:
+    def _collect(self, call: Call, timeout: float | None, merge: _Merge = batch_infos) -> _Step:
         self._finish(call, timeout)
         n, parts = self.num_envs, call.rows
         observations = self._buffer
@@ -266,13 +282,7 @@ class DaskVectorEnv(VectorEnv):
             if part.infos:
                 infos += zip(part.indices, part.infos, strict=True)
         batch = batches.to_batch(self._own_space, observations)
-        return (
-            batch,
-            rewards,
-            endings[0],
-            endings[1],
-            batch_infos(sorted(infos), n) if infos else {},
-        )
+        return batch, rewards, endings[0], endings[1], merge(sorted(infos), n) if infos else {}
 
     def _set_spaces(self) -> None:
         mode, n = self.observation_mode, self.num_envs
@@ -281,12 +291,12 @@ class DaskVectorEnv(VectorEnv):
         if isinstance(mode, tuple):
             single = mode[1]
         for index in range(n):
-            if actions[index] != actions[0]:
+            if not _same_space(actions[index], actions[0]):
                 raise RuntimeError(
                     f"environment {index} has the action space {actions[index]}, and environment "
                     f"0 has {actions[0]}: only an EnvFleet can mix them"
                 )
-            if mode == "same" and observations[index] != single:
+            if mode == "same" and not _same_space(observations[index], single):
                 raise RuntimeError(
                     f"environment {index} has the observation space {observations[index]}, and "
                     f'environment 0 has {single}: if so meant, use observation_mode="different"'
@@ -305,6 +315,11 @@ class DaskVectorEnv(VectorEnv):
             self.observation_space = batch_space(single, n)
         else:
             self.observation_space = batch_differing_spaces(observations)
+
+
+def _same_space(a: Space, b: Space) -> bool:
+    """Hosts send copies, which are never equal if a space of the user's own has no `__eq__`."""
+    return a == b or cloudpickle.dumps(a) == cloudpickle.dumps(b)
 
 
 def _check_observation_mode(mode: Any) -> None:

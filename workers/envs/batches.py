@@ -23,7 +23,7 @@ _PLAIN = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 def layout(space: Space) -> Hashable:
     """What two spaces must have in common for their values to share a tree."""
     if isinstance(space, spaces.Dict):
-        return tuple((key, layout(part)) for key, part in space.items())
+        return frozenset((key, layout(part)) for key, part in space.items())
     if isinstance(space, spaces.Tuple):
         return "tuple", *map(layout, space)
     return (space.shape, space.dtype) if isinstance(space, _PLAIN) else None
@@ -48,7 +48,7 @@ def from_batch(space: Space, batched: Space, batch: Any, n: int) -> Tree:
     if isinstance(space, _PLAIN) and type(batch) is np.ndarray and batch.ndim:
         leaf: Any = list(batch) if batch.dtype.hasobject else batch
     elif isinstance(space, spaces.Dict) and isinstance(batched, spaces.Dict):
-        return {key: from_batch(part, batched[key], batch[key], n) for key, part in space.items()}
+        return {key: from_batch(space[key], part, batch[key], n) for key, part in batched.items()}
     elif isinstance(space, spaces.Tuple) and isinstance(batched, spaces.Tuple):
         return tuple(from_batch(part, batched[i], batch[i], n) for i, part in enumerate(space))
     else:
