@@ -1,0 +1,89 @@
+"""What travels in a step of `DaskVectorEnv`."""
+
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from driftsync.coordinator import DaskVectorEnv
+from tests.coordinator.envs.random_envs import IMAGE, Counter, RandomEnv
+
+PLAIN = spaces.Dict(
+    box=spaces.Box(0, 1, (2,)),
+    rest=spaces.Tuple([spaces.Discrete(3), spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2)]),
+)
+
+
+def overhear(envs):
+    """Two lists, which fill with the commands to the hosts and with their replies."""
+    commands, replies = [], []
+    dispatcher = envs.fleet._dispatcher
+    receive = dispatcher.hosts.receive
+
+    def noting_put(put, message):
+        commands.append(message)
+        return put(message)
+
+    def noting_receive(timeout):
+        if (message := receive(timeout)) is not None:
+            replies.append(message)
+        return message
+
+    for link in dispatcher.links:
+        link.put = partial(noting_put, link.put)
+    dispatcher.hosts.receive = noting_receive
+    return commands, replies
+
+
+def test_a_step_is_one_message_for_each_host_each_way(client):
+    with DaskVectorEnv([partial(RandomEnv, PLAIN, PLAIN)] * 12, client, n_hosts=3) as envs:
+        envs.reset(seed=0)
+        commands, replies = overhear(envs)
+        for _ in range(5):
+            envs.step(envs.action_space.sample())
+        assert (len(commands), len(replies)) == (15, 15)
+
+
+@pytest.mark.parametrize(
+    ("space", "infos", "pickled"),
+    [
+        (PLAIN, [], False),
+        (PLAIN, ["int", "bool", "float32"], False),
+        (PLAIN, ["object"], True),
+        (spaces.Text(3), [], True),
+    ],
+)
+def test_nothing_is_pickled_for_plain_spaces_and_infos_of_numbers(space, infos, pickled):
+    callees = set()
+
+    def note(frame, event, function):
+        module = function.__module__ if event == "c_call" else frame.f_globals.get("__name__")
+        callees.add(module)
+
+    env_fns = [partial(RandomEnv, space, space, (infos, 1))] * 4
+    with DaskVectorEnv(env_fns, n_hosts=2, backend="inline") as envs:
+        envs.reset(seed=0)
+        actions, before = envs.action_space.sample(), sys.getprofile()
+        sys.setprofile(note)
+        try:
+            for _ in range(5):
+                envs.step(actions)
+        finally:
+            sys.setprofile(before)
+    assert any("pickle" in str(module) for module in callees) == pickled
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is shared on Linux only")
+def test_large_observations_go_through_shared_memory_and_earlier_ones_stay_intact(client):
+    env_fns = [partial(Counter, IMAGE, length, {}) for length in (9, 9, 2, 9)]
+    with DaskVectorEnv(env_fns, client) as envs:
+        envs.reset()
+        batches = [envs.step([0] * 4)[0]]
+        _, replies = overhear(envs)
+        batches += [envs.step([0] * 4)[0] for _ in range(3)]
+        assert len(replies) == 6
+        assert max(map(len, replies)) < 200
+    counts = [[np.unique(image).item() for image in batch] for batch in batches]
+    assert counts == [[1, 1, 1, 1], [2, 2, 2, 2], [3, 3, 0, 3], [4, 4, 1, 4]]
