@@ -59,6 +59,8 @@ def _each(env_kwargs: Arguments, n: int) -> list[dict[str, Any] | None]:
         raise ValueError(
             f"env_kwargs must be a dict, or one for each of {n} environments, got {len(env_kwargs)}"
         )
+    if not all(kwargs is None or isinstance(kwargs, Mapping) for kwargs in env_kwargs):
+        raise ValueError(f"env_kwargs must be a dict or a list of dicts, got {env_kwargs!r}")
     return [dict(kwargs) if kwargs else None for kwargs in env_kwargs]
 
 

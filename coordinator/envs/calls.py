@@ -9,7 +9,7 @@ from typing import Any
 
 from ...workers.envs import wire
 from ...workers.envs.batches import Tree
-from .errors import EnvCrashError, EnvError, named
+from .errors import EnvCrashError, EnvError, lost_error, named
 from .hosts import Link
 
 
@@ -94,6 +94,12 @@ class Ledger:
             if request.call is call and not request.builds:
                 request.link.busy = True
                 self.settle(request)
+
+    def fail_all(self, reason: str) -> None:
+        for request in list(self.open.values()):
+            error = lost_error(request.left, reason)
+            request.call.errors.update(dict.fromkeys(request.left, error))
+            self.settle(request)
 
     def withdraw(self, indices: Iterable[int]) -> list[tuple[Request, list[int]]]:
         """Stop waiting for these environments. Returns what was asked of which."""

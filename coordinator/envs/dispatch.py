@@ -141,6 +141,9 @@ class Dispatcher:
             link.put(wire.write(command))
         except ConnectionError:
             return  # the next wait finds the cluster gone, and says so
+        except KeyboardInterrupt:  # in an inline host, which will never answer
+            self.ledger.settle(request)
+            raise
 
     def _deadline(self, limit: float | None) -> float:
         if limit is None:
@@ -300,7 +303,7 @@ class Dispatcher:
             busy = self.ledger.open or any(link and link.busy for link in self.links)
             timeout = _BUSY_CLOSE_SECONDS if busy else self._settings.startup_timeout
         self._restarting = False
-        self.ledger.open.clear()
+        self.ledger.fail_all("the fleet was closed")  # by a signal's handler, if one is waited for
         call = Call("to close")
         try:
             with self.interrupts:

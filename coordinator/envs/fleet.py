@@ -308,9 +308,11 @@ class EnvFleet:
         self, source: Snapshot | str | os.PathLike[str], indices: Indices = None
     ) -> Snapshot:
         """Put states back, from a snapshot or from a folder that `save` wrote and you trust."""
-        if not isinstance(source, Snapshot):
-            source = snapshots.read(Path(source), self._chosen(indices))
-        chosen = self._chosen(list(source.succeeded) if indices is None else indices)
+        if isinstance(source, Snapshot):
+            chosen = self._chosen(list(source.succeeded) if indices is None else indices)
+        else:
+            chosen = self._chosen(indices)
+            source = snapshots.read(Path(source), chosen)
         states = {index: source.states[index] for index in chosen if index in source.states}
         call = self._run(
             Call("to restore"), "restore", tuple(states), [(s,) for s in states.values()], False
@@ -428,7 +430,7 @@ def _actions(actions: Any, indices: Indices, chosen: tuple[int, ...]) -> Tree:
         actions = [actions]
     if type(actions) is np.ndarray and actions.ndim and not actions.dtype.hasobject:
         return _one_each(actions, chosen, "an action")
-    if isinstance(actions, str | Mapping) or not isinstance(actions, Iterable):
+    if isinstance(actions, str | Mapping) or not np.iterable(actions):
         raise TypeError(f"expected a list with an action for each environment, got {actions!r}")
     return _one_each(list(actions), chosen, "an action")
 

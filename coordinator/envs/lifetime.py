@@ -25,7 +25,7 @@ class Lifetime:
     ) -> None:
         interrupts = Interrupts(enabled=settings.backend == "dask")
         hosts = _hosts(client, settings, interrupts)
-        self._closing = threading.Lock()
+        self._closing = threading.RLock()  # a signal's handler may close it again
         self._closed = False
         try:
             self.dispatcher = Dispatcher(hosts, blueprints, settings, interrupts)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import islice
 
 from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError
@@ -31,6 +31,9 @@ class Overlap:
 
     def send(self, operation: str, indices: tuple[int, ...], actions: Tree) -> None:
         with self._dispatcher.interrupts:
+            if errors := self._call.errors:  # of a restart that failed while they were idle
+                for index in indices:
+                    errors.pop(index, None)
             self._dispatcher.send(self._call, operation, indices, actions)
             self.pending.update(indices)
 
@@ -49,9 +52,13 @@ class Overlap:
     def first_ready(self, n: int, timeout: float | None) -> tuple[list[int], list[Step]]:
         if whole_number("n", n, 1) > len(self.pending):
             raise NoAsyncCallError(f"{n} steps were asked for, of {len(self.pending)} sent", "step")
-        self._dispatcher.wait(lambda: len(self._arrivals()) >= n or self._call.errors, timeout)
-        indices = list(self._call.errors or islice(self._ready, n))
+        self._dispatcher.wait(lambda: len(self._arrivals()) >= n or self._failed(), timeout)
+        indices = list(self._failed() or islice(self._ready, n))
         return indices, self._take(indices)
+
+    def _failed(self) -> Collection[int]:
+        errors = self._call.errors
+        return errors and self.pending.intersection(errors)
 
     def _arrivals(self) -> dict[int, Step]:
         if rows := self._call.rows:

@@ -11,6 +11,8 @@ import numpy as np
 
 def tile(frames: Mapping[int, Any]) -> np.ndarray:
     """A near-square grid, row by row. Smaller frames are padded with black."""
+    if not frames:
+        raise ValueError("a tiled image needs at least one environment")
     images = []
     for index, frame in frames.items():
         if not isinstance(frame, np.ndarray) or frame.ndim not in (2, 3):

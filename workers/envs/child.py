@@ -31,12 +31,14 @@ serve(int(sys.argv[1]))
 
 
 class Child:
-    """The host's handle. `begin` and `finish` alternate."""
+    """The host's handle. Each `begin` is answered by one `finish`, in order."""
 
     def __init__(self, index: int, variables: Mapping[str, str]) -> None:
         if os.name != "posix":
             raise OSError('isolation="process" needs Linux or macOS')
         self.index = index
+        #: How many answers are to come. It exceeds one after a wait that Ctrl-C cut short.
+        self.owed = 0
         ours, theirs = socket.socketpair()
         with ours, theirs:
             self._process = subprocess.Popen(
@@ -57,11 +59,13 @@ class Child:
 
     def begin(self, operation: str, arguments: tuple[Any, ...]) -> None:
         message = cloudpickle.dumps((self.index, operation, arguments))
+        self.owed += 1
         with suppress(OSError):  # it has died, and `finish` says so
             self._connection.send_bytes(message)
 
     def finish(self) -> Any:
         """The result, or a `Failure`. It blocks unless the child has answered or died."""
+        self.owed -= 1
         try:
             if self.running or self._connection.poll():
                 return pickle.loads(self._connection.recv_bytes())
@@ -78,6 +82,7 @@ class Child:
 
     def kill(self) -> None:
         """End the process, and any that the environment started."""
+        self.owed = 0
         if not self._connection.closed:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)

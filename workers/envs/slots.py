@@ -62,7 +62,9 @@ class ThreadSlots:
         for index, given in zip(indices, arguments, strict=True):
             try:
                 results.append(method(slots[index], *given))
-            except (Exception, SystemExit) as error:
+            except KeyboardInterrupt:  # the caller's, if the host is inline
+                raise
+            except BaseException as error:
                 failures.append(self._report(index, error) if index in slots else _absent(index))
         if failures:
             failed = {failure.env for failure in failures}
@@ -140,7 +142,7 @@ class ProcessSlots:
             # A process that the environment started may hold a dead child's connection open.
             ready = ready or [child for child in busy if not child.running]
             answers.update((child.index, child.finish()) for child in ready)
-            busy.difference_update(ready)
+            busy.difference_update(child for child in ready if not child.owed)
             if not ready and (left <= 0 or not wanted()):
                 for child in busy:
                     child.kill()

@@ -19,7 +19,10 @@ from typing import Any
 
 import cloudpickle
 import gymnasium as gym
+import numpy as np
 from gymnasium.utils import EzPickle
+
+from . import atari
 
 _Hooks = tuple[Callable[[], Any], Callable[[Any], object]]
 _WINDOW = "window"
@@ -32,12 +35,14 @@ def capture(env: gym.Env, extra: Any = None) -> bytes:
     states.append(hooks[0]() if hooks else _attributes(layers[-1]))
     core = env.unwrapped
     # An unseeded generator is made on first use, and must be the same after every `restore`.
-    record = {"states": states, "random": core.np_random, "extra": extra}
+    random = core.np_random
+    drawn = random.bit_generator.state if isinstance(random, np.random.Generator) else None
+    record = {"states": states, "random": drawn, "extra": extra}
     file = io.BytesIO()
     pickle.dump(_names(layers), file)
     try:
         _Pickler(file, layers).dump(record)
-    except (pickle.PicklingError, TypeError, AttributeError, ValueError) as error:
+    except Exception as error:  # each kind of object refuses in its own way
         advice = "" if hooks else ": give it get_state() and set_state(state)"
         raise TypeError(
             f"the state of {type(core).__name__} can't be pickled ({error}){advice}"
@@ -53,13 +58,14 @@ def restore(env: gym.Env, snapshot: bytes) -> Any:
         raise ValueError(f"the snapshot is of {names}, and this environment is {_names(layers)}")
     record = _Unpickler(file, layers).load()
     *outer, inner = record["states"]
-    for layer, state in zip(layers, outer, strict=False):
-        _set_attributes(layer, state)
     if hooks:
-        hooks[1](inner)
-        env.unwrapped.np_random.bit_generator.state = record["random"].bit_generator.state
+        hooks[1](inner)  # first, so that nothing has changed if it refuses
+        if record["random"]:
+            env.unwrapped.np_random.bit_generator.state = record["random"]
     else:
         _set_attributes(layers[-1], inner)
+    for layer, state in zip(layers, outer, strict=False):
+        _set_attributes(layer, state)
     return record["extra"]
 
 
@@ -82,8 +88,8 @@ def _hooks(env: Any) -> _Hooks | None:
         return env.get_state, env.set_state
     if _takes(env, "save_state", None) and _takes(env, "load_state", None):
         return partial(_save_files, env), partial(_load_files, env)
-    if _takes(env, "clone_state", True) and _takes(env, "restore_state", None):  # Atari
-        return partial(env.clone_state, True), env.restore_state
+    if hasattr(getattr(env, "ale", None), "cloneState") and not isinstance(env, gym.Wrapper):
+        return partial(atari.get_state, env), partial(atari.set_state, env)
     mujoco: Any = sys.modules.get("mujoco")
     if mujoco and isinstance(getattr(env, "data", None), mujoco.MjData):
         return partial(_get_physics, env), partial(_set_physics, mujoco, env)
