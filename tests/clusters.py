@@ -17,6 +17,7 @@ _PRELOADED = [
     "dask.array",
     "dask.dataframe",
     "sklearn.linear_model",
+    "driftsync.workers.envs.host_task",
     "driftsync.coordinator.driver.start",
     "driftsync.coordinator.tables.training",
     "driftsync.workers.models.compiled",

@@ -10,12 +10,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from distributed import Client, Future
 
 from ...pubsub import Pub, Sub
-from ...workers.envs import wire
+from ...pubsub.config import read_settings
+from ...workers.envs import shortcut, wire
 from ...workers.envs.host_task import (
     HostSpec,
     commands_topic,
@@ -27,6 +29,7 @@ from ...workers.envs.host_task import (
 from ..cluster import ClusterError, check_cluster, open_client, started_here
 from .hosts import Hosts, Link
 from .interrupts import Interrupts
+from .replies import Replies
 from .settings import FleetSettings
 
 _POLL_SECONDS = 0.1
@@ -39,6 +42,8 @@ class _Task:
     pub: Pub
     future: Future
     has_nanny: bool
+    offered: shortcut.Offered | None
+    pipes: shortcut.Shortcut | None = None
 
 
 class DaskHosts(Hosts):
@@ -60,7 +65,7 @@ class DaskHosts(Hosts):
             self.n_workers = len(self._workers())
             self._seen = self.n_workers
             topics = [observations_topic(self.id), owner_topic(self.id)]
-            self._sub = stack.enter_context(Sub(topics, client=self.client))
+            self._replies = Replies(stack.enter_context(Sub(topics, client=self.client)))
             self._stack = stack.pop_all()
 
     def start(self, variables: Sequence[Mapping[str, str]]) -> list[Link]:
@@ -77,13 +82,11 @@ class DaskHosts(Hosts):
             for link in links:
                 self._forget(link)
             raise
+        self._replies.all_near = all(task.pipes for task in self._tasks.values())
         return links
 
     def receive(self, timeout: float) -> bytes | None:
-        try:
-            return self._sub.get(timeout)
-        except TimeoutError:
-            return None
+        return self._replies.get(timeout)
 
     def alive(self, link: Link) -> bool:
         """The scheduler ends a host's subscription when it loses the worker."""
@@ -109,16 +112,34 @@ class DaskHosts(Hosts):
             self._expected = self._seen, time.monotonic() + _NANNY_SECONDS
 
     def close(self) -> None:
-        self._tasks.clear()
+        while self._tasks:
+            self._release(self._tasks.popitem()[1])
         self._stack.close()
 
     def _forget(self, link: Link) -> None:
         """The Pub closes when it is collected. To close it here would wait for a frozen peer."""
         if link in self._tasks:
             with suppress(ConnectionError):
-                link.put(wire.write(wire.Command(0, "close", (), None)))
+                link.put(wire.write(wire.Command(0, "close", (), None)), False)
             link.put = _nowhere
-            self._tasks.pop(link).future.release()
+            task = self._tasks.pop(link)
+            self._release(task)
+            task.future.release()
+
+    def _release(self, task: _Task) -> None:
+        if task.offered:
+            task.offered.close()
+        if task.pipes:
+            self._replies.remove(task.pipes)
+            task.pipes.close()
+            task.pipes = None
+
+    def _put(self, task: _Task, message: bytes, is_step: bool) -> None:
+        pipes = task.pipes
+        if not (is_step and pipes and self._replies.all_near and pipes.send(message)):
+            task.pub.put(message)
+            if pipes:
+                pipes.send(shortcut.ON_TOPIC)
 
     def _workers(self) -> dict[str, dict[str, Any]]:
         settings = self._settings
@@ -147,8 +168,12 @@ class DaskHosts(Hosts):
         settings, number = self._settings, next(self._numbers)
         address = self._place(workers)
         isolated = settings.isolation == "process"
-        spec = HostSpec(self.id, number, isolated, variables, started_here(self.client))
         pub = Pub(commands_topic(self.id, number), client=self.client)
+        offered = shortcut.offer() if read_settings().route == "auto" else None
+        own = started_here(self.client)
+        spec = HostSpec(
+            self.id, number, isolated, variables, own, offered.address if offered else None
+        )
         future = self.client.submit(
             run_host,
             spec,
@@ -157,8 +182,9 @@ class DaskHosts(Hosts):
             resources=settings.resources or None,
             pure=False,
         )
-        link = Link(pub.put, f"the worker at {address}", address)
-        self._tasks[link] = _Task(pub, future, bool(workers[address].get("nanny")))
+        task = _Task(pub, future, bool(workers[address].get("nanny")), offered)
+        link = Link(partial(self._put, task), f"the worker at {address}", address)
+        self._tasks[link] = task
         return link
 
     def _place(self, workers: dict[str, dict[str, Any]]) -> str:
@@ -186,6 +212,9 @@ class DaskHosts(Hosts):
         while True:
             with suppress(TimeoutError):
                 task.pub.wait_for_subscribers(1, _POLL_SECONDS)
+                if task.offered and (pipes := task.offered.taken()):
+                    task.pipes = pipes
+                    self._replies.add(pipes)
                 return True
             self._interrupts.deliver()
             if link.worker not in self.client.nthreads():
@@ -208,5 +237,5 @@ def import_faults(
         return dict(zip(addresses, client.gather(futures), strict=True))
 
 
-def _nowhere(message: bytes) -> None:
+def _nowhere(message: bytes, is_step: bool) -> None:
     """What is put for a host that was given up."""

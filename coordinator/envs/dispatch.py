@@ -133,12 +133,14 @@ class Dispatcher:
         link = self.links[seat]
         assert link is not None
         request = Request(call, link, operation, indices, arguments, limit, self._deadline(limit))
-        eager = call.eager and operation in wire.STEPS
+        is_step = operation in wire.STEPS
         sharing = link.sharing if call.sharing else wire.NO_SHARING
         ticket = self.ledger.add(request)
-        command = wire.Command(ticket, operation, indices, packed, eager, sharing, limit)
+        command = wire.Command(
+            ticket, operation, indices, packed, call.eager and is_step, sharing, limit
+        )
         try:
-            link.put(wire.write(command))
+            link.put(wire.write(command), is_step)
         except ConnectionError:
             return  # the next wait finds the cluster gone, and says so
         except KeyboardInterrupt:  # in an inline host, which will never answer

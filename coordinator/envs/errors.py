@@ -57,7 +57,7 @@ def raised_error(
             cause = pickle.loads(failure.pickled)
         except Exception as reason:
             summary += f" (the exception can't be unpickled here: {reason})"
-    if isinstance(cause, ImportError):
+    if isinstance(cause, ModuleNotFoundError):
         summary += f"; install it on {place}, or ship it with Client.upload_file or --upload"
     error = with_cause(EnvError, f"environment {failure.env} failed {doing}: {summary}", cause)
     error.indices = (failure.env,)

@@ -7,6 +7,7 @@ import queue
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ...workers.envs import wire
 from ...workers.envs.failures import Failure, raised
@@ -18,7 +19,8 @@ from ...workers.envs.slots import ProcessSlots, ThreadSlots
 class Link:
     """The client's end of one host. A host that replaces another has a new one."""
 
-    put: Callable[[bytes], object]
+    #: Sends a command, and is told whether that is a step, which may take a shortcut.
+    put: Callable[[bytes, bool], object]
     #: For messages, as in "on the worker at …".
     place: str
     worker: str | None = None
@@ -69,7 +71,9 @@ class InlineHosts(Hosts):
     def start(self, variables: Sequence[Mapping[str, str]]) -> list[Link]:
         hosts = [Host(self._slots(own), self._replies.put) for own in variables]
         self._hosts += hosts
-        return [Link(host.handle, "this machine", sharing=wire.NO_SHARING) for host in hosts]
+        return [
+            Link(partial(_handle, host), "this machine", sharing=wire.NO_SHARING) for host in hosts
+        ]
 
     def receive(self, timeout: float) -> bytes | None:
         try:
@@ -95,3 +99,7 @@ class InlineHosts(Hosts):
         failure = raised(index, error)
         self._exceptions[index, failure.summary] = error
         return failure
+
+
+def _handle(host: Host, message: bytes, is_step: bool) -> None:
+    host.handle(message)

@@ -32,7 +32,7 @@ class Host:
         #: For each child process, a thread that waits for its eager steps.
         self._waiters: dict[int, ThreadPoolExecutor] = {}
         self._region: shared.Region | None = None
-        self._offered = False
+        self._sized = False
 
     def handle(self, message: bytes) -> bool:
         """Carry out a command. Returns whether the host goes on."""
@@ -150,17 +150,18 @@ class Host:
         region, offer = None, None
         if command.sharing == wire.SHARING and (region := self._region):
             region.used = 0
-        elif command.sharing == wire.MAY_SHARE and not self._offered:
-            offer = self._offer(observations, len(indices))
+        elif command.sharing == wire.MAY_SHARE:
+            if not self._sized:
+                self._make_region(observations, len(indices))
+            offer = self._region.offer if self._region else None  # again, if the last was missed
         return wire.pack_rows(observations, columns, region), offer
 
-    def _offer(self, observations: batches.Tree, n: int) -> shared.Offer | None:
-        self._offered = True
+    def _make_region(self, observations: batches.Tree, n: int) -> None:
+        self._sized = True
         sizes = [leaf.nbytes for leaf in batches.leaves(observations) if type(leaf) is np.ndarray]
         size = sum(sizes) // n * len(self._spaces)
         if size >= shared.WORTH_SHARING:
             self._region = shared.create(size + 64 * len(sizes))
-        return self._region.offer if self._region else None
 
 
 def _unsendable(command: Command, index: int, error: Exception) -> Failure:

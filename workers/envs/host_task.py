@@ -15,7 +15,9 @@ import numpy as np
 from distributed import get_worker, secede
 
 from ...pubsub import Pub, Sub
+from . import shortcut
 from .host import Host
+from .mailbox import Mailbox
 from .slots import ProcessSlots, ThreadSlots
 
 _CHECK_SECONDS = 0.25
@@ -33,6 +35,7 @@ class HostSpec:
     variables: Mapping[str, str]
     #: Whether driftsync started the worker, and so may take it out of the terminal's reach.
     own_worker: bool
+    pipes: shortcut.Address | None
 
 
 def commands_topic(fleet: str, number: int) -> str:
@@ -67,13 +70,16 @@ def run_host(spec: HostSpec) -> None:
                 return False
 
         slots = ProcessSlots(spec.variables, wanted) if spec.isolated else ThreadSlots()
-        host = Host(slots, replies.put)
-        stack.callback(host.close)
+        if pipes := shortcut.take(spec.pipes):
+            stack.callback(pipes.close)
         # It comes last, since the client takes the subscription to mean that the host is ready.
         commands = stack.enter_context(Sub(commands_topic(spec.fleet, spec.number)))
+        mailbox = Mailbox(commands, replies, pipes)
+        host = Host(slots, mailbox.put)
+        stack.callback(host.close)
         while True:
             try:
-                if not host.handle(commands.get(_CHECK_SECONDS)):
+                if not host.handle(mailbox.get(_CHECK_SECONDS)):
                     return
             except TimeoutError:
                 if not wanted():

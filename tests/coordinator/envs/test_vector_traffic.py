@@ -3,9 +3,11 @@
 import sys
 from functools import partial
 
+import dask
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
 
 from driftsync.coordinator import DaskVectorEnv
 from tests.coordinator.envs.random_envs import IMAGE, Counter, RandomEnv
@@ -22,9 +24,9 @@ def overhear(envs):
     dispatcher = envs.fleet._dispatcher
     receive = dispatcher.hosts.receive
 
-    def noting_put(put, message):
+    def noting_put(put, message, is_step):
         commands.append(message)
-        return put(message)
+        return put(message, is_step)
 
     def noting_receive(timeout):
         if (message := receive(timeout)) is not None:
@@ -87,3 +89,32 @@ def test_large_observations_go_through_shared_memory_and_earlier_ones_stay_intac
         assert max(map(len, replies)) < 200
     counts = [[np.unique(image).item() for image in batch] for batch in batches]
     assert counts == [[1, 1, 1, 1], [2, 2, 2, 2], [3, 3, 0, 3], [4, 4, 1, 4]]
+
+
+def bytes_on_topics(envs):
+    hosts = envs.fleet._dispatcher.hosts
+    sent = sum(task.pub.bytes_sent for task in hosts._tasks.values())
+    return sent + hosts._replies._sub.bytes_received
+
+
+@pytest.mark.parametrize(
+    ("route", "size", "on_topics"),
+    [
+        ("auto", 3, sys.platform != "linux"),
+        ("auto", 50_000, True),
+        ("direct", 3, True),
+        ("relay", 3, True),
+    ],
+)
+def test_only_small_steps_on_one_machine_leave_the_topics_and_all_match_the_oracle(
+    client, route, size, on_topics
+):
+    env_fns = [partial(RandomEnv, PLAIN, spaces.Box(0, 1, (size,)))] * 3
+    oracle = SyncVectorEnv(env_fns)
+    with dask.config.set({"driftsync.pubsub.route": route}), DaskVectorEnv(env_fns, client) as envs:
+        envs.reset(seed=0), oracle.reset(seed=0)
+        before = bytes_on_topics(envs)
+        for _ in range(20):
+            actions = oracle.action_space.sample()
+            np.testing.assert_equal(envs.step(actions)[:4], oracle.step(actions)[:4])
+        assert (bytes_on_topics(envs) > before) == on_topics

@@ -1,0 +1,133 @@
+"""Steps a second on two workers, beside Gymnasium's vector environments and EnvPool."""
+
+from __future__ import annotations
+
+import multiprocessing
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from distributed import Client
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+
+from benchmarks.common import race, show, two_workers
+from benchmarks.simulators import Computing, factory, play, play_on_demand, random_actions
+from driftsync.coordinator import DaskVectorEnv, EnvFleet
+
+#: The environment, how many of it, and the vector steps in one timed turn.
+WORKLOADS = [
+    ("CartPole-v1", 8, 2000),
+    ("CartPole-v1", 64, 400),
+    ("CartPole-v1", 256, 150),
+    ("1 ms", 16, 50),
+    ("ALE/Pong-v5", 8, 200),
+    ("HalfCheetah-v5", 8, 1000),
+]
+
+#: EnvPool's name for an environment, and the settings that make its step the same work.
+ENVPOOL = {
+    "CartPole-v1": ("CartPole-v1", {}),
+    "HalfCheetah-v5": ("HalfCheetah-v5", {}),
+    "ALE/Pong-v5": (
+        "Pong-v5",
+        {
+            "img_height": 210,
+            "img_width": 160,
+            "gray_scale": False,
+            "stack_num": 1,
+            "repeat_action_probability": 0.25,
+        },
+    ),
+}
+
+
+@contextmanager
+def limit(name: str, n: int, steps: int) -> Iterator[Callable[[], None]]:
+    """Two `SyncVectorEnv` processes with half of the environments each, which never wait."""
+    pipes = [multiprocessing.Pipe() for _ in range(2)]
+    processes = [
+        multiprocessing.Process(target=play_on_demand, args=(name, n // 2, steps, theirs))
+        for _, theirs in pipes
+    ]
+
+    def turn() -> None:
+        for ours, _ in pipes:
+            ours.send(True)
+        for ours, _ in pipes:
+            ours.recv()
+
+    for process in processes:
+        process.start()
+    try:
+        yield turn
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+
+
+def throughput(client: Client, name: str, n: int, steps: int, repeats: int) -> dict[str, float]:
+    """No side copies its observations once more, and `AsyncVectorEnv` shares memory."""
+    env_fns = [factory(name)] * n
+    with ExitStack() as stack:
+        sides: dict[str, Callable[[], None]] = {"limit": stack.enter_context(limit(name, n, steps))}
+        vectors = {
+            "async": stack.enter_context(closing(AsyncVectorEnv(env_fns, copy=False))),
+            "sync": stack.enter_context(closing(SyncVectorEnv(env_fns, copy=False))),
+            "driftsync": stack.enter_context(DaskVectorEnv(env_fns, client, copy=False)),
+        }
+        actions = random_actions(vectors["sync"].action_space, steps)
+        for side, envs in vectors.items():
+            envs.reset(seed=0)
+            sides[side] = partial(play, envs, actions)
+        if name in ENVPOOL and find_spec("envpool"):
+            import envpool
+
+            task, settings = ENVPOOL[name]
+            pool = envpool.make_gymnasium(task, num_envs=n, num_threads=2, **settings)
+            pool.reset()
+            sides["envpool"] = partial(play, pool, actions)
+        rates = {side: n * steps / seconds for side, (seconds, _) in race(sides, repeats).items()}
+    return rates | {f"to_{peer}": rates["driftsync"] / rates[peer] for peer in ("async", "sync")}
+
+
+def straggler(client: Client, steps: int, repeats: int) -> dict[str, float]:
+    """Sixteen environments of 1 ms a step, of which one takes 10 ms."""
+    kwargs = [{"seconds": 0.01 if index == 0 else 0.001} for index in range(16)]
+    actions = np.zeros(16, int)
+    with EnvFleet(Computing, 16, env_kwargs=kwargs, client=client) as fleet:
+        fleet.reset()
+
+        def lock_step() -> None:
+            for _ in range(steps):
+                fleet.step(actions)
+
+        def first_ready() -> None:
+            fleet.send(actions)
+            for _ in range((steps - 1) * 16 // 4):
+                indices, _ = fleet.receive_ready(4)
+                fleet.send(actions[:4], indices)
+            fleet.receive()
+
+        raced = race({"lock_step": lock_step, "first_ready": first_ready}, repeats)
+    rates = {side: 16 * steps / seconds for side, (seconds, _) in raced.items()}
+    return rates | {"ratio": rates["first_ready"] / rates["lock_step"]}
+
+
+def measure(
+    workloads: Sequence[tuple[str, int, int]] = WORKLOADS, repeats: int = 7
+) -> dict[str, Any]:
+    with two_workers() as client:
+        figures = {
+            f"{name} × {n}": throughput(client, name, n, steps, repeats)
+            for name, n, steps in workloads
+        }
+        return figures | {"straggler": straggler(client, 50, repeats)}
+
+
+if __name__ == "__main__":
+    show(measure([workload for workload in WORKLOADS if "".join(sys.argv[1:]) in workload[0]]))

@@ -1,0 +1,58 @@
+"""The environments that the benchmarks step. It imports little, since many processes load it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+
+class Computing(gym.Env):
+    """Each step keeps a core busy for ``seconds`` of its own CPU time."""
+
+    observation_space = gym.spaces.Box(-1, 1, (8,))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, seconds: float = 0.001) -> None:
+        self.seconds = seconds
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        return np.zeros(8, np.float32), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        end = time.thread_time() + self.seconds
+        while time.thread_time() < end:
+            sum(range(200))
+        return np.zeros(8, np.float32), 1.0, False, False, {}
+
+
+def factory(name: str) -> Callable[[], gym.Env]:
+    if name == "1 ms":
+        return Computing
+    return partial(gym.make, f"ale_py:{name}" if name.startswith("ALE/") else name)
+
+
+def random_actions(space: gym.Space, steps: int) -> list[Any]:
+    space.seed(0)
+    return [space.sample() for _ in range(steps)]
+
+
+def play(envs: Any, actions: list[Any]) -> None:
+    for batch in actions:
+        envs.step(batch)
+
+
+def play_on_demand(name: str, n: int, steps: int, pipe: Connection) -> None:
+    """One of the independent processes that set the limit."""
+    envs = gym.vector.SyncVectorEnv([factory(name)] * n)
+    envs.reset(seed=0)
+    actions = random_actions(envs.action_space, steps)
+    while pipe.recv():
+        play(envs, actions)
+        pipe.send(None)

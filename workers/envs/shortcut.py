@@ -1,0 +1,150 @@
+"""Two pipes beside the topics, for a host on the same Linux machine as its client.
+
+On a topic a message wakes ZeroMQ's thread at both ends, and on busy cores that costs more than a
+cheap step. So a small step and its reply go through the pipes. Every other message stays on its
+topic, and a pipe announces it, which keeps the order and lets each side sleep on pipes alone.
+"""
+
+from __future__ import annotations
+
+import os
+import secrets
+import select
+import struct
+import sys
+from collections import deque
+from contextlib import suppress
+from typing import NamedTuple
+
+#: In place of a message: there is one on the topic.
+ON_TOPIC = b""
+
+_CAPACITY = 2**20
+_LARGEST = 2**16 - 8
+#: With more than this unread, messages take the topic, so that a write never has to wait.
+_BACKLOG = _CAPACITY // 4
+_LENGTH = struct.Struct("<I")
+
+
+class Address(NamedTuple):
+    """Paths in /proc. Only the same user on the same machine finds ``name`` behind ``proof``."""
+
+    proof: str
+    name: str
+    commands: str
+    replies: str
+
+
+class Shortcut:
+    """One side's ends."""
+
+    def __init__(self, reading: int, writing: int) -> None:
+        self.reading, self._writing = reading, writing
+        self.arrived: deque[bytes] = deque()
+        self._partial = b""
+        self._unread = 0  # at most
+        self._poll = select.poll()
+        self._poll.register(reading, select.POLLIN)
+
+    def send(self, message: bytes) -> bool:
+        """Returns False if it doesn't fit. With no reader, it is lost as on a topic."""
+        if self._unread > _BACKLOG:
+            self._unread = _unread(self._writing)
+        if message and (len(message) > _LARGEST or self._unread > _BACKLOG):
+            return False
+        data = _LENGTH.pack(len(message)) + message
+        self._unread += len(data)
+        try:
+            while data:
+                data = data[os.write(self._writing, data) :]
+        except BrokenPipeError:
+            pass
+        return True
+
+    def wait(self, seconds: float) -> bool:
+        return bool(self._poll.poll(seconds * 1000))
+
+    def read(self) -> bool:
+        """Move what the pipe holds to ``arrived``. Returns False if the other side has ended."""
+        if not (more := os.read(self.reading, 2**16)):
+            return False
+        data, start = self._partial + more, 0
+        while len(data) - start >= 4:
+            end = start + 4 + _LENGTH.unpack_from(data, start)[0]
+            if end > len(data):
+                break
+            self.arrived.append(data[start + 4 : end])
+            start = end
+        self._partial = data[start:]
+        return True
+
+    def close(self) -> None:
+        os.close(self.reading)
+        os.close(self._writing)
+
+
+class Offered:
+    """The client's pipes, until the host has had its chance to open them."""
+
+    def __init__(self) -> None:
+        import fcntl
+
+        name = f"driftsync-{secrets.token_hex(16)}"
+        self._open: list[int] = []
+        try:
+            self._open.append(os.memfd_create(name))
+            for _ in range(2):
+                self._open += os.pipe()
+                fcntl.fcntl(self._open[-1], fcntl.F_SETPIPE_SZ, _CAPACITY)
+        except OSError:
+            self.close()
+            raise
+        proof, commands, _, _, replies = (f"/proc/{os.getpid()}/fd/{fd}" for fd in self._open)
+        self.address = Address(proof, name, commands, replies)
+
+    def taken(self) -> Shortcut | None:
+        """The client's ends, if the host has opened its own."""
+        _, _, writing, reading, _ = self._open
+        ours = Shortcut(reading, writing)
+        if not (ours.wait(0) and ours.read()):
+            self.close()
+            return None
+        ours.arrived.popleft()
+        self._open = [fd for fd in self._open if fd not in (reading, writing)]
+        self.close()
+        return ours
+
+    def close(self) -> None:
+        while self._open:
+            os.close(self._open.pop())
+
+
+def offer() -> Offered | None:
+    if sys.platform == "linux":
+        with suppress(OSError):  # this user's pipes may hold no more
+            return Offered()
+    return None
+
+
+def take(address: Address | None) -> Shortcut | None:
+    """The host's ends, or None if the client is elsewhere."""
+    opened: list[int] = []
+    try:
+        if address is None or address.name not in os.readlink(address.proof):
+            return None
+        opened.append(os.open(address.commands, os.O_RDONLY))
+        opened.append(os.open(address.replies, os.O_WRONLY))
+    except OSError:
+        for descriptor in opened:
+            os.close(descriptor)
+        return None
+    shortcut = Shortcut(*opened)
+    shortcut.send(ON_TOPIC)  # the client takes the first to mean that both are open
+    return shortcut
+
+
+def _unread(descriptor: int) -> int:
+    import fcntl
+    import termios
+
+    return int(_LENGTH.unpack(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))[0])
