@@ -15,7 +15,7 @@ def resident_mb() -> float:
     return round(psutil.Process().memory_info().rss / 1e6, 1)
 
 
-def measure(n: int = 1024, marks: tuple[int, ...] = (100_000, 1_100_000, 5_000_000)) -> Any:
+def measure(n: int = 1024, marks: tuple[int, ...] = (100_000, 1_100_000, 2_100_000)) -> Any:
     """The client's process also runs the scheduler."""
     figures: dict[Any, Any] = {}
     with two_workers() as client:

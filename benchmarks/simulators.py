@@ -56,3 +56,7 @@ def play_on_demand(name: str, n: int, steps: int, pipe: Connection) -> None:
     while pipe.recv():
         play(envs, actions)
         pipe.send(None)
+
+
+def small_policy(observations: np.ndarray, params: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    return (np.tanh(observations @ params[0]) @ params[1]).argmax(axis=1)

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from .learning.report import LostSite, Progress, Report, RoundSummary, RunStatus
     from .learning.run import Run
     from .learning.sources import pinned
+    from .sampling.assembly import Unroll
+    from .sampling.episodes import Episode, Episodes, Transition
+    from .sampling.sampler import EpisodeSampler, TooFewDemonstrationsError
+    from .sampling.tasks import Tasks
     from .tables.saved_model import load_run
 
 __all__ = [
@@ -27,6 +31,9 @@ __all__ = [
     "EnvError",
     "EnvFleet",
     "EnvTimeoutError",
+    "Episode",
+    "EpisodeSampler",
+    "Episodes",
     "FGMClassifier",
     "FGMRegressor",
     "LostSite",
@@ -38,6 +45,10 @@ __all__ = [
     "RunStatus",
     "Snapshot",
     "Steps",
+    "Tasks",
+    "TooFewDemonstrationsError",
+    "Transition",
+    "Unroll",
     "attach_run",
     "list_runs",
     "load_run",
@@ -61,6 +72,10 @@ __getattr__, __dir__ = exports(
         ".driver.start": ("attach_run", "list_runs"),
         ".learning.report": ("LostSite", "Progress", "Report", "RoundSummary", "RunStatus"),
         ".learning.run": ("Run",),
+        ".sampling.assembly": ("Unroll",),
+        ".sampling.episodes": ("Episode", "Episodes", "Transition"),
+        ".sampling.sampler": ("EpisodeSampler", "TooFewDemonstrationsError"),
+        ".sampling.tasks": ("Tasks",),
         ".tables.saved_model": ("load_run",),
     },
 )

@@ -25,6 +25,8 @@ class Call:
     missing: int = 0
     rows: list[wire.Rows] = field(default_factory=list)
     values: dict[int, Any] = field(default_factory=dict)
+    #: What a job has emitted.
+    parts: list[Any] = field(default_factory=list)
     errors: dict[int, EnvError] = field(default_factory=dict)
     #: Environments were lost, so there is no point in waiting for the others.
     doomed: bool = False

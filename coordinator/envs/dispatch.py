@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import pickle
 import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -25,6 +27,7 @@ _POLL_SECONDS = 0.05
 #: A host enforces the timeout of its child processes, and has this much longer to say so.
 _GRACE_SECONDS = 5.0
 _BUSY_CLOSE_SECONDS = 3.0
+_BUILDS = itertools.count(1)
 
 
 class Blueprint(NamedTuple):
@@ -47,6 +50,8 @@ class Dispatcher:
         self.blueprints = blueprints
         self.interrupts = interrupts
         self.restarts: Counter[int] = Counter()
+        #: For each environment, a number that changes whenever it is built.
+        self.builds = [0] * len(blueprints)
         self._settings = settings
         self.ledger = Ledger()
         self._restarting = settings.on_failure == "restart"
@@ -76,7 +81,10 @@ class Dispatcher:
                     reason = self.lost[lost[0]]
                     raise lost_error(lost, reason if self._gone else f"{reason}; reset to rebuild")
                 self.build(Call("to build"), lost, then_wait=True)
-            limit = self._settings.timeout
+            # Loading a policy may import its framework.
+            limit = (
+                self._settings.startup_timeout if operation == "keep" else self._settings.timeout
+            )
             for (seat, _, members), part, data in zip(groups, parts, packed, strict=True):
                 self._post(call, seat, operation, members, part, data, limit)
         return call
@@ -103,12 +111,27 @@ class Dispatcher:
                 links = self.hosts.start([self._variables[seat] for seat in empty])
                 for seat, link in zip(empty, links, strict=True):
                     self.links[seat] = link
+            for index in indices:
+                self.builds[index] = next(_BUILDS)
             limit = self._settings.startup_timeout
             for (seat, _, members), part, data in zip(groups, parts, packed, strict=True):
                 self._post(call, seat, "build", members, part, data, limit)
             if then_wait:
                 self.finish(call).check()
         return call
+
+    def cancel(self, call: Call) -> None:
+        """Give up a call, and tell the hosts to stop its jobs."""
+        with self.interrupts:
+            for request in self.ledger.open.values():
+                if request.call is call:
+                    with suppress(ConnectionError):
+                        command = wire.Command(request.ticket, "cancel", (), None)
+                        request.link.put(wire.write(command), False)
+            self.ledger.abandon(call)
+
+    def link_of(self, index: int) -> Link | None:
+        return self.links[self._seat_of[index]]
 
     def _grouped(self, indices: tuple[int, ...]) -> list[tuple[int, Where, tuple[int, ...]]]:
         """For each host: its seat, its environments' positions in ``indices``, and those."""
@@ -193,7 +216,14 @@ class Dispatcher:
             link.memory = shared.attach(offer)
             link.sharing = wire.SHARING if link.memory else wire.NO_SHARING
         failures = [Failure._make(fields) for fields in reported]
-        if indices:
+        if request.operation == "work" and payload is not None:
+            request.deadline = self._deadline(request.limit)
+            try:
+                if (part := pickle.loads(payload)) is not None:
+                    request.call.parts.append(part)
+            except Exception as trouble:
+                failures += [_unreadable(index, trouble) for index in request.left]
+        elif indices:
             failures += self._accept(request, indices, payload)
         raised = [failure for failure in failures if failure.kind == RAISED]
         for failure in raised:

@@ -51,7 +51,7 @@ def named(indices: Iterable[int]) -> str:
 def raised_error(
     failure: Failure, doing: str, place: str, original: BaseException | None = None
 ) -> EnvError:
-    cause, summary = original, failure.summary
+    cause, summary, doing = original, failure.summary, failure.doing or doing
     if cause is None and failure.pickled:
         try:
             cause = pickle.loads(failure.pickled)

@@ -28,6 +28,8 @@ class Link:
     memory: mmap.mmap | None = None
     #: A call was given up, and the host may still be at it.
     busy: bool = False
+    #: The names of the policies that it holds.
+    policies: Sequence[str] = ()
 
 
 class Hosts(ABC):

@@ -17,7 +17,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 Tree = Any
 Where = slice | list[int]
 
-_PLAIN = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+PLAIN = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 def layout(space: Space) -> Hashable:
@@ -26,12 +26,12 @@ def layout(space: Space) -> Hashable:
         return frozenset((key, layout(part)) for key, part in space.items())
     if isinstance(space, spaces.Tuple):
         return "tuple", *map(layout, space)
-    return (space.shape, space.dtype) if isinstance(space, _PLAIN) else None
+    return (space.shape, space.dtype) if isinstance(space, PLAIN) else None
 
 
 def stack(space: Space, items: Sequence[Any]) -> Tree:
     """A tree of ``items``, which are values of the space. Arrays are copied."""
-    if isinstance(space, _PLAIN):
+    if isinstance(space, PLAIN):
         array = np.array(items)
         if array.shape[1:] != space.shape:
             raise ValueError(f"a value of shape {array.shape[1:]} doesn't fit the space {space}")
@@ -45,7 +45,7 @@ def stack(space: Space, items: Sequence[Any]) -> Tree:
 
 def from_batch(space: Space, batched: Space, batch: Any, n: int) -> Tree:
     """The tree of a Gymnasium batch of ``n`` values. They keep their types, as in `iterate`."""
-    if isinstance(space, _PLAIN) and type(batch) is np.ndarray and batch.ndim:
+    if isinstance(space, PLAIN) and type(batch) is np.ndarray and batch.ndim:
         leaf: Any = list(batch) if batch.dtype.hasobject else batch
     elif isinstance(space, spaces.Dict) and isinstance(batched, spaces.Dict):
         return {key: from_batch(space[key], part, batch[key], n) for key, part in batched.items()}
@@ -103,6 +103,17 @@ def take(tree: Tree, where: Where) -> Tree:
     if type(tree) is list:
         return tree[where] if isinstance(where, slice) else [tree[i] for i in where]
     return each_leaf(lambda leaf: take(leaf, where), tree)
+
+
+def join(trees: Sequence[Tree]) -> Tree:
+    """The rows of the trees, one after the other."""
+
+    def joined(*parts: Any) -> Any:
+        if all(type(part) is np.ndarray for part in parts):
+            return np.concatenate(parts)
+        return [row for part in parts for row in part]
+
+    return each_leaf(joined, *trees)
 
 
 def like(tree: Tree, n: int) -> Tree:

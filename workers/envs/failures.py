@@ -24,6 +24,8 @@ class Failure(NamedTuple):
     traceback: str = ""
     #: The exception, if it can be pickled.
     pickled: bytes | None = None
+    #: Within a job, what failed, as in "in step".
+    doing: str = ""
 
 
 def raised(index: int, error: BaseException) -> Failure:

@@ -8,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
 
 from . import batches, shared, wire
 from .child import dumps_result
 from .failures import Failure, raised
+from .host_stage import HostStage
+from .slot import Description
 from .slots import Outcome, ProcessSlots, ThreadSlots
 from .wire import Command, Reply
 
@@ -21,10 +22,20 @@ _HOLD_SECONDS = 0.0005
 
 
 class Host:
-    def __init__(self, slots: ThreadSlots | ProcessSlots, send: Callable[[bytes], object]) -> None:
+    """``cancelled`` says whether the client has given up the job with a ticket."""
+
+    def __init__(
+        self,
+        slots: ThreadSlots | ProcessSlots,
+        send: Callable[[bytes], object],
+        cancelled: Callable[[int], bool] = lambda ticket: False,
+    ) -> None:
         self._slots = slots
         self._send = send
-        self._spaces: dict[int, Space] = {}
+        self._descriptions: dict[int, Description] = {}
+        self._stage = HostStage(
+            slots, self._descriptions, lambda reply: send(wire.write(reply)), cancelled
+        )
         self._layouts: dict[int, Hashable] = {}
         self._alike = True
         #: How long each environment's last eager step took.
@@ -40,6 +51,8 @@ class Host:
         if command.operation == "close":
             self._send(wire.write(Reply(command.ticket, (), None, self.close().failures)))
             return False
+        if command.operation == "cancel":  # its job had ended already
+            return True
         try:
             tree = wire.unpack(command.arguments, copy=True)
             given = batches.rows(tree, len(command.indices))
@@ -48,7 +61,13 @@ class Host:
                 self._run_eagerly(command, dict(zip(command.indices, arguments, strict=True)))
                 return True
             self._settle(command.indices)
-            if command.operation == "build":
+            if command.operation == "work":
+                self._stage.work(command, *tree[0])
+                return True
+            if command.operation == "keep":
+                self._stage.keep(*tree[0])
+                outcome = Outcome(command.indices, [None] * len(command.indices), [])
+            elif command.operation == "build":
                 outcome = self._build(command, arguments)
             else:
                 outcome = self._slots.run(
@@ -69,7 +88,7 @@ class Host:
     def _build(self, command: Command, arguments: Any) -> Outcome:
         outcome = self._slots.build(command.indices, arguments, command.timeout)
         for index, description in zip(outcome.indices, outcome.results, strict=True):
-            self._spaces[index] = description.observation_space
+            self._descriptions[index] = description
             self._layouts[index] = batches.layout(description.observation_space)
         self._alike = len(set(self._layouts.values())) <= 1
         return outcome
@@ -144,7 +163,7 @@ class Host:
             return [dumps_result(result) for result in results], None
         items, *columns = zip(*results, strict=True)
         if self._alike or len({self._layouts[index] for index in indices}) == 1:
-            observations = batches.stack(self._spaces[indices[0]], items)
+            observations = batches.stack(self._descriptions[indices[0]].observation_space, items)
         else:
             observations = list(items)
         region, offer = None, None
@@ -159,7 +178,7 @@ class Host:
     def _make_region(self, observations: batches.Tree, n: int) -> None:
         self._sized = True
         sizes = [leaf.nbytes for leaf in batches.leaves(observations) if type(leaf) is np.ndarray]
-        size = sum(sizes) // n * len(self._spaces)
+        size = sum(sizes) // n * len(self._descriptions)
         if size >= shared.WORTH_SHARING:
             self._region = shared.create(size + 64 * len(sizes))
 

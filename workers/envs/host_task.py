@@ -75,7 +75,7 @@ def run_host(spec: HostSpec) -> None:
         # It comes last, since the client takes the subscription to mean that the host is ready.
         commands = stack.enter_context(Sub(commands_topic(spec.fleet, spec.number)))
         mailbox = Mailbox(commands, replies, pipes)
-        host = Host(slots, mailbox.put)
+        host = Host(slots, mailbox.put, lambda ticket: mailbox.cancels(ticket) or not wanted())
         stack.callback(host.close)
         while True:
             try:

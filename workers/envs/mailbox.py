@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import threading
+from collections import deque
+from contextlib import suppress
 
 from ...pubsub import Pub, Sub
+from . import wire
 from .shortcut import ON_TOPIC, Shortcut
 
 
@@ -14,9 +17,23 @@ class Mailbox:
         self._listening = shortcut is not None
         self._quick = False
         self._sending = threading.Lock()
+        #: Commands that came during a job.
+        self._early: deque[bytes] = deque()
 
     def get(self, timeout: float) -> bytes:
         """The next command, or TimeoutError."""
+        return self._early.popleft() if self._early else self._receive(timeout)
+
+    def cancels(self, ticket: int) -> bool:
+        """Whether a command has come that ends the job with this ticket."""
+        with suppress(TimeoutError):
+            while True:
+                self._early.append(self._receive(0))
+        self._quick = False  # a job's parts must keep their order
+        commands = [wire.Command._make(wire.read(message)) for message in self._early]
+        return any(c.operation == "close" or c[:2] == (ticket, "cancel") for c in commands)
+
+    def _receive(self, timeout: float) -> bytes:
         shortcut = self._shortcut
         if shortcut is None or not self._listening:
             self._quick = False
@@ -26,7 +43,7 @@ class Mailbox:
                 raise TimeoutError
             if not shortcut.read():  # the client has let go, and its last words are on the topic
                 self._listening = False
-                return self.get(timeout)
+                return self._receive(timeout)
         self._quick = shortcut.arrived[0] != ON_TOPIC
         message = shortcut.arrived[0] if self._quick else self._commands.get(timeout)
         shortcut.arrived.popleft()

@@ -1,0 +1,1 @@
+"""Episodes, unrolls and demonstrations from a fleet."""

@@ -1,0 +1,213 @@
+"""Runs jobs on a fleet's hosts, and again for what a lost host left undone."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from gymnasium import Space
+
+from ...workers.envs import wire
+from ...workers.envs.jobs import DOING, Job, JobFailed, Stage
+from ...workers.sampling.hooks import reset_task
+from ..envs.blueprints import pickled
+from ..envs.calls import Call
+from ..envs.errors import EnvCrashError, lost_error, raised_error
+from ..envs.fleet import EnvFleet
+from ..envs.steps import each_step
+
+#: A host holds this many policies, so that two which take turns don't travel each time.
+_POLICIES = 4
+
+
+class Attempt(NamedTuple):
+    members: range
+    parts: list[Any]
+    completed: bool
+
+
+class Shipment(NamedTuple):
+    """A policy. Its name is a digest, so one that has changed in place travels again."""
+
+    name: str
+    pickled: bytes
+
+    @classmethod
+    def of(cls, policy: Any) -> Shipment:
+        data = pickled(policy, "the policy")
+        return cls(hashlib.blake2b(data, digest_size=16).hexdigest(), data)
+
+
+#: The job for these environments, or None if they have nothing left to do.
+Plan = Callable[[range], Job | None]
+
+
+class Crew:
+    def __init__(self, fleet: EnvFleet) -> None:
+        self.fleet = fleet
+        self.tasks: dict[int, Any] = {}
+        #: Which build of each environment has been given its task.
+        self._tasked: dict[int, int] = {}
+        self._stage = _CallerStage(fleet)
+
+    def builds(self, members: Iterable[int]) -> list[int]:
+        """Numbers that change whenever the environments are built anew."""
+        builds = self.fleet._use().builds
+        return [builds[index] for index in members]
+
+    def set_tasks(self, tasks: dict[int, Any]) -> None:
+        earlier, self.tasks = self.tasks, tasks
+        self._tasked.clear()
+        try:
+            self.revive()
+            self.prepare(list(tasks))
+        except BaseException:
+            self.tasks = earlier
+            self._tasked.clear()
+            raise
+
+    def revive(self) -> None:
+        """Build again what an earlier call lost."""
+        if lost := sorted(self.fleet._use().lost):
+            self.fleet.rebuild(lost)
+
+    def prepare(self, members: Sequence[int], policy: Shipment | None = None) -> None:
+        """Give the environments their tasks, and their host the policy, unless they have them."""
+        while True:
+            try:
+                self._give_tasks(members)
+                if policy:
+                    self._give_policy(members, policy)
+                return
+            except EnvCrashError as error:
+                self.check_restarted(error)
+
+    def check_restarted(self, error: EnvCrashError) -> None:
+        if not self.fleet._dispatcher.lost.keys().isdisjoint(error.indices):
+            raise error
+
+    def on_hosts(
+        self,
+        plan: Plan,
+        policy: Shipment | None,
+        done: Callable[[Attempt], None],
+        heard: Callable[[Any], None],
+    ) -> None:
+        """Run a job on each host. ``heard`` gets each part, and ``done`` each attempt."""
+        self.revive()
+        dispatcher = self.fleet._dispatcher
+        idle = list(dispatcher.seats)
+        running: dict[range, tuple[Call, list[Any]]] = {}
+        try:
+            while idle or running:
+                while idle:
+                    self.prepare(members := idle.pop(0), policy)
+                    if job := plan(members):
+                        arguments = [(job,)] * len(members)
+                        call = Call("while sampling")
+                        running[members] = call, []
+                        self.fleet._start(call, "work", tuple(members), arguments)
+                dispatcher.wait(
+                    lambda: not running or any(c.parts or c.settled() for c, _ in running.values())
+                )
+                for members, (call, parts) in list(running.items()):
+                    while call.parts:
+                        parts.append(call.parts.pop(0))
+                        heard(parts[-1])
+                    if call.settled():
+                        del running[members]
+                        done(Attempt(members, parts, self._completed(call)))
+                        idle.append(members)
+        finally:
+            for call, _ in running.values():
+                dispatcher.cancel(call)
+
+    def in_caller(
+        self, plan: Plan, policy: Any, done: Callable[[Attempt], None], heard: Callable[[Any], None]
+    ) -> None:
+        """Run one job here, on all environments."""
+        self.revive()
+        members, stage = range(len(self.fleet)), self._stage
+        stage.kept[CALLERS_POLICY] = policy
+        while True:
+            self.prepare(members)
+            if not (job := plan(members)):
+                return
+            stage.begin(heard)
+            try:
+                stage.emit(job.run(stage))
+            except JobFailed as failed:
+                raise raised_error(
+                    failed.failures[0], "", "", failed.__cause__
+                ) from failed.__cause__
+            except EnvCrashError as error:
+                self.check_restarted(error)
+                done(Attempt(members, stage.parts, False))
+            else:
+                done(Attempt(members, stage.parts, True))
+
+    def _completed(self, call: Call) -> bool:
+        """Raises what a restart doesn't mend."""
+        losses = {i: e for i, e in call.errors.items() if isinstance(e, EnvCrashError)}
+        for index, error in losses.items():
+            self.check_restarted(error)
+            del call.errors[index]
+        call.check()
+        return not losses
+
+    def _give_tasks(self, members: Sequence[int]) -> None:
+        builds = dict(zip(members, self.builds(members), strict=True))
+        if stale := tuple(
+            i for i in members if i in self.tasks and self._tasked.get(i) != builds[i]
+        ):
+            arguments = [(reset_task, (self.tasks[index],)) for index in stale]
+            self.fleet._run(Call("in reset_task"), "apply", stale, arguments)
+            self._tasked.update(builds)
+
+    def _give_policy(self, members: Sequence[int], policy: Shipment) -> None:
+        link = self.fleet._dispatcher.link_of(members[0])
+        if link is None or policy.name not in link.policies:
+            held = [*(link.policies[1 - _POLICIES :] if link else ()), policy.name]
+            arguments = [(*policy, held)] * len(members)
+            self.fleet._run(Call("to load the policy"), "keep", tuple(members), arguments)
+            if link:
+                link.policies = held
+
+
+CALLERS_POLICY = "policy"
+
+
+class _CallerStage(Stage):
+    """Each operation is a message to the hosts."""
+
+    interval = 0.25
+
+    def __init__(self, fleet: EnvFleet) -> None:
+        self.kept = {}
+        self.parts: list[Any] = []
+        self._fleet = fleet
+
+    def begin(self, heard: Callable[[Any], None]) -> None:
+        self.parts, self._heard = [], heard
+        self._restarts = self._fleet.restarts
+
+    def run(
+        self, operation: str, indices: Sequence[int], arguments: Iterable[tuple[Any, ...]]
+    ) -> list[Any]:
+        fleet, chosen = self._fleet, tuple(indices)
+        given = [own[0] for own in arguments] if operation in wire.STEPS else list(arguments)
+        call = fleet._run(Call(DOING[operation]), operation, chosen, given)
+        if fleet._dispatcher.restarts.total() != sum(self._restarts):
+            pairs = enumerate(zip(self._restarts, fleet.restarts, strict=True))
+            raise lost_error([i for i, (was, now) in pairs if was != now], "it crashed")
+        results = dict(each_step(call.rows)) if operation in wire.OBSERVING else call.values
+        return [results[index] for index in chosen]
+
+    def spaces(self, index: int) -> tuple[Space, Space]:
+        return self._fleet._descriptions[index][:2]
+
+    def emit(self, part: Any) -> None:
+        if part is not None:
+            self.parts.append(part)
+            self._heard(part)

@@ -1,0 +1,1 @@
+"""Episodes played on the hosts."""

@@ -1,0 +1,125 @@
+"""Calls a user's policy on a batch, and checks what it returns."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from ..envs import batches
+from ..envs.batches import Tree
+
+#: ``policy(observations, params)`` gives actions, or actions and a dict of extras. It may also
+#: take ``rngs`` and ``state``.
+Policy = Callable[..., Any]
+
+
+def to_numpy(value: Any) -> Any:
+    """``value`` with its tensors as arrays, also inside dicts, lists and tuples."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value
+    if hasattr(value, "detach") and hasattr(value, "numpy"):
+        return value.detach().cpu().numpy()
+    if hasattr(value, "__dlpack__") and hasattr(value, "__array__"):
+        return np.asarray(value)
+    if isinstance(value, Mapping) and type(value).__module__ in ("builtins", "collections"):
+        return {key: to_numpy(item) for key, item in value.items()}
+    return type(value)(map(to_numpy, value)) if type(value) in (list, tuple) else value
+
+
+def takes(function: Callable[..., Any], name: str) -> bool:
+    """Whether it has a parameter of this name. A torch module's are those of its ``forward``."""
+    try:
+        return name in inspect.signature(getattr(function, "forward", function)).parameters
+    except (TypeError, ValueError):
+        return False
+
+
+def generator(seed: int | None, stream: int) -> np.random.Generator:
+    """Randomness that depends on the seed alone, and isn't the environment's own."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream,)))
+
+
+def with_tasks(space: Space, observations: Any, vectors: np.ndarray) -> Any:
+    """A batch with each row's task appended: as the entry "task" of a dict, or after the values."""
+    if isinstance(space, spaces.Dict):
+        return {**observations, "task": vectors}
+    if isinstance(space, spaces.Tuple):
+        return *observations, vectors
+    if not isinstance(observations, np.ndarray):
+        raise TypeError(f"a task's vector can't be appended to an observation of {space}")
+    dtype = np.result_type(observations.dtype if observations.dtype.kind == "f" else np.float32)
+    return np.concatenate([observations.reshape(len(vectors), -1), vectors], axis=1, dtype=dtype)
+
+
+class Caller:
+    def __init__(self, policy: Policy, params: Any, action_space: Space) -> None:
+        self.wants_rngs = takes(policy, "rngs")
+        self.recurrent = takes(policy, "state")
+        self._policy = policy
+        self._params = params
+        self._space = action_space
+
+    def __call__(
+        self, observations: Any, n: int, rngs: Sequence[np.random.Generator], state: Tree
+    ) -> tuple[Tree, dict[str, Tree], Tree]:
+        """The actions, the extras and the next state. They are copies, with ``n`` rows each."""
+        keywords: dict[str, Any] = {"state": state} if self.recurrent else {}
+        if self.wants_rngs:
+            keywords["rngs"] = list(rngs)
+        actions = self._policy(observations, self._params, **keywords)
+        extras: dict[str, Tree] = {}
+        if type(actions) is tuple and len(actions) == 2 and self._has_extras(*actions):
+            actions, given = actions
+            extras = {key: _rows_of(f"extra {key!r}", value, n) for key, value in given.items()}
+        if self.recurrent and "state" not in extras:
+            raise ValueError('a policy that takes state= must return the next as the extra "state"')
+        state = extras.pop("state") if self.recurrent else None
+        return _actions(self._space, actions, n), extras, state
+
+    def _has_extras(self, first: Any, second: Any) -> bool:
+        """A pair of actions whose second is a dict looks the same but for its keys."""
+        space = self._space
+        if not isinstance(second, Mapping):
+            return False
+        is_pair = isinstance(space, spaces.Tuple) and len(space) == 2
+        last = space[1] if isinstance(space, spaces.Tuple) and is_pair else None
+        return not (isinstance(last, spaces.Dict) and set(last) == set(second))
+
+
+def _actions(space: Space, actions: Any, n: int) -> Tree:
+    if isinstance(space, batches.PLAIN):
+        array, shape = np.array(to_numpy(actions)), (n, *(space.shape or ()))
+        if array.shape != shape or array.dtype.kind not in "biuf":
+            raise ValueError(
+                f"the policy must return actions of shape {shape} for {n} observations "
+                f"and the space {space}, and returned {array.dtype} of shape {array.shape}"
+            )
+        return array
+    if isinstance(space, spaces.Dict):
+        if not isinstance(actions, Mapping) or set(actions) != set(space):
+            raise ValueError(f"the policy must return a dict of {list(space)}, got {actions!r}")
+        return {key: _actions(part, actions[key], n) for key, part in space.items()}
+    count = len(space) if isinstance(space, spaces.Tuple) else n
+    if not isinstance(actions, list | tuple | np.ndarray) or len(actions) != count:
+        raise ValueError(f"the policy must return {count} entries for {space}, got {actions!r}")
+    if isinstance(space, spaces.Tuple):
+        return tuple(_actions(part, own, n) for part, own in zip(space, actions, strict=True))
+    return list(actions)
+
+
+def _rows_of(what: str, value: Any, n: int) -> Tree:
+    if isinstance(value, Mapping):
+        return {key: _rows_of(what, part, n) for key, part in value.items()}
+    if isinstance(value, tuple):
+        return tuple(_rows_of(what, part, n) for part in value)
+    array = np.array(to_numpy(value))
+    if array.shape[:1] != (n,):
+        raise ValueError(
+            f"the policy's {what} must have a row for each of {n} observations, "
+            f"and has shape {array.shape}"
+        )
+    return array

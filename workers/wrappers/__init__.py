@@ -1,0 +1,1 @@
+"""Gymnasium wrappers that run on the hosts, so that only finished observations travel."""
