@@ -127,5 +127,6 @@ def joined(ticks: Sequence[Tick]) -> tuple[dict[str, Tree], list[Any] | None]:
         ) from error
     if not any(tick.infos for tick in ticks):
         return columns, None
-    each: list[Any] = [tick.infos or [None] * len(tick.rewards) for tick in ticks]
+    empty: list[Any] = [None]
+    each = [tick.infos or empty * len(tick.rewards) for tick in ticks]
     return columns, list(itertools.chain(*each))
