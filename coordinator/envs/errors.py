@@ -59,8 +59,9 @@ def raised_error(
             summary += f" (the exception can't be unpickled here: {reason})"
     if isinstance(cause, ModuleNotFoundError):
         summary += f"; install it on {place}, or ship it with Client.upload_file or --upload"
-    error = with_cause(EnvError, f"environment {failure.env} failed {doing}: {summary}", cause)
-    error.indices = (failure.env,)
+    indices = tuple(failure.among) or (failure.env,)
+    error = with_cause(EnvError, f"{named(indices)} failed {doing}: {summary}", cause)
+    error.indices = indices
     if failure.traceback and original is None:
         error.add_note(f"On {place}:\n{failure.traceback.rstrip()}")
     return error

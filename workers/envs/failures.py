@@ -26,6 +26,8 @@ class Failure(NamedTuple):
     pickled: bytes | None = None
     #: Within a job, what failed, as in "in step".
     doing: str = ""
+    #: All the environments that it concerns, if it isn't this one's alone.
+    among: tuple[int, ...] = ()
 
 
 def raised(index: int, error: BaseException) -> Failure:

@@ -51,6 +51,10 @@ class HostStage(Stage):
             return
         except JobFailed as failed:
             last, failures = None, failed.failures
+        except KeyboardInterrupt:  # the caller's, if the host is inline
+            raise
+        except BaseException as error:  # a policy's SystemExit mustn't end the host
+            last, failures = None, JobFailed.blaming(command.indices, error, "").failures
         blamed = {failure.env for failure in failures}
         others = [index for index in command.indices if index not in blamed]
         self._send(Reply(command.ticket, others, dumps_result(last), failures))

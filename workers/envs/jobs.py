@@ -54,5 +54,5 @@ class JobFailed(Exception):
     @classmethod
     def blaming(cls, indices: Sequence[int], error: BaseException, doing: str) -> Self:
         """An error that concerns all of these environments."""
-        failure = raised(indices[0], error)._replace(doing=doing)
+        failure = raised(indices[0], error)._replace(doing=doing, among=tuple(indices))
         return cls([failure._replace(env=index) for index in indices])
