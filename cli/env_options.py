@@ -29,6 +29,12 @@ env_options = _together(
         metavar="N",
         help="Truncate an episode after this many steps.  [default: the environment's limit]",
     ),
+    click.option(
+        "--action-repeat",
+        type=COUNT,
+        metavar="N",
+        help="Take each action this many times, and sum the rewards.  [default: 1]",
+    ),
 )
 
 
@@ -39,6 +45,7 @@ class EnvFlags:
     env_id: str
     env_args: dict[str, Any]
     max_episode_steps: int | None
+    action_repeat: int | None = None
 
     @classmethod
     def take(cls, flags: dict[str, Any]) -> Self:
@@ -49,7 +56,12 @@ class EnvFlags:
     def spec(self) -> dict[str, Any]:
         """The plain-dict spec, in which no argument can be taken for a setting of the fleet."""
         limit = self.max_episode_steps
-        return {"id": self.env_id, "kwargs": self.env_args, "max_episode_steps": limit}
+        return {
+            "id": self.env_id,
+            "kwargs": self.env_args,
+            "max_episode_steps": limit,
+            "action_repeat": self.action_repeat,
+        }
 
     def check(self, *, runs_here: bool) -> None:
         """Look the id up. Unless it ``runs_here``, only the workers need have its packages."""

@@ -7,9 +7,21 @@ from ..protocol._lazy import exports
 if TYPE_CHECKING:
     from .models.torch_learner import TorchLearner
     from .models.trainer import Learner
+    from .wrappers.opponent import Opponent
+    from .wrappers.repeat import ActionRepeat
+    from .wrappers.side import SideObservation
+    from .wrappers.skills import Skills
 
-__all__ = ["Learner", "TorchLearner"]
+__all__ = ["ActionRepeat", "Learner", "Opponent", "SideObservation", "Skills", "TorchLearner"]
 
 __getattr__, __dir__ = exports(
-    __name__, {".models.trainer": ("Learner",), ".models.torch_learner": ("TorchLearner",)}
+    __name__,
+    {
+        ".models.trainer": ("Learner",),
+        ".models.torch_learner": ("TorchLearner",),
+        ".wrappers.opponent": ("Opponent",),
+        ".wrappers.repeat": ("ActionRepeat",),
+        ".wrappers.side": ("SideObservation",),
+        ".wrappers.skills": ("Skills",),
+    },
 )

@@ -16,10 +16,13 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
+from ..wrappers.repeat import ActionRepeat, positive
+
 #: An id, an `EnvSpec`, a plain-dict spec or a factory.
 Source = str | EnvSpec | Mapping[str, Any] | Callable[..., gym.Env]
 
-_SPEC_KEYS = ("id", "entry_point", "kwargs", "max_episode_steps", "wrappers")
+_SPEC_KEYS = ("id", "entry_point", "kwargs", "max_episode_steps", "action_repeat", "wrappers")
+_WORKERS = __name__.rsplit(".", 2)[0]
 
 
 class UnknownEnvError(gym.error.UnregisteredEnv, ValueError):
@@ -53,7 +56,7 @@ class Recipe:
         else:
             env = _call_factory(self.base, index, kwargs)
         for wrapper in self.wrappers:
-            env = _checked(wrapper(env), wrapper)
+            env = _wrap(wrapper, env, index)
         return _without_window(env) if index else env
 
 
@@ -86,6 +89,8 @@ def nearest(name: str, names: Iterable[str]) -> str:
 
 def _from_id(name: str) -> Recipe:
     module, _, env_id = name.rpartition(":")
+    if not module and env_id.startswith("driftsync/"):
+        module = f"{_WORKERS}.examples"
     if module:
         try:
             importlib.import_module(module)
@@ -128,6 +133,8 @@ def _from_dict(spec: Mapping[str, Any]) -> Recipe:
         raise ValueError(f'a spec needs either "id" or "entry_point", got {dict(spec)!r}')
     kwargs = dict(spec.get("kwargs") or {})
     wrappers = [_wrapper(entry) for entry in spec.get("wrappers") or ()]
+    if (repeat := spec.get("action_repeat")) is not None:
+        wrappers.insert(0, partial(ActionRepeat, repeat=positive("action_repeat", repeat)))
     limit = spec.get("max_episode_steps")
     if "id" in spec:
         base = _from_id(spec["id"])
@@ -151,9 +158,23 @@ def _wrapper(entry: Any) -> Callable[[gym.Env], gym.Env]:
         raise ValueError(f'a wrapper is a function, a name or a dict with a "name", got {entry!r}')
     if ":" in name:
         return partial(pkgutil.resolve_name(name), **arguments)
-    if name not in gym.wrappers.__all__:
-        raise ValueError(f"no wrapper is called {name!r}{nearest(name, gym.wrappers.__all__)}")
-    return partial(getattr(gym.wrappers, name), **arguments)
+    workers = importlib.import_module(_WORKERS)
+    homes: dict[str, Any] = dict.fromkeys(gym.wrappers.__all__, gym.wrappers)
+    homes |= {own: workers for own in workers.__all__ if not own.endswith("Learner")}
+    if name not in homes:
+        raise ValueError(f"no wrapper is called {name!r}{nearest(name, homes)}")
+    return partial(getattr(homes[name], name), **arguments)
+
+
+def _wrap(wrapper: Callable[..., gym.Env], env: gym.Env, index: int) -> gym.Env:
+    """A wrapper with an unfilled parameter called ``index`` gets the environment's."""
+    try:
+        unfilled = "index" in list(inspect.signature(wrapper).parameters)[1:]
+    except (TypeError, ValueError):  # a compiled function may not say
+        unfilled = False
+    if unfilled and "index" not in getattr(wrapper, "keywords", ()):
+        return _checked(wrapper(env, index=index), wrapper)
+    return _checked(wrapper(env), wrapper)
 
 
 def _call_factory(factory: Callable[..., gym.Env], index: int, kwargs: dict[str, Any]) -> gym.Env:
