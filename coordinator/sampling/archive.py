@@ -21,9 +21,16 @@ from ..atomic import replacing
 
 VERSION = 1
 _FORMAT = "driftsync-episodes"
+#: `zipfile` takes a damaged header for a password, an unknown method or a place before the start.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError),
+    *(KeyError, TypeError, ValueError),
+)
 
 
 def write(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> None:
+    if not (folder := Path(path).parent).is_dir():
+        raise FileNotFoundError(f"can't save {os.fspath(path)}: there is no folder {folder}")
     arrays: dict[str, Any] = {}
     values = {name: _encode(value, name, arrays, True) for name, value in fields.items()}
     contents = json.dumps({"format": _FORMAT, "version": VERSION, "fields": values})
@@ -40,7 +47,7 @@ def read(path: str | os.PathLike[str], names: Sequence[str]) -> dict[str, Any]:
                     raise ValueError(f"its format is {contents['format']!r}")
                 if contents["version"] <= VERSION:
                     return {name: _decode(contents["fields"][name], arrays) for name in names}
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+        except _DAMAGE as error:
             raise ValueError(
                 f"{os.fspath(path)} isn't a file of episodes, or is damaged ({error})"
             ) from error
@@ -52,6 +59,8 @@ def read(path: str | os.PathLike[str], names: Sequence[str]) -> dict[str, Any]:
 
 def _encode(value: Any, name: str, arrays: dict[str, Any], apart: bool) -> Any:
     """Arrays that are reached through dicts and tuples alone are stored ``apart``, by name."""
+    if isinstance(value, str):  # NumPy's too, whose empty one has no size to read back
+        return value
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufcU":
         if isinstance(value, np.ndarray) and (apart or value.size > 256):
             key = name if name not in arrays else f"{name}.{len(arrays)}"
@@ -59,7 +68,7 @@ def _encode(value: Any, name: str, arrays: dict[str, Any], apart: bool) -> Any:
             return {"entry": key}
         kind = "array" if isinstance(value, np.ndarray) else "scalar"
         return {kind: [value.dtype.str, value.shape, value.tobytes().hex()]}
-    if value is None or isinstance(value, bool | int | float | str):
+    if value is None or isinstance(value, bool | int | float):
         return value
     if isinstance(value, bytes):
         return {"bytes": value.hex()}

@@ -49,6 +49,8 @@ class Crew:
         self.tasks: dict[int, Any] = {}
         #: Which build of each environment has been given its task.
         self._tasked: dict[int, int] = {}
+        #: For the environments of each job, their builds when their last unroll ended.
+        self.unrolled: dict[tuple[str, range], list[int]] = {}
         self._stage = _CallerStage(fleet)
 
     def builds(self, members: Iterable[int]) -> list[int]:
@@ -170,6 +172,8 @@ class Crew:
         if link is None or policy.name not in link.policies:
             held = [*(link.policies[1 - _POLICIES :] if link else ()), policy.name]
             arguments = [(*policy, held)] * len(members)
+            if link:  # the host drops the oldest even if this call is interrupted
+                link.policies = held[:-1]
             self.fleet._run(Call("to load the policy"), "keep", tuple(members), arguments)
             if link:
                 link.policies = held

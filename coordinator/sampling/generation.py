@@ -20,11 +20,14 @@ def results(crew: Crew, job: Any, numbers: Sequence[int], seed: int) -> Iterator
     waiting = deque(numbers)
     # Taken from the hosts in turn, so that a few jobs spread over all of them.
     free = deque(sorted(range(len(fleet)), key=lambda i: _rank(dispatcher.seats, i)))
+    if fleet._settings.timeout is not None:  # a job that queued on its host would seem late
+        free = deque(members.start for members in dispatcher.seats)
     running: dict[int, tuple[int, Call]] = {}
 
     def hand_out() -> None:
         while waiting and free:
             crew.prepare([index := free.popleft()])
+            crew.unrolled = {}  # the consumer may have begun one
             number = waiting.popleft()
             running[index] = number, Call(f"in job {number}")
             arguments = [(generate, (job, number, seed + number))]

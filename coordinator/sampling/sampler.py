@@ -6,7 +6,6 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
@@ -31,12 +30,10 @@ from . import generation
 from .assembly import Unroll, episodes_of, finished, unroll_of
 from .crew import CALLERS_POLICY, Attempt, Crew, Shipment
 from .episodes import Episode, Episodes, concatenated
+from .progress import Progress, counting
 
 if TYPE_CHECKING:
     from distributed import Client
-
-#: True for a bar on stderr, or a function that is told how many are done.
-Progress = bool | Callable[[int], object]
 
 
 class TooFewDemonstrationsError(EnvError):
@@ -107,8 +104,6 @@ class EpisodeSampler:
         self._crew = Crew(self.fleet)
         self._encoder = task_encoder
         self._vectors: dict[int, np.ndarray] | None = None
-        #: For the environments of each job, their builds when their last unroll ended.
-        self._unrolled: dict[tuple[str, range], list[int]] = {}
 
     def sample(
         self,
@@ -130,7 +125,7 @@ class EpisodeSampler:
         """
         numbers = range(whole_number("n_episodes", n_episodes, 1))
         acting, run = self._acting(policy, params, initial_state, run_on)
-        with _counting(progress, "episodes", len(numbers)) as count:
+        with counting(progress, "episodes", len(numbers)) as count:
             return self._play(acting, run, numbers, _seed(seed), gamma, max_steps, count)
 
     def unroll(
@@ -151,7 +146,7 @@ class EpisodeSampler:
         n_steps = whole_number("n_steps", n_steps, 1)
         acting, run = self._acting(policy, params, initial_state, run_on)
         first = None if seed is None else _seed(seed)
-        earlier, self._unrolled = self._unrolled if seed is None else {}, {}
+        earlier, self._crew.unrolled = self._crew.unrolled if seed is None else {}, {}
         pieces: dict[range, Piece] = {}
         reached = {}
 
@@ -168,7 +163,7 @@ class EpisodeSampler:
                 pieces[attempt.members] = attempt.parts[-1]
 
         run(plan, done=done, heard=lambda part: None)
-        self._unrolled = reached
+        self._crew.unrolled = reached
         return unroll_of([pieces[m] for m in sorted(pieces, key=lambda m: m.start)], n_steps)
 
     # Tasks
@@ -204,7 +199,7 @@ class EpisodeSampler:
                 raise ValueError(
                     f"task_encoder must give vectors of one length, got {sorted(sizes)}"
                 )
-        self._unrolled = {}
+        self._crew.unrolled = {}
         self._crew.set_tasks(each)
         self._vectors = vectors
 
@@ -232,7 +227,7 @@ class EpisodeSampler:
         acting = Acting(None, task_vectors=self._vectors)
         run = partial(self._crew.on_hosts, policy=None)
         first, tried, found, parts = _seed(seed), 0, 0, []
-        with _counting(progress, "demonstrations", wanted) as count:
+        with counting(progress, "demonstrations", wanted) as count:
             while found < wanted and tried < cap:
                 likely = math.ceil((wanted - found) * (tried + 1) / (found + 1))
                 numbers = range(tried, min(cap, tried + min(likely, 8 * self.n_envs)))
@@ -261,6 +256,7 @@ class EpisodeSampler:
 
         Job j resets a free environment with ``seed + j``, and then calls ``job(env, j)``, or the
         environment's method of that name with j. ``numbers`` lists them, or says how many.
+        The sampler may be used between two results.
         """
         given = (
             numbers if isinstance(numbers, Iterable) else range(whole_number("numbers", numbers, 0))
@@ -271,7 +267,6 @@ class EpisodeSampler:
         if not (callable(job) or isinstance(job, str)):
             raise TypeError(f"job must be a function or a method's name, got {job!r}")
         pickled(job, "the job")
-        self._unrolled = {}
         return generation.results(self._crew, job, listed, _seed(seed))
 
     # Lifetime
@@ -321,7 +316,7 @@ class EpisodeSampler:
         if not isinstance(gamma, Real) or not 0 <= gamma <= 1:
             raise ValueError(f"gamma must be a number from 0 to 1, got {gamma!r}")
         limit = self.max_steps if max_steps is None else whole_number("max_steps", max_steps, 1)
-        self._unrolled = {}
+        self._crew.unrolled = {}
         chunks: list[Chunk] = []
         ended: set[int] = set()
         n = self.n_envs
@@ -368,19 +363,3 @@ def _seed(seed: int | None) -> int:
     if seed is None:
         return int(np.random.default_rng().integers(2**62))
     return whole_number("seed", seed, 0)
-
-
-@contextmanager
-def _counting(progress: Progress, what: str, total: int) -> Iterator[Callable[[int], object]]:
-    if callable(progress):
-        yield progress
-    elif not progress:
-        yield lambda done: None
-    else:
-        from rich.console import Console
-        from rich.progress import MofNCompleteColumn, Progress
-
-        columns = *Progress.get_default_columns(), MofNCompleteColumn()
-        with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
-            task = bar.add_task(what, total=total)
-            yield lambda done: bar.update(task, completed=done)

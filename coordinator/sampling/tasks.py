@@ -38,7 +38,8 @@ class Tasks:
         self._rng = np.random.default_rng(seed)
         if isinstance(test, Iterable):
             held = sorted(set(test))
-            if not set(held) <= set(range(n)):
+            is_mask = any(isinstance(position, bool | np.bool_) for position in held)
+            if is_mask or not set(held) <= set(range(n)):
                 raise ValueError(f"test must hold positions among {n} tasks, got {held}")
         elif 0 <= test < 1:
             held = sorted(self._rng.permutation(n)[: int(np.ceil(round(test * n, 9)))].tolist())

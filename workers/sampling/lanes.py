@@ -64,6 +64,8 @@ class Lanes:
             self._start = _one_row(acting.initial_state)
             if self.state is None:
                 self.state = batches.take(self._start, [0] * len(self.indices))
+        else:
+            self.state = None
         self._gather_tasks()
 
     def reset(self, positions: Sequence[int], seeds: Sequence[int | None]) -> None:

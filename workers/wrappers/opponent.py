@@ -21,7 +21,7 @@ class Opponent(gym.Wrapper):
     The environment's observations and actions are pairs, with an entry for each player. Its
     reward is a pair too, or one number that the first player gains and the second loses.
 
-    ``opponents`` is a policy, or a list or a dict of them. The first plays, until a task with the
+    ``opponents`` is a policy, or a list or a dict of them. The first plays, unless the task's
     key or attribute ``opponent`` names another. It is called on a batch of one, with no params.
     """
 
@@ -62,12 +62,11 @@ class Opponent(gym.Wrapper):
     def reset_task(self, task: Any) -> None:
         is_dict = isinstance(task, Mapping)
         name = task.get("opponent") if is_dict else getattr(task, "opponent", None)
-        if name is not None:
-            if name not in self._pool:
-                raise ValueError(f"the task's opponent {name!r} isn't among {list(self._pool)}")
-            self.opponent = name
+        if name is not None and name not in self._pool:
+            raise ValueError(f"the task's opponent {name!r} isn't among {list(self._pool)}")
         if name is None or self.env.has_wrapper_attr("reset_task"):
             hook(self.env, "reset_task")(task)
+        self.opponent = next(iter(self._pool)) if name is None else name
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
