@@ -5,9 +5,12 @@ from __future__ import annotations
 import json
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from .env_options import EnvFlags, env_errors, env_options, prints_to_stderr
 from .exits import INTERRUPTED
@@ -26,7 +29,7 @@ from .text import count, one_line
 _NOT_TRAINED = dict.fromkeys(("sites", "rounds", "subrounds", "bytes"))
 
 
-@click.command(short_help="Step Gymnasium environments with random actions.")
+@click.command(short_help="Play a policy, or random actions, in Gymnasium environments.")
 @click.option(
     "--envs",
     "n_envs",
@@ -41,6 +44,31 @@ _NOT_TRAINED = dict.fromkeys(("sites", "rounds", "subrounds", "bytes"))
     default=10_000,
     metavar="N",
     help="Steps of all the environments together.  [default: 10000]",
+)
+@click.option(
+    "--episodes",
+    "n_episodes",
+    type=COUNT,
+    metavar="N",
+    help="Play this many whole episodes, in place of --steps.",
+)
+@click.option(
+    "--policy",
+    "policy_name",
+    metavar="MODULE:FUNCTION",
+    help="A function from (observations, params) to actions.  [default: random actions]",
+)
+@click.option(
+    "--save",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    metavar="FILE",
+    help="Write the episodes to this .npz file. Needs --episodes.",
+)
+@click.option(
+    "--video",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Record each episode in this folder, on the machine of its worker.",
 )
 @env_options
 @click.option(
@@ -100,36 +128,65 @@ _NOT_TRAINED = dict.fromkeys(("sites", "rounds", "subrounds", "bytes"))
     callback=key_values,
     help="Use only workers that offer this Dask resource. Repeatable.",
 )
-def rollout(n_envs: int, steps: int, seed: int, as_json: bool, **flags: Any) -> None:
-    """Step copies of ENV_ID with random actions, and print their speed and their episodes.
+def rollout(
+    n_envs: int,
+    steps: int,
+    n_episodes: int | None,
+    policy_name: str | None,
+    save: Path | None,
+    video: Path | None,
+    seed: int,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Play a policy or random actions in copies of ENV_ID, and print the speed and the episodes.
 
     ENV_ID is a Gymnasium id such as CartPole-v1, or MODULE:ID for one that a module registers.
-    Ctrl-C prints the figures so far.
+    With --steps, Ctrl-C prints the figures so far.
     """
-    from ..coordinator import DaskVectorEnv
+    from ..coordinator import DaskVectorEnv, EpisodeSampler
+    from .rollout_policy import (
+        check_writable,
+        load_policy,
+        play_episodes,
+        play_steps,
+        save_episodes,
+    )
     from .rollout_steps import Tally, TallyDisplay, step_randomly
 
     env, cluster = EnvFlags.take(flags), ClusterFlags.take(flags)
     settings = read_settings(flags)
     _check(settings, cluster)
+    steps_source = click.get_current_context().get_parameter_source("steps")
+    if n_episodes and steps_source is not ParameterSource.DEFAULT:
+        raise click.UsageError("--episodes and --steps each say how long to play: give only one")
+    if save:
+        if not n_episodes:
+            raise click.UsageError("--save writes whole episodes, so it needs --episodes")
+        check_writable("--save", save, save.parent)
     inline = settings.get("backend") == "inline"
     if local := inline or _is_local(cluster):
         # Its workers inherit sys.path. An upload would run the module twice, and Gymnasium warns.
         cluster = replace(cluster, uploads=())
+        if video:
+            check_writable("--video", video, next(p for p in (video, *video.parents) if p.exists()))
     tally, interrupted = Tally(n_envs, steps), False
     with prints_to_stderr(), TallyDisplay() as display, env_errors(), ExitStack() as stack:
         display.phase("Finding the environment")
         env.check(runs_here=local)
+        policy = None if policy_name is None else load_policy(policy_name)
+        specs = [_recorded(env.spec, video, i) if video else env.spec for i in range(n_envs)]
         client = None
         if not inline:
             display.phase(cluster.phase)
             client = stack.enter_context(cluster.connect())
         display.phase(f"Building {count(n_envs, 'environment')}")
-        envs = stack.enter_context(
-            DaskVectorEnv(
-                [env.spec] * n_envs, client, copy=False, autoreset_mode="SameStep", **settings
-            )
-        )
+        envs: Any
+        if n_episodes or policy is not None:
+            envs = EpisodeSampler(specs, client=client, **{"on_failure": "raise", **settings})
+        else:
+            envs = DaskVectorEnv(specs, client, copy=False, autoreset_mode="SameStep", **settings)
+        stack.enter_context(envs)
         n_hosts = min(settings.get("n_hosts") or len(set(envs.fleet.workers)), n_envs)
         try:
             display.say(
@@ -138,8 +195,21 @@ def rollout(n_envs: int, steps: int, seed: int, as_json: bool, **flags: Any) -> 
             )
             display.phase("Closing the environments")  # it shows once the tally is taken away
             display.tally = tally
-            step_randomly(envs, tally, seed, display)
+            if n_episodes:
+                episodes = play_episodes(envs, policy, n_episodes, tally, seed)
+                if save:
+                    save_episodes(episodes, save, display)
+                    display.say(f"Saved {count(n_episodes, 'episode')} in {save}")
+            elif policy is not None:
+                play_steps(envs, policy, tally, seed, display)
+            else:
+                step_randomly(envs, tally, seed, display)
+            if video:
+                where = "" if local else ", on the workers' machines"
+                display.say(f"The videos are in {video.absolute()}{where}")
         except KeyboardInterrupt:
+            if n_episodes:  # those that have ended would be the short ones
+                raise
             interrupted = True
         finally:
             display.tally = None
@@ -168,6 +238,16 @@ def _check(settings: dict[str, Any], cluster: ClusterFlags) -> None:
         raise click.UsageError(f"--backend inline uses no cluster, so it can't take {given[0]}")
     if "timeout" in settings and settings.get("isolation") != "process":
         raise click.UsageError("--timeout with --backend inline needs --isolation process")
+
+
+def _recorded(spec: dict[str, Any], folder: Path, index: int) -> dict[str, Any]:
+    from ..workers import RecordEpisodes
+
+    kwargs = {"render_mode": "rgb_array", **spec["kwargs"]}
+    if (mode := kwargs["render_mode"]) != "rgb_array":
+        raise click.UsageError(f"--video needs the render_mode rgb_array, not {mode}")
+    record = partial(RecordEpisodes, folder=str(folder.absolute()), index=index)
+    return spec | {"kwargs": kwargs, "wrappers": [*spec.get("wrappers", ()), record]}
 
 
 def _is_local(cluster: ClusterFlags) -> bool:

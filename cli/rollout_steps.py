@@ -30,6 +30,8 @@ class Tally:
         self.seconds = 0.0
         #: For each environment, the restarts that its steps have reported.
         self.restarts = np.zeros(n_envs, int)
+        #: When whole episodes are sampled: how many have ended, and how many are wanted.
+        self.sampled: tuple[int, int] | None = None
         self._returns, self._lengths = array("d"), array("q")
         self._return, self._length = np.zeros(n_envs), np.zeros(n_envs, int)
 
@@ -44,6 +46,15 @@ class Tally:
                 self._returns.append(self._return[index])
                 self._lengths.append(self._length[index])
             self._return[index] = self._length[index] = 0
+
+    def begin(self, starting: np.ndarray) -> None:
+        """These environments start afresh, so an episode that they were in is void."""
+        self._return[starting] = self._length[starting] = 0
+
+    def add_episodes(self, returns: np.ndarray, lengths: np.ndarray) -> None:
+        self._returns.extend(returns.tolist())
+        self._lengths.extend(lengths.tolist())
+        self.steps += int(lengths.sum())
 
     def summary(self) -> dict[str, Any]:
         episodes = len(self._lengths)  # Ctrl-C may have come between the two appends
@@ -61,6 +72,9 @@ class Tally:
         }
 
     def figures(self) -> list[tuple[float | None, str]]:
+        if self.sampled:
+            done, wanted = self.sampled
+            return [(done / wanted, f"{done:,} of {count(wanted, 'episode')}")]
         episodes = count(len(self._lengths), "episode")
         if recent := self._returns[-_RECENT_EPISODES:]:
             episodes += f", mean return {sum(recent) / len(recent):.5g} in the last {len(recent)}"

@@ -75,7 +75,7 @@ class BlocksEnv(DrawnEnv):
         return self._observe(), float(done), done, False, {"is_success": done}
 
     def skill_script(self, skill: int) -> list[int] | None:
-        """The actions that move one block onto the tallest column, or off it. "by_hand" has none."""
+        """The actions that move a block onto the tallest column, or off it. "by_hand" has none."""
         if not 0 <= skill < self.n_skills:
             raise ValueError(f"a skill is from 0 to {self.n_skills - 1}, got {skill}")
         if self.skill_names[skill] == "by_hand":

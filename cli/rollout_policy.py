@@ -1,0 +1,111 @@
+"""What ``driftsync rollout`` does through a sampler: whole episodes, and a policy's steps."""
+
+from __future__ import annotations
+
+import os
+import pkgutil
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import numpy as np
+from gymnasium import Space
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from ..workers.sampling.policies import Policy, takes
+from .display import Display
+from .rollout_steps import Tally
+
+if TYPE_CHECKING:
+    from ..coordinator import Episodes, EpisodeSampler
+
+#: The most steps of each environment that are held at once.
+_PIECE = 128
+
+
+class RandomPolicy:
+    """Draws each action from its own episode's generator."""
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+
+    def __call__(self, observations: Any, params: Any, rngs: Sequence[np.random.Generator]) -> Any:
+        space, actions = self._space, []
+        for rng in rngs:
+            space.seed(int(rng.integers(2**62)))
+            actions.append(space.sample())
+        batch: Any = create_empty_array(space, len(rngs))
+        return concatenate(space, actions, batch)
+
+
+def load_policy(name: str) -> Policy:
+    """Workers that are started later inherit ``sys.path``, and so find it too."""
+    module, _, function = name.partition(":")
+    if not (module and function) or module.endswith(".py"):
+        raise click.UsageError(f"--policy takes MODULE:FUNCTION, such as agent:act, got {name!r}")
+    sys.path.append(os.getcwd())
+    try:
+        policy = pkgutil.resolve_name(name)
+    except Exception as error:  # whatever the user's module raises
+        raise click.UsageError(
+            f"can't import --policy {name} ({type(error).__name__}: {error})"
+        ) from error
+    if not callable(policy) or isinstance(policy, type):
+        raise click.UsageError(f"--policy {name} must be a function of (observations, params)")
+    if takes(policy, "state") and getattr(policy, "initial_state", None) is None:
+        raise click.UsageError(f"--policy {name} takes state=, so give it an initial_state")
+    return policy
+
+
+def check_writable(flag: str, path: Path, folder: Path) -> None:
+    """Refuse ``path`` unless a file can be made in ``folder``."""
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise click.UsageError(f"can't write {flag} {path}: {error.strerror}") from error
+
+
+def play_episodes(
+    sampler: EpisodeSampler, policy: Policy | None, n: int, tally: Tally, seed: int
+) -> Episodes:
+    def progress(done: int) -> None:
+        tally.sampled = done, n
+
+    progress(0)
+    began = time.perf_counter()
+    chosen = RandomPolicy(sampler.action_space) if policy is None else policy
+    episodes = sampler.sample(chosen, n, seed=seed, progress=progress)
+    tally.seconds = time.perf_counter() - began
+    tally.add_episodes(episodes.total_rewards, episodes.lengths)
+    tally.restarts[:] = sampler.fleet.restarts
+    return episodes
+
+
+def play_steps(
+    sampler: EpisodeSampler, policy: Policy, tally: Tally, seed: int, display: Display
+) -> None:
+    """Fill the tally. Steps of the last row that go beyond its total aren't counted."""
+    n, began = sampler.n_envs, time.perf_counter()
+    while (left := tally.total - tally.steps) > 0:
+        length = min(_PIECE, -(-left // n))
+        piece = sampler.unroll(policy, length, seed=None if tally.steps else seed)
+        for index in np.flatnonzero(tally.restarts < sampler.fleet.restarts):
+            display.notice(f"environment {index} was lost and restarted, without its episode")
+        tally.restarts[:] = sampler.fleet.restarts
+        tally.begin(piece.starts[0])
+        for rewards, ended in zip(piece.rewards, piece.starts[1:], strict=True):
+            counted = tally.total - tally.steps
+            tally.add(rewards[:counted], ended[:counted], [])
+        tally.seconds = time.perf_counter() - began
+
+
+def save_episodes(episodes: Episodes, path: Path, display: Display) -> None:
+    try:
+        episodes.save(path)
+    except TypeError:
+        episodes.save(path, infos=False)  # it raises again if the infos weren't the cause
+        display.notice(f"the infos aren't plain data, so {path} has none")
