@@ -71,6 +71,8 @@ class DaskHosts(Hosts):
     def start(self, variables: Sequence[Mapping[str, str]]) -> list[Link]:
         deadline = time.monotonic() + self._settings.startup_timeout
         links: list[Link] = []
+        few = len(self._tasks) + len(variables) <= shortcut.MOST_HOSTS
+        self._may_shortcut = few and read_settings().route == "auto"
         try:
             workers = self._await_workers(deadline)
             links += (self._submit(own, workers) for own in variables)
@@ -169,19 +171,24 @@ class DaskHosts(Hosts):
         address = self._place(workers)
         isolated = settings.isolation == "process"
         pub = Pub(commands_topic(self.id, number), client=self.client)
-        offered = shortcut.offer() if read_settings().route == "auto" else None
+        offered = shortcut.offer() if self._may_shortcut else None
         own = started_here(self.client)
         spec = HostSpec(
             self.id, number, isolated, variables, own, offered.address if offered else None
         )
-        future = self.client.submit(
-            run_host,
-            spec,
-            key=f"driftsync-host-{self.id}-{number}",
-            workers=[address],
-            resources=settings.resources or None,
-            pure=False,
-        )
+        try:
+            future = self.client.submit(
+                run_host,
+                spec,
+                key=f"driftsync-host-{self.id}-{number}",
+                workers=[address],
+                resources=settings.resources or None,
+                pure=False,
+            )
+        except BaseException:
+            if offered:
+                offered.close()
+            raise
         task = _Task(pub, future, bool(workers[address].get("nanny")), offered)
         link = Link(partial(self._put, task), f"the worker at {address}", address)
         self._tasks[link] = task

@@ -35,7 +35,8 @@ def stack(space: Space, items: Sequence[Any]) -> Tree:
         array = np.array(items)
         if array.shape[1:] != space.shape:
             raise ValueError(f"a value of shape {array.shape[1:]} doesn't fit the space {space}")
-        return array.astype(space.dtype, casting="same_kind", copy=False)
+        dtype = space.dtype
+        return array if array.dtype == dtype else array.astype(dtype, casting="same_kind")
     if isinstance(space, spaces.Dict):
         return {key: stack(part, [item[key] for item in items]) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):

@@ -19,8 +19,11 @@ from typing import NamedTuple
 #: In place of a message: there is one on the topic.
 ON_TOPIC = b""
 
-_CAPACITY = 2**20
-_LARGEST = 2**16 - 8
+#: A larger fleet gets none. A user's pipes may hold 64 MB in all, and this takes a quarter.
+MOST_HOSTS = 32
+
+_CAPACITY = 2**18
+_LARGEST = _CAPACITY // 8
 #: With more than this unread, messages take the topic, so that a write never has to wait.
 _BACKLOG = _CAPACITY // 4
 _LENGTH = struct.Struct("<I")
@@ -38,8 +41,8 @@ class Address(NamedTuple):
 class Shortcut:
     """One side's ends."""
 
-    def __init__(self, reading: int, writing: int) -> None:
-        self.reading, self._writing = reading, writing
+    def __init__(self, reading: int, writing: int, *spare: int) -> None:
+        self.reading, self._writing, self._spare = reading, writing, spare
         self.arrived: deque[bytes] = deque()
         self._partial = b""
         self._unread = 0  # at most
@@ -79,8 +82,8 @@ class Shortcut:
         return True
 
     def close(self) -> None:
-        os.close(self.reading)
-        os.close(self._writing)
+        for descriptor in (self.reading, self._writing, *self._spare):
+            os.close(descriptor)
 
 
 class Offered:
@@ -104,13 +107,14 @@ class Offered:
 
     def taken(self) -> Shortcut | None:
         """The client's ends, if the host has opened its own."""
-        _, _, writing, reading, _ = self._open
-        ours = Shortcut(reading, writing)
+        # With a reader kept open, writing to a dead host raises no SIGPIPE, which may be fatal.
+        _, unused, writing, reading, _ = self._open
+        ours = Shortcut(reading, writing, unused)
         if not (ours.wait(0) and ours.read()):
             self.close()
             return None
         ours.arrived.popleft()
-        self._open = [fd for fd in self._open if fd not in (reading, writing)]
+        self._open = [fd for fd in self._open if fd not in (reading, writing, unused)]
         self.close()
         return ours
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import Space, spaces
 
 from ..envs import batches
 from ..envs.batches import Tree
@@ -57,6 +57,7 @@ class Lanes:
         self._stage, self._acting = stage, acting
         self.space, actions = stage.spaces(self.indices[0])
         self._action_space: Space = actions
+        self._discrete = isinstance(actions, spaces.Discrete)
         policy: Policy | None = stage.kept[acting.policy] if acting.policy else None
         self._caller = None if policy is None else Caller(policy, acting.params, actions)
         self._start = None
@@ -113,8 +114,11 @@ class Lanes:
             actions, extras = self._ask(self._caller, columns["observations"], n)
             if extras:
                 columns["extras"] = extras
-        columns["actions"] = _copied(actions)  # an environment may change what it is given
-        steps = self._stage.run("step_only", self.indices, zip(batches.rows(actions, n)))
+        if self._discrete:  # environments check and use Python's integers faster than NumPy's
+            columns["actions"], given = actions, actions.tolist()
+        else:  # an environment may change what it is given
+            columns["actions"], given = _copied(actions), batches.rows(actions, n)
+        steps = self._stage.run("step_next", self.indices, zip(given))
         observations, rewards, terminations, truncations, infos = zip(*steps, strict=True)
         self.observations = list(observations)
         if not any(infos):
@@ -126,7 +130,10 @@ class Lanes:
 
     def _ask(self, caller: Caller, observations: Tree, n: int) -> tuple[Tree, dict[str, Tree]]:
         try:
-            batch = batches.to_batch(self.space, _copied(observations))
+            if type(observations) is np.ndarray:
+                batch = observations.copy()
+            else:
+                batch = batches.to_batch(self.space, _copied(observations))
             if self._tasks is not None:
                 batch = with_tasks(self.space, batch, self._tasks)
             if caller.wants_rngs:

@@ -62,6 +62,8 @@ class Caller:
         self._policy = policy
         self._params = params
         self._space = action_space
+        #: The shape and type of the last actions, which need no second check.
+        self._passed: Any = None
 
     def __call__(
         self, observations: Any, n: int, rngs: Sequence[np.random.Generator], state: Tree
@@ -71,6 +73,9 @@ class Caller:
         if self.wants_rngs:
             keywords["rngs"] = list(rngs)
         actions = self._policy(observations, self._params, **keywords)
+        usual = type(actions) is np.ndarray and not self.recurrent
+        if usual and (actions.shape, actions.dtype) == self._passed and len(actions) == n:
+            return actions.copy(), {}, None
         extras: dict[str, Tree] = {}
         if type(actions) is tuple and len(actions) == 2 and self._has_extras(*actions):
             actions, given = actions
@@ -78,7 +83,10 @@ class Caller:
         if self.recurrent and "state" not in extras:
             raise ValueError('a policy that takes state= must return the next as the extra "state"')
         state = extras.pop("state") if self.recurrent else None
-        return _actions(self._space, actions, n), extras, state
+        checked = _actions(self._space, actions, n)
+        if type(checked) is np.ndarray:
+            self._passed = checked.shape, checked.dtype
+        return checked, extras, state
 
     def _has_extras(self, first: Any, second: Any) -> bool:
         """A pair of actions whose second is a dict looks the same but for its keys."""
