@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from ..protocol._lazy import exports
 
 if TYPE_CHECKING:
+    from ..workers.rl.settings import ApexSettings, ImpalaSettings, PPOSettings
     from .arrays.estimators import FGMClassifier, FGMRegressor
     from .cluster import ClusterError
     from .driver.start import attach_run, list_runs
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from .learning.report import LostSite, Progress, Report, RoundSummary, RunStatus
     from .learning.run import Run
     from .learning.sources import pinned
+    from .rl.policy import Policy, load_policy
+    from .rl.report import Metrics, PolicyReport
+    from .rl.train import TrainingInterrupted, train_policy
     from .sampling.assembly import Unroll
     from .sampling.episodes import Episode, Episodes, Transition
     from .sampling.sampler import EpisodeSampler, TooFewDemonstrationsError
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
     from .tables.saved_model import load_run
 
 __all__ = [
+    "ApexSettings",
     "ClusterError",
     "DaskVectorEnv",
     "EnvCrashError",
@@ -36,7 +41,12 @@ __all__ = [
     "Episodes",
     "FGMClassifier",
     "FGMRegressor",
+    "ImpalaSettings",
     "LostSite",
+    "Metrics",
+    "PPOSettings",
+    "Policy",
+    "PolicyReport",
     "Progress",
     "Report",
     "RoundSummary",
@@ -47,13 +57,16 @@ __all__ = [
     "Steps",
     "Tasks",
     "TooFewDemonstrationsError",
+    "TrainingInterrupted",
     "Transition",
     "Unroll",
     "attach_run",
     "list_runs",
+    "load_policy",
     "load_run",
     "pinned",
     "start_run",
+    "train_policy",
 ]
 
 __getattr__, __dir__ = exports(
@@ -72,6 +85,10 @@ __getattr__, __dir__ = exports(
         ".driver.start": ("attach_run", "list_runs"),
         ".learning.report": ("LostSite", "Progress", "Report", "RoundSummary", "RunStatus"),
         ".learning.run": ("Run",),
+        "..workers.rl.settings": ("ApexSettings", "ImpalaSettings", "PPOSettings"),
+        ".rl.policy": ("Policy", "load_policy"),
+        ".rl.report": ("Metrics", "PolicyReport"),
+        ".rl.train": ("TrainingInterrupted", "train_policy"),
         ".sampling.assembly": ("Unroll",),
         ".sampling.episodes": ("Episode", "Episodes", "Transition"),
         ".sampling.sampler": ("EpisodeSampler", "TooFewDemonstrationsError"),

@@ -211,7 +211,8 @@ class DaskHosts(Hosts):
                 f"each host holds resources={dict(needs)} while it runs, and the workers have too "
                 f"few for {hosts.total() + 1} hosts: ask for less, or lower n_hosts"
             )
-        return min(free, key=lambda a: (a in self._dead, a in self._stuck, hosts[a], a))
+        last = self._dead, self._stuck, self._settings.avoid
+        return min(free, key=lambda a: (*(a in shunned for shunned in last), hosts[a], a))
 
     def _await_start(self, link: Link, deadline: float) -> bool:
         """Returns False if the worker has died. Its future would stay pending for ever."""

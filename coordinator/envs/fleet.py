@@ -56,6 +56,8 @@ class EnvFleet:
         ``reset()``.
     client, workers, resources
         As in Dask. Each host holds ``resources`` while it runs.
+    avoid : addresses
+        Workers that get a host only if no other can.
     n_hosts : int
         By default one for each worker.
     env_vars : dict, a list with one for each host, or a function of the host's number
@@ -85,6 +87,7 @@ class EnvFleet:
         n_hosts: int | None = None,
         workers: Any = None,
         resources: Mapping[str, float] | None = None,
+        avoid: Iterable[str] = (),
         env_vars: Variables | Sequence[Variables] | Callable[[int], Variables] | None = None,
         timeout: float | None = None,
         startup_timeout: float = 120.0,
@@ -97,6 +100,7 @@ class EnvFleet:
             n_hosts,
             workers,
             resources,
+            {avoid} if isinstance(avoid, str) else set(avoid),
             env_vars,
             timeout,
             startup_timeout,

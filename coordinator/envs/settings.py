@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -21,6 +21,7 @@ class FleetSettings:
     n_hosts: int | None
     workers: Any
     resources: Mapping[str, float] | None
+    avoid: Collection[str]
     env_vars: Variables | Sequence[Variables] | Callable[[int], Variables] | None
     timeout: float | None
     startup_timeout: float

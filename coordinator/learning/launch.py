@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -123,6 +124,23 @@ def start_on_feeds(
     """Train on data of unknown length."""
     blueprint = _blueprint(trainer, settings, (), about)
     return _start(blueprint, specs, settings, client, sample, began, origin)
+
+
+def start_paced(
+    trainer: Trainer,
+    specs: Sequence[SiteSpec],
+    settings: Settings,
+    lead: int,
+    *,
+    client: Client | None,
+    began: float,
+    origin: Origin,
+) -> Run:
+    """Train on feeds of equal length, with no site more than ``lead`` steps ahead of another."""
+    blueprint = _blueprint(trainer, settings, (), None)
+    if settings.sync == "fgm":
+        blueprint = replace(blueprint, rules=replace(blueprint.rules, lead=lead))
+    return _start(blueprint, specs, settings, client, None, began, origin)
 
 
 def _blueprint(

@@ -23,6 +23,8 @@ from .report import HISTORY, Progress, Report, RoundSummary
 class Run(ABC):
     """A run in progress, or one that has ended. Leaving a ``with`` block closes it."""
 
+    _summaries: Summaries
+
     def __init__(self, blueprint: Blueprint, feeder: Feeder | None) -> None:
         self._blueprint = blueprint
         self._feeder = feeder
@@ -168,6 +170,10 @@ class Summaries:
     def latest(self) -> list[RoundSummary]:
         with self._lock:
             return list(self._latest)
+
+    def newest(self) -> RoundSummary | None:
+        with self._lock:
+            return self._latest[-1] if self._latest else None
 
     def follow(self, wait: Callable[[Callable[[], bool]], None]) -> Iterator[RoundSummary]:
         """``wait(condition)`` must return when the condition holds, or the run has ended."""

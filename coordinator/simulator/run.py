@@ -132,6 +132,7 @@ class SimulatedRun(Run):
             self._feeder.close()
         for node in self._simulation.nodes.values():
             node.runner.close()
+            node.runner.trainer.close()
         try:
             self._save(final=True)
         except RunError as failure:

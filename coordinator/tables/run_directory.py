@@ -29,6 +29,11 @@ from ..learning import checkpoint
 from .drafts import claimed, remove_abandoned
 
 FORMAT, VERSION = "driftsync-run", 1
+POLICY_FORMAT = "driftsync-policy"
+_KINDS = {
+    FORMAT: "a model of a table: open it with load_run or `driftsync predict`",
+    POLICY_FORMAT: "a policy: open it with load_policy or `driftsync evaluate`",
+}
 
 #: Known before training starts.
 RUN, PREPROCESSING = "run.json", "preprocessing.json"
@@ -44,6 +49,8 @@ _COMMIT = ".commit"
 class RunReader:
     """Reads a run directory. Whatever is wrong with it raises `InputError`."""
 
+    format, version = FORMAT, VERSION
+
     def __init__(self, directory: str | os.PathLike[str]) -> None:
         self.directory = Path(directory)
         if not self.directory.exists():
@@ -52,14 +59,17 @@ class RunReader:
             raise InputError(f"{self.directory} isn't a run directory: it has no {RUN}")
         #: The contents of run.json.
         self.run = self.read_json(RUN)
-        if not isinstance(self.run, dict) or self.run.get("format") != FORMAT:
+        found = str(self.run.get("format")) if isinstance(self.run, dict) else None
+        if found != self.format and found in _KINDS:
+            raise InputError(f"{self.directory} holds {_KINDS[found]}")
+        if found != self.format:
             raise InputError(f"{self.directory} isn't a run directory: its {RUN} isn't driftsync's")
         with self.reading(RUN):
-            newer = self.run["version"] > VERSION
+            newer = self.run["version"] > self.version
         if newer:
             raise InputError(
                 f"{self.directory} has format version {self.run['version']}, and this driftsync "
-                f"reads up to {VERSION}: upgrade driftsync"
+                f"reads up to {self.version}: upgrade driftsync"
             )
 
     def read_json(self, name: str) -> Any:

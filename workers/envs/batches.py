@@ -98,7 +98,7 @@ def rows(tree: Tree, n: int) -> Iterable[Any]:
     return tree
 
 
-def take(tree: Tree, where: Where) -> Tree:
+def take(tree: Tree, where: Where | np.ndarray) -> Tree:
     if type(tree) is np.ndarray:
         return tree[where]
     if type(tree) is list:

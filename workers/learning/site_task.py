@@ -42,6 +42,7 @@ def _work(site: int, feed: bytes, post: Post, welcome: dict[str, Any]) -> None:
     read = partial(ReadAhead, wake=post.sub.wake)
     spec = SiteSpec(site, pickle.loads(feed))
     runner = Runner(spec, post.incarnation, blueprint.rules, blueprint.trainer, read, post.report)
+    post.stack.callback(runner.trainer.close)
     post.stack.callback(runner.close)
     with single_threaded():
         _serve(runner, post, pubs, heartbeat)

@@ -59,6 +59,9 @@ class Trainer(ABC):
     def load_code(self) -> None:  # noqa: B027
         """Import and compile now what the first minibatch otherwise would."""
 
+    def close(self) -> None:  # noqa: B027
+        """Free what training has opened. The site has ended."""
+
     @abstractmethod
     def initial_state(self, data: Any = None) -> np.ndarray | None:
         """The state that all sites start from, or None if it depends on data not yet given.
@@ -96,6 +99,8 @@ class Trainer(ABC):
         It returns after the first that leaves φ not below ``phi_limit`` (with an infinite limit
         φ needn't be computed), and after about a millisecond's work. How far it goes depends on
         its arguments and the model alone, never on a clock. It raises `BatchError`.
+
+        One that makes its own data may instead return no steps, while it works on a minibatch.
         """
 
     @abstractmethod

@@ -1,0 +1,1 @@
+"""Training policies: runs, their directories, and the policies that come of them."""

@@ -1,0 +1,89 @@
+"""An algorithm's settings from a dataclass, a dict, a file and keywords."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ...workers.envs.recipes import nearest
+from ...workers.rl.settings import ALGORITHMS, PolicySettings
+from ...workers.tables.errors import InputError
+
+Given = PolicySettings | Mapping[str, Any] | str | os.PathLike[str] | None
+
+#: A resumed run may change these. It keeps the rest.
+_CHANGEABLE = ("steps", "eval_every", "eval_episodes", "target_return")
+
+
+def chosen(given: Given, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """What the user has set, with keywords over the rest. "algo" is among them if it was named."""
+    if isinstance(given, PolicySettings):
+        values = {"algo": given.algo, **dataclasses.asdict(given)}
+    elif isinstance(given, str | os.PathLike):
+        values = _read(Path(given))
+    elif given is None or isinstance(given, Mapping):
+        values = dict(given or {})
+    else:
+        raise TypeError(f"settings must be a dataclass of them, a dict or a file, got {given!r}")
+    if "algo" in values and keywords.get("algo", values["algo"]) != values["algo"]:
+        raise InputError(f"the settings are for {values['algo']!r}, not {keywords['algo']!r}")
+    return {**values, **keywords}
+
+
+def settings_from(values: Mapping[str, Any]) -> PolicySettings:
+    values = dict(values)
+    algo = values.pop("algo", "ppo")
+    if not isinstance(algo, str) or algo not in ALGORITHMS:
+        raise InputError(f"algo must be one of {', '.join(ALGORITHMS)}; got {algo!r}")
+    names = _names(algo)
+    for key in values:
+        if key not in names:
+            others = " and ".join(other for other in ALGORITHMS if key in _names(other))
+            hint = f": it belongs to {others}" if others else nearest(str(key), names)
+            raise InputError(f"{algo} has no setting {key!r}{hint}")
+    try:
+        return ALGORITHMS[algo](**values)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def resumed(stored: PolicySettings, values: Mapping[str, Any]) -> PolicySettings:
+    """The stored settings, with the changes that a run can take."""
+    earlier = {"algo": stored.algo, **dataclasses.asdict(stored)}
+    if values.get("algo", stored.algo) != stored.algo:
+        raise InputError(f"can't resume: the run is of {stored.algo}, not {values['algo']}")
+    settings = settings_from({**earlier, **values, "sites": values.get("sites") or stored.sites})
+    changes = [
+        f"{name} was {earlier[name]!r} and is {value!r}"
+        for name, value in dataclasses.asdict(settings).items()
+        if name not in _CHANGEABLE and value != earlier[name]
+    ]
+    if changes:
+        raise InputError(f"can't resume with other settings: {'; '.join(changes)}")
+    return settings
+
+
+def _names(algo: str) -> list[str]:
+    return [field.name for field in dataclasses.fields(ALGORITHMS[algo])]
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        data = path.read_bytes()
+        # JSON's detection also knows the byte order marks that Windows editors write.
+        text = data.decode(json.detect_encoding(data))
+        is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
+        values = json.loads(text) if is_json else tomllib.loads(text)
+    except OSError as error:
+        raise InputError(f"can't read the settings in {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise InputError(f"{path} isn't valid TOML or JSON: {error}") from error
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must hold settings by name, and holds a {type(values).__name__}")
+    # TOML has no null.
+    return {key: None if value == "none" else value for key, value in values.items()}

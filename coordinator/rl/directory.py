@@ -1,0 +1,196 @@
+"""The run directory of a policy. Each file is replaced atomically, but for the appended metrics."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...workers.rl.agent import Design
+from ...workers.rl.settings import PolicySettings
+from ...workers.rl.team import Counts, Saved
+from ...workers.tables.errors import InputError
+from ..atomic import DRAFT, replacing
+from ..learning import checkpoint
+from ..tables.drafts import claimed
+from ..tables.run_directory import POLICY_FORMAT, RESULT, RUN, RunReader
+from .configuration import settings_from
+from .descriptions import describe_space, import_path, space_from
+from .designs import DEFAULT_NETWORKS
+from .report import Metrics, PolicyReport
+
+VERSION = 1
+BEST, LAST, METRICS, TENSORBOARD = "best.npz", "last.npz", "metrics.jsonl", "tensorboard"
+
+
+class Best(NamedTuple):
+    state: np.ndarray
+    steps: int
+    evaluation: float
+
+
+class PolicyReader(RunReader):
+    format, version = POLICY_FORMAT, VERSION
+
+    def has(self, name: str) -> bool:
+        return (self.directory / name).exists()
+
+    def settings(self) -> PolicySettings:
+        with self.reading(RUN):
+            return settings_from(self.run["settings"])
+
+    def design(self, network: Callable[..., Any] | None = None) -> Design:
+        settings = self.settings()
+        with self.reading(RUN):
+            path, kwargs = self.run["network"], dict(self.run["network_kwargs"])
+            seen, done = (
+                space_from(self.run[f"{name}_space"]) for name in ("observation", "action")
+            )
+        network = network or _network_at(path)
+        normalize = settings.normalize_observations
+        return Design(settings.algo, seen, done, network, kwargs, normalize, settings.seed)
+
+    def best(self) -> Best | None:
+        if not self.has(BEST):
+            return None
+        arrays = self.read_arrays(BEST)
+        with self.reading(BEST):
+            return Best(arrays["state"], int(arrays["steps"]), float(arrays["evaluation"]))
+
+    def last(self) -> Saved | None:
+        if not self.has(LAST):
+            return None
+        arrays = self.read_arrays(LAST)
+        with self.reading(LAST):
+            counts = Counts(**json.loads(arrays["counts"].tobytes()))
+            counts.site_steps = {int(site): n for site, n in counts.site_steps.items()}
+            return Saved(counts, arrays["state"], arrays.get("moments"))
+
+    def history(self) -> tuple[Metrics, ...]:
+        if not self.has(METRICS):
+            return ()
+        with self.reading(METRICS):
+            *lines, _ = (self.directory / METRICS).read_bytes().split(b"\n")  # a kill may cut one
+            return tuple(Metrics(**json.loads(line)) for line in lines if line.strip())
+
+    def report(self) -> PolicyReport | None:
+        """None if the run is still going, or was killed."""
+        if not self.has(RESULT):
+            return None
+        plain = self.read_json(RESULT)
+        with self.reading(RESULT):
+            return PolicyReport._from_dict(plain, self.history())
+
+
+class PolicyWriter:
+    """It holds the directory until ``stack`` closes, so that no other run writes there."""
+
+    def __init__(self, directory: str | os.PathLike[str], resume: bool, stack: ExitStack) -> None:
+        self.directory = Path(directory).expanduser().absolute()
+        self.earlier = PolicyReader(self.directory) if resume else None
+        try:
+            if not self.directory.exists():
+                self.directory.mkdir(parents=True)
+                stack.callback(self._remove_if_empty)
+            if not self.directory.is_dir():
+                raise InputError(f"{directory} is a file: name a new or empty folder for the run")
+            stack.enter_context(claimed(self.directory))
+            names = {entry.name for entry in self.directory.iterdir()}
+        except BlockingIOError:
+            raise InputError(f"the run in {directory} is still going") from None
+        except OSError as error:
+            raise InputError(f"can't write to {directory}: {error.strerror}") from error
+        if not resume and names & {BEST, LAST, checkpoint.FILE}:
+            raise InputError(f"{directory} holds a run: resume it, or name a new or empty folder")
+        if not resume and any(not name.startswith(DRAFT) for name in names):
+            try:
+                PolicyReader(self.directory)  # one that failed before it had learnt anything
+            except InputError:
+                raise InputError(
+                    f"{directory} isn't empty: name a new folder for the run"
+                ) from None
+
+    def begin(
+        self, settings: PolicySettings, design: Design, env: Any, history: Iterable[Metrics]
+    ) -> None:
+        default = {kind: name for name, kind in DEFAULT_NETWORKS.items()}.get(design.network)
+        description = {
+            "format": POLICY_FORMAT,
+            "version": VERSION,
+            "driftsync": metadata.version("driftsync"),
+            "env": env,
+            "settings": {"algo": settings.algo, **dataclasses.asdict(settings)},
+            "network": default or import_path(design.network),
+            "network_kwargs": dict(design.network_kwargs),
+            "observation_space": describe_space(design.observation_space),
+            "action_space": describe_space(design.action_space),
+        }
+        try:
+            self._write_json(RUN, description)
+        except TypeError as error:
+            raise InputError(f"network_kwargs must be plain data to be saved: {error}") from error
+        with replacing(self.directory / METRICS) as file:
+            file.writelines(map(_line, history))
+        (self.directory / RESULT).unlink(missing_ok=True)
+
+    def add(self, metrics: Metrics) -> None:
+        with (self.directory / METRICS).open("ab") as file:
+            file.write(_line(metrics))
+
+    def save_best(self, best: Best) -> None:
+        self._write_arrays(BEST, best._asdict())
+
+    def save_last(self, saved: Saved) -> None:
+        counts = json.dumps(dataclasses.asdict(saved.counts)).encode()
+        arrays = {"state": saved.state, "counts": np.frombuffer(counts, np.uint8)}
+        self._write_arrays(
+            LAST, arrays | ({} if saved.moments is None else {"moments": saved.moments})
+        )
+
+    def end(self, report: PolicyReport) -> None:
+        self._write_json(RESULT, report.as_dict())
+
+    def _write_json(self, name: str, content: Any) -> None:
+        data = json.dumps(content, indent=1).encode() + b"\n"
+        with replacing(self.directory / name) as file:
+            file.write(data)
+
+    def _write_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
+        with replacing(self.directory / name) as file:
+            np.savez(file, **arrays)
+
+    def _remove_if_empty(self) -> None:
+        if not any(self.directory.iterdir()):
+            self.directory.rmdir()
+
+
+def _line(metrics: Metrics) -> bytes:
+    return json.dumps(vars(metrics)).encode() + b"\n"
+
+
+def _network_at(path: str | None) -> Callable[..., Any]:
+    """Only a torch module's class is accepted, so a directory can't name just any function."""
+    from torch import nn
+
+    if path in DEFAULT_NETWORKS:
+        return DEFAULT_NETWORKS[path]
+    advice = "make its module importable, or pass it as network="
+    if path is None:
+        raise InputError("the run's network has no import path: pass it as network=")
+    try:
+        found = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"can't import the run's network {path} ({error}): {advice}") from error
+    if not (isinstance(found, type) and issubclass(found, nn.Module)):
+        raise InputError(
+            f"{path} isn't a class of torch module: if it is meant, pass it as network="
+        )
+    return found

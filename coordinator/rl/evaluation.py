@@ -1,0 +1,46 @@
+"""Plays whole episodes with a policy's weights."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+
+from ...workers.envs import batches
+from ...workers.rl.agent import Agent, Design
+from ...workers.rl.player import Player, RecurrentPlayer
+from ...workers.tables.errors import InputError
+from ..sampling.episodes import Episodes
+from ..sampling.sampler import EpisodeSampler
+from .designs import own_space, recipe_for
+
+
+class Evaluator:
+    def __init__(self, env: Any, algo: str, **options: Any) -> None:
+        source: Any = recipe_for(env, algo)
+        self.sampler = EpisodeSampler(source, **options)
+
+    def check(self, design: Design) -> None:
+        """Refuse an environment that these weights don't fit."""
+        seen, actions = (
+            own_space(design.algo, self.sampler.observation_space),
+            self.sampler.action_space,
+        )
+        alike = batches.layout(seen) == batches.layout(design.observation_space)
+        if not alike or actions != design.action_space:
+            raise InputError(
+                f"the policy is for the spaces {design.observation_space} and "
+                f"{design.action_space}, and the environment has {seen} and {actions}"
+            )
+
+    def play(self, agent: Agent, state: np.ndarray, n_episodes: int, seed: int) -> Episodes:
+        memory = agent.first_state(1)
+        player = (Player if memory is None else RecurrentPlayer)(agent.design)
+        first = memory and tuple(part[0] for part in memory)
+        return self.sampler.sample(player, n_episodes, state, seed=seed, initial_state=first)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.sampler.close()

@@ -1,0 +1,150 @@
+"""`Policy`, and `load_policy`."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ...workers.envs import batches
+from ...workers.envs.recipes import Source
+from ...workers.rl import previous
+from ...workers.rl.agent import Agent, Design
+from ...workers.rl.inputs import each_space
+from ...workers.tables.errors import InputError
+from ..sampling.episodes import Episodes
+from .designs import network_named
+from .directory import PolicyReader
+from .evaluation import Evaluator
+from .report import PolicyReport
+
+
+class Policy:
+    """A trained policy. Call it on one observation, or on a batch as a vector environment gives.
+
+    An IMPALA policy remembers its previous action, and its recurrent state if it has one. So call
+    `reset` when an episode ends, and pass each call the ``reward`` that came with the observation.
+    """
+
+    def __init__(
+        self, design: Design, state: np.ndarray, env: Any, report: PolicyReport | None
+    ) -> None:
+        self.algo = design.algo
+        self.observation_space = design.observation_space
+        self.action_space = design.action_space
+        #: What it was trained on, or None if its run directory couldn't say.
+        self.env = env
+        #: None if it was loaded from a run that hasn't ended.
+        self.report = report
+        self._agent = Agent(design, state)
+        self._rng = np.random.default_rng()
+        self._starts: np.ndarray | None = None
+
+    @property
+    def network(self) -> Any:
+        """The torch module. It takes observations as the run standardised them."""
+        return self._agent.network
+
+    def __call__(
+        self,
+        observations: Any,
+        params: None = None,
+        *,
+        reward: Any = None,
+        deterministic: bool = True,
+    ) -> Any:
+        """The likeliest action, or a random one. ``params`` is there for `EpisodeSampler`."""
+        agent = self._agent
+        tree, n, is_single = _as_batch(self.observation_space, observations)
+        if self._starts is None or len(self._starts) != n:
+            self._starts, self._memory = np.ones(n, np.bool_), agent.first_state(n)
+            self._actions = np.array([previous.no_action(self.action_space)] * n)
+        if agent.design.sees_previous:
+            # Without rewards, their mean in training is the guess that disturbs the policy least.
+            rewards = np.clip(agent.inputs.mean_reward if reward is None else reward, -1, 1)
+            self._actions[self._starts] = previous.no_action(self.action_space)
+            tree = previous.seen(tree, self._actions, np.where(self._starts, 0, rewards))
+        outputs, _, self._memory = agent.look(
+            agent.inputs.numeric(tree), self._memory, self._starts
+        )
+        is_greedy = deterministic or self.algo == "apex"
+        draws = agent.head.best(outputs) if is_greedy else agent.head.draw(outputs, self._rng)[0]
+        actions = agent.head.actions(draws)
+        self._actions, self._starts = actions.copy(), np.zeros(n, np.bool_)
+        return actions[0] if is_single else actions
+
+    def reset(self, ended: Any = None, *, seed: int | None = None) -> None:
+        """Start new episodes: all, or those where the mask ``ended`` is true."""
+        if ended is None or self._starts is None:
+            self._starts = None
+        else:
+            self._starts |= np.asarray(ended, np.bool_)
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+
+    def evaluate(
+        self, n_episodes: int = 20, env: Source | None = None, *, seed: int = 0, **options: Any
+    ) -> Episodes:
+        """Play whole episodes. ``options`` are `EpisodeSampler`'s; with no client, it is inline."""
+        if (env := self.env if env is None else env) is None:
+            raise InputError(
+                "the run's environment was a function with no import path, so name it again"
+            )
+        options.setdefault("backend", "dask" if options.get("client") else "inline")
+        options.setdefault("n_envs", min(n_episodes, 8))
+        with Evaluator(env, self.algo, **options) as evaluator:
+            evaluator.check(self._agent.design)
+            return evaluator.play(self._agent, self._agent.get_state(), n_episodes, seed)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Policy, (self._agent.design, self._agent.get_state(), self.env, self.report)
+
+    def __repr__(self) -> str:
+        score = self.report and self.report.score
+        return f"<Policy: {self.algo}{'' if score is None else f', mean return {score:.4g}'}>"
+
+
+def load_policy(
+    run_dir: str | os.PathLike[str], which: str = "best", *, network: Any = None
+) -> Policy:
+    """The policy of a run directory: the ``"best"`` in evaluation, or the ``"last"``.
+
+    ``network`` stands in for the import path that the directory has.
+    """
+    if which not in ("best", "last"):
+        raise ValueError(f'which must be "best" or "last", got {which!r}')
+    reader = PolicyReader(run_dir)
+    saved = (reader.best() if which == "best" else None) or reader.last()
+    if saved is None:
+        raise InputError(f"{reader.directory} has no weights: its run ended before it saved any")
+    design = reader.design(network_named(network))
+    try:
+        return Policy(design, saved.state, reader.run.get("env"), reader.report())
+    except ValueError as error:
+        raise InputError(f"can't load the policy in {reader.directory}: {error}") from error
+
+
+def _as_batch(space: Any, observations: Any) -> tuple[batches.Tree, int, bool]:
+    """The tree of one observation or of a batch, its number of rows, and whether it was one."""
+    sizes: set[int | None] = set()
+
+    def rows(part: Any, value: Any) -> Any:
+        if isinstance(part, spaces.Text):
+            sizes.add(None if isinstance(value, str) else len(value))
+            return [value] if isinstance(value, str) else list(value)
+        array = np.asarray(value)
+        if part.shape not in (array.shape, array.shape[1:]):
+            raise ValueError(f"shape {array.shape} is neither {part.shape} nor a batch of that")
+        sizes.add(None if array.shape == part.shape else len(array))
+        return array.astype(part.dtype, copy=False).reshape(-1, *part.shape)
+
+    try:
+        tree = batches.each_leaf(rows, each_space(lambda part: part, space), observations)
+        if len(sizes) > 1:
+            raise ValueError("its parts have different numbers of rows")
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise ValueError(f"the policy takes observations of {space}: {error}") from error
+    (size,) = sizes
+    return tree, 1 if size is None else size, size is None

@@ -1,0 +1,147 @@
+"""PPO as an ordinary run, in which each site has environments and a learner."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import secrets
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ...workers.learning.runner import SiteSpec
+from ...workers.rl import telemetry
+from ...workers.rl.agent import Agent
+from ...workers.rl.settings import PPOSettings
+from ...workers.rl.site import PPOTrainer, RolloutFeed
+from ...workers.rl.team import Counts, Saved
+from ..learning import checkpoint
+from ..learning.launch import start_paced
+from ..learning.origin import Origin
+from ..learning.report import LostSite
+from ..learning.settings import Settings
+from ..simulator.run import SimulatedRun
+from .trainee import Roles, Trainee
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_POLL_SECONDS = 0.02
+#: A round ends after this long in any case, so that slow environments are still saved.
+_ROUND_SECONDS = 60.0
+
+
+class SitesTrainee(Trainee):
+    """With no client, it runs on the simulator."""
+
+    has_learner = False
+
+    def __init__(
+        self,
+        first: Agent,
+        recipe: bytes,
+        settings: PPOSettings,
+        client: Client | None,
+        roles: Roles,
+        folder: Path | None,
+        stack: ExitStack,
+    ) -> None:
+        super().__init__(Counts())
+        assert settings.sites
+        self._settings, self._sites = settings, range(settings.sites)
+        topic = f"ppo-{secrets.token_hex(6)}/episodes"
+        self._sub = None
+        if client:
+            from ...pubsub import Sub
+
+            self._sub = stack.enter_context(Sub(topic, client=client, lossy=True))
+        else:
+            telemetry.LOCAL[topic] = self.outcomes.extend
+            stack.callback(telemetry.LOCAL.pop, topic)
+        own = Settings(
+            sync=settings.sync,
+            threshold=settings.threshold,
+            period=settings.period or settings.gradient_steps,
+            compression=settings.compression,
+            max_round_seconds=_ROUND_SECONDS,
+            max_restarts=roles.max_restarts,
+            checkpoint=folder,
+            resume=folder is not None and (folder / checkpoint.FILE).exists(),
+            backend="dask" if client else "simulator",
+            random_state=settings.seed,
+            workers=roles.workers,
+            resources=roles.resources,
+        )
+        rollouts = math.ceil(settings.steps / (settings.sites * settings.rollout))
+        specs = [SiteSpec(i, RolloutFeed(i, rollouts, settings)) for i in self._sites]
+        trainer = PPOTrainer(first, recipe, settings, roles.device, topic)
+        # A site may be ahead of the slowest by one rollout and a hundredth of the run.
+        lead = settings.gradient_steps * (1 + rollouts // 100)
+        origin = _extendable(Origin.find(own))
+        self._run = stack.enter_context(
+            start_paced(
+                trainer, specs, own, lead, client=client, began=time.monotonic(), origin=origin
+            )
+        )
+        self._note()
+
+    def poll(self) -> bool:
+        run, before, until = self._run, self.counts.rounds, time.monotonic() + _POLL_SECONDS
+        if isinstance(run, SimulatedRun):  # it stops at each round, which makes a run reproducible
+            run._run_until(lambda: run.progress.rounds > before or time.monotonic() >= until)
+        try:
+            run._wait(0 if isinstance(run, SimulatedRun) else _POLL_SECONDS)
+            running = False
+        except TimeoutError:
+            running = True
+        self._note()
+        return running
+
+    def snapshot(self) -> Saved:
+        snapshot = self._run._snapshot()
+        commit, totals = snapshot.commit, snapshot.totals
+        assert commit.estimate is not None
+        self.subrounds = totals.subrounds
+        self.counts = Counts(
+            steps=commit.rows,
+            updates=sum(mark.steps for mark in commit.marks.values()),
+            rounds=commit.round,
+            bytes=totals.bytes,
+            site_steps={site: mark.rows for site, mark in commit.marks.items()},
+        )
+        return Saved(self.counts, commit.estimate)
+
+    def stop(self) -> None:
+        self._run.stop()
+
+    def lost_sites(self) -> tuple[LostSite, ...]:
+        return self._run._snapshot().lost_sites
+
+    def _note(self) -> None:
+        progress, settings = self._run.progress, self._settings
+        if progress.rounds > self.counts.rounds:
+            # It leaves out the rollouts that sites may be in the middle of. A snapshot is exact.
+            whole = progress.rows // settings.rollout - len(self._sites)
+            updates = whole * settings.gradient_steps
+            self.counts = dataclasses.replace(
+                self.counts,
+                steps=progress.rows,
+                updates=max(updates, self.counts.updates),
+                rounds=progress.rounds,
+                bytes=progress.bytes,
+            )
+        if summary := self._run._summaries.newest():
+            self.loss, self.drift = summary.loss, summary.drift
+        with suppress(TimeoutError):
+            while self._sub:
+                self.outcomes += self._sub.get(0)
+
+
+def _extendable(origin: Origin) -> Origin:
+    """Sites that had finished go on, if the run now has more steps."""
+    if (saved := origin.saved) is None:
+        return origin
+    commit = dataclasses.replace(saved.snapshot.commit, finished=saved.snapshot.commit.left)
+    snapshot = dataclasses.replace(saved.snapshot, commit=commit)
+    return dataclasses.replace(origin, saved=dataclasses.replace(saved, snapshot=snapshot))

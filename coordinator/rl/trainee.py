@@ -1,0 +1,53 @@
+"""A run in progress, as its monitor sees it, whichever way it trains."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...workers.rl.rollouts import Outcome
+from ...workers.rl.team import Counts, Saved
+from ..learning.report import LostSite
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Where a run's parts go. The first two are for those that step environments."""
+
+    workers: Any = None
+    resources: Mapping[str, float] | None = None
+    learner_workers: Any = None
+    learner_resources: Mapping[str, float] | None = None
+    device: str = "cpu"
+    max_restarts: int = 5
+
+
+class Trainee(ABC):
+    #: Whether one learner publishes weights to actors.
+    has_learner: bool
+
+    def __init__(self, counts: Counts) -> None:
+        self.counts = counts
+        self.subrounds = 0
+        self.loss: float | None = None
+        self.drift: float | None = None
+        #: The episodes that have ended, for the monitor to take.
+        self.outcomes: deque[Outcome] = deque()
+
+    @abstractmethod
+    def poll(self) -> bool:
+        """Bring the figures up to date, after a moment. False once the run has ended well."""
+
+    @abstractmethod
+    def snapshot(self) -> Saved:
+        """The weights now, or at the end."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Ask the run to end early. `poll` says when it has."""
+
+    @abstractmethod
+    def lost_sites(self) -> tuple[LostSite, ...]: ...

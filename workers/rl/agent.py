@@ -1,0 +1,157 @@
+"""A network with its inputs and its head, and all that they have learnt as one flat vector."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+from torch import Tensor, nn
+
+from ..envs import batches
+from ..envs.batches import Tree
+from .heads import head_for
+from .inputs import Inputs
+from .previous import space_with_previous
+
+State = tuple[np.ndarray, ...] | None
+
+_building = threading.Lock()  # torch's generator belongs to the whole process
+
+
+@dataclass(frozen=True)
+class Design:
+    """All that it takes to build an `Agent` anywhere."""
+
+    algo: str
+    observation_space: Space
+    action_space: Space
+    network: Callable[..., nn.Module]
+    network_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    normalize: bool = True
+    seed: int = 0
+
+    @property
+    def sees_previous(self) -> bool:
+        return self.algo == "impala"
+
+    @property
+    def input_space(self) -> Space:
+        if self.sees_previous:
+            return space_with_previous(self.observation_space, self.action_space)
+        return self.observation_space
+
+
+class Agent:
+    """Its state is the ``n_weights`` weights, then the network's buffers, then the statistics.
+
+    The parameters are views of ``weights``, so that reading, writing, clipping and Adam are each a
+    few operations, however many layers there are. Pickling would undo that: send the state.
+    """
+
+    def __init__(
+        self, design: Design, state: np.ndarray | None = None, device: str = "cpu"
+    ) -> None:
+        self.design = design
+        self.device = torch.device(device)
+        self.inputs = Inputs(design.input_space, design.normalize)
+        self.head = head_for(design.action_space, design.algo)
+        with _building, torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(design.seed)
+            network = design.network(
+                design.input_space, self.head.n_outputs, **design.network_kwargs
+            )
+        if not isinstance(network, nn.Module):
+            raise TypeError(f"network must make a torch.nn.Module, and made {network!r}")
+        self.network: Any = network
+        self.recurrent = hasattr(network, "initial_state")
+        both = nn.ModuleList([network, self.head]).float().to(self.device).eval()
+        self._buffers = [buffer for buffer in both.buffers() if buffer.is_floating_point()]
+        self._parameters = list(both.parameters())
+        if not any(parameter.requires_grad for parameter in network.parameters()):
+            raise ValueError(f"{type(network).__name__} has no parameters to train")
+        self.weights = nn.utils.parameters_to_vector(self._parameters).detach()
+        nn.utils.vector_to_parameters(self.weights, self._parameters)
+        self.n_weights = len(self.weights)
+        if state is not None:
+            self.set_state(state)
+
+    def get_state(self) -> np.ndarray:
+        parts = [part.cpu().numpy().ravel() for part in (self.weights, *self._buffers)]
+        return np.concatenate([*parts, self.inputs.statistics])
+
+    def set_state(self, state: np.ndarray) -> None:
+        parts = [self.weights, *self._buffers, torch.from_numpy(self.inputs.statistics)]
+        sizes = [part.numel() for part in parts]
+        if len(state) != sum(sizes):
+            raise ValueError(
+                f"the weights have {len(state):,} values, and {type(self.network).__name__} has "
+                f"room for {sum(sizes):,}: it has changed since it was trained"
+            )
+        for part, values in zip(parts, torch.tensor(state).split(sizes), strict=True):
+            part.copy_(values.view(part.shape))
+        self.inputs.refresh()
+
+    def gradient(self) -> Tensor:
+        """A flat tensor that backpropagation adds to from now on."""
+        flat, start = torch.zeros_like(self.weights), 0
+        for parameter in self._parameters:
+            view = flat[start : (start := start + parameter.numel())].view(parameter.shape)
+            parameter.grad = view if parameter.requires_grad else None
+        return flat
+
+    def tensor(self, array: Any, dtype: Any = None) -> Tensor:
+        return torch.as_tensor(array, dtype=dtype, device=self.device)
+
+    def tensors(self, observations: Tree) -> Tree:
+        """The network's input for a tree of numeric observations."""
+        return batches.each_leaf(self.tensor, self.inputs.prepared(observations))
+
+    def first_state(self, n: int) -> State:
+        if not self.recurrent:
+            return None
+        return tuple(part.detach().cpu().numpy() for part in self.network.initial_state(n))
+
+    def look(
+        self, observations: Tree, state: State = None, starts: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, State]:
+        """The outputs and the values for one batch, and the recurrent state after it."""
+        with torch.inference_mode():
+            inputs = self.tensors(observations)
+            if state is None:
+                outputs, values = self.network(inputs)
+            else:
+                inputs = batches.each_leaf(lambda leaf: leaf[None], inputs)
+                starts = np.zeros(len(state[0]), np.bool_) if starts is None else starts
+                memory = tuple(map(self.tensor, state))
+                outputs, values, memory = self.network(inputs, memory, self.tensor(starts[None]))
+                outputs, values = outputs[0], values[0]
+                state = tuple(part.cpu().numpy() for part in memory)
+        return outputs.cpu().numpy(), values.cpu().numpy(), state
+
+    def check(self) -> None:
+        """Try the network, so that one which breaks the contract is refused before a run."""
+        space, name, n = self.design.input_space, type(self.network).__name__, 3
+        if self.recurrent and self.design.algo != "impala":
+            raise ValueError(f"{name} is recurrent, and only impala trains such networks")
+        sample = self.inputs.numeric(batches.stack(space, [space.sample() for _ in range(n)]))
+        wanted = (n, self.head.n_outputs), (n,)
+        contract = (
+            f"{name} must return outputs of shape {wanted[0]} and values of shape {wanted[1]}"
+        )
+        try:
+            outputs, values, _ = self.look(sample, self.first_state(n))
+        except Exception as error:
+            error.add_note(f"For {n} observations, {contract}.")
+            raise
+        if (outputs.shape, values.shape) != wanted:
+            raise ValueError(f"{contract}, and returned {outputs.shape} and {values.shape}")
+
+
+def action_values(outputs: Any, values: Any) -> Any:
+    """Q = V + A − mean(A), for arrays or tensors."""
+    return values[:, None] + outputs - outputs.mean(1)[:, None]

@@ -1,0 +1,158 @@
+"""Observations as arrays of numbers, and the running statistics that standardise them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from ..envs import batches
+from ..envs.batches import Tree
+
+#: How many characters count, in a space of strings that doesn't say how long they are.
+_TEXT_LENGTH = 128
+_CLIP = 10.0
+
+
+def each_space(function: Callable[[Space], Any], space: Space) -> Tree:
+    """The tree of ``function`` of the spaces inside Dicts and Tuples."""
+    if isinstance(space, spaces.Dict):
+        return {key: each_space(function, part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(each_space(function, part) for part in space)
+    return function(space)
+
+
+def standard(space: Space) -> Space:
+    """The space in the kinds that a network can take. A custom space of strings becomes Text."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, standard(part)) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(standard, space))
+    if isinstance(space, (*batches.PLAIN, spaces.Text)):
+        return space
+    try:
+        if isinstance(space.sample(), str):
+            return spaces.Text(_TEXT_LENGTH, min_length=0)
+    except NotImplementedError:
+        pass
+    raise ValueError(
+        f"a network can't take observations of {space}: wrap the environment so that it gives "
+        "Box, Discrete, MultiDiscrete, MultiBinary or Text, alone or in a Dict or a Tuple"
+    )
+
+
+def image_axes(space: Space) -> tuple[int, int] | None:
+    """The axes of an image's height and width. The others hold channels or stacked frames."""
+    if not isinstance(space, spaces.Box):
+        return None
+    shape = space.shape
+    if len(shape) == 3:
+        axes = (0, 1) if shape[2] <= shape[0] else (1, 2)
+    elif len(shape) == 4:
+        axes = (1, 2)
+    elif len(shape) == 2 and space.dtype == np.uint8:
+        axes = (0, 1)
+    else:
+        return None
+    return axes if min(shape[axis] for axis in axes) >= 5 else None
+
+
+class _Leaf:
+    def __init__(self, space: Any, normalize: bool) -> None:
+        self.space = space
+        self.is_box = isinstance(space, spaces.Box)
+        self.is_image = image_axes(space) is not None
+        bounded = self.is_box and space.low.min() >= -1 and space.high.max() <= 1
+        standardised = normalize and self.is_box and not self.is_image and not bounded
+        self.size = math.prod(space.shape) if standardised else 0
+        #: Views of the statistics.
+        self.mean = self.variance = np.zeros(0, np.float32)
+        self.scale: np.ndarray = self.mean
+
+    def numeric(self, values: Any) -> np.ndarray:
+        if not isinstance(self.space, spaces.Text):
+            return np.asarray(values)
+        codes = np.zeros((len(values), self.space.max_length), np.uint8)
+        for row, text in zip(codes, values, strict=True):
+            row[: len(text)] = [ord(character) % 255 + 1 for character in text[: len(row)]]
+        return codes
+
+    def prepared(self, array: np.ndarray) -> np.ndarray:
+        if self.size:
+            scaled = ((array - self.mean) * self.scale).astype(np.float32, copy=False)
+            return np.minimum(np.maximum(scaled, -_CLIP), _CLIP)
+        if self.is_image and array.dtype == np.uint8:
+            return array / np.float32(self.space.high.max() or 1)
+        if self.is_box or isinstance(self.space, spaces.MultiBinary):
+            return array.astype(np.float32)
+        return array.astype(np.int64) - getattr(self.space, "start", 0)
+
+
+class Inputs:
+    """``statistics`` is a flat array, which sites average like weights.
+
+    It holds each standardised value's mean and variance, then the variance of discounted returns,
+    and the mean reward.
+    """
+
+    def __init__(self, space: Space, normalize: bool) -> None:
+        self._tree = each_space(lambda part: _Leaf(part, normalize), space)
+        self._leaves: list[_Leaf] = [leaf for leaf in batches.leaves(self._tree) if leaf.size]
+        self.statistics = np.zeros(2 * sum(leaf.size for leaf in self._leaves) + 3, np.float32)
+        start = 0
+        for leaf in self._leaves:
+            block = self.statistics[start : (start := start + 2 * leaf.size)]
+            leaf.mean, leaf.variance = block.reshape(2, 1, *leaf.space.shape)
+            leaf.variance[...] = 1
+        self._return_mean, self._return_variance, self._reward = self.statistics[-3:, None]
+        self._return_variance[...] = 1
+        self.refresh()
+
+    @property
+    def reward_scale(self) -> float:
+        return 1 / math.sqrt(max(float(self._return_variance[0]), 1e-8))
+
+    @property
+    def mean_reward(self) -> float:
+        return float(self._reward[0])
+
+    def numeric(self, observations: Tree) -> Tree:
+        """The tree with its strings as codes from 1 to 255, padded with 0."""
+        return batches.each_leaf(_Leaf.numeric, self._tree, observations)
+
+    def prepared(self, observations: Tree) -> Tree:
+        """What the network takes: float32 for a Box, and int64 from 0 for the rest."""
+        return batches.each_leaf(_Leaf.prepared, self._tree, observations)
+
+    def standardised(self, observations: Tree) -> Tree:
+        """The tree with None in place of what `update` has no use for."""
+        return batches.each_leaf(lambda leaf, a: a if leaf.size else None, self._tree, observations)
+
+    def update(
+        self, observations: Tree, rewards: np.ndarray, discounted: np.ndarray, share: float
+    ) -> None:
+        """Take in a rollout that makes up this ``share`` of all that has been seen."""
+
+        def take(leaf: _Leaf, array: np.ndarray) -> None:
+            if leaf.size:
+                _blend(leaf.mean, leaf.variance, array.reshape(-1, *leaf.space.shape), share)
+
+        batches.each_leaf(take, self._tree, observations)
+        _blend(self._return_mean, self._return_variance, discounted.reshape(-1), share)
+        self._reward += share * (np.clip(rewards, -1, 1).mean() - self._reward)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Call it after writing to ``statistics``."""
+        for leaf in self._leaves:
+            leaf.scale = 1 / np.sqrt(np.maximum(leaf.variance, 0) + np.float32(1e-8))
+
+
+def _blend(mean: np.ndarray, variance: np.ndarray, values: np.ndarray, share: float) -> None:
+    gap = values.mean(axis=0, dtype=np.float64) - mean
+    variance += share * (values.var(axis=0, dtype=np.float64) - variance + (1 - share) * gap**2)
+    mean += share * gap
