@@ -60,3 +60,14 @@ def play_on_demand(name: str, n: int, steps: int, pipe: Connection) -> None:
 
 def small_policy(observations: np.ndarray, params: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
     return (np.tanh(observations @ params[0]) @ params[1]).argmax(axis=1)
+
+
+def blind_cartpole() -> gym.Env:
+    """CartPole with its two velocities hidden, so that a policy needs memory."""
+    env = gym.make("CartPole-v1")
+    high = env.observation_space.high[::2]
+    return gym.wrappers.TransformObservation(env, _positions, gym.spaces.Box(-high, high))
+
+
+def _positions(observation: np.ndarray) -> np.ndarray:
+    return observation[::2]
