@@ -35,6 +35,17 @@ env_options = _together(
         metavar="N",
         help="Take each action this many times, and sum the rewards.  [default: 1]",
     ),
+    click.option(
+        "--atari",
+        is_flag=True,
+        help="Apply Gymnasium's Atari preprocessing: every 4th frame, grey, 84 by 84.",
+    ),
+    click.option(
+        "--frame-stack",
+        type=COUNT,
+        metavar="N",
+        help="With --atari, observe the last N frames.  [default: one, unstacked]",
+    ),
 )
 
 
@@ -46,6 +57,12 @@ class EnvFlags:
     env_args: dict[str, Any]
     max_episode_steps: int | None
     action_repeat: int | None = None
+    atari: bool = False
+    frame_stack: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.frame_stack and not self.atari:
+            raise click.UsageError("--frame-stack needs --atari")
 
     @classmethod
     def take(cls, flags: dict[str, Any]) -> Self:
@@ -60,6 +77,7 @@ class EnvFlags:
             "id": self.env_id,
             "kwargs": self.env_args,
             "max_episode_steps": limit,
+            "atari": {"frame_stack": self.frame_stack} if self.frame_stack else self.atari,
             "action_repeat": self.action_repeat,
         }
 
@@ -90,6 +108,7 @@ def env_errors() -> Iterator[None]:
     from gymnasium.error import DependencyNotInstalled, UnregisteredEnv
 
     from ..coordinator import EnvError
+    from ..workers.wrappers.atari import AtariError
 
     try:
         yield
@@ -98,7 +117,8 @@ def env_errors() -> Iterator[None]:
         missing = isinstance(cause, ImportError | DependencyNotInstalled | UnregisteredEnv)
         # Gymnasium says this when the constructor refuses the arguments.
         refused = isinstance(cause, TypeError) and "environment creator" in str(cause)
-        kind = click.UsageError if missing or refused else click.ClickException
+        unsuited = isinstance(cause, AtariError)
+        kind = click.UsageError if missing or refused or unsuited else click.ClickException
         raise kind(str(error)) from error
 
 

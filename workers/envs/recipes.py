@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import importlib
 import importlib.util
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -16,13 +15,23 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
-from ..wrappers.repeat import ActionRepeat, positive
+from ..wrappers import atari
+from ..wrappers.checks import positive
+from ..wrappers.names import WORKERS, find_wrapper, nearest
+from ..wrappers.repeat import ActionRepeat
 
 #: An id, an `EnvSpec`, a plain-dict spec or a factory.
 Source = str | EnvSpec | Mapping[str, Any] | Callable[..., gym.Env]
 
-_SPEC_KEYS = ("id", "entry_point", "kwargs", "max_episode_steps", "action_repeat", "wrappers")
-_WORKERS = __name__.rsplit(".", 2)[0]
+_SPEC_KEYS = (
+    "id",
+    "entry_point",
+    "kwargs",
+    "max_episode_steps",
+    "atari",
+    "action_repeat",
+    "wrappers",
+)
 
 
 class UnknownEnvError(gym.error.UnregisteredEnv, ValueError):
@@ -80,17 +89,10 @@ def recipe(source: Source | Recipe) -> Recipe:
     return Recipe(source)
 
 
-def nearest(name: str, names: Iterable[str]) -> str:
-    """A sentence's end that suggests the names most like ``name``, or nothing."""
-    by_case = {known.lower(): known for known in names}
-    close = difflib.get_close_matches(name.lower(), by_case, n=3, cutoff=0.5)
-    return f"; did you mean {' or '.join(by_case[known] for known in close)}?" if close else ""
-
-
 def _from_id(name: str) -> Recipe:
     module, _, env_id = name.rpartition(":")
     if not module and env_id.startswith("driftsync/"):
-        module = f"{_WORKERS}.examples"
+        module = f"{WORKERS}.examples"
     if module:
         try:
             importlib.import_module(module)
@@ -132,42 +134,36 @@ def _from_dict(spec: Mapping[str, Any]) -> Recipe:
     if ("id" in spec) == ("entry_point" in spec):
         raise ValueError(f'a spec needs either "id" or "entry_point", got {dict(spec)!r}')
     kwargs = dict(spec.get("kwargs") or {})
-    wrappers = [_wrapper(entry) for entry in spec.get("wrappers") or ()]
-    if (repeat := spec.get("action_repeat")) is not None:
-        wrappers.insert(0, partial(ActionRepeat, repeat=positive("action_repeat", repeat)))
-    limit = spec.get("max_episode_steps")
     if "id" in spec:
         base = _from_id(spec["id"])
-        if limit is not None:
-            kwargs["max_episode_steps"] = limit
     else:
         entry = spec["entry_point"]
         base = recipe(pkgutil.resolve_name(entry) if isinstance(entry, str) else entry)
-        if limit is not None:
-            wrappers.insert(0, partial(gym.wrappers.TimeLimit, max_episode_steps=limit))
+    wrappers: list[Callable[[gym.Env], gym.Env]] = []
+    stack = None
+    if preprocessed := spec.get("atari") is not None and spec["atari"] is not False:
+        arguments, stack = atari.read_settings(spec["atari"])
+        wrappers.append(partial(atari.preprocess, **arguments))
+        if atari.takes_frameskip(base.base):
+            kwargs.setdefault("frameskip", 1)
+    if (limit := spec.get("max_episode_steps")) is not None:
+        if "id" in spec:
+            # Inside the preprocessing it would count frames and no-ops. -1 turns that one off.
+            kwargs["max_episode_steps"] = -1 if preprocessed else limit
+        if "id" not in spec or (preprocessed and limit != -1):
+            wrappers.append(partial(gym.wrappers.TimeLimit, max_episode_steps=limit))
+    if (repeat := spec.get("action_repeat")) is not None:
+        wrappers.append(partial(ActionRepeat, repeat=positive("action_repeat", repeat)))
+    if stack:
+        wrappers.append(partial(gym.wrappers.FrameStackObservation, stack_size=stack))
+    if isinstance(entries := spec.get("wrappers") or (), str | Mapping):
+        raise ValueError(f'a spec\'s "wrappers" must be a list, got {entries!r}')
+    wrappers += map(find_wrapper, entries)
     return dataclasses.replace(base, kwargs=kwargs, wrappers=tuple(wrappers))
 
 
-def _wrapper(entry: Any) -> Callable[[gym.Env], gym.Env]:
-    """An entry is a callable, a name, or a dict of a "name" and the wrapper's arguments."""
-    if callable(entry):
-        return entry
-    arguments = dict(entry) if isinstance(entry, Mapping) else {"name": entry}
-    name = arguments.pop("name", None)
-    if not isinstance(name, str):
-        raise ValueError(f'a wrapper is a function, a name or a dict with a "name", got {entry!r}')
-    if ":" in name:
-        return partial(pkgutil.resolve_name(name), **arguments)
-    workers = importlib.import_module(_WORKERS)
-    homes: dict[str, Any] = dict.fromkeys(gym.wrappers.__all__, gym.wrappers)
-    homes |= {own: workers for own in workers.__all__ if not own.endswith("Learner")}
-    if name not in homes:
-        raise ValueError(f"no wrapper is called {name!r}{nearest(name, homes)}")
-    return partial(getattr(homes[name], name), **arguments)
-
-
 def _wrap(wrapper: Callable[..., gym.Env], env: gym.Env, index: int) -> gym.Env:
-    """A wrapper with an unfilled parameter called ``index`` gets the environment's."""
+    """A wrapper with a parameter ``index`` gets the environment's, unless the spec sets it."""
     try:
         unfilled = "index" in list(inspect.signature(wrapper).parameters)[1:]
     except (TypeError, ValueError):  # a compiled function may not say

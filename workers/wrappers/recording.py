@@ -1,53 +1,37 @@
-"""A video and a JSON file for each episode."""
+"""Videos and a JSON file for each episode.
+
+A frame that has gone to the encoder can't be taken back, and looking ahead is a snapshot, a step
+and a restore. So the step after a snapshot or a restore is held, until the next call shows
+whether it stands. Every step has a mark, which is all that a restore changes here: a step is
+recorded only if it starts from the mark at which the recording stands.
+"""
 
 from __future__ import annotations
 
-import json
+import math
 import os
+from numbers import Real
 from pathlib import Path
 from typing import Any
+from uuid import UUID, uuid4
 
 import gymnasium as gym
 import numpy as np
 
-VERSION = 1
+from .checks import image_space
+from .takes import Frames, Moment, Studio, Take
+from .video import ffmpeg, is_picture
 
 
-class _Videos(dict[Path, Any]):
-    """Running encoders, by file. A snapshot holds none of them."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ()
-
-    def write(self, path: Path, frame: Any, fps: float, lossless: bool) -> None:
-        from imageio_ffmpeg import write_frames
-
-        frame = np.asarray(frame)
-        if frame.dtype != np.uint8 or frame.ndim < 2 or frame.shape[2:] not in ((), (1,), (3,)):
-            raise ValueError(f"a frame is grey or RGB uint8, got {frame.dtype} {frame.shape}")
-        height, width = frame.shape[:2]
-        if path not in self:
-            even = ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"]
-            self[path] = write_frames(
-                str(path),
-                (width, height),
-                fps=fps,
-                quality=None,
-                macro_block_size=1,
-                codec="libx264rgb" if lossless else "libx264",
-                pix_fmt_out="rgb24" if lossless else "yuv420p",
-                output_params=["-qp", "0"] if lossless else even,
-            )
-            self[path].send(None)
-        self[path].send(np.broadcast_to(np.atleast_3d(frame), (height, width, 3)).tobytes())
-
-
-class RecordEpisodes(gym.Wrapper):
+class RecordEpisodes(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Write each episode to ``folder/env_<index>/episode_<n>/``.
 
-    ``raw.mp4`` holds what ``render()`` gives, and ``augmented.mp4`` the observation, or its entry
-    ``key``, if that is an image. ``episode.json`` comes last. An episode that a reset or a close
-    cuts short is "unfinished". Recording stops at a restore, until the next reset.
+    ``raw.mp4`` holds what ``render()`` gives. ``augmented.mp4`` holds the observation's entry
+    ``key``; or else what an `AugmentEpisodes` inside this wrapper gives; or else the observation,
+    if it is a uint8 image. ``episode.json`` comes last.
+
+    Tried steps aren't recorded. An episode that a reset, a close or a restore to another moment
+    cuts short is "unfinished", and recording starts again at the next reset.
     """
 
     def __init__(
@@ -60,83 +44,112 @@ class RecordEpisodes(gym.Wrapper):
         fps: float | None = None,
         lossless: bool = False,
     ) -> None:
-        super().__init__(env)
-        try:
-            import imageio_ffmpeg  # noqa: F401
-        except ImportError as error:
-            raise ImportError("recording needs: pip install 'driftsync[video]'") from error
+        gym.utils.RecordConstructorArgs.__init__(
+            self, folder=os.fspath(folder), index=index, key=key, fps=fps, lossless=lossless
+        )
+        gym.Wrapper.__init__(self, env)
+        ffmpeg()
+        rate = (env.metadata.get("render_fps") or 30) if fps is None else fps
+        if not isinstance(rate, Real) or not 0 < float(rate) < math.inf:
+            raise ValueError(f"fps must be a positive number, got {rate!r}")
+        self._key = key
+        self._augmented = key is None and _can_film(_attribute(env, "augmented_space"))
         space: Any = env.observation_space
-        if key is not None:
-            if not isinstance(space, gym.spaces.Dict) or key not in space.spaces:
-                raise ValueError(f"the observation has no key {key!r}: it is {space}")
-            space = space[key]
-        self._observed = key is not None or (space.dtype == np.uint8 and len(space.shape) > 1)
-        if not self._observed and env.render_mode != "rgb_array":
+        if key is not None and not _can_film(image := image_space(space, key, (2, 3))):
+            raise ValueError(f"{key!r} must be grey or RGB, uint8 or from 0 to 1, got {image}")
+        self._observed = key is not None or (_can_film(space) and space.dtype == np.uint8)
+        if not (self._observed or self._augmented or env.render_mode == "rgb_array"):
             raise ValueError('recording needs render_mode="rgb_array", or an image\'s key')
-        self._folder, self._key, self._lossless = Path(folder) / f"env_{index}", key, lossless
-        self._fps = fps or env.metadata.get("render_fps") or 30
-        self._videos, self._episode, self._number = _Videos(), self._folder, -1
-        self._record: dict[str, Any] = {}
+        names = _attribute(env, "skill_names")
+        home = Path(folder).absolute() / f"env_{index}"
+        self._studio = Studio(home, float(rate), lossless, () if names is None else list(names))
+        self._take: Take | None = None
+        #: Where the environment stands, and where the recording does.
+        self._mark: UUID | None = None
+        self._recorded: UUID | None = None
+        self._held: tuple[UUID, Moment] | None = None
+        self._may_be_undone = False
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        self._finish("unfinished")
+        self._finish()
         observation, info = self.env.reset(seed=seed, options=options)
-        self._record = {"seed": seed and int(seed), "length": 0, "return": 0.0, "skills": []}
-        self._waiting = self._frames(observation)
+        self._take = Take(self._studio, seed, self._frames(observation))
+        self._mark = self._recorded = uuid4()
+        self._may_be_undone = False
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        self._release()
+        start, self._mark = self._mark, uuid4()  # a step that raises ends the recording too
         observation, reward, terminated, truncated, info = result = self.env.step(action)
-        if self._record and not self._record["length"]:
-            self._claim()
-            self._write(self._waiting)
-        if self._videos:
-            self._write(self._frames(observation))
-            self._record["length"] += 1
-            self._record["return"] += float(reward)
-            if "is_success" in info:
-                self._record["success"] = bool(info["is_success"])
-            if info.get("length_after_new_action") == 1:
-                self._record["skills"].append({"skill": info["skill"], "duration": 0})
-            if self._record["skills"]:
-                self._record["skills"][-1]["duration"] += 1
-            if terminated or truncated:
-                self._finish("terminated" if terminated else "truncated")
+        if self._take and not self._take.ended and start == self._recorded:
+            outcome = "terminated" if terminated else "truncated" if truncated else None
+            success = bool(info["is_success"]) if "is_success" in info else None
+            frames = self._frames(observation)
+            self._held = self._mark, Moment(frames, reward, outcome, success, _skill(info))
+            if not self._may_be_undone:
+                self._release()
+        self._may_be_undone = False
         return result
 
     def close(self) -> None:
         try:
-            self._finish("unfinished")
+            self._finish()
         finally:
             super().close()
 
-    def _frames(self, observation: Any) -> dict[str, Any]:
-        frames = {"raw": self.env.render()} if self.env.render_mode == "rgb_array" else {}
-        if self._observed:
-            frames["augmented"] = observation if self._key is None else observation[self._key]
-        return {name: np.array(frame) for name, frame in frames.items()}
+    def __getstate__(self) -> dict[str, Any]:
+        self._may_be_undone = True
+        return vars(self) | {"_take": None, "_held": None}
 
-    def _write(self, frames: dict[str, Any]) -> None:
-        for name, frame in frames.items():
-            self._videos.write(self._episode / f"{name}.mp4", frame, self._fps, self._lossless)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if not vars(self):  # a copy, which records from its next reset on
+            vars(self).update(state)
+        self._mark, self._may_be_undone = state["_mark"], True
+        if self._held and self._held[0] != self._mark:
+            self._held = None
 
-    def _claim(self) -> None:
-        """Making a folder is atomic, so no two episodes share one."""
-        self._folder.mkdir(parents=True, exist_ok=True)
-        while True:
-            self._number += 1
-            self._episode = self._folder / f"episode_{self._number:06d}"
-            try:
-                return self._episode.mkdir()
-            except FileExistsError:
-                continue
+    def _release(self) -> None:
+        if self._held and self._take:
+            (self._recorded, moment), self._held = self._held, None
+            self._take.add(moment)
 
-    def _finish(self, outcome: str) -> None:
-        if not self._videos:
-            return
-        while self._videos:
-            self._videos.popitem()[1].close()
-        record = {"format": "driftsync-episode", "version": VERSION, "outcome": outcome}
-        draft = self._episode / ".episode.json"
-        draft.write_text(json.dumps(record | self._record, indent=2) + "\n")
-        draft.replace(self._episode / "episode.json")
+    def _finish(self) -> None:
+        self._release()
+        if self._take:
+            self._take.finish("unfinished")
+
+    def _frames(self, observation: Any) -> Frames:
+        frames = {}
+        if self.env.render_mode == "rgb_array":
+            raw = frames["raw"] = np.array(self.env.render())
+            if raw.dtype != np.uint8 or not is_picture(raw.shape):
+                raise ValueError(f"render must give grey or RGB uint8, got {raw.dtype} {raw.shape}")
+        if self._augmented:
+            frames["augmented"] = _bytes(self.env.get_wrapper_attr("augmented_frame"))
+        elif self._observed:
+            image = observation if self._key is None else observation[self._key]
+            frames["augmented"] = _bytes(image)
+        return frames
+
+
+def _attribute(env: gym.Env, name: str) -> Any:
+    return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+
+
+def _can_film(space: Any) -> bool:
+    if not isinstance(space, gym.spaces.Box) or not is_picture(space.shape):
+        return False
+    fractions = space.low.dtype.kind == "f" and space.low.min() >= 0 and space.high.max() <= 1
+    return bool(space.dtype == np.uint8 or fractions)
+
+
+def _bytes(image: Any) -> np.ndarray:
+    image = np.asarray(image)
+    return ((image.clip(0, 1) * 255).round() if image.dtype.kind == "f" else image).astype(np.uint8)
+
+
+def _skill(info: dict[str, Any]) -> tuple[int, int] | None:
+    if not {"skill", "length", "length_after_new_action"} <= info.keys():
+        return None
+    return int(info["skill"]), int(info["length"] - info["length_after_new_action"])

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from numbers import Integral
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+
+from .checks import positive
 
 
-def positive(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1, got {value!r}")
-    return int(value)
+def add_reward(total: Any, reward: Any) -> Any:
+    """A two-player environment may pay a pair."""
+    several = isinstance(reward, tuple | list | np.ndarray) and np.size(reward) > 1
+    return total + (np.asarray(reward, float) if several else float(np.asarray(reward).item()))
 
 
 class ActionRepeat(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -22,11 +24,11 @@ class ActionRepeat(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.Wrapper.__init__(self, env)
         self.repeat = positive("repeat", repeat)
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         total = 0.0
         for _ in range(self.repeat):
             observation, reward, terminated, truncated, info = self.env.step(action)
-            total += float(reward)
+            total = add_reward(total, reward)
             if terminated or truncated:
                 break
         return observation, total, terminated, truncated, info

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import gymnasium as gym
 
-from .repeat import positive
+from .checks import positive
 
 Script = Iterable[Any] | Callable[[gym.Env], Iterable[Any] | None]
 
+_LONGEST_SCRIPT = 100_000
 
-class Skills(gym.Wrapper):
+
+class Skills(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """An action is ``(skill, low-level action)``; the skill counts only when one is needed.
 
     A skill runs its script, or else the caller's actions for its length, by default 1.
     ``scripts`` maps a skill to its actions, or to a function of the environment that gives them.
-    The defaults are the environment's ``n_skills`` and ``skill_script(skill)``.
+    The defaults are the environment's ``n_skills``, ``skill_script(skill)`` and ``skill_names``.
     A script is read to its end when its skill is chosen, so that snapshots can hold the rest.
     """
 
@@ -28,22 +31,42 @@ class Skills(gym.Wrapper):
         n_skills: int | None = None,
         lengths: int | Sequence[int] | None = None,
         scripts: Mapping[int, Script] | None = None,
+        skill_names: Sequence[str] | None = None,
     ) -> None:
-        super().__init__(env)
+        gym.Wrapper.__init__(self, env)
+        if n_skills is None and skill_names is not None:
+            n_skills = len(skill_names)
         if n_skills is None and env.has_wrapper_attr("n_skills"):
             n_skills = env.get_wrapper_attr("n_skills")
         if n_skills is None:
             raise ValueError(f"give n_skills, since {env.unwrapped} has no such attribute")
         self.n_skills = positive("n_skills", n_skills)
+        if skill_names is not None:
+            if isinstance(skill_names, str) or len(skill_names) != n_skills:
+                raise ValueError(f"skill_names must be {n_skills} names, got {skill_names!r}")
+            self.skill_names = tuple(skill_names)
         given: Any = 1 if lengths is None else lengths
         each = given if isinstance(given, Iterable) else [given] * self.n_skills
         self._lengths = [positive("a skill's length", length) for length in each]
         if len(self._lengths) != self.n_skills:
             raise ValueError(f"lengths must be one number or {n_skills}, got {lengths!r}")
         self._hooked = scripts is None and env.has_wrapper_attr("skill_script")
-        self._scripts = {int(k): s if callable(s) else list(s) for k, s in (scripts or {}).items()}
+        if scripts is not None and not isinstance(scripts, Mapping):
+            raise ValueError(f"scripts must be a dict from skills to scripts, got {scripts!r}")
+        self._scripts: dict[int, Script] = {
+            int(skill): script if callable(script) else _read(skill, script)  # JSON's keys are text
+            for skill, script in (scripts or {}).items()
+        }
         if unknown := set(self._scripts) - set(range(self.n_skills)):
             raise ValueError(f"scripts has skill {min(unknown)}, but there are {n_skills} skills")
+        gym.utils.RecordConstructorArgs.__init__(
+            self,
+            n_skills=self.n_skills,
+            lengths=self._lengths,
+            scripts=None if scripts is None else self._scripts,
+            skill_names=skill_names,
+            _disable_deepcopy=True,
+        )
         self._skills: gym.spaces.Discrete = gym.spaces.Discrete(self.n_skills)
         self.action_space = gym.spaces.Tuple((self._skills, env.action_space))
         self._script: deque[Any] = deque()
@@ -61,8 +84,10 @@ class Skills(gym.Wrapper):
             raise ValueError(f"an action is (skill, low-level action), got {action!r}") from None
         if not self._left:
             self._choose(skill)
-        low = self._script.popleft() if self._script else low
+        low = self._script[0] if self._script else low
         observation, reward, terminated, truncated, info = self.env.step(low)
+        if self._script:
+            self._script.popleft()
         self._left = 0 if terminated or truncated else self._left - 1
         self._length += 1
         self._since_choice += 1
@@ -77,7 +102,7 @@ class Skills(gym.Wrapper):
             actions = self.env.get_wrapper_attr("skill_script")(self._skill)
         else:
             actions = script(self.env) if callable(script) else script
-        self._script = deque(() if actions is None else actions)
+        self._script = deque(_read(self._skill, actions))
         self._left = len(self._script) or self._lengths[self._skill]
 
     def _info(self) -> dict[str, Any]:
@@ -87,3 +112,12 @@ class Skills(gym.Wrapper):
             "length": self._length,
             "length_after_new_action": self._since_choice,
         }
+
+
+def _read(skill: int, script: Any) -> list[Any]:
+    if script is not None and not isinstance(script, Iterable):
+        raise ValueError(f"the script of skill {skill} must be a list of actions, got {script!r}")
+    actions = [] if script is None else list(islice(script, _LONGEST_SCRIPT + 1))
+    if len(actions) > _LONGEST_SCRIPT:
+        raise ValueError(f"the script of skill {skill} doesn't end in {_LONGEST_SCRIPT:,} actions")
+    return actions

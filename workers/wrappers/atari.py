@@ -1,0 +1,66 @@
+"""Gymnasium's Atari preprocessing, as the key "atari" of a spec asks for it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.wrappers import AtariPreprocessing
+
+from .checks import positive
+from .names import nearest
+
+
+class AtariError(ValueError):
+    """The environment, as it was built, doesn't suit Atari preprocessing."""
+
+
+def read_settings(value: Any) -> tuple[dict[str, Any], int | None]:
+    """The arguments of `AtariPreprocessing`, and how many frames to stack."""
+    if value is not True and not isinstance(value, Mapping):
+        raise ValueError(f'"atari" must be true, false or a dict of arguments, got {value!r}')
+    arguments = {} if value is True else dict(value)
+    known = [*list(inspect.signature(AtariPreprocessing).parameters)[1:], "frame_stack"]
+    for key in arguments:
+        if key not in known:
+            hint = nearest(str(key), known) or f"; it takes {', '.join(known)}"
+            raise ValueError(f'"atari" has no argument {key!r}{hint}')
+    if isinstance(arguments.get("screen_size"), list):  # JSON has no tuples
+        arguments["screen_size"] = tuple(arguments["screen_size"])
+    if "frame_skip" in arguments:
+        positive("frame_skip", arguments["frame_skip"])
+    stack = arguments.pop("frame_stack", None)
+    return arguments, None if stack is None else positive("frame_stack", stack)
+
+
+def takes_frameskip(base: Any) -> bool:
+    """Whether an id, an `EnvSpec` or a factory has the emulator's own argument ``frameskip``."""
+    if isinstance(base, EnvSpec):
+        return "frameskip" in base.kwargs or "AtariEnv" in str(base.entry_point)
+    try:
+        return isinstance(base, str) or "frameskip" in inspect.signature(base).parameters
+    except (TypeError, ValueError):  # a compiled function may not say
+        return False
+
+
+def preprocess(env: gym.Env, **arguments: Any) -> gym.Env:
+    core = env.unwrapped
+    if not hasattr(core, "ale"):
+        raise AtariError(f"Atari preprocessing needs an Atari game, not {type(core).__name__}")
+    if len(env.observation_space.shape or ()) < 2:
+        raise AtariError(f"Atari preprocessing needs the screen, not {env.observation_space}")
+    if arguments.get("frame_skip") != 1 and (own := getattr(core, "_frameskip", 1)) != 1:
+        raise AtariError(
+            f"Atari preprocessing skips frames itself, so the game needs frameskip=1, not {own}. "
+            'To skip another number, set "frame_skip" under "atari"'
+        )
+    try:
+        import cv2  # noqa: F401
+    except ImportError as error:
+        raise gym.error.DependencyNotInstalled(
+            "Atari preprocessing needs OpenCV on every worker: pip install opencv-python-headless"
+        ) from error
+    return AtariPreprocessing(env, **arguments)

@@ -1,0 +1,43 @@
+"""Wrappers and their parts, as a plain-dict spec names them."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+
+WORKERS = __name__.rsplit(".", 2)[0]
+_NOT_WRAPPERS = "vector", "Learner", "TorchLearner", "ColourJitter", "RandomShift"
+
+
+def nearest(name: str, names: Iterable[str]) -> str:
+    """A sentence's end that suggests the names most like ``name``, or nothing."""
+    by_case = {known.lower(): known for known in names}
+    close = difflib.get_close_matches(name.lower(), by_case, n=3, cutoff=0.5)
+    return f"; did you mean {' or '.join(by_case[known] for known in close)}?" if close else ""
+
+
+def find(kind: str, entry: Any, homes: Mapping[str, Any]) -> partial[Any]:
+    """What a name stands for, or a dict of a "name" and arguments. ``homes`` has its module."""
+    arguments = dict(entry) if isinstance(entry, Mapping) else {"name": entry}
+    name = arguments.pop("name", None)
+    if not isinstance(name, str):
+        raise ValueError(f'each {kind} is a function, a name or a dict with a "name": {entry!r}')
+    if ":" in name:
+        return partial(pkgutil.resolve_name(name), **arguments)
+    if name not in homes:
+        raise ValueError(f"no {kind} is called {name!r}{nearest(name, homes)}")
+    return partial(getattr(homes[name], name), **arguments)
+
+
+def find_wrapper(entry: Any) -> Callable[..., Any]:
+    if callable(entry):
+        return entry
+    modules = gym.wrappers, importlib.import_module(WORKERS)
+    homes = {name: home for home in modules for name in home.__all__ if name not in _NOT_WRAPPERS}
+    return find("wrapper", entry, homes)
