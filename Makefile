@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGES := protocol pubsub workers coordinator cli
 
-.PHONY: demo test lint types
+.PHONY: demo test lint types bench
 
 demo: $(VENV)/.has-demo
 	$(BIN)/driftsync demo
@@ -20,6 +20,10 @@ types: $(VENV)/.has-dev
 	root=$$(mktemp -d) && trap 'rm -r "$$root"' EXIT && ln -s "$(CURDIR)" "$$root/driftsync" && \
 	cd "$$root" && "$(abspath $(BIN))/mypy" --config-file driftsync/pyproject.toml \
 		--cache-dir "$(CURDIR)/.mypy_cache" $(PACKAGES:%=-p driftsync.%)
+
+# ONLY="a b" runs just those. The dev extra has the plots, the flights and torch.
+bench: $(VENV)/.has-dev $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks $(ONLY)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

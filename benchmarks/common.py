@@ -11,12 +11,14 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 from distributed import Client
 from sklearn.linear_model import SGDClassifier
 
+from benchmarks.page import FIGURES_FILE, write_atomically
 from driftsync.coordinator.cluster import open_client
 
 _SEEDS = itertools.count()
@@ -106,4 +108,9 @@ def race(sides: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, tupl
 
 
 def show(figures: Any) -> None:
-    print(json.dumps(figures, indent=2))
+    """Hands the figures to ``python -m benchmarks``, or prints them in a run without it."""
+    text = json.dumps(figures, indent=2)
+    if file := os.environ.get(FIGURES_FILE):
+        write_atomically(Path(file), text)
+    else:
+        print(text)

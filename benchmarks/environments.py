@@ -15,8 +15,11 @@ from distributed import Client
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from benchmarks.common import race, show, two_workers
+from benchmarks.page import table
 from benchmarks.simulators import Computing, factory, play, play_on_demand, random_actions
 from driftsync.coordinator import DaskVectorEnv, EnvFleet
+
+PACKAGES = ("Dask", "Gymnasium", "EnvPool", "ale-py", "MuJoCo")
 
 #: The environment, how many of it, and the vector steps in one timed turn.
 WORKLOADS = [
@@ -129,5 +132,29 @@ def measure(
         return figures | {"straggler": straggler(client, 50, repeats)}
 
 
+def markdown(figures: dict[str, Any]) -> str:
+    sides = {
+        "driftsync": "`DaskVectorEnv`",
+        "async": "`AsyncVectorEnv`",
+        "sync": "`SyncVectorEnv`",
+        "envpool": "EnvPool",
+        "limit": "limit",
+    }
+    rows = [
+        [name, *(f"{rates[side]:,.0f}" if side in rates else "–" for side in sides)]
+        + [f"{rates['to_async']:.2f}", f"{rates['to_sync']:.2f}"]
+        for name, rates in figures.items()
+        if name != "straggler"
+    ]
+    slow = figures["straggler"]
+    return (
+        table(["steps a second", *sides.values(), "ratio to async", "to sync"], rows)
+        + f"\n\nWith a straggler: {slow['lock_step']:,.0f} steps a second in lock step, and "
+        f"{slow['first_ready']:,.0f} taking the first ready, a ratio of {slow['ratio']:.2f}."
+    )
+
+
 if __name__ == "__main__":
+    if not find_spec("envpool"):
+        sys.exit("environments needs envpool, which is in the extra `bench`")
     show(measure([workload for workload in WORKLOADS if "".join(sys.argv[1:]) in workload[0]]))

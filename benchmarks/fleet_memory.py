@@ -8,7 +8,10 @@ from typing import Any
 import psutil
 
 from benchmarks.common import show, two_workers
+from benchmarks.page import table
 from driftsync.coordinator import DaskVectorEnv
+
+PACKAGES = ("Dask", "Gymnasium")
 
 
 def resident_mb() -> float:
@@ -30,6 +33,18 @@ def measure(n: int = 1024, marks: tuple[int, ...] = (100_000, 1_100_000, 2_100_0
                 workers = sorted(client.run(resident_mb).values())
                 figures[mark] = {"client": resident_mb(), "workers": workers}
     return figures
+
+
+def markdown(figures: dict[str, Any]) -> str:
+    rows = [
+        [f"{int(steps):,}", mb["client"], " and ".join(map(str, mb["workers"]))]
+        for steps, mb in figures.items()
+        if steps != "seconds_to_build"
+    ]
+    return (
+        table(["steps", "client", "workers"], rows)
+        + f"\n\nBuilding and resetting the environments takes {figures['seconds_to_build']:.1f} s."
+    )
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -112,4 +113,9 @@ def measure(seconds: float = 20, rows: int = 20_000) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    show(_be_the_client(*json.loads(sys.argv[1])) if sys.argv[1:] else measure())
+    if sys.argv[1:]:
+        print(json.dumps(_be_the_client(*json.loads(sys.argv[1]))))
+    elif os.geteuid() or not (shutil.which("ip") and shutil.which("nft")):
+        sys.exit("partition needs root, iproute2 and nftables")
+    else:
+        show(measure())

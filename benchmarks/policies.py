@@ -8,8 +8,11 @@ from statistics import median
 from typing import Any
 
 from benchmarks.common import show, two_workers
+from benchmarks.page import table
 from benchmarks.simulators import blind_cartpole
 from driftsync.coordinator import PolicyReport, train_policy
+
+PACKAGES = ("Dask", "Gymnasium", "torch")
 
 #: For each environment, the steps allowed and the return to reach.
 TARGETS = {
@@ -62,6 +65,25 @@ def measure(cases: Sequence[str] = tuple(CASES), seeds: int = 5) -> dict[str, An
             ]
             figures[name] = summary(reports, settings["target_return"])
     return figures
+
+
+def markdown(figures: dict[str, Any]) -> str:
+    return table(
+        ["case", "target", "seeds passed", "scores", "steps", "MB", "time", "policy lag"],
+        (
+            [
+                name,
+                CASES[name][1]["target_return"],
+                f"{one['passed']} of {len(one['scores'])}",
+                f"{min(one['scores']):.0f} to {max(one['scores']):.0f}",
+                f"{one['median_steps']:,.0f}",
+                f"{one['median_mb']:.2f}",
+                f"{one['median_seconds']:.1f} s",
+                "–" if one["median_lag"] is None else f"{one['median_lag']:.1f}",
+            ]
+            for name, one in figures.items()
+        ),
+    )
 
 
 if __name__ == "__main__":

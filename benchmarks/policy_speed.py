@@ -15,8 +15,11 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from benchmarks.common import show
+from benchmarks.page import table
 from driftsync.coordinator import train_policy
 from driftsync.coordinator.cluster import open_client
+
+PACKAGES = ("Dask", "Gymnasium", "torch", "Stable-Baselines3")
 
 ENV, TARGET, EVERY = "CartPole-v1", 475, 2048
 
@@ -85,6 +88,23 @@ def measure(seeds: int = 5) -> dict[str, Any]:
         "medians": medians,
         "ratio": medians["stable_baselines3"] / medians["driftsync"],
     }
+
+
+def markdown(figures: dict[str, Any]) -> str:
+    def seconds(value: float) -> str:
+        return f"{value:.1f} s" if math.isfinite(value) else "never"
+
+    sides = {
+        "stable_baselines3": "Stable-Baselines3",
+        "driftsync": "driftsync, warm cluster",
+        "driftsync_cold": "driftsync, starting its workers",
+    }
+    medians, rows = figures["medians"], []
+    for side, label in sides.items():
+        theirs, own = medians["stable_baselines3"], medians[side]
+        ratio = f"{theirs / own:.2f}" if math.isfinite(theirs + own) else "–"
+        rows.append([label, seconds(own), ratio, ", ".join(map(seconds, figures[side]))])
+    return table(["side", "median", "speed-up", "each seed"], rows)
 
 
 if __name__ == "__main__":

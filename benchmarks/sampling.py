@@ -10,8 +10,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from benchmarks.common import race, show, two_workers
+from benchmarks.page import table
 from benchmarks.simulators import factory, small_policy
 from driftsync.coordinator import EpisodeSampler
+
+PACKAGES = ("Dask", "Gymnasium", "NumPy")
 
 
 def balancing_weights() -> tuple[np.ndarray, np.ndarray]:
@@ -49,6 +52,20 @@ def measure(sizes: tuple[int, ...] = (8, 32), episodes: int = 320, repeats: int 
                 rates = {side: done / s for side, (s, done) in race(sides, repeats).items()}
             figures[n] = rates | {"steps": steps, "ratio": rates["driftsync"] / rates["sync"]}
     return figures
+
+
+def markdown(figures: dict[str, Any]) -> str:
+    return table(
+        ["environments", "steps in a turn", "`EpisodeSampler`", "plain loop", "ratio"],
+        (
+            [
+                n,
+                *(f"{one[key]:,.0f}" for key in ("steps", "driftsync", "sync")),
+                f"{one['ratio']:.2f}",
+            ]
+            for n, one in figures.items()
+        ),
+    )
 
 
 if __name__ == "__main__":
