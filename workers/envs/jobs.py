@@ -11,7 +11,12 @@ from gymnasium import Space
 from .failures import Failure, raised
 
 #: For messages, as in "failed in step".
-DOING = {"reset": "in reset", "step_next": "in step", "expert_action": "in its planner"}
+DOING = {
+    "reset": "in reset",
+    "step_next": "in step",
+    "step_same": "in step",
+    "expert_action": "in its planner",
+}
 
 
 class Stage(ABC):
