@@ -57,7 +57,7 @@ class Agent:
         self, design: Design, state: np.ndarray | None = None, device: str = "cpu"
     ) -> None:
         self.design = design
-        self.device = torch.device(device)
+        self.device = _usable(device)
         self.inputs = Inputs(design.input_space, design.normalize)
         self.head = head_for(design.action_space, design.algo)
         with _building, torch.random.fork_rng(devices=[]):
@@ -70,6 +70,9 @@ class Agent:
         self.network: Any = network
         self.recurrent = hasattr(network, "initial_state")
         both = nn.ModuleList([network, self.head]).float().to(self.device).eval()
+        for module in both.modules():
+            if isinstance(module, nn.RNNBase):  # cuDNN has their gradients only in training mode
+                module.train().dropout = 0.0
         self._buffers = [buffer for buffer in both.buffers() if buffer.is_floating_point()]
         self._parameters = list(both.parameters())
         if not any(parameter.requires_grad for parameter in network.parameters()):
@@ -150,6 +153,17 @@ class Agent:
             raise
         if (outputs.shape, values.shape) != wanted:
             raise ValueError(f"{contract}, and returned {outputs.shape} and {values.shape}")
+
+
+def _usable(device: str) -> torch.device:
+    try:
+        torch.zeros(1, device=device).cpu()
+    except Exception as error:  # each backend has its own
+        raise ValueError(
+            f"torch can't use device={device!r} on this worker ({error}): "
+            "name another device, or place the learner on a worker that has this one"
+        ) from error
+    return torch.device(device)
 
 
 def action_values(outputs: Any, values: Any) -> Any:
