@@ -19,6 +19,8 @@ from benchmarks.common import separate_processes, show
 from benchmarks.data import fashion_mnist
 from driftsync.coordinator import Run, start_run
 
+PACKAGES = ("Dask", "NumPy")
+
 _BATCH, _PIXELS, _CLASSES = 10, 784, 10
 _WORKERS, _SITES = 3, 4
 
@@ -129,6 +131,22 @@ def measure(seconds: float = 600, kill_every: float = 15, rows: int = 60_000) ->
         "undisturbed": undisturbed,
         "difference in points": round(100 * (disturbed["accuracy"] - undisturbed["accuracy"]), 2),
     }
+
+
+def audited(run: dict[str, Any]) -> str:
+    lost, repeated = run["rows lost"], run["rows repeated"]
+    if lost or repeated:
+        return f"{lost:,} rows lost and {repeated:,} repeated"
+    return "no row lost or repeated"
+
+
+def markdown(figures: dict[str, Any]) -> str:
+    run = figures["disturbed"]
+    return (
+        f"{run['sites lost']} sites and {run['coordinator restarts']} coordinators lost; "
+        f"{audited(run)}; accuracy {run['accuracy']:.3f} against "
+        f"{figures['undisturbed']['accuracy']:.3f} undisturbed."
+    )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import show
+from benchmarks.page import table
 from benchmarks.workloads import WORKLOADS
+
+PACKAGES = ("scikit-learn", "numba")
 
 THRESHOLDS = (0.05, 0.1, 0.14, 0.2, 0.3, 0.5)
 PERIODS = (2, 4, 6, 8, 12, 16, 24, 32, 64, 128)
@@ -74,19 +77,38 @@ def draw(means: Curves, path: Path = PICTURE) -> None:
     figure.savefig(path, dpi=100)
 
 
-def summarise(means: Curves) -> dict[str, Any]:
-    """For each threshold: accuracy, MB, and how many times more the best fixed period needs."""
+def measure(seeds: int = 5, picture: Path = PICTURE) -> dict[str, Any]:
+    """Draws the picture, and returns every point as [setting, accuracy, MB]."""
+    means = curves(seeds)
+    draw(means, picture)
     figures: dict[str, Any] = {}
     for (name, compression, sync), curve in means.items():
-        for threshold, (accuracy, megabytes) in curve.items() if sync == "fgm" else ():
-            needed = cheapest(means[name, compression, "periodic"], accuracy)
-            saving = "never as accurate" if needed is None else f"{needed / megabytes:.1f}×"
-            line = f"{accuracy:.4f}, {megabytes:.2f} MB, {saving}"
-            figures.setdefault(f"{name}, {compression}", {})[threshold] = line
+        points = [[setting, *point] for setting, point in curve.items()]
+        figures.setdefault(name, {}).setdefault(compression or "none", {})[sync] = points
     return figures
 
 
+def markdown(figures: dict[str, Any]) -> str:
+    def curve(name: str, compression: str | None, sync: str) -> dict[float, tuple[float, float]]:
+        points = figures[name][compression or "none"][sync]
+        return {setting: (accuracy, megabytes) for setting, accuracy, megabytes in points}
+
+    def cost(name: str, compression: str | None, threshold: float) -> str:
+        accuracy, megabytes = curve(name, compression, "fgm")[threshold]
+        needed = cheapest(curve(name, compression, "periodic"), accuracy)
+        saving = "no period is as accurate" if needed is None else f"{needed / megabytes:.1f}×"
+        return f"{megabytes:.2f}, {saving}"
+
+    return table(
+        ["workload", "threshold", "served accuracy", "MB, and saving", "with int8", "with int4"],
+        (
+            [name, threshold, f"{curve(name, None, 'fgm')[threshold][0]:.3f}"]
+            + [cost(name, compression, threshold) for compression in COMPRESSIONS]
+            for name in ("drifting stream", "flights in time order")
+            for threshold in (0.1, 0.2)
+        ),
+    )
+
+
 if __name__ == "__main__":
-    measured = curves()
-    draw(measured)
-    show(summarise(measured))
+    show(measure())

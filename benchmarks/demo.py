@@ -9,6 +9,8 @@ import sys
 import tempfile
 import time
 
+from benchmarks.common import show
+
 MOST_GAP, MOST_SECONDS = 0.005, 30
 
 
@@ -29,19 +31,26 @@ def measure() -> dict[str, float]:
     return figures | {"score": fgm["score"], "bytes_saving": periodic["bytes"] / fgm["bytes"]}
 
 
-def main() -> int:
-    figures = measure()
-    print(f"accuracy {figures['score']:.4f}")
-    print(f"{figures['bytes_saving']:.1f}× fewer bytes than averaging after every minibatch")
-    met = True
+def markdown(figures: dict[str, float]) -> str:
+    gap = figures["warm_gap"]
+    return (
+        f"`driftsync demo` scores {figures['score']:.3f}, which is {abs(gap):.3f} "
+        f"{'above' if gap < 0 else 'below'} one process, in {figures['bytes_saving']:.0f} times "
+        "fewer bytes than averaging after every minibatch. The whole command takes "
+        f"{figures['warm_seconds']:.0f} s, or {figures['cold_seconds']:.0f} s when it first "
+        "compiles the kernel."
+    )
+
+
+def main() -> str | None:
+    """Returns the target that it misses."""
+    show(figures := measure())
     for start in "cold", "warm":
-        gap, seconds = figures[f"{start}_gap"], figures[f"{start}_seconds"]
-        print(
-            f"{start} numba cache: {seconds:.1f} s (target: under {MOST_SECONDS}), "
-            f"{-gap:+.4f} against one process (target: within {MOST_GAP})"
-        )
-        met &= abs(gap) <= MOST_GAP and seconds < MOST_SECONDS
-    return 0 if met else 1
+        if abs(figures[f"{start}_gap"]) > MOST_GAP:
+            return f"the {start} run isn't within {MOST_GAP} of one process"
+        if figures[f"{start}_seconds"] >= MOST_SECONDS:
+            return f"the {start} run isn't under {MOST_SECONDS} s"
+    return None
 
 
 if __name__ == "__main__":

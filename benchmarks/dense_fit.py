@@ -13,7 +13,10 @@ from distributed import Client, wait
 
 from benchmarks.common import fit_afresh, logistic, race, show, two_workers
 from benchmarks.data import noisy_rule
+from benchmarks.page import table
 from driftsync.coordinator import FGMClassifier
+
+PACKAGES = ("Dask", "scikit-learn", "numba", "dask-ml")
 
 CHUNK = 100_000
 
@@ -44,6 +47,17 @@ def measure(rows: int = 4_000_000, repeats: int = 5) -> dict[str, Any]:
                 for side, (seconds, model) in raced.items()
             } | {"ratio": raced["dask_ml"][0] / raced["driftsync"][0]}
     return figures
+
+
+def markdown(figures: dict[str, Any]) -> str:
+    rows = []
+    for name, label in ("unshuffled", "off on both sides"), ("defaults", "both sides' defaults"):
+        rows.append([label])
+        for side in figures[name]["driftsync"], figures[name]["dask_ml"]:
+            rows[-1] += [f"{side['seconds']:.2f} s", f"{side['accuracy']:.3f}"]
+        rows[-1].append(f"{figures[name]['ratio']:.1f}")
+    header = ["shuffling", "driftsync", "accuracy", "dask-ml's `Incremental`", "accuracy", "ratio"]
+    return table(header, rows)
 
 
 if __name__ == "__main__":

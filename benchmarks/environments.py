@@ -141,8 +141,11 @@ def markdown(figures: dict[str, Any]) -> str:
         "limit": "limit",
     }
     rows = [
-        [name, *(f"{rates[side]:,.0f}" if side in rates else "–" for side in sides)]
-        + [f"{rates['to_async']:.2f}", f"{rates['to_sync']:.2f}"]
+        [
+            name,
+            *(f"{rates[side]:,.0f}" if side in rates else "–" for side in sides),
+            *(f"{rates[ratio]:.2f}" for ratio in ("to_async", "to_sync")),
+        ]
         for name, rates in figures.items()
         if name != "straggler"
     ]

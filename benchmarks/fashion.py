@@ -7,6 +7,7 @@ from typing import Any
 
 from benchmarks.common import logistic, show, two_workers
 from benchmarks.data import fashion_mnist
+from benchmarks.page import table
 from driftsync.coordinator import FGMClassifier
 
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -38,6 +39,31 @@ def measure(seeds: int = 5) -> dict[str, Any]:
                     "megabytes": median(model.report_.bytes for model in models) / 1e6,
                 }
     return figures
+
+
+def markdown(figures: dict[str, Any]) -> str:
+    labels = {
+        "fgm": "FGM, threshold 0.2",
+        "fgm, int8": "with int8",
+        "fgm, int4": "with int4",
+        "fgm, int4, momentum": "with int4 and `momentum=0.6`",
+        "every minibatch": "average after every minibatch",
+        "once": "one average at the end",
+    }
+    rows = []
+    for name, label in labels.items():
+        rows.append([label])
+        for one in figures[f"as stored, {name}"], figures[f"sorted by label, {name}"]:
+            rows[-1] += [f"{one['accuracy']:.3f}", f"{one['megabytes']:.2f}"]
+    plain, int8, int4 = (
+        figures[f"sorted by label, {name}"]["worst_accuracy"]
+        for name in ("fgm", "fgm, int8", "fgm, int4")
+    )
+    return (
+        table(["schedule", "as stored", "MB", "sorted by label", "MB"], rows)
+        + f"\n\nSorted by label, the worst seed scores {plain:.3f}, or {int8:.3f} with int8 and "
+        f"{int4:.3f} with int4."
+    )
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import psutil
 
 from benchmarks.common import logistic, separate_processes, show
 from benchmarks.data import Split, noisy_rule
+from benchmarks.page import table
 from driftsync.coordinator import pinned, start_run
 from driftsync.coordinator.learning.blueprint import Blueprint
 from driftsync.coordinator.learning.journal import Snapshot
@@ -88,6 +89,27 @@ def on_dask(sites: int = 64, rounds: int = 100) -> dict[str, float]:
 def measure() -> dict[str, Any]:
     figures: dict[str, Any] = {f"{k} sites": simulated(k) for k in (4, 16, 64, 256, 1024)}
     return figures | {"16 sites, int8": simulated(16, bits=8), "64 sites on Dask": on_dask()}
+
+
+def markdown(figures: dict[str, Any]) -> str:
+    rows = [
+        [
+            name.replace(" sites", "").replace("int8", "with int8"),
+            *(one[key] for key in ("bytes", "of which control", "messages")),
+            f"{one['microseconds']} µs",
+            f"{one['milliseconds a round']:.1f} ms",
+        ]
+        for name, one in figures.items()
+        if name != "64 sites on Dask"
+    ]
+    header = ["sites", "bytes", "of which control", "messages", "CPU time"]
+    real = figures["64 sites on Dask"]
+    return (
+        table([*header, "and for the whole round"], rows)
+        + f"\n\nOn Dask with 64 sites, the coordinator's process takes {real['microseconds']} µs "
+        "per site and round, sockets included.\nAt that rate one coordinator would serve about "
+        f"{round(real['sites at a round a second'], -2):,} sites at one round a second."
+    )
 
 
 if __name__ == "__main__":

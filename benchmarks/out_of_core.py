@@ -17,6 +17,11 @@ import psutil
 import pyarrow as pa
 from pyarrow import csv, parquet
 
+from benchmarks.common import show
+from benchmarks.page import table
+
+PACKAGES = ("Dask", "pyarrow", "scikit-learn", "numba")
+
 MOST_TIME, MOST_MEMORY = 12, 1.5
 WRITERS = {"csv": csv.CSVWriter, "parquet": parquet.ParquetWriter}
 #: Rows generated at a time, and so the size of a Parquet row group.
@@ -110,21 +115,27 @@ def measure(few: int = 1_000_000, many: int = 10_000_000) -> dict[str, Any]:
     return figures
 
 
-def main() -> int:
-    met = True
-    for form, figures in measure(*map(int, sys.argv[1:])).items():
-        for run in figures["small"], figures["large"]:
-            peaks = ", ".join(f"{name} {peak:.0f} MB" for name, peak in run["megabytes"].items())
-            print(
-                f"{form}, {run['rows']:,} rows: {run['seconds']:.1f} s, {peaks}, "
-                f"accuracy {run['accuracy']:.4f}"
-            )
-        ratios = figures["memory_ratios"]
-        growth = ", ".join(f"{name} {ratio:.2f}×" for name, ratio in ratios.items())
-        print(f"{form}: time {figures['time_ratio']:.1f}× (target: at most {MOST_TIME})")
-        print(f"{form}: peak memory of {growth} (target: at most {MOST_MEMORY})")
-        met &= figures["time_ratio"] <= MOST_TIME and max(ratios.values()) <= MOST_MEMORY
-    return 0 if met else 1
+def markdown(figures: dict[str, Any]) -> str:
+    return table(
+        ["file", "rows", "time", "client", "larger worker"],
+        (
+            [label, f"{run['rows'] / 1e6:g} million", f"{run['seconds']:.1f} s"]
+            + [f"{run['megabytes'][name]:.0f} MB" for name in ("client", "larger worker")]
+            for form, label in (("csv", "CSV"), ("parquet", "Parquet"))
+            for run in (figures[form]["small"], figures[form]["large"])
+        ),
+    )
+
+
+def main() -> str | None:
+    """Returns the target that it misses."""
+    show(figures := measure(*map(int, sys.argv[1:])))
+    for form, growth in figures.items():
+        if growth["time_ratio"] > MOST_TIME:
+            return f"{form}: the time grows more than {MOST_TIME}×"
+        if max(growth["memory_ratios"].values()) > MOST_MEMORY:
+            return f"{form}: a peak of memory grows more than {MOST_MEMORY}×"
+    return None
 
 
 if __name__ == "__main__":

@@ -21,8 +21,10 @@ from urllib.parse import urlsplit
 
 from distributed import Client
 
-from benchmarks.chaos import Audit
+from benchmarks.chaos import Audit, audited
 from benchmarks.common import Processes, show, worker_of
+
+PACKAGES = ("Dask", "pyzmq")
 
 _SCHEDULER, _CLIENT = "10.77.0.1", "10.77.0.2"
 _WORKERS = ["10.77.0.11", "10.77.0.12", "10.77.0.13"]
@@ -110,6 +112,11 @@ def measure(seconds: float = 20, rows: int = 20_000) -> dict[str, Any]:
         command = [*_inside(network, _CLIENT), sys.executable, "-m", "benchmarks.partition"]
         command.append(json.dumps([network, processes.file, seconds, rows]))
         return dict(json.loads(subprocess.check_output(command, timeout=seconds + 120)))
+
+
+def markdown(figures: dict[str, Any]) -> str:
+    outage = figures["seconds from the cut to a round with both sites"]
+    return f"Both sites train again {outage:.0f} s after the cut; {audited(figures)}."
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ def driftsync(seed: int, client: Client | None) -> float:
 
 
 def measure(seeds: int = 5) -> dict[str, Any]:
-    """The cold side also starts the workers, which then import torch. The others have imported it."""
+    """The cold side also starts the workers, which then import torch, as the others have."""
     torch.set_num_threads(1)  # with a network this small, a second thread only slows it
     with open_client(n_workers=2) as client:
         sides = {

@@ -1,9 +1,5 @@
-"""Round trip of a small message between two worker processes: Pub/Sub and distributed.Queue.
+"""Round trip of a small message between two worker processes: Pub/Sub and distributed.Queue."""
 
-Run it with `python -m benchmarks.pubsub_latency`.
-"""
-
-import json
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -13,8 +9,11 @@ from typing import Any
 
 from distributed import Client, LocalCluster, Queue
 
+from benchmarks.common import show
+from benchmarks.page import table
 from driftsync.pubsub import Pub, Sub
 
+PACKAGES = ("Dask", "pyzmq")
 TARGET = 5.0
 _MESSAGE = b"x" * 100
 _WARM_UP = 10
@@ -104,9 +103,23 @@ def measure(trips: int = 300, repeats: int = 5) -> dict[str, Any]:
     return result
 
 
-def main() -> None:
-    print(json.dumps(measure(), indent=2))
+def markdown(figures: dict[str, Any]) -> str:
+    return table(
+        ["receiver", "`Pub` and `Sub`", "`distributed.Queue`", "ratio"],
+        (
+            [
+                label,
+                f"{one['pubsub_ms']:.2f} ms",
+                f"{one['queue_ms']:.2f} ms",
+                f"{one['ratio']:.1f}",
+            ]
+            for label, one in (
+                ("idle", figures["idle"]),
+                ("running Python code between polls", figures["busy"]),
+            )
+        ),
+    )
 
 
 if __name__ == "__main__":
-    main()
+    show(measure())

@@ -84,5 +84,14 @@ def measure(repeats: int = 3) -> dict[str, Any]:
     return figures
 
 
+def markdown(figures: dict[str, Any]) -> str:
+    seconds = {name: one["median seconds"] for name, one in figures.items()}
+    return (
+        f"A site: {seconds['site, worker free for 8 s']:.2f} s, or "
+        f"{seconds['site, worker free for 0 s']:.1f} s if the free worker has only just started. "
+        f"The coordinator: {seconds['coordinator, worker free for 0 s']:.2f} s."
+    )
+
+
 if __name__ == "__main__":
     show(measure())

@@ -27,6 +27,8 @@ from driftsync.workers.learning.feeds import SourceFeed
 from driftsync.workers.learning.runner import SiteSpec
 from driftsync.workers.models.choose import make_trainer
 
+PACKAGES = ("NumPy",)
+
 _MOST_EVENTS = 100_000
 
 
@@ -119,6 +121,14 @@ def measure(seeds: int = 10_000) -> dict[str, Any]:
         struck += simulate(seed).struck
     by_kind = {f"{fault} in {phase}": count for (fault, phase), count in sorted(struck.items())}
     return {"seeds passed": seeds, "faults": struck.total(), "by kind": by_kind}
+
+
+def markdown(figures: dict[str, Any]) -> str:
+    """`measure` raises at the first run of which this isn't true."""
+    return (
+        f"In {figures['seeds passed']:,} simulations with {figures['faults']:,} faults, "
+        "every run ends, keeps the guarantee, and has each row once."
+    )
 
 
 if __name__ == "__main__":

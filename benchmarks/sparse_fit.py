@@ -13,7 +13,10 @@ from distributed import Client, wait
 from scipy import sparse
 
 from benchmarks.common import fit_afresh, logistic, race, show, two_workers
+from benchmarks.page import table
 from driftsync.coordinator import FGMClassifier
+
+PACKAGES = ("Dask", "scikit-learn", "numba", "dask-ml")
 
 WIDTH = 2**18
 #: Words in a row. Some repeat, which leaves about 50 non-zeros.
@@ -69,9 +72,30 @@ def measure(rows: int = 4_000_000, repeats: int = 5) -> dict[str, Any]:
                 side: {"seconds": seconds, "accuracy": model.score(*test)}
                 for side, (seconds, model) in race(sides, repeats).items()
             }
+            if "defaults" in models:
+                figures[chunk]["defaults"]["rounds"] = models["defaults"].report_.rounds
     best = min(figure["dask_ml"]["seconds"] for figure in figures.values())
     ratios = {side: best / figures[CHUNKS[0]][side]["seconds"] for side in ("wide", "defaults")}
     return {"by_chunk": figures, "ratios": ratios}
+
+
+def markdown(figures: dict[str, Any]) -> str:
+    """``figures`` has a result of `measure` for each number of rows."""
+    small, large = map(str, CHUNKS)
+    sides = {
+        "driftsync, wide": (small, "wide"),
+        "driftsync, defaults": (small, "defaults"),
+        "dask-ml": (small, "dask_ml"),
+        f"dask-ml, chunks of {CHUNKS[1]:,}": (large, "dask_ml"),
+    }
+    header, rows, rounds = [""], [[label] for label in sides], []
+    for size, result in figures.items():
+        header += [f"{int(size) / 1e6:g} million rows", "accuracy"]
+        rounds.append(str(result["by_chunk"][small]["defaults"]["rounds"]))
+        for row, (chunk, side) in zip(rows, sides.values(), strict=True):
+            one = result["by_chunk"][chunk][side]
+            row += [f"{one['seconds']:.2f} s", f"{one['accuracy']:.3f}"]
+    return f"{table(header, rows)}\n\nWith the defaults there are {' and '.join(rounds)} rounds."
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import psutil
 
 from benchmarks.common import logistic, separate_processes, show
 from benchmarks.data import Split, noisy_rule
+from benchmarks.page import table
 from driftsync.coordinator import start_run
 
 
@@ -44,6 +45,21 @@ def measure(rounds: int = 10_000) -> dict[str, Any]:
                     resident = psutil.Process(pid).memory_info().rss
                     megabytes.setdefault(name, []).append(round(resident / 1e6, 1))
     return {"rounds": marks, "megabytes": megabytes}
+
+
+def markdown(figures: dict[str, Any]) -> str:
+    """Of the sites it gives the larger."""
+    megabytes = figures["megabytes"]
+    sites = [marks for name, marks in megabytes.items() if name.startswith("site")]
+    return table(
+        ["round", "client", "scheduler", "coordinator", "a site"],
+        (
+            [f"{figures['rounds'][mark]:,}"]
+            + [megabytes[name][mark] for name in ("client", "scheduler", "coordinator")]
+            + [max(site[mark] for site in sites)]
+            for mark in (0, -1)
+        ),
+    )
 
 
 if __name__ == "__main__":

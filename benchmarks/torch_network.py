@@ -12,8 +12,11 @@ import torch
 
 from benchmarks.common import show, two_workers
 from benchmarks.data import Split, fashion_mnist
+from benchmarks.page import table
 from driftsync.coordinator import start_run
 from driftsync.workers import TorchLearner
+
+PACKAGES = ("Dask", "torch")
 
 SITES, BATCH_SIZE, PASSES = 4, 64, 2
 OPTIMIZER = partial(torch.optim.Adam, lr=0.002)
@@ -69,6 +72,21 @@ def measure(seeds: int = 3) -> dict[str, Any]:
             figures[name] = {key: median(run[key] for run in runs) for key in runs[0]}
             figures[name]["worst_accuracy"] = min(run["accuracy"] for run in runs)
     return figures
+
+
+def markdown(figures: dict[str, Any]) -> str:
+    labels = {
+        "fgm": "FGM, threshold 0.2",
+        "every minibatch": "average after every minibatch",
+        "once": "one average at the end",
+    }
+    return table(
+        ["schedule", "accuracy", "MB"],
+        (
+            [labels[name], f"{one['accuracy']:.3f}", f"{one['megabytes']:.1f}"]
+            for name, one in figures.items()
+        ),
+    )
 
 
 if __name__ == "__main__":

@@ -10,7 +10,10 @@ import numpy as np
 
 from benchmarks.common import show
 from benchmarks.curves import THRESHOLDS
+from benchmarks.page import table
 from benchmarks.workloads import WORKLOADS, Point
+
+PACKAGES = ("scikit-learn", "numba", "torch")
 
 NETWORK = "torch network"
 #: The best threshold is the cheapest whose accuracy is this near the top of the grid.
@@ -47,22 +50,21 @@ def _run(trial: Trial) -> Point:
 
 def _against_the_grid(runs: dict[Any, list[Point]]) -> dict[str, Any]:
     means = {threshold: Point(*np.mean(points, axis=0)) for threshold, points in runs.items()}
-    lines = {key: f"{mean.accuracy:.4f}, {mean.bytes / 1e6:.2f} MB" for key, mean in means.items()}
+    grid = {key: {"accuracy": m.accuracy, "megabytes": m.bytes / 1e6} for key, m in means.items()}
     auto = means.pop("auto")
     top = max(mean.accuracy for mean in means.values())
     best = min((t for t in means if means[t].accuracy >= top - NEAR), key=lambda t: means[t].bytes)
-    return lines | {
+    return grid | {
         "best": best,
         "auto's points over the best": round(100 * (auto.accuracy - means[best].accuracy), 2),
         "auto's bytes over the best": round(auto.bytes / means[best].bytes, 2),
     }
 
 
-def _against_the_budget(budget: float, points: list[Point]) -> str:
+def _against_the_budget(budget: float, points: list[Point]) -> dict[str, Any]:
     shares = [point.bytes / point.rows / budget for point in points]
     mean = Point(*np.mean(points, axis=0))
-    spent = f"{min(shares):.0%} to {max(shares):.0%} spent"
-    return f"{spent}, {mean.rounds:.0f} rounds, accuracy {mean.accuracy:.4f}"
+    return {"shares spent": shares, "rounds": mean.rounds, "accuracy": mean.accuracy}
 
 
 def measure(seeds: int = 5, network_seeds: int = 2) -> dict[str, Any]:
@@ -86,5 +88,19 @@ def measure(seeds: int = 5, network_seeds: int = 2) -> dict[str, Any]:
     }
 
 
+def markdown(figures: dict[str, Any]) -> str:
+    def scored(one: dict[str, float]) -> list[str]:
+        return [f"{one['accuracy']:.3f}", f"{one['megabytes']:.2f}"]
+
+    rows = []
+    for name, by in figures.items():
+        grid, best = by["threshold"], str(by["threshold"]["best"])
+        shares = [share for one in by["budget"].values() for share in one["shares spent"]]
+        spent = f"{100 * min(shares):.0f}–{max(shares):.0%}"
+        rows.append([name, *scored(grid["auto"]), best, *scored(grid[best]), spent])
+    header = ["workload", '`"auto"`', "MB", "best", "accuracy", "MB", "share of a `budget` spent"]
+    return table(header, rows)
+
+
 if __name__ == "__main__":
-    show(measure())
+    show(measure(3, 1))
