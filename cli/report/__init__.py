@@ -1,0 +1,1 @@
+"""``driftsync report``: a run directory as one HTML file."""

@@ -1,0 +1,160 @@
+"""The report of a policy's training. It reads only the JSON files, so it needs no torch."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...coordinator.tables.run_directory import POLICY_FORMAT, RESULT, RUN, RunReader
+from ..text import count, size
+from .contents import (
+    Axis,
+    Chart,
+    Contents,
+    Figure,
+    Series,
+    Site,
+    columns,
+    listed,
+    plain,
+    rate,
+    spell,
+)
+
+_METRICS = "metrics.jsonl"
+_TOTALS = "seconds", "steps", "updates", "episodes", "rounds", "bytes"
+_MEASURES = "steps_per_second", "episode_return", "evaluation", "drift", "policy_lag"
+
+
+class _Reader(RunReader):
+    format, version = POLICY_FORMAT, 1
+
+
+def read_policy(directory: Path) -> Contents:
+    reader = _Reader(directory)
+    result = reader.read_json(RESULT) if (directory / RESULT).exists() else None
+    with reader.reading(_METRICS):
+        path = directory / _METRICS
+        *lines, _ = (path.read_bytes() if path.exists() else b"").split(b"\n")  # a kill may cut one
+        metrics = columns(map(json.loads, filter(bytes.strip, lines)), *_TOTALS, *_MEASURES)
+    with reader.reading(RUN):
+        run = reader.run
+        algo, version = str(run["settings"]["algo"]).upper(), str(run["driftsync"])
+        env = run["env"].get("id") if isinstance(run["env"], dict) else run["env"]
+        network = {"network": run["network"], **run["network_kwargs"]}
+        settings = {
+            "Environment and network": listed({"env": run["env"], **network}),
+            "Training": listed(run["settings"]),
+        }
+    with reader.reading(RESULT):
+        sites = faults = None
+        subtitle = "Reinforcement learning"
+        if result is not None:
+            sites = [Site(site, int(steps)) for site, steps in result["site_steps"].items()]
+            faults = [f"Lost site {x['site']}: {plain(x['cause'])}" for x in result["lost_sites"]]
+            subtitle += f" · {count(result['sites'], 'site')}"
+            subtitle += " · reached its target" if result["reached_target"] else ""
+        return Contents(
+            title=f"{algo} on {plain(env)}" if env else f"Training a policy with {algo}",
+            subtitle=subtitle,
+            warnings=_warnings(result),
+            figures=_figures(result, metrics),
+            charts=_charts(metrics),
+            work_name="Steps",
+            sites=sites,
+            faults=faults,
+            notices=[],
+            settings=settings,
+            version=version,
+        )
+
+
+def _warnings(result: Mapping[str, Any] | None) -> list[str]:
+    if result is None:
+        return ["The run is still going, failed or was killed. These are its figures so far."]
+    if result["interrupted"]:
+        return ["The run was interrupted. These are its figures up to then."]
+    return []
+
+
+def _figures(result: Mapping[str, Any] | None, metrics: Mapping[str, np.ndarray]) -> list[Figure]:
+    totals = result or {name: metrics[name].max(initial=0) for name in _TOTALS}
+    steps, seconds = int(totals["steps"]), totals["seconds"]
+    evaluations = metrics["evaluation"][np.isfinite(metrics["evaluation"])]
+    if result and result["score"] is not None:
+        score = Figure("Mean return", spell(result["score"]), "best policy, on fresh episodes")
+    elif len(evaluations):
+        score = Figure("Best evaluation", spell(evaluations.max()), "no final score")
+    else:
+        score = Figure("Mean return", "–", "not scored")
+    return [
+        score,
+        Figure("Steps", f"{steps:,}", count(int(totals["episodes"]), "episode")),
+        Figure("Time", spell(seconds, "seconds"), rate(steps, "steps", seconds)),
+        Figure("Updates", spell(totals["updates"], "count")),
+        Figure("Rounds", spell(totals["rounds"], "count")),
+        Figure("Sent", size(totals["bytes"])),
+    ]
+
+
+def _charts(metrics: Mapping[str, np.ndarray]) -> list[Chart]:
+    time = Axis("time", "seconds", metrics["seconds"])
+    returns = [
+        Series("training", metrics["episode_return"]),
+        Series("evaluation", metrics["evaluation"], "dots"),
+    ]
+    always = [
+        Chart(
+            "Return",
+            "The mean of the latest 100 episodes in training, and of each evaluation.",
+            Axis("steps", "count", metrics["steps"]),
+            returns,
+            "reward per episode",
+        ),
+        Chart(
+            "Speed",
+            "Steps of all the environments together.",
+            time,
+            [Series("steps/s", metrics["steps_per_second"], "noisy")],
+            "steps a second",
+            "count",
+        ),
+        Chart(
+            "Rounds",
+            "Averagings of the sites' weights, or publications of the learner's.",
+            time,
+            [Series("rounds", metrics["rounds"])],
+            "rounds so far",
+            "count",
+        ),
+        Chart(
+            "Bytes sent",
+            "Everything that the run put on its links, headers included.",
+            time,
+            [Series("sent", metrics["bytes"])],
+            "sent so far",
+            "bytes",
+        ),
+    ]
+    by_algorithm = [
+        Chart(
+            "Drift",
+            "How far the weights moved in the latest round, as a share of the safe zone's radius.",
+            time,
+            [Series("drift", metrics["drift"], "noisy")],
+            "safe-zone radii",
+            may_be_log=True,
+        ),
+        Chart(
+            "Policy lag",
+            "How far the actors' weights were behind the learner's, on average.",
+            time,
+            [Series("lag", metrics["policy_lag"], "noisy")],
+            "gradient steps",
+        ),
+    ]
+    return always + [c for c in by_algorithm if not np.isnan(c.series[0].values).all()]

@@ -1,0 +1,160 @@
+"""The report of a run of ``driftsync train``."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...coordinator.tables.run_directory import RESULT, ROUNDS, RUN, RunReader
+from ..text import count, size
+from .contents import (
+    Axis,
+    Chart,
+    Contents,
+    Figure,
+    Series,
+    Site,
+    columns,
+    listed,
+    plain,
+    rate,
+    spell,
+)
+
+_COLUMNS = "round", "seconds", "rows", "bytes", "drift", "loss", "threshold"
+
+
+def read_training(reader: RunReader, has_draft: bool) -> Contents:
+    with reader.reading(ROUNDS):
+        lines = ({"threshold": None} | line for line in reader.read_lines(ROUNDS))
+        rounds = columns(lines, *_COLUMNS)
+    with reader.reading(RUN):
+        run = reader.run
+        names = {str(index): str(site["name"]) for index, site in enumerate(run["sites"])}
+        target, model, sync = run["tables"]["target"], run["model"], run["settings"]["sync"]
+        title = f"Predicting {target}" if target else f"Training {model['name']}"
+        subtitle = f"Run {run['id']} · model {model['name']} · sync {sync}"
+        notices, version = [plain(notice) for notice in run["notices"]], str(run["driftsync"])
+        settings = {
+            "Data": listed(run["tables"]),
+            "Model": listed({"model": model["name"], **model["parameters"]}),
+            "Training": listed(run["settings"]),
+        }
+    with reader.reading(RESULT):
+        result = reader.read_json(RESULT)
+        summary, totals = result["summary"], result["report"]
+        return Contents(
+            title=title,
+            subtitle=subtitle,
+            warnings=_warnings(summary, rounds["round"], has_draft),
+            figures=_figures(summary, rounds["loss"]),
+            charts=_charts(rounds),
+            work_name="Rows",
+            sites=[Site(names.get(site, site), int(n)) for site, n in totals["site_rows"].items()],
+            faults=_faults(totals, names),
+            notices=notices + _repairs(summary),
+            settings=settings,
+            version=version,
+        )
+
+
+def _warnings(summary: Mapping[str, Any], rounds: np.ndarray, has_draft: bool) -> list[str]:
+    warnings = []
+    if has_draft:
+        warnings.append(
+            "A later run in this directory is still going or was killed. "
+            "This is the last one that was saved."
+        )
+    if summary["interrupted"]:
+        warnings.append("The run was interrupted. These are its figures up to then.")
+    if 0 < len(rounds) < summary["rounds"]:
+        warnings.append(
+            f"The charts have the {len(rounds):,} of {summary['rounds']:,} rounds that were saved."
+        )
+    return warnings
+
+
+def _figures(summary: Mapping[str, Any], losses: np.ndarray) -> list[Figure]:
+    known = losses[np.isfinite(losses)]
+    if summary["score"] is not None:
+        kind = {"holdout": "held-out"}.get(summary["scored_on"], summary["scored_on"])
+        rows = count(summary["scored_rows"], f"{kind} row")
+        score = Figure(str(summary["metric"]), spell(summary["score"]), f"on {rows}")
+    elif len(known):
+        score = Figure("Loss", spell(known[-1]), "in the last round; not scored")
+    else:
+        score = Figure(str(summary["metric"]), "–", "not scored")
+    rows, sent, seconds = summary["rows"], summary["bytes"], summary["seconds"]
+    return [
+        score,
+        Figure("Rows trained on", f"{rows:,}", count(summary["passes"], "pass", "passes")),
+        Figure("Time", spell(seconds, "seconds"), rate(rows, "rows", seconds)),
+        Figure("Sites", f"{summary['sites']:,}"),
+        Figure("Rounds", f"{summary['rounds']:,}", count(summary["subrounds"], "subround")),
+        Figure("Sent", size(sent), f"{spell(sent / rows)} B a row" if rows else ""),
+    ]
+
+
+def _charts(rounds: Mapping[str, np.ndarray]) -> list[Chart]:
+    chart = partial(Chart, x=Axis("time", "seconds", rounds["seconds"]), rounds=rounds["round"])
+    charts = [
+        chart(
+            "Loss",
+            "The mean over each round's rows, each scored before it was trained on.",
+            series=[Series("loss", rounds["loss"], "noisy")],
+            y_name="mean of the round",
+            may_be_log=True,
+        ),
+        chart(
+            "Drift",
+            "How far the shared model moved in each round, as a share of the safe zone's radius.",
+            series=[Series("drift", rounds["drift"], "noisy")],
+            y_name="safe-zone radii",
+            may_be_log=True,
+        ),
+        chart(
+            "Rounds",
+            "Each round averages the sites' models. The line is steep where they talk often.",
+            series=[Series("rounds", rounds["round"])],
+            y_name="rounds so far",
+            y_unit="count",
+            rounds=None,
+        ),
+        chart(
+            "Bytes sent",
+            "Everything between the coordinator and the sites, headers included.",
+            series=[Series("sent", rounds["bytes"])],
+            y_name="sent so far",
+            y_unit="bytes",
+        ),
+    ]
+    thresholds = rounds["threshold"]
+    if len(np.unique(thresholds[np.isfinite(thresholds)])) > 1:
+        caption = "The safe zone's radius, relative to the model's norm, as the run adjusted it."
+        series = [Series("threshold", thresholds)]
+        charts.append(chart("Threshold", caption, series=series, y_name="relative radius"))
+    return charts
+
+
+def _faults(totals: Mapping[str, Any], names: Mapping[str, str]) -> list[str]:
+    faults = [
+        f"Lost site {names.get(str(lost['site']), lost['site'])} "
+        f"({'rows' if lost['rows_lost'] else 'no rows'} were lost): {plain(lost['cause'])}"
+        for lost in totals["lost_sites"]
+    ]
+    if restarts := totals.get("coordinator_restarts"):
+        faults.append(f"The coordinator was restarted {count(restarts, 'time')}.")
+    return faults
+
+
+def _repairs(summary: Mapping[str, Any]) -> list[str]:
+    among = " among the first rows" if summary.get("followed") else ""
+    repairs = []
+    if skipped := summary.get("skipped_rows"):
+        repairs.append(f"Skipped {count(skipped, 'row')} with no target{among}.")
+    if imputed := summary.get("imputed_cells"):
+        repairs.append(f"Imputed {count(imputed, 'missing value')}{among}.")
+    return repairs
