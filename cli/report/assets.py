@@ -35,7 +35,8 @@ small { display: block; }
 .first { --colour: var(--first); } .second { --colour: var(--second); }
 .faint { --colour: var(--faint); }
 .legend { display: flex; flex-wrap: wrap; gap: 0 14px; }
-.legend span:first-child { margin-right: auto; }
+.legend > span:first-child { margin-right: auto; }
+.key + .key { margin-left: 14px; }
 .key::before { content: ""; display: inline-block; width: 14px; margin: 0 5px 3px 0;
   border-top: 3px solid var(--colour); }
 .plot { position: relative; height: 180px; margin: 14px 12px 24px 44px; touch-action: pan-y; }
@@ -75,6 +76,9 @@ tr > :last-child { padding-right: 0; }
 @media print {
   body { padding: 0; background: none; font-size: 13px; }
   .plot { height: 130px; }
+  .settings { grid-template-columns: 1fr 1fr; }
+  .settings table { font-size: 11px; }
+  .settings th, .settings td { padding-block: 2px; }
   .spot, .tip { display: none; }
 }
 """

@@ -44,7 +44,10 @@ def _plot(chart: Chart, drawn: list[tuple[Series, np.ndarray]], notes: list[str]
     across = scale_for(xs[np.isfinite(xs)], chart.x.unit, fit=True)
     values = np.concatenate([series.values[rows] for series, rows in drawn])
     up = scale_for(values, chart.y_unit, chart.may_be_log)
-    marks, legend, hovers, is_thinned = [], [], [], False
+    marks: list[str] = []
+    legend: list[tuple[str, str]] = []
+    hovers: list[tuple[float, float, str]] = []
+    is_thinned = False
     for series, rows in drawn:
         kept = rows[thin(xs[rows], series.values[rows])]
         is_thinned |= len(kept) < len(rows) and series.style != "line"
@@ -67,7 +70,7 @@ def _plot(chart: Chart, drawn: list[tuple[Series, np.ndarray]], notes: list[str]
                 for a, b in zip(x, y, strict=True)
             )
         hovers += (
-            [round(a, 2), round(b, 2), _hover(chart, series, row)]
+            (round(a, 2), round(b, 2), _hover(chart, series, row))
             for a, b, row in zip(x.tolist(), y.tolist(), kept, strict=True)
         )
     if is_thinned:
@@ -78,7 +81,7 @@ def _plot(chart: Chart, drawn: list[tuple[Series, np.ndarray]], notes: list[str]
     low, high = (spell(value, chart.y_unit) for value in (values.min(), values.max()))
     label = f"{chart.title} against {chart.x.name}, between {low} and {high}"
     return (
-        f'<div class="legend"><span>{_name(chart.y_name, up)}</span>{keys}</div>'
+        f'<div class="legend"><span>{_name(chart.y_name, up)}</span><span>{keys}</span></div>'
         f'<div class="plot" tabindex="0" data-points="{escape(json.dumps(sorted(hovers)))}">'
         f'<svg role="img" aria-label="{escape(label)}">{"".join(_axes(across, up))}'
         f'{"".join(marks)}</svg></div><div class="across">{_name(chart.x.name, across)}</div>'

@@ -110,7 +110,9 @@ def plain(value: Any) -> str:
     """A value as text. A report is passed around, so URLs lose their passwords and queries."""
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         value = ", ".join(value)
-    if isinstance(value, float):
-        value = f"{value:.6g}"
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return _URL.sub(r"\1\2", text)
+    if not isinstance(value, str):
+        rounded = json.loads(
+            json.dumps(value), parse_float=lambda text: float(f"{float(text):.6g}")
+        )
+        value = json.dumps(rounded, ensure_ascii=False)
+    return _URL.sub(r"\1\2", value)

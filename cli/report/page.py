@@ -92,7 +92,8 @@ def _sites(contents: Contents) -> str:
 
 def _settings(title: str, settings: dict[str, str]) -> str:
     rows = "".join(
-        f'<tr><th scope="row">{escape(name)}</th><td>{escape(value)}</td></tr>'
+        f'<tr><th scope="row">{escape(name).replace("_", "_<wbr>")}</th>'
+        f"<td>{escape(value)}</td></tr>"
         for name, value in settings.items()
     )
     return f'<div class="card"><h3>{escape(title)}</h3><table>{rows}</table></div>'
