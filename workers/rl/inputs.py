@@ -15,6 +15,8 @@ from ..envs.batches import Tree
 #: How many characters count, in a space of strings that doesn't say how long they are.
 _TEXT_LENGTH = 128
 _CLIP = 10.0
+#: An image's bounds say nothing of its values if they are wider than this.
+_BRIGHTEST = 2**16
 
 
 def each_space(function: Callable[[Space], Any], space: Space) -> Tree:
@@ -50,10 +52,12 @@ def image_axes(space: Space) -> tuple[int, int] | None:
     if not isinstance(space, spaces.Box):
         return None
     shape = space.shape
-    if len(shape) == 3:
-        axes = (0, 1) if shape[2] <= shape[0] else (1, 2)
-    elif len(shape) == 4:
-        axes = (1, 2)
+    if len(shape) in (3, 4):
+        # Two equal sides are the picture. Failing that, channels are the shorter end.
+        first, middle, last = shape[-3:]
+        channels_last = first == middle or (middle != last and last <= first)
+        height = len(shape) - (3 if channels_last else 2)
+        axes = (height, height + 1)
     elif len(shape) == 2 and space.dtype == np.uint8:
         axes = (0, 1)
     else:
@@ -65,9 +69,10 @@ class _Leaf:
     def __init__(self, space: Any, normalize: bool) -> None:
         self.space = space
         self.is_box = isinstance(space, spaces.Box)
-        self.is_image = image_axes(space) is not None
-        bounded = self.is_box and space.low.min() >= -1 and space.high.max() <= 1
-        standardised = normalize and self.is_box and not self.is_image and not bounded
+        reach = max(-float(space.low.min()), float(space.high.max())) if self.is_box else 0
+        #: What an image is divided by, and 0 for anything else.
+        self.brightest = reach if image_axes(space) and reach <= _BRIGHTEST else 0
+        standardised = normalize and reach > 1 and not self.brightest
         self.size = math.prod(space.shape) if standardised else 0
         #: Views of the statistics.
         self.mean = self.variance = np.zeros(0, np.float32)
@@ -85,8 +90,8 @@ class _Leaf:
         if self.size:
             scaled = ((array - self.mean) * self.scale).astype(np.float32, copy=False)
             return np.minimum(np.maximum(scaled, -_CLIP), _CLIP)
-        if self.is_image and array.dtype == np.uint8:
-            return array / np.float32(self.space.high.max() or 1)
+        if self.brightest:
+            return np.divide(array, self.brightest, dtype=np.float32)
         if self.is_box or isinstance(self.space, spaces.MultiBinary):
             return array.astype(np.float32)
         return array.astype(np.int64) - getattr(self.space, "start", 0)

@@ -90,6 +90,11 @@ class Replay:
 
     def update(self, keys: np.ndarray, errors: np.ndarray) -> None:
         """Set priorities. Those of transitions that have since been overwritten are ignored."""
+        if not np.isfinite(errors).all():
+            raise FloatingPointError(
+                "a priority is no longer finite: check the environment's observations and "
+                "rewards for NaN, or use a smaller learning_rate"
+            )
         there = keys >= self._added - self.capacity
         places = keys[there] % self.capacity
         self._grid.reshape(-1)[places] = (np.abs(errors[there]) + _LEAST_PRIORITY) ** self._alpha
