@@ -6,6 +6,7 @@ import dataclasses
 import json
 import os
 import tomllib
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ def chosen(given: Given, keywords: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(given, PolicySettings):
         values = {"algo": given.algo, **dataclasses.asdict(given)}
     elif isinstance(given, str | os.PathLike):
-        values = _read(Path(given))
+        values = _read(Path(given).expanduser())
     elif given is None or isinstance(given, Mapping):
         values = dict(given or {})
     else:
@@ -78,7 +79,7 @@ def _read(path: Path) -> dict[str, Any]:
         # JSON's detection also knows the byte order marks that Windows editors write.
         text = data.decode(json.detect_encoding(data))
         is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
-        values = json.loads(text) if is_json else tomllib.loads(text)
+        values = json.loads(text, object_pairs_hook=_once_each) if is_json else tomllib.loads(text)
     except OSError as error:
         raise InputError(f"can't read the settings in {path}: {error.strerror}") from error
     except ValueError as error:
@@ -87,3 +88,10 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} must hold settings by name, and holds a {type(values).__name__}")
     # TOML has no null.
     return {key: None if value == "none" else value for key, value in values.items()}
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"{key!r} is set twice")
+    return dict(pairs)

@@ -19,11 +19,12 @@ def describe_space(space: Any) -> dict[str, Any]:
         return {"Tuple": [describe_space(part) for part in space]}
     if isinstance(space, spaces.Text):
         return {"Text": {"max_length": space.max_length, "min_length": space.min_length}}
-    if isinstance(space, spaces.Discrete):
-        return {"Discrete": {"n": int(space.n), "start": int(space.start)}}
-    if isinstance(space, spaces.MultiBinary):
-        return {"MultiBinary": {"n": list(space.shape)}}
+    if isinstance(space, spaces.MultiBinary):  # one of 3 doesn't equal one of [3]
+        return {"MultiBinary": {"n": np.array(space.n).tolist()}}
     dtype = space.dtype.name
+    if isinstance(space, spaces.Discrete):
+        unusual = {} if dtype == "int64" else {"dtype": dtype}  # older Gymnasiums take none
+        return {"Discrete": {"n": int(space.n), "start": int(space.start), **unusual}}
     if isinstance(space, spaces.MultiDiscrete):
         nvec, start = space.nvec.tolist(), space.start.tolist()
         return {"MultiDiscrete": {"nvec": nvec, "start": start, "dtype": dtype}}
@@ -32,7 +33,7 @@ def describe_space(space: Any) -> dict[str, Any]:
 
 
 def space_from(description: Mapping[str, Any]) -> Space:
-    ((kind, fields),) = description.items()
+    ((kind, fields),) = dict(description).items()
     if kind == "Dict":
         return spaces.Dict([(key, space_from(part)) for key, part in fields])
     if kind == "Tuple":

@@ -7,7 +7,7 @@ import json
 import os
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,6 +40,9 @@ class Best(NamedTuple):
 class PolicyReader(RunReader):
     format, version = POLICY_FORMAT, VERSION
 
+    def __init__(self, directory: str | os.PathLike[str]) -> None:
+        super().__init__(Path(directory).expanduser())
+
     def has(self, name: str) -> bool:
         return (self.directory / name).exists()
 
@@ -51,12 +54,36 @@ class PolicyReader(RunReader):
         settings = self.settings()
         with self.reading(RUN):
             path, kwargs = self.run["network"], dict(self.run["network_kwargs"])
+            if not isinstance(path, str | None):
+                raise TypeError(f"its network is {path!r}")
             seen, done = (
                 space_from(self.run[f"{name}_space"]) for name in ("observation", "action")
             )
         network = network or _network_at(path)
         normalize = settings.normalize_observations
         return Design(settings.algo, seen, done, network, kwargs, normalize, settings.seed)
+
+    def design_to_resume(
+        self, network: Callable[..., Any] | None, network_kwargs: Mapping[str, Any] | None
+    ) -> Design:
+        """A user's network may have moved, so one that is given stands in for its path."""
+        design = self.design(network)
+        if DEFAULT_NETWORKS.get(self.run["network"], design.network) is not design.network:
+            raise InputError("can't resume with another network: the run has the default one")
+        stored = design.network_kwargs
+        given = json.loads(json.dumps(dict(network_kwargs or {}), default=repr))
+        if {**stored, **given} != stored:
+            raise InputError(f"can't resume with other network_kwargs: they were {stored}")
+        return design
+
+    def check_checkpoint(self) -> None:
+        """PPO's sites go on from the checkpoint, and would start again without it."""
+        try:
+            saved = checkpoint.read_checkpoint(self.directory)
+        except checkpoint.CheckpointError as error:
+            raise InputError(f"can't resume: {error}") from error
+        if saved is None and self.has(LAST):
+            raise InputError(f"can't resume: {self.directory} has no {checkpoint.FILE}")
 
     def best(self) -> Best | None:
         if not self.has(BEST):
@@ -97,9 +124,10 @@ class PolicyWriter:
         self.directory = Path(directory).expanduser().absolute()
         self.earlier = PolicyReader(self.directory) if resume else None
         try:
-            if not self.directory.exists():
-                self.directory.mkdir(parents=True)
-                stack.callback(self._remove_if_empty)
+            for folder in (*reversed(self.directory.parents), self.directory):
+                if not folder.exists():
+                    folder.mkdir(exist_ok=True)
+                    stack.callback(_remove_if_empty, folder)
             if not self.directory.is_dir():
                 raise InputError(f"{directory} is a file: name a new or empty folder for the run")
             stack.enter_context(claimed(self.directory))
@@ -167,9 +195,10 @@ class PolicyWriter:
         with replacing(self.directory / name) as file:
             np.savez(file, **arrays)
 
-    def _remove_if_empty(self) -> None:
-        if not any(self.directory.iterdir()):
-            self.directory.rmdir()
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _line(metrics: Metrics) -> bytes:

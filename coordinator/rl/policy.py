@@ -79,8 +79,11 @@ class Policy:
         """Start new episodes: all, or those where the mask ``ended`` is true."""
         if ended is None or self._starts is None:
             self._starts = None
-        else:
+        elif np.shape(ended) in ((), self._starts.shape) and np.isin(ended, (0, 1)).all():
             self._starts |= np.asarray(ended, np.bool_)
+        else:
+            n = len(self._starts)
+            raise ValueError(f"ended must be true or false for each of {n} rows, got {ended!r}")
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
@@ -120,9 +123,10 @@ def load_policy(
     if saved is None:
         raise InputError(f"{reader.directory} has no weights: its run ended before it saved any")
     design = reader.design(network_named(network))
+    report = reader.report()
     try:
-        return Policy(design, saved.state, reader.run.get("env"), reader.report())
-    except ValueError as error:
+        return Policy(design, saved.state, reader.run.get("env"), report)
+    except (TypeError, ValueError) as error:
         raise InputError(f"can't load the policy in {reader.directory}: {error}") from error
 
 
@@ -138,6 +142,12 @@ def _as_batch(space: Any, observations: Any) -> tuple[batches.Tree, int, bool]:
         if part.shape not in (array.shape, array.shape[1:]):
             raise ValueError(f"shape {array.shape} is neither {part.shape} nor a batch of that")
         sizes.add(None if array.shape == part.shape else len(array))
+        if array.dtype.kind == "f" and part.dtype.kind != "f" and (array % 1).any():
+            raise ValueError(f"{part} has only whole numbers")
+        if isinstance(part, spaces.Discrete | spaces.MultiDiscrete):
+            counts = part.n if isinstance(part, spaces.Discrete) else part.nvec
+            if ((array < part.start) | (array >= part.start + counts)).any():
+                raise ValueError(f"{value!r} is outside {part}")
         return array.astype(part.dtype, copy=False).reshape(-1, *part.shape)
 
     try:
