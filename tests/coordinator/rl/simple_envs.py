@@ -63,7 +63,8 @@ class Noise(gym.Env):
         return self.observation_space.sample(), {}
 
     def step(self, action):
-        assert self.action_space.contains(np.asarray(action))
+        is_box = isinstance(self.action_space, spaces.Box)  # which warns of a scalar
+        assert self.action_space.contains(np.asarray(action) if is_box else action)
         self.time += 1
         reward = float(np.sum(action)) / 4 + self.np_random.normal()
         return self.observation_space.sample(), reward, False, self.time == 3, {}
