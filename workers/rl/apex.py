@@ -11,7 +11,7 @@ import torch
 
 from ..envs import batches
 from .agent import Agent, action_values
-from .apex_actor import scale_of
+from .apex_actor import scaled
 from .learner import Learner
 from .replay import expanded
 from .settings import ApexSettings
@@ -84,7 +84,7 @@ class ApexLearner(Learner):
         following = expanded(transitions.following, self._example)
         picks = agent.look(following)[0].argmax(1)
         later = action_values(*self._target.look(following)[:2])[np.arange(len(keys)), picks]
-        targets = transitions.sums * scale_of(agent, settings) + transitions.discounts * later
+        targets = scaled(transitions.sums, agent, settings) + transitions.discounts * later
         inputs = agent.tensors(expanded(transitions.observations, self._example))
         q = action_values(*agent.network(inputs)).gather(1, agent.tensor(transitions.actions))[:, 0]
         # (N·P(i))^−β, over the batch's largest. N and the total mass cancel.

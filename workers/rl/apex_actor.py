@@ -22,7 +22,7 @@ _SHOWN = 32
 class Summary(NamedTuple):
     size: int
     mass: float
-    #: Some of the rollout's observations, rewards and discounted rewards.
+    #: Some of the rollout's observations, and its rewards and discounted rewards.
     glimpse: tuple[batches.Tree, np.ndarray, np.ndarray]
 
 
@@ -61,7 +61,7 @@ class Shard:
 
     def add(self, rollout: Rollout) -> Summary:
         settings, (length, width) = self._settings, rollout.rewards.shape
-        sums, discounts, last = n_step(rollout.steps(1.0), settings.gamma, settings.n_step)
+        sums, discounts, last = n_step(rollout.steps(), settings.gamma, settings.n_step)
         # What follows a step is the next row, or after a truncation one of the finals behind them.
         successors = np.arange(width, (length + 1) * width).reshape(length, width)
         seen = flat(rollout.observations)
@@ -73,19 +73,19 @@ class Shard:
         following = flat(successors[last, np.arange(width)])
         best = action_values(*self._agent.look(seen)[:2]).max(1)[following]
         sums, discounts = flat(sums).astype(np.float32), flat(discounts).astype(np.float32)
-        errors = sums * scale_of(self._agent, settings) + discounts * best - flat(rollout.scores)
+        errors = scaled(sums, self._agent, settings) + discounts * best - flat(rollout.scores)
         packed = compressed(seen)
         now, later = batches.take(packed, slice(length * width)), batches.take(packed, following)
         self.replay.add(Transitions(now, flat(rollout.draws), sums, discounts, later), errors)
         shown = self._agent.inputs.standardised(
             batches.take(seen, self._rng.integers(length * width, size=_SHOWN).tolist())
         )
-        glimpse = shown, rollout.rewards[-1], rollout.discounted[-1]
+        glimpse = shown, rollout.rewards, rollout.discounted
         return Summary(len(self.replay), self.replay.mass, glimpse)
 
     def sample(self) -> Sample:
         return self.replay.sample(self._settings.batch_size, self._rng)
 
 
-def scale_of(agent: Agent, settings: ApexSettings) -> float:
-    return agent.inputs.reward_scale if settings.normalize_rewards else 1.0
+def scaled(sums: np.ndarray, agent: Agent, settings: ApexSettings) -> np.ndarray:
+    return agent.inputs.scaled(sums, settings.n_step) if settings.normalize_rewards else sums

@@ -50,7 +50,7 @@ class ImpalaLearner(Learner):
         log_probs, entropy = agent.head.score(outputs[:-1], agent.tensor(rollout.draws))
         ratios = (log_probs.detach() - agent.tensor(rollout.scores)).clamp(max=20).exp()
         targets, advantages = vtrace(
-            rollout.steps(agent.inputs.reward_scale if settings.normalize_rewards else 1.0),
+            rollout.steps(agent.inputs if settings.normalize_rewards else None),
             values.detach().cpu().numpy(),
             rollout.final_values,
             ratios.cpu().numpy(),

@@ -121,6 +121,10 @@ class Inputs:
     def reward_scale(self) -> float:
         return 1 / math.sqrt(max(float(self._return_variance[0]), 1e-8))
 
+    def scaled(self, rewards: np.ndarray, count: int = 1) -> np.ndarray:
+        """Sums of ``count`` rewards, clipped in case returns have hardly varied so far."""
+        return np.clip(rewards * self.reward_scale, -_CLIP * count, _CLIP * count)
+
     @property
     def mean_reward(self) -> float:
         return float(self._reward[0])

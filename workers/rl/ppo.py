@@ -27,7 +27,7 @@ def ppo_steps(
     length, width = rollout.rewards.shape
     seen = flat(rollout.observations)
     values = agent.look(seen)[1].reshape(length + 1, width)
-    steps = rollout.steps(agent.inputs.reward_scale if settings.normalize_rewards else 1.0)
+    steps = rollout.steps(agent.inputs if settings.normalize_rewards else None)
     gains = gae(steps, values, rollout.bootstraps(agent), settings.gamma, settings.gae_lambda)
     targets = agent.tensor(flat(gains + values[:-1]), torch.float32)
     advantages = agent.tensor(flat((gains - gains.mean()) / (gains.std() + 1e-8)), torch.float32)

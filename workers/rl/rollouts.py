@@ -10,6 +10,7 @@ import numpy as np
 from ..envs import batches
 from ..envs.batches import Tree
 from .agent import Agent, State
+from .inputs import Inputs
 from .returns import Steps
 
 #: Runs an operation of `Slot` on environments, as a stage does.
@@ -41,8 +42,9 @@ class Rollout(NamedTuple):
     #: The recurrent state before the first step.
     state: State
 
-    def steps(self, reward_scale: float) -> Steps:
-        return Steps(self.rewards * reward_scale, self.terminations, self.truncations)
+    def steps(self, scaling: Inputs | None = None) -> Steps:
+        rewards = scaling.scaled(self.rewards) if scaling else self.rewards
+        return Steps(rewards, self.terminations, self.truncations)
 
     def bootstraps(self, agent: Agent) -> np.ndarray:
         """The value of what each truncated episode ended with, and 0 elsewhere."""

@@ -159,3 +159,9 @@ def test_an_image_without_bounds_is_standardised():
 def test_text_of_any_length_and_alphabet_becomes_codes_that_differ_from_padding():
     codes = Inputs(spaces.Text(3), True).numeric(["", "a\0", "ÿ€😀 and more"])
     assert (codes > 0).sum(1).tolist() == [0, 2, 3]
+
+
+def test_a_first_reward_after_returns_that_never_varied_is_bounded():
+    inputs = Inputs(spaces.Discrete(2), normalize=True)
+    inputs.update(np.zeros((4, 2), int), np.zeros((4, 2)), np.zeros((4, 2)), share=1.0)
+    assert inputs.scaled(np.array([0.0, 1.0, -1.0])).tolist() == [0, 10, -10]

@@ -26,7 +26,7 @@ def test_truncation_bootstraps_from_the_final_observation_and_termination_does_n
     rollout, _ = collect(collector_for(agent, n_envs=4), 6)
     assert rollout.finals.tolist() == [[1, 3], [3, 3], [1, 3], [3, 3]]
     values = agent.look(flat(rollout.observations))[1].reshape(7, 4)
-    targets = gae(rollout.steps(1), values, rollout.bootstraps(agent), 0.9, 1) + values[:-1]
+    targets = gae(rollout.steps(), values, rollout.bootstraps(agent), 0.9, 1) + values[:-1]
     one, three = 3 + 0.9 * agent.look(np.float32([[1, 3], [3, 3]]))[1]
     np.testing.assert_allclose(targets[[2, 5]], [[3, one, 3, three], [one, 3, three, 3]], 1e-5)
 
