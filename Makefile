@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGES := protocol pubsub workers coordinator cli
 
-.PHONY: demo test lint types bench
+.PHONY: demo test lint types bench notebooks
 
 demo: $(VENV)/.has-demo
 	$(BIN)/driftsync demo
@@ -24,6 +24,10 @@ types: $(VENV)/.has-dev
 # ONLY="a b" runs just those. The dev extra has the plots, the flights and torch.
 bench: $(VENV)/.has-dev $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# Runs them in place. ONLY picks those with one of these words in their name.
+notebooks: $(VENV)/.has-dev
+	$(BIN)/python -m notebooks $(ONLY)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
