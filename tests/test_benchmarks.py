@@ -10,8 +10,6 @@ from benchmarks import __main__ as runner
 from benchmarks import machine
 from benchmarks.page import PAGE, ROOT, blocks, rewrite
 
-#: They measure for the notebooks, and need no block.
-NOTEBOOKS_ONLY = {"classic", "peers", "trace"}
 SOURCES = {path.stem: path.read_text("utf-8") for path in (ROOT / "benchmarks").glob("*.py")}
 
 
@@ -29,7 +27,7 @@ def without(name, text):
 
 
 def test_every_benchmark_has_one_block_and_a_function_that_draws_it():
-    assert defining("measure") - NOTEBOOKS_ONLY <= defining("markdown")
+    assert defining("measure") <= defining("markdown")
     assert [name for name in defining("markdown") if blocks(PAGE).count(name) != 1] == []
 
 
