@@ -8,6 +8,7 @@ from .compare import compare
 from .demo import demo
 from .exits import Commands
 from .predict import predict
+from .report.command import report
 from .rollout import rollout
 from .train import train
 from .watch import stop, watch
@@ -16,7 +17,7 @@ from .watch import stop, watch
 @click.group(
     "driftsync",
     cls=Commands,
-    commands=[demo, compare, train, predict, watch, stop, rollout],
+    commands=[demo, compare, train, predict, report, watch, stop, rollout],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="driftsync", prog_name="driftsync")
