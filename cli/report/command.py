@@ -8,8 +8,6 @@ import click
 
 from ..text import one_line
 
-FILE = "report.html"
-
 
 @click.command(short_help="Write a saved run's report, as one HTML file.")
 @click.argument("run_dir", type=click.Path(path_type=Path))
@@ -17,7 +15,7 @@ FILE = "report.html"
     "--out",
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE",
-    help=f"Write here; - is stdout.  [default: RUN_DIR/{FILE}]",
+    help="Write here; - is stdout.  [default: RUN_DIR/report.html]",
 )
 def report(run_dir: Path, out: Path | None) -> None:
     """Write the charts, sites, faults and settings of the run in RUN_DIR to one HTML file.
@@ -25,6 +23,7 @@ def report(run_dir: Path, out: Path | None) -> None:
     The file needs no network, so it can be sent as it is.
     """
     from ...coordinator.atomic import replacing
+    from ...coordinator.tables.run_directory import REPORT
     from .page import render
     from .reading import read
 
@@ -34,7 +33,7 @@ def report(run_dir: Path, out: Path | None) -> None:
         return
     if out and _is_part_of_run(out.resolve(), run_dir):
         raise click.UsageError(f"--out {out} could replace a file of the run: end it in .html")
-    path = out.resolve() if out else run_dir / FILE
+    path = out.resolve() if out else run_dir / REPORT
     try:
         is_device = out is not None and out.exists() and not out.is_file()
         with out.open("wb") if out and is_device else replacing(path) as file:

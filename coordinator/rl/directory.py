@@ -21,7 +21,7 @@ from ...workers.tables.errors import InputError
 from ..atomic import DRAFT, replacing
 from ..learning import checkpoint
 from ..tables.drafts import claimed
-from ..tables.run_directory import POLICY_FORMAT, RESULT, RUN, RunReader
+from ..tables.run_directory import POLICY_FORMAT, REPORT, RESULT, RUN, RunReader
 from .configuration import settings_from
 from .descriptions import describe_space, import_path, space_from
 from .designs import DEFAULT_NETWORKS
@@ -167,7 +167,8 @@ class PolicyWriter:
             raise InputError(f"network_kwargs must be plain data to be saved: {error}") from error
         with replacing(self.directory / METRICS) as file:
             file.writelines(map(_line, history))
-        (self.directory / RESULT).unlink(missing_ok=True)
+        for stale in RESULT, REPORT:
+            (self.directory / stale).unlink(missing_ok=True)
 
     def add(self, metrics: Metrics) -> None:
         with (self.directory / METRICS).open("ab") as file:
@@ -185,6 +186,7 @@ class PolicyWriter:
 
     def end(self, report: PolicyReport) -> None:
         self._write_json(RESULT, report.as_dict())
+        (self.directory / REPORT).unlink(missing_ok=True)  # one of the run so far
 
     def _write_json(self, name: str, content: Any) -> None:
         data = json.dumps(content, indent=1).encode() + b"\n"

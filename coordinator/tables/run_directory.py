@@ -39,6 +39,8 @@ _KINDS = {
 RUN, PREPROCESSING = "run.json", "preprocessing.json"
 #: What training makes.
 MODEL, ROUNDS, RESULT = "model.npz", "rounds.jsonl", "result.json"
+#: What ``driftsync report`` writes. It goes when the run that it describes does.
+REPORT = "report.html"
 
 #: In run.json and a checkpoint's notes, what a run has in common with those that resume it.
 LINEAGE = "lineage"
@@ -223,6 +225,7 @@ class RunWriter:
             os.fsync(lines.fileno())
         sync_folder(self._draft)
         self._move_up()  # what a crash left half done
+        (self.directory / REPORT).unlink(missing_ok=True)
         self._draft.rename(self.directory / _COMMIT)
         self._folder = self.directory
         self._move_up()

@@ -53,6 +53,7 @@ def test_a_new_run_is_reported_and_its_directory_can_be_used_again():
     assert train(*arguments, "--resume")["rows"] == summary["rows"]
     page_of(Path("new"))
     assert train(*arguments)["rows"] == summary["rows"]
+    assert not Path("new/report.html").exists()
 
 
 def test_a_policy_report_has_returns_and_lag(policy):
