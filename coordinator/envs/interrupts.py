@@ -24,7 +24,7 @@ class Interrupts:
         self._enabled = enabled
         self._depth = 0
         self._handlers: list[tuple[int, Any]] = []
-        self._held: list[int] = []
+        self._held: list[int | BaseException] = []
 
     def __enter__(self) -> None:
         if not self._depth:
@@ -53,6 +53,15 @@ class Interrupts:
             if depth:
                 self._hold()
 
+    @contextmanager
+    def raising(self, error: BaseException) -> Iterator[None]:
+        """From another thread: meanwhile, the one that waits gets ``error`` as it would Ctrl-C."""
+        self._held.append(error)
+        try:
+            yield
+        finally:
+            self._held.clear()
+
     def _hold(self) -> None:
         if self._enabled and threading.get_ident() == _MAIN:
             for number in _NUMBERS:
@@ -63,7 +72,9 @@ class Interrupts:
         while self._handlers:
             _signal.signal(*self._handlers.pop())
         while self._held:
-            signal.raise_signal(self._held.pop(0))
+            if isinstance(held := self._held.pop(0), BaseException):
+                raise held
+            signal.raise_signal(held)
 
     def _note(self, number: int, frame: object) -> None:
         self._held.append(number)

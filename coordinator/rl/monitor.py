@@ -15,7 +15,7 @@ from ...workers.rl.agent import Agent
 from ...workers.rl.rollouts import Outcome
 from ...workers.rl.settings import PolicySettings
 from ...workers.rl.team import Counts, Saved
-from ..envs.interrupts import Interrupts
+from ..learning import checkpoint
 from .directory import Best, PolicyWriter
 from .evaluation import Evaluator
 from .report import Metrics, PolicyReport
@@ -64,7 +64,7 @@ class Monitor:
         self._saved_at = time.monotonic()
         self._rng = np.random.default_rng([settings.seed, trainee.counts.steps])
         self._reached = False
-        self._interrupts = Interrupts(enabled=True)
+        self._interrupts = trainee.interrupts
 
     def run(self) -> tuple[np.ndarray, PolicyReport]:
         """The best state, and the report. Ctrl-C ends the run in good order."""
@@ -113,8 +113,10 @@ class Monitor:
     def _snapshot(self) -> Saved:
         with self._interrupts:
             saved = self._trainee.snapshot()
-        if self._writer and saved.counts.steps:
-            self._writer.save_last(saved)
+        # Sites go on from their checkpoint. Until they have one, the run has to start over.
+        writer = self._writer if saved.counts.steps else None
+        if writer and (self._trainee.has_learner or (writer.directory / checkpoint.FILE).exists()):
+            writer.save_last(saved)
         self._saved_at = time.monotonic()
         return saved
 

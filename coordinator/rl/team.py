@@ -30,9 +30,11 @@ _POLL_SECONDS = 0.05
 _STARTUP_SECONDS = 120.0
 #: How long the scheduler gets to say why the learner has gone.
 _VERDICT_SECONDS = 10.0
+#: How long actors get to end by themselves. One may hang, or be waiting for a worker.
+_DISMISSAL_SECONDS = 3.0
 
 
-class _Dismissed(Exception):
+class _Dismissed(BaseException):
     pass
 
 
@@ -120,6 +122,7 @@ class TeamTrainee(Trainee):
             self._saved = None
             self._orders.put(SAVE)
         while self._saved is None:
+            self.interrupts.deliver()
             self.poll()
         return self._saved
 
@@ -194,8 +197,10 @@ class TeamTrainee(Trainee):
         self._dismissed = True
         with (
             suppress(ConnectionError),
-            Pub(self._team.topic("weights"), client=self._client) as pub,
+            Pub(self._team.topic("weights"), client=self._client, lossy=True) as pub,
         ):
             self.stop()
             pub.put(STOP)
-        self._thread.join()
+        self._thread.join(_DISMISSAL_SECONDS)
+        with self._fleet._dispatcher.interrupts.raising(_Dismissed()):
+            self._thread.join()

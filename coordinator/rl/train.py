@@ -111,7 +111,9 @@ def train_policy(
         checked = _with_sites(checked, client, roles)
         evaluator = stack.enter_context(_evaluator(env, checked, client, roles))
         if earlier:
-            agent = Agent(earlier.design(network))
+            if not _has_learner(checked):
+                earlier.check_checkpoint()
+            agent = Agent(earlier.design_to_resume(network, network_kwargs))
             evaluator.check(agent.design)
         else:
             seen, actions = evaluator.sampler.observation_space, evaluator.sampler.action_space
@@ -200,10 +202,13 @@ def _evaluator(
     n_envs = min(settings.eval_episodes, max(settings.n_envs, 10))
     if client is None:
         return Evaluator(env, settings.algo, n_envs=n_envs, backend="inline")
-    workers = (
-        check_cluster(client, roles.workers, roles.resources) if roles.resources else roles.workers
-    )
-    options = {"client": client, "workers": workers, "max_restarts": 10 * roles.max_restarts}
+    options = {
+        "client": client,
+        "workers": roles.workers,
+        # Dask takes 0 to mean any worker that has the resource, one that joins later included.
+        "resources": dict.fromkeys(roles.resources or (), 0),
+        "max_restarts": 10 * roles.max_restarts,
+    }
     return Evaluator(env, settings.algo, n_envs=n_envs, n_hosts=1, **options)
 
 

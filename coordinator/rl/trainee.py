@@ -10,6 +10,7 @@ from typing import Any
 
 from ...workers.rl.rollouts import Outcome
 from ...workers.rl.team import Counts, Saved
+from ..envs.interrupts import Interrupts
 from ..learning.report import LostSite
 
 
@@ -36,6 +37,8 @@ class Trainee(ABC):
         self.drift: float | None = None
         #: The episodes that have ended, for the monitor to take.
         self.outcomes: deque[Outcome] = deque()
+        #: The monitor holds Ctrl-C back during each call. One that may wait for long delivers it.
+        self.interrupts = Interrupts(enabled=True)
 
     @abstractmethod
     def poll(self) -> bool:

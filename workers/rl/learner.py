@@ -41,7 +41,8 @@ class Learner(ABC):
         self._welcome_bytes = 0
         self._hold(start.state)
         self._news = stack.enter_context(Pub(team.topic("news")))
-        self._weights = stack.enter_context(Pub(team.topic("weights")))
+        # An actor that has stopped reading misses weights, and holds nobody up.
+        self._weights = stack.enter_context(Pub(team.topic("weights"), lossy=True))
         self._personal = [stack.enter_context(Pub(team.topic(i))) for i in range(team.n_actors)]
         # It comes last, since the client takes the subscription to mean that the learner is ready.
         self._sub = stack.enter_context(Sub(team.topic("learner")))
@@ -135,6 +136,7 @@ class Learner(ABC):
                 self._learn()
             self.ask()
         self._report(save=True, ended=True)
+        self._news.close()  # which waits for delivery: once the learner has gone, it counts as lost
 
     def _receive(self, message: Any) -> None:
         if isinstance(message, str):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import pickle
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
-from distributed import secede
+from distributed import Status, get_worker, secede
 
 from ..learning.threads import single_threaded
 
@@ -20,6 +20,11 @@ def run_learner(brief: bytes) -> None:
 
     kinds: dict[str, Any] = {"ppo": CentralLearner, "impala": ImpalaLearner, "apex": ApexLearner}
     team, start, device = pickle.loads(brief)
-    # The worker is closing, or has lost its scheduler. The client sees the learner go.
-    with suppress(ConnectionError), single_threaded(), ExitStack() as stack:
-        kinds[team.design.algo](team, start, device, stack).serve()
+    worker = get_worker()
+    try:
+        with single_threaded(), ExitStack() as stack:
+            kinds[team.design.algo](team, start, device, stack).serve()
+    except ConnectionError:
+        # A worker that closes takes its links along, and the client sees the learner go.
+        if worker.status in (Status.running, Status.paused):
+            raise
