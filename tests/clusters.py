@@ -22,13 +22,16 @@ _PRELOADED = [
     "driftsync.coordinator.tables.training",
     "driftsync.workers.models.compiled",
 ]
+#: Only if the tests that were collected use torch. Its import starts no thread, so a fork is safe.
+_PRELOADED_WITH_TORCH = ["driftsync.coordinator.rl.train", "driftsync.coordinator.rl.team"]
 
 
 @contextmanager
 def fork_workers_from_a_warm_process():
     """A fresh worker imports for seconds. These are forked from a process that has done so once."""
     with dask.config.set({START_METHOD: "forkserver"}):
-        get_mp_context().set_forkserver_preload(_PRELOADED)
+        with_torch = _PRELOADED_WITH_TORCH if "torch" in sys.modules else []
+        get_mp_context().set_forkserver_preload(_PRELOADED + with_torch)
         yield
 
 
