@@ -30,6 +30,13 @@ def persisted(client: Client, rows: int) -> tuple[da.Array, da.Array]:
     return X, y
 
 
+def multiply_rows(dask_worker: Any) -> None:
+    """One ``X @ w`` over the worker's rows, which is as fast as memory can deliver them."""
+    for chunk in list(dask_worker.data.values()):
+        if getattr(chunk, "ndim", 0) == 2:
+            chunk @ np.ones(chunk.shape[1], chunk.dtype)
+
+
 def measure(rows: int = 4_000_000, repeats: int = 5) -> dict[str, Any]:
     """Both sides are told the classes, and train the same estimator for one pass."""
     test, figures = noisy_rule(10**6, 100_000), {}
@@ -41,11 +48,13 @@ def measure(rows: int = 4_000_000, repeats: int = 5) -> dict[str, Any]:
             theirs = Incremental(estimator, shuffle_blocks=shuffle)
             models = {"driftsync": ours, "dask_ml": theirs}
             sides = {side: partial(fit_afresh, model, X, y) for side, model in models.items()}
-            raced = race(sides, repeats)
+            raced = race(sides | {"limit": partial(client.run, multiply_rows)}, repeats)
+            limit, _ = raced.pop("limit")
             figures[name] = {
                 side: {"seconds": seconds, "accuracy": model.score(*test)}
                 for side, (seconds, model) in raced.items()
             } | {"ratio": raced["dask_ml"][0] / raced["driftsync"][0]}
+            figures[name]["limit"] = limit
     return figures
 
 
@@ -55,9 +64,10 @@ def markdown(figures: dict[str, Any]) -> str:
         rows.append([label])
         for side in figures[name]["driftsync"], figures[name]["dask_ml"]:
             rows[-1] += [f"{side['seconds']:.2f} s", f"{side['accuracy']:.3f}"]
-        rows[-1].append(f"{figures[name]['ratio']:.1f}")
+        limit, ours = figures[name]["limit"], figures[name]["driftsync"]["seconds"]
+        rows[-1] += [f"{figures[name]['ratio']:.1f}", f"{limit:.3f} s", f"{limit / ours:.0%}"]
     header = ["shuffling", "driftsync", "accuracy", "dask-ml's `Incremental`", "accuracy", "ratio"]
-    return table(header, rows)
+    return table([*header, "one `X @ w`", "share of that speed"], rows)
 
 
 if __name__ == "__main__":

@@ -45,10 +45,17 @@ class Rows:
     @staticmethod
     def join_runs(runs: Sequence[tuple[Rows, int, int]], empty: Callable[..., np.ndarray]) -> Rows:
         """`join` of each ``rows[start:stop]``, without SciPy's cost and copy for every slice."""
-        if not all(sparse.issparse(rows.X) for rows, _, _ in runs):
-            return Rows.join([rows[start:stop] for rows, start, stop in runs], empty)
         if len(runs) == 1 and runs[0][1:] == (0, len(runs[0][0])):
             return runs[0][0]
+        if all(
+            type(r.X) is np.ndarray and r.weight is None and r.y is not None for r, _, _ in runs
+        ):
+            # The usual case. It holds the GIL, which the site's thread needs, so it is kept short.
+            X = _concatenate([rows.X[start:stop] for rows, start, stop in runs], empty)
+            given: Any = runs
+            return Rows(X, np.concatenate([rows.y[start:stop] for rows, start, stop in given]))
+        if not all(sparse.issparse(rows.X) for rows, _, _ in runs):
+            return Rows.join([rows[start:stop] for rows, start, stop in runs], empty)
         spans = [(rows.X, rows.X.indptr[start : stop + 1]) for rows, start, stop in runs]
         values = _concatenate([X.data[at[0] : at[-1]] for X, at in spans], empty)
         indices = _concatenate([X.indices[at[0] : at[-1]] for X, at in spans], empty)
