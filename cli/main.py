@@ -6,9 +6,11 @@ import click
 
 from .compare import compare
 from .demo import demo
+from .evaluate import evaluate
 from .exits import Commands
 from .predict import predict
 from .report.command import report
+from .rl import rl
 from .rollout import rollout
 from .train import train
 from .watch import stop, watch
@@ -17,7 +19,7 @@ from .watch import stop, watch
 @click.group(
     "driftsync",
     cls=Commands,
-    commands=[demo, compare, train, predict, report, watch, stop, rollout],
+    commands=[demo, compare, train, predict, report, watch, stop, rollout, rl, evaluate],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="driftsync", prog_name="driftsync")

@@ -1,0 +1,115 @@
+"""``driftsync evaluate``."""
+
+from __future__ import annotations
+
+import json
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from . import rl_checks as checks
+from .env_options import env_errors, prints_to_stderr
+from .options import COUNT, json_option
+from .rollout import _NOT_TRAINED, _describe, _recorded
+
+if TYPE_CHECKING:
+    from ..coordinator import Policy
+
+
+@click.command(short_help="Play whole episodes with a saved policy.")
+@click.argument("run_dir", type=click.Path(path_type=Path))
+@click.option(
+    "--episodes",
+    "n_episodes",
+    type=COUNT,
+    default=20,
+    metavar="N",
+    help="How many episodes.  [default: 20]",
+)
+@click.option(
+    "--video",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Record each episode in this folder.",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    default=0,
+    metavar="N",
+    help="Episode j is reset with N + j.  [default: 0]",
+)
+@click.option("--last", is_flag=True, help="Take the latest weights, not the best in evaluation.")
+@click.option("--env", "env_id", metavar="ID", help="Play here, not in the run's environment.")
+@click.option(
+    "--network",
+    "network_name",
+    metavar="MODULE:CLASS",
+    help="Where the run's network is now, if it has moved.",
+)
+@json_option
+def evaluate(
+    run_dir: Path,
+    n_episodes: int,
+    video: Path | None,
+    seed: int,
+    last: bool,
+    env_id: str | None,
+    network_name: str | None,
+    as_json: bool,
+) -> None:
+    """Play the policy that `driftsync rl` saved in RUN_DIR, and print its returns.
+
+    It takes the likeliest action at each step, and runs in this process.
+    """
+    checks.prepare_imports()
+
+    from ..coordinator import load_policy
+    from .rollout_policy import check_writable
+    from .rollout_steps import Tally, TallyDisplay
+
+    if video:
+        check_writable("--video", video, next(p for p in (video, *video.parents) if p.exists()))
+    which, tally = "last" if last else "best", Tally(1, 1)
+    with prints_to_stderr(), TallyDisplay() as display, env_errors():
+        display.phase("Loading the policy")
+        with checks.network_advice():
+            policy = load_policy(run_dir, which, network=checks.load_network(network_name))
+        spec = _environment(policy, env_id)
+        display.phase(f"Playing {n_episodes:,} of the policy's episodes")
+        began = time.perf_counter()
+        if video:  # with one environment, the folders have the episodes' own numbers
+            recorded = _recorded({"kwargs": {}} | spec, video, 0)
+            episodes = policy.evaluate(n_episodes, recorded, seed=seed, n_envs=1)
+            display.say(f"The videos are in {video.absolute()}")
+        else:
+            episodes = policy.evaluate(n_episodes, spec, seed=seed)
+        tally.seconds = time.perf_counter() - began
+    tally.add_episodes(episodes.total_rewards, episodes.lengths)
+    summary = tally.summary() | _NOT_TRAINED
+    summary |= {"env": _name(spec), "algo": policy.algo, "policy": which}
+    click.echo(json.dumps(summary) if as_json else _describe(summary))
+
+
+def _name(spec: dict[str, Any]) -> Any:
+    return spec.get("id") or spec.get("entry_point")
+
+
+def _environment(policy: Policy, env_id: str | None) -> dict[str, Any]:
+    from ..workers.envs.recipes import UnknownEnvError, recipe
+
+    if not (env_id or policy.env):
+        raise click.UsageError("the run's environment has no id or import path: name it with --env")
+    spec = checks.as_spec(env_id or policy.env)
+    try:
+        recipe(spec).load()
+    except UnknownEnvError as error:
+        raise click.UsageError(str(error)) from error
+    except Exception as error:  # whatever the user's module raises
+        raise click.UsageError(
+            f"can't import {_name(spec)} ({type(error).__name__}: {error}): "
+            "install it, or name another environment with --env"
+        ) from error
+    return spec

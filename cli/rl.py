@@ -1,0 +1,197 @@
+"""``driftsync rl``."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from . import rl_checks as checks
+from .env_options import EnvFlags, env_errors, env_options, prints_to_stderr
+from .exits import INTERRUPTED
+from .options import ClusterFlags, cluster_options, comma_separated, json_option, key_values
+from .rollout import _is_local
+
+_PLACES = ("workers", "resources", "learner_workers", "learner_resources")
+
+
+class _WithSettings(click.Command):
+    """The settings' flags come from the library, which other commands' help needn't import."""
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        from .rl_options import ALGORITHM_OPTIONS
+
+        return [*ALGORITHM_OPTIONS, *super().get_params(ctx)]
+
+
+@click.command(cls=_WithSettings, short_help="Train a policy in a Gymnasium environment.")
+@click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Read settings from a TOML or JSON file. Flags go over it.",
+)
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="RUN_DIR",
+    help="Save the best and the latest policy here, as the run goes.",
+)
+@click.option("--resume", is_flag=True, help="Go on with the run in --out, and its settings.")
+@click.option("--tensorboard", is_flag=True, help="Log the metrics in RUN_DIR/tensorboard.")
+@json_option
+@env_options
+@click.option("--network", "network_name", metavar="MODULE:CLASS", help="Your own torch module.")
+@click.option(
+    "--network-arg",
+    "network_kwargs",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=key_values,
+    help="An argument of the network. Repeatable.",
+)
+@cluster_options
+@click.option(
+    "--on-workers",
+    "workers",
+    metavar="A,B",
+    callback=comma_separated,
+    help="Put sites or actors on the workers with these names, addresses or hosts.",
+)
+@click.option(
+    "--resources",
+    multiple=True,
+    metavar="NAME=AMOUNT",
+    callback=key_values,
+    help="Each site or actor takes this Dask resource. Repeatable.",
+)
+@click.option(
+    "--learner-workers",
+    metavar="A,B",
+    callback=comma_separated,
+    help="Put the learner of impala, apex or --central on one of these workers.",
+)
+@click.option(
+    "--learner-resources",
+    multiple=True,
+    metavar="NAME=AMOUNT",
+    callback=key_values,
+    help="The learner takes this Dask resource. Repeatable.",
+)
+@click.option("--device", metavar="NAME", help="torch's device for learning.  [default: cpu]")
+@click.option(
+    "--max-restarts",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Fail when a site or an actor needs more restarts than this.  [default: 5]",
+)
+@click.option(
+    "--backend",
+    type=click.Choice(["dask", "simulator"]),
+    help="The simulator runs PPO's sites in this process, reproducibly.  [default: dask]",
+)
+def rl(
+    algo: str | None,
+    config: Path | None,
+    out: Path | None,
+    resume: bool,
+    tensorboard: bool,
+    as_json: bool,
+    network_name: str | None,
+    network_kwargs: dict[str, Any],
+    **flags: Any,
+) -> None:
+    """Train a policy on ENV_ID with PPO, IMPALA or Ape-X, and score the best one.
+
+    ENV_ID is a Gymnasium id such as CartPole-v1, or MODULE:ID for one that a module registers.
+    Ctrl-C stops the run and saves it. The same command with --resume goes on.
+    """
+    from .rl_options import take_given
+
+    env, cluster, given = EnvFlags.take(flags), ClusterFlags.take(flags), take_given(flags)
+    options = {name: value for name, value in flags.items() if value not in (None, {})}
+    _check(options, cluster)
+    for flag, asked in ("--resume", resume), ("--tensorboard", tensorboard):
+        if asked and out is None:
+            raise click.UsageError(f"{flag} needs --out, the run's directory")
+    checks.prepare_imports()
+
+    from ..coordinator import TrainingInterrupted, train_policy
+    from .rl_display import MetricsDisplay, describe
+
+    if local := cluster.simulated or _is_local(cluster):
+        cluster = replace(cluster, uploads=())  # its workers inherit sys.path
+    with prints_to_stderr(), MetricsDisplay() as display, env_errors(), _missing_modules():
+        display.phase("Checking the environment and the network")
+        env.check(runs_here=local)
+        earlier = checks.earlier_run(out, resume)
+        values, settings = checks.settle(algo, given, config, earlier)
+        network = checks.load_network(network_name)
+        checks.check_network_flags(network, network_kwargs, given, earlier)
+        spec = checks.resumed_env(env.spec, earlier) if earlier else env.spec
+        if not earlier:
+            checks.check_fit(spec, settings, network, network_kwargs)
+        display.phase(cluster.phase)
+        with cluster.connect() as client:
+            display.say(f"Training {settings.algo} on {env.env_id} to {settings.steps:,} steps")
+            if out is None:
+                display.notice("the policy won't be saved: --out RUN_DIR would keep it")
+            display.total_steps = settings.steps
+            display.phase("Building the environments")
+            try:
+                report = train_policy(
+                    spec,
+                    client=client,
+                    settings=values,
+                    network=network,
+                    network_kwargs=network_kwargs,
+                    out=out,
+                    resume=resume,
+                    tensorboard=tensorboard,
+                    on_metrics=display.show,
+                    **options,
+                ).report
+            except TrainingInterrupted as interruption:
+                report = interruption.policy.report
+            display.phase("Closing")
+    assert report
+    saved = out if report.steps else None
+    if as_json:
+        score = report.score if report.score is not None and math.isfinite(report.score) else None
+        rest = {key: value for key, value in report.as_dict().items() if key != "score"}
+        click.echo(json.dumps({"score": score, "metric": "mean_return", "env": env.env_id} | rest))
+    else:
+        click.echo(describe(report, saved))
+    if report.interrupted:
+        advice = " The policy so far is saved, and --resume goes on." if saved else ""
+        click.echo(f"Interrupted.{advice}", err=True)
+        raise click.exceptions.Exit(INTERRUPTED)
+
+
+def _check(options: dict[str, Any], cluster: ClusterFlags) -> None:
+    for name in "resources", "learner_resources":
+        for resource, amount in options.get(name, {}).items():
+            if not isinstance(amount, int | float):
+                raise click.UsageError(
+                    f"{checks.flag_of(name)} {resource} must be a number, got {amount!r}"
+                )
+    if cluster.simulated and (places := [name for name in _PLACES if name in options]):
+        flag = "--on-workers" if places[0] == "workers" else checks.flag_of(places[0])
+        raise click.UsageError(f"--backend simulator uses no cluster, so it can't take {flag}")
+
+
+@contextmanager
+def _missing_modules() -> Iterator[None]:
+    """A module that this process has and the workers lack is the user's to send."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise click.UsageError(
+            f"{error}: install it on the workers, or name its file with --upload"
+        ) from error

@@ -1,0 +1,139 @@
+"""What ``driftsync rl`` and ``driftsync evaluate`` settle before any cluster starts."""
+
+from __future__ import annotations
+
+import os
+import pkgutil
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from ..coordinator.rl.directory import PolicyReader
+    from ..workers.rl.settings import PolicySettings
+
+_OF_THE_DEFAULT_NETWORK = ("hidden", "activation", "lstm")
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def prepare_imports() -> None:
+    """Workers that are started later inherit ``sys.path``, and so find the user's modules too."""
+    if not find_spec("torch"):
+        raise click.UsageError("policies need torch: pip install 'driftsync[torch]'")
+    sys.path.append(os.getcwd())
+
+
+def load_network(name: str | None) -> Any:
+    if name is None:
+        return None
+    module, _, attribute = name.partition(":")
+    if not (module and attribute) or module.endswith(".py"):
+        raise click.UsageError(f"--network takes MODULE:CLASS, such as nets:Small, got {name!r}")
+    try:
+        network = pkgutil.resolve_name(name)
+    except Exception as error:  # whatever the user's module raises
+        raise click.UsageError(
+            f"can't import --network {name} ({type(error).__name__}: {error})"
+        ) from error
+    if not callable(network) or (hasattr(network, "state_dict") and not isinstance(network, type)):
+        raise click.UsageError(f"--network {name} must be a class of torch module")
+    return network
+
+
+@contextmanager
+def network_advice() -> Iterator[None]:
+    """Where the library says to pass a run's network as a keyword, name the flag."""
+    from ..workers.tables.errors import InputError
+
+    try:
+        yield
+    except InputError as error:
+        raise click.UsageError(str(error).replace("as network=", "as --network")) from error
+
+
+def earlier_run(out: Path | None, resume: bool) -> PolicyReader | None:
+    """Refuse an ``--out`` that can't be used, and return the run to resume."""
+    from ..coordinator.rl.directory import PolicyWriter
+
+    if out is None:
+        return None
+    with ExitStack() as stack:
+        return PolicyWriter(out, resume, stack).earlier
+
+
+def settle(
+    algo: str | None, given: dict[str, Any], config: Path | None, earlier: PolicyReader | None
+) -> tuple[dict[str, Any], PolicySettings]:
+    """What the user has set, with flags over the file; and the settings that come of that."""
+    from ..coordinator.rl.configuration import chosen, resumed, settings_from
+    from .rl_options import check_belong
+
+    values = chosen(config, given | ({"algo": algo} if algo else {}))
+    stored = earlier.settings() if earlier else None
+    check_belong(given, values.get("algo", stored.algo if stored else "ppo"))
+    return values, resumed(stored, values) if stored else settings_from(values)
+
+
+def as_spec(env: Any) -> dict[str, Any]:
+    """An id or a spec, as a spec with only the entries that say something."""
+    spec = env if isinstance(env, dict) else {"id": env}
+    return {key: value for key, value in spec.items() if value}
+
+
+def resumed_env(spec: dict[str, Any], earlier: PolicyReader) -> dict[str, Any]:
+    """The run's own environment. Flags may repeat what it has, or be left out."""
+    from ..coordinator.rl.descriptions import describe_env
+
+    if (stored := earlier.run.get("env")) is None or "id" not in (stored := as_spec(stored)):
+        return spec
+    given = as_spec(describe_env(spec) or spec)
+    for key, value in given.items():
+        if value != stored.get(key):
+            raise click.UsageError(
+                f"can't resume with another environment: {key} was {stored.get(key)!r} "
+                f"and is {value!r}"
+            )
+    return spec if given == stored else stored  # JSON has made lists of the stored one's tuples
+
+
+def check_network_flags(
+    network: Any, kwargs: dict[str, Any], given: dict[str, Any], earlier: PolicyReader | None
+) -> None:
+    if network and (unused := [name for name in _OF_THE_DEFAULT_NETWORK if name in given]):
+        raise click.UsageError(
+            f"{flag_of(unused[0])} shapes the default network: give --network a --network-arg"
+        )
+    if earlier:
+        with network_advice():
+            earlier.design_to_resume(network, kwargs)
+
+
+def check_fit(
+    spec: dict[str, Any], settings: PolicySettings, network: Any, kwargs: dict[str, Any]
+) -> None:
+    """Refuse spaces that the algorithm can't take, and a network that breaks the contract."""
+    from ..coordinator.rl.designs import first_agent, recipe_for
+    from ..workers.tables.errors import InputError
+
+    try:
+        with closing(recipe_for(spec, settings.algo).build(0)) as env:
+            seen, actions = env.observation_space, env.action_space
+    except Exception:  # it may need the workers' machines; if they fail too, they say why
+        return
+    try:
+        first_agent(settings, seen, actions, network, kwargs)
+    except InputError:
+        raise
+    except Exception as error:  # whatever the user's network raises
+        notes = "".join(f" {note}" for note in getattr(error, "__notes__", ()))
+        raise click.UsageError(
+            f"can't use the network ({type(error).__name__}: {error}){notes}"
+        ) from error
