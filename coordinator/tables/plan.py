@@ -55,17 +55,25 @@ def check_inputs(spec: TableSpec) -> None:
     open_inputs(spec, [])
 
 
-def plan_tables(spec: TableSpec, client: Any, workers: list[str]) -> TablePlan:
-    """Scan the files on ``workers``, or in this process if ``client`` is None."""
+def plan_tables(
+    spec: TableSpec, client: Any, workers: list[str], spool: Spool | None = None
+) -> TablePlan:
+    """Scan the files on ``workers``, or in this process if ``client`` is None.
+
+    With a ``spool`` that the workers hold, the plan's parts find there what the scan has left.
+    """
     notices: list[str] = []
-    with Tasks(client, workers) as tasks:
+    with Tasks(client, workers, spool) as tasks:
         data, test, schema = open_inputs(spec, notices, partial(_survey, tasks))
         schema, splits, scan = _scan_data(tasks, spec, data, schema, notices)
         encoding = fit_encoding(spec, schema, scan, notices)
         test_splits = [Split(piece, held_from=0) for piece in _cut(tasks, test)]
         test_scan = _scan(tasks, test_splits, Schema(tuple(encoding.fields), schema.target))
-    division = Division(splits, scan.pieces, encoding, Spool())
+    division = Division(splits, scan.pieces, encoding, spool or Spool())
     shares = _shares(division, spec, schema, max(len(workers), 1), notices)
+    if spool and workers and not (schema.site_by or schema.time_by):
+        homes = (workers[site * len(workers) // len(shares)] for site in range(len(shares)))
+        shares = [replace(share, worker=home) for share, home in zip(shares, homes, strict=True)]
     test_parts = division.held_out()
     if test:
         test_parts = replace(division, splits=test_splits, counts=test_scan.pieces).held_out()
@@ -106,7 +114,7 @@ def _split(tasks: Tasks, spec: TableSpec, pieces: list[Piece], schema: Schema) -
     """A random holdout goes by the rows' numbers, which takes a pass over the target column."""
     if not spec.holdout or schema.time_by:
         return [Split(piece) for piece in pieces]
-    sizes = (n for batch in tasks.map(count_rows, pieces, schema.target) for n in batch)
+    sizes = (n for batch in tasks.map(count_rows, pieces, schema) for n in batch)
     *starts, total = accumulate(sizes, initial=0)
     return [
         Split(piece, spec.holdout, spec.seed, before=start, total=total)

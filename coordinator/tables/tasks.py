@@ -17,10 +17,10 @@ _BATCH = 4
 class Tasks(ExitStack):
     """A context in which `map` runs. Leaving it takes everything off the cluster."""
 
-    def __init__(self, client: Any, workers: Sequence[str]) -> None:
+    def __init__(self, client: Any, workers: Sequence[str], spool: Spool | None = None) -> None:
         super().__init__()
         self._client, self._workers = client, list(workers)
-        self._spool = Spool()
+        self._spool = spool or Spool()
         self._futures: list[Any] = []
         if client is not None:
             self.callback(self._cancel)

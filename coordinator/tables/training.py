@@ -135,19 +135,31 @@ class Training:
         origin = (origin or Origin()).knowing(_flags(job))
         if origin.saved and client is not None:
             check_not_running(origin.saved, client)
-        self._spec = spec = dataclasses.replace(job.spec, sites=origin.sites(job.spec.sites))
+        self._spec = dataclasses.replace(job.spec, sites=origin.sites(job.spec.sites))
         settings = Settings.from_keywords(job.settings)
         self._workers = (
             [] if client is None else check_cluster(client, settings.workers, settings.resources)
         )
-        following = None
+        self._spool = None if job.follow else Spool(keeps=True)
+        # The workers hold the spool from the scan until the score.
+        self._holding = Tasks(client, self._workers, self._spool)
+        try:
+            self._choose(job, origin, adapt)
+        except BaseException:
+            self._holding.close()
+            raise
+
+    def _choose(self, job: Job, origin: Origin, adapt: Callable[[TablePlan], TablePlan]) -> None:
+        spec, client, following = self._spec, self._client, None
         if job.follow:
             earlier = origin.saved.heading.notes["followed"] if origin.saved else None
             following = Following.scan(spec, client, self._workers, earlier)
             origin = origin.knowing({}, followed=following.start_json())
         self._following = following
         self.plan: TablePlan = (
-            following.plan if following else adapt(plan_tables(spec, client, self._workers))
+            following.plan
+            if following
+            else adapt(plan_tables(spec, client, self._workers, self._spool))
         )
         plan = self.plan
         origin.check_sites(len(plan.shares))
@@ -180,7 +192,10 @@ class Training:
         A `KeyboardInterrupt` closes the round, skips the score and saves the model so far. A
         second one, or one that comes before any row has been trained on, is raised.
         """
-        settings = dataclasses.replace(self.settings, **changes)
+        with self._holding:
+            return self._run(watcher, writer, dataclasses.replace(self.settings, **changes))
+
+    def _run(self, watcher: Watcher, writer: RunWriter | None, settings: Settings) -> Outcome:
         record = self._record(settings)
         after = saved.snapshot.commit.round if (saved := self._origin.saved) else 0
         watcher.phase("Starting the sites")
@@ -218,7 +233,7 @@ class Training:
 
     def detach(self, out: Path | None) -> str:
         """Start a run whose settings have ``detach``, and return its id. It is for ``out``."""
-        with self._start(self.settings, self._record(self.settings, out)) as run:
+        with self._holding, self._start(self.settings, self._record(self.settings, out)) as run:
             return run.id
 
     def score(self, estimator: Any) -> float | None:
@@ -279,7 +294,7 @@ class Training:
 
     def _on_workers(self, function: Callable[..., Any], parts: Sequence[Part], *args: Any) -> list:
         """``function(blocks, *args)`` for a few parts at a time, called where they are read."""
-        with Tasks(self._client, self._workers) as tasks:
+        with Tasks(self._client, self._workers, self._spool) as tasks:
             return list(tasks.map(_call_on_rows, parts, function, *args))
 
 

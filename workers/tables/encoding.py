@@ -165,7 +165,7 @@ class Encoding:
             return sparse.hstack([sparse.csr_matrix(numbers), categories], format="csr")
         X = np.zeros((cells.n_rows, self.n_features), np.float32)
         X[:, :width] = numbers
-        X[rows, columns] = 1
+        X.reshape(-1)[rows * self.n_features + columns] = 1
         return X
 
     def decode_target(self, values: np.ndarray) -> np.ndarray:

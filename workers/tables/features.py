@@ -43,7 +43,8 @@ class Scaled:
         centred = values.reshape(len(out), len(self.centre)) - np.array(self.centre)
         np.multiply(centred, self.factor, out=out[:, : len(self.centre)], casting="same_kind")
         for i, cycle in enumerate(self.cycles):
-            angle = (values % CYCLES[cycle] * (2 * np.pi / CYCLES[cycle])).astype(np.float32)
+            turns = values / CYCLES[cycle]  # `%` is ten times slower than this
+            angle = ((turns - np.floor(turns)) * (2 * np.pi)).astype(np.float32)
             out[:, 1 + 2 * i], out[:, 2 + 2 * i] = np.sin(angle), np.cos(angle)
 
 

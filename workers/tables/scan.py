@@ -15,6 +15,7 @@ from .files import Piece, TableFile
 from .parts import GROUP_LIMIT, Split, bucket, rows_with
 from .spool import Spool
 from .statistics import Moments, Tally, summarise
+from .text_file import TextFile
 
 _EXAMPLES = 1000
 
@@ -76,9 +77,15 @@ def survey_files(files: Sequence[TableFile], spool: Spool) -> list[TableFile]:
     return list(files)
 
 
-def count_rows(pieces: Sequence[Piece], spool: Spool, target: Field) -> list[int]:
-    """How many rows of each piece have a target."""
-    return [len(rows_with(piece.read([target], spool), [target])) for piece in pieces]
+def count_rows(pieces: Sequence[Piece], spool: Spool, schema: Schema) -> list[int]:
+    """How many rows of each piece have a target. Text is parsed whole if the scan can reuse it."""
+
+    def count(piece: Piece) -> int:
+        whole = isinstance(piece.table, TextFile) and spool.has_room
+        cells = piece.read(schema.fields if whole else [schema.target], spool)
+        return len(rows_with(cells, [schema.target]))
+
+    return [count(piece) for piece in pieces]
 
 
 def cut_files(files: Sequence[TableFile], spool: Spool) -> list[Piece]:

@@ -4,24 +4,31 @@ from __future__ import annotations
 
 import io
 import pickle
+import shutil
 import tempfile
 import threading
 import uuid
 import weakref
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from typing import IO, Any, TypeVar
 
 T = TypeVar("T")
+
+#: `Spool.keep` stops at this size, or at a quarter of the free space.
+_MOST_KEPT = 4 * 2**30
 
 
 class Spool:
     """One nameless temporary file, which goes with the last reference or with the process.
 
     Only its token is pickled. Copies that meet in a process are the same object, so sites on one
-    worker unpack a file once between them.
+    worker unpack a file once between them. One that ``keeps`` also holds what is slow to parse.
     """
 
-    def __init__(self, token: str | None = None) -> None:
+    def __init__(self, token: str | None = None, keeps: bool = False) -> None:
+        self._keeps = keeps
+        self._kept: dict[Hashable, range] = {}
         self._token = token or uuid.uuid4().hex
         self._building, self._lock = threading.RLock(), threading.Lock()
         self._built: dict[Hashable, Any] = {}
@@ -30,7 +37,7 @@ class Spool:
         _spools[self._token] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _find_spool, (self._token,)
+        return _find_spool, (self._token, self._keeps)
 
     def once(self, key: Hashable, build: Callable[[], T]) -> T:
         """What ``build`` returned the first time. One runs at a time, so its writes adjoin."""
@@ -38,6 +45,29 @@ class Spool:
             if key not in self._built:
                 self._built[key] = build()
             return self._built[key]
+
+    @property
+    def has_room(self) -> bool:
+        """Whether `keep` would."""
+        return self._keeps and self.size < self._room
+
+    def keep(self, key: Hashable, value: Any) -> None:
+        """Hold a value for `recall`, if there is room. A full disk only means parsing again."""
+        if self.has_room:
+            try:
+                self._kept[key] = self.dump(value)
+            except OSError:
+                self._keeps = False
+
+    def recall(self, key: Hashable) -> Any:
+        return self.load(self._kept[key]) if key in self._kept else None
+
+    @cached_property
+    def _room(self) -> int:
+        try:
+            return min(_MOST_KEPT, shutil.disk_usage(_folder() or tempfile.gettempdir()).free // 4)
+        except OSError:
+            return 0
 
     def write(self, data: bytes) -> range:
         with self._lock:
@@ -61,10 +91,7 @@ class Spool:
 
     def _open(self) -> IO[bytes]:
         if self._file is None:
-            import dask.config
-
-            folder = dask.config.get("temporary-directory", None)
-            self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+            self._file = tempfile.TemporaryFile(dir=_folder())  # noqa: SIM115
             weakref.finalize(self, self._file.close)
         return self._file
 
@@ -93,6 +120,13 @@ _spools: weakref.WeakValueDictionary[str, Spool] = weakref.WeakValueDictionary()
 _spools_lock = threading.Lock()
 
 
-def _find_spool(token: str) -> Spool:
+def _folder() -> str | None:
+    import dask.config
+
+    folder: str | None = dask.config.get("temporary-directory", None)
+    return folder
+
+
+def _find_spool(token: str, keeps: bool) -> Spool:
     with _spools_lock:
-        return _spools.get(token) or Spool(token)
+        return _spools.get(token) or Spool(token, keeps)

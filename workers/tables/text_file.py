@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from . import files
+from .cells import Cells, Field
 from .errors import InputError
 from .locations import Location
 from .spool import Spool
@@ -85,6 +86,17 @@ class TextFile(files.TableFile):
         self.start = start or len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
         self._piece_bytes = files.PIECE_BYTES
         self._piece_rows = files.piece_rows(files.CELL_BYTES * sum(map(bool, stored)))
+
+    def read(self, span: range, fields: Sequence[Field], spool: Spool) -> Cells:
+        """A run reads each piece several times, and parses it once if the spool has room."""
+        kept = {field: spool.recall((self.location, span, field)) for field in fields}
+        if kept and all(kept.values()):
+            return Cells({field: values for field, (values, _) in kept.items()}, kept[fields[0]][1])
+        cells = super().read(span, fields, spool)
+        for field, values in cells.columns.items():
+            if not kept[field]:
+                spool.keep((self.location, span, field), (values, cells.n_rows))
+        return cells
 
     def _rows_end(self, data: bytes) -> int:
         """Where the last whole row ends, in bytes that begin with a row. 0 if there is none."""

@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 from driftsync.coordinator.tables.plan import TableSpec, plan_tables
+from driftsync.workers.tables import spool
+from driftsync.workers.tables.csv_file import CsvFile
 from driftsync.workers.tables.errors import InputError
 from tests.workers.tables.samples import load, plan, small_pieces, write  # noqa: F401
 
@@ -166,3 +168,17 @@ def test_a_failed_scan_reports_the_first_mistake_and_leaves_no_task(client, tmp_
     with pytest.raises(InputError, match="line 252, column 'x'") as _still_held:
         plan_tables(spec, client, list(client.nthreads()))
     wait_until_no_tasks(client)
+
+
+@pytest.mark.parametrize(("room", "parses"), [(2**30, 1), (0, 3)])
+def test_text_is_parsed_once_while_the_spool_has_room(tmp_path, monkeypatch, room, parses):
+    path = tmp_path / "rows.csv"
+    path.write_text("x,kind,y\n" + "".join(f"{i / 7},{'ab'[i % 2]},{i % 3}\n" for i in range(500)))
+    spec = TableSpec((str(path),), "y", holdout=0.2)
+    expected = plan_tables(spec, None, []).shares[0].parts[0].load()
+    calls, parse = [], CsvFile._read
+    monkeypatch.setattr(CsvFile, "_read", lambda *given: calls.append(given[1]) or parse(*given))
+    monkeypatch.setattr(spool, "_MOST_KEPT", room)
+    rows = plan_tables(spec, None, [], spool.Spool(keeps=True)).shares[0].parts[0].load()
+    assert max(map(calls.count, calls)) == parses
+    np.testing.assert_equal((rows.X, rows.y), (expected.X, expected.y))
