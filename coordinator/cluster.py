@@ -14,7 +14,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import ModuleSpec
 from numbers import Integral
 from pathlib import Path
@@ -228,16 +228,14 @@ def _matching_workers(
     # Being nested, this travels by value, and so runs on a scheduler that lacks driftsync.
     def survey(known: set[str], dask_scheduler: Any) -> tuple[str, str | None, dict[str, str], int]:
         scheduler = dask_scheduler
-        places = set()
+        places = set(map(str, workers or ()))
         for name in workers or ():
-            try:
+            with suppress(ValueError, TypeError, OSError):  # a host's name is no address
                 places.add(scheduler.coerce_address(name))
-            except (ValueError, TypeError, OSError):
-                places.add(name)  # a host
         matching = {
             worker.address: worker.server_id
             for worker in scheduler.running
-            if (workers is None or worker.address in places or worker.host in places)
+            if (workers is None or {worker.address, worker.host, str(worker.name)} & places)
             and all(worker.resources.get(key, -1) >= need for key, need in resources.items())
         }
         version = None if scheduler.id in known else probe()

@@ -114,8 +114,9 @@ class DaskHosts(Hosts):
             self._expected = self._seen, time.monotonic() + _NANNY_SECONDS
 
     def close(self) -> None:
-        while self._tasks:
-            self._release(self._tasks.popitem()[1])
+        for link in list(self._tasks):  # a traceback may hold a link, but mustn't its topic
+            link.put = _nowhere
+            self._release(self._tasks.pop(link))
         self._stack.close()
 
     def _forget(self, link: Link) -> None:
