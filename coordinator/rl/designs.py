@@ -63,6 +63,8 @@ def first_agent(
         if lstm := getattr(settings, "lstm", 0):
             kwargs["lstm"] = lstm
         network = RecurrentNetwork if lstm else Network
+    elif getattr(settings, "lstm", 0):
+        raise InputError("lstm shapes the default network: give your own an initial_state instead")
     algo, normalize = settings.algo, settings.normalize_observations
     try:
         head_for(actions, algo)

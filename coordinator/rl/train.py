@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from ...workers.envs.host_task import leave_process_group
 from ...workers.envs.recipes import Source
 from ...workers.learning.threads import single_threaded
 from ...workers.rl.agent import Agent
 from ...workers.rl.settings import ApexSettings, PolicySettings, PPOSettings
 from ...workers.rl.team import Counts, Saved
 from ...workers.tables.errors import InputError
-from ..cluster import check_cluster, open_client
+from ..cluster import check_cluster, open_client, started_here
 from ..envs.blueprints import pickled
 from ..envs.settings import whole_number
 from ..learning.settings import SIMULATED_SITES
@@ -107,10 +108,13 @@ def train_policy(
         logs = _log_folder(tensorboard, writer)
         recipe, network = recipe_for(env, checked.algo), network_named(network)
         client = stack.enter_context(open_client(client)) if backend == "dask" else None
+        if client and started_here(client):
+            client.run(leave_process_group)  # so that SIGTERM finds them there to save from
         stack.enter_context(single_threaded())
         checked = _with_sites(checked, client, roles)
         evaluator = stack.enter_context(_evaluator(env, checked, client, roles))
         if earlier:
+            _check_same_env(earlier.run.get("env"), env)
             if not _has_learner(checked):
                 earlier.check_checkpoint()
             agent = Agent(earlier.design_to_resume(network, network_kwargs))
@@ -144,6 +148,13 @@ def train_policy(
 
 def _has_learner(settings: PolicySettings) -> bool:
     return not isinstance(settings, PPOSettings) or settings.central
+
+
+def _check_same_env(stored: Any, env: Source) -> None:
+    """Only ids can be compared. The best score so far would mean nothing on another one."""
+    was, now = (one.get("id") if isinstance(one, Mapping) else one for one in (stored, env))
+    if isinstance(was, str) and isinstance(now, str) and was != now:
+        raise InputError(f"can't resume: the run is on {was}, not {now}")
 
 
 def _check_roles(settings: PolicySettings, roles: Roles, backend: str) -> None:

@@ -53,8 +53,8 @@ def owner_topic(fleet: str) -> str:
 
 def run_host(spec: HostSpec) -> None:
     secede()
-    if spec.own_worker and os.name == "posix" and os.getpgrp() != os.getpid():
-        os.setpgrp()  # a signal to the client's process group leaves this worker alone
+    if spec.own_worker:
+        leave_process_group()
     if not get_worker().address.startswith("inproc://"):
         _seed_global_generators()
     with ExitStack() as stack:
@@ -86,6 +86,12 @@ def run_host(spec: HostSpec) -> None:
                     return
             except ConnectionError:  # the worker is closing, or has lost its scheduler
                 return
+
+
+def leave_process_group() -> None:
+    """From now on, a signal to the client's process group leaves this worker alone."""
+    if os.name == "posix" and os.getpgrp() != os.getpid():
+        os.setpgrp()
 
 
 def import_fault(recipe: bytes) -> str | None:
