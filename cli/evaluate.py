@@ -98,11 +98,14 @@ def _name(spec: dict[str, Any]) -> Any:
 
 
 def _environment(policy: Policy, env_id: str | None) -> dict[str, Any]:
+    from ..coordinator.rl.descriptions import as_spec
     from ..workers.envs.recipes import UnknownEnvError, recipe
 
     if not (env_id or policy.env):
-        raise click.UsageError("the run's environment has no id or import path: name it with --env")
-    spec = checks.as_spec(env_id or policy.env)
+        raise click.UsageError(
+            "the run's environment has no id or import path: give --env an id or MODULE:FUNCTION"
+        )
+    spec = as_spec(env_id or policy.env)
     try:
         recipe(spec).load()
     except UnknownEnvError as error:

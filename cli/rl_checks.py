@@ -82,15 +82,9 @@ def settle(
     return values, resumed(stored, values) if stored else settings_from(values)
 
 
-def as_spec(env: Any) -> dict[str, Any]:
-    """An id or a spec, as a spec with only the entries that say something."""
-    spec = env if isinstance(env, dict) else {"id": env}
-    return {key: value for key, value in spec.items() if value}
-
-
 def resumed_env(spec: dict[str, Any], earlier: PolicyReader) -> dict[str, Any]:
     """The run's own environment. Flags may repeat what it has, or be left out."""
-    from ..coordinator.rl.descriptions import describe_env
+    from ..coordinator.rl.descriptions import as_spec, describe_env
 
     if (stored := earlier.run.get("env")) is None or "id" not in (stored := as_spec(stored)):
         return spec

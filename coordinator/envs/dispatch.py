@@ -27,6 +27,7 @@ _POLL_SECONDS = 0.05
 #: A host enforces the timeout of its child processes, and has this much longer to say so.
 _GRACE_SECONDS = 5.0
 _BUSY_CLOSE_SECONDS = 3.0
+_MOVING = (wire.STEPS - {"simulate"}) | {"reset", "restore"}
 _BUILDS = itertools.count(1)
 
 
@@ -52,6 +53,8 @@ class Dispatcher:
         self.restarts: Counter[int] = Counter()
         #: For each environment, a number that changes whenever it is built.
         self.builds = [0] * len(blueprints)
+        #: How many resets, steps and restores have been sent.
+        self.moves = 0
         self._settings = settings
         self.ledger = Ledger()
         self._restarting = settings.on_failure == "restart"
@@ -72,6 +75,7 @@ class Dispatcher:
 
     def send(self, call: Call, operation: str, indices: tuple[int, ...], arguments: Tree) -> Call:
         """``arguments`` has a row for each index."""
+        self.moves += operation in _MOVING
         groups = self._group(indices)
         parts = [batches.take(arguments, where) for _, where, _ in groups]
         packed = [_packed(part) for part in parts]  # before any goes, so that none does or all

@@ -19,6 +19,13 @@ Given = PolicySettings | Mapping[str, Any] | str | os.PathLike[str] | None
 
 #: A resumed run may change these. It keeps the rest.
 _CHANGEABLE = ("steps", "eval_every", "eval_episodes", "target_return")
+_IN_THE_SPEC = ': it goes in the environment\'s spec, as in {"id": …, "wrappers": […]}'
+#: For keys that are spelt like none of the settings.
+_HINTS = {
+    "lr": "; did you mean learning_rate?",
+    "max_episode_steps": _IN_THE_SPEC,
+    "wrappers": _IN_THE_SPEC,
+}
 
 
 def chosen(given: Given, keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -45,7 +52,8 @@ def settings_from(values: Mapping[str, Any]) -> PolicySettings:
     for key in values:
         if key not in names:
             others = " and ".join(other for other in ALGORITHMS if key in _names(other))
-            hint = f": it belongs to {others}" if others else nearest(str(key), names)
+            hint = f": it belongs to {others}" if others else nearest(str(key), [*names, "network"])
+            hint = _HINTS.get(key, hint)
             raise InputError(f"{algo} has no setting {key!r}{hint}")
     try:
         return ALGORITHMS[algo](**values)

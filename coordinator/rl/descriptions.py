@@ -62,6 +62,12 @@ def import_path(thing: Any) -> str | None:
         return None
 
 
+def as_spec(env: Any) -> dict[str, Any]:
+    """An id or a spec, as a spec with only the entries that say something."""
+    spec = env if isinstance(env, dict) else {"id": env}
+    return {key: value for key, value in spec.items() if value}
+
+
 def describe_env(env: Any) -> Any:
     """The id or the spec, with its functions by their import paths. None if it has no such form."""
 

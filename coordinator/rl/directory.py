@@ -214,6 +214,8 @@ def _network_at(path: str | None) -> Callable[..., Any]:
     if path in DEFAULT_NETWORKS:
         return DEFAULT_NETWORKS[path]
     advice = "make its module importable, or pass it as network="
+    if str(path).startswith("__main__:"):
+        advice = "it was defined in the script that trained it, so pass it as network="
     if path is None:
         raise InputError("the run's network has no import path: pass it as network=")
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -37,7 +38,17 @@ class Evaluator:
         memory = agent.first_state(1)
         player = (Player if memory is None else RecurrentPlayer)(agent.design)
         first = memory and tuple(part[0] for part in memory)
-        return self.sampler.sample(player, n_episodes, state, seed=seed, initial_state=first)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* were cut off")  # its advice is the sampler's
+            played = self.sampler.sample(player, n_episodes, state, seed=seed, initial_state=first)
+        if played.cut_off.any():
+            warnings.warn(
+                f"evaluation is slow, since episodes don't end and are cut off only after "
+                f"{self.sampler.max_steps:,} steps: give the environment max_episode_steps",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return played
 
     def __enter__(self) -> Self:
         return self

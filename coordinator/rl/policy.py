@@ -93,7 +93,7 @@ class Policy:
         """Play whole episodes. ``options`` are `EpisodeSampler`'s; with no client, it is inline."""
         if (env := self.env if env is None else env) is None:
             raise InputError(
-                "the run's environment was a function with no import path, so name it again"
+                "the run's environment was a function with no import path, so name it again as env="
             )
         options.setdefault("backend", "dask" if options.get("client") else "inline")
         options.setdefault("n_envs", min(n_episodes, 8))

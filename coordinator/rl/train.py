@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -25,7 +26,7 @@ from ..envs.settings import whole_number
 from ..learning.settings import SIMULATED_SITES
 from . import tensorboard as boards
 from .configuration import Given, chosen, resumed, settings_from
-from .descriptions import describe_env
+from .descriptions import as_spec, describe_env
 from .designs import first_agent, network_named, recipe_for
 from .directory import TENSORBOARD, PolicyReader, PolicyWriter
 from .evaluation import Evaluator
@@ -114,7 +115,6 @@ def train_policy(
         checked = _with_sites(checked, client, roles)
         evaluator = stack.enter_context(_evaluator(env, checked, client, roles))
         if earlier:
-            _check_same_env(earlier.run.get("env"), env)
             if not _has_learner(checked):
                 earlier.check_checkpoint()
             agent = Agent(earlier.design_to_resume(network, network_kwargs))
@@ -124,9 +124,11 @@ def train_policy(
             agent = first_agent(checked, seen, actions, network, network_kwargs)
         start = (earlier and earlier.last()) or Saved(Counts(), agent.get_state())
         agent.set_state(start.state)
+        if isinstance(checked, ApexSettings):
+            _warn_if_too_short(checked, start.counts.steps)
         past = _past(earlier, start, began)
         if writer:
-            writer.begin(checked, agent.design, describe_env(env), past.history)
+            writer.begin(checked, agent.design, _env_to_store(env, earlier), past.history)
         trainee: Trainee
         if isinstance(checked, PPOSettings) and not checked.central:
             made, folder = pickled(recipe, "the environment"), writer.directory if writer else None
@@ -150,11 +152,22 @@ def _has_learner(settings: PolicySettings) -> bool:
     return not isinstance(settings, PPOSettings) or settings.central
 
 
-def _check_same_env(stored: Any, env: Source) -> None:
-    """Only ids can be compared. The best score so far would mean nothing on another one."""
-    was, now = (one.get("id") if isinstance(one, Mapping) else one for one in (stored, env))
-    if isinstance(was, str) and isinstance(now, str) and was != now:
-        raise InputError(f"can't resume: the run is on {was}, not {now}")
+def _env_to_store(env: Source, earlier: PolicyReader | None) -> Any:
+    """A resumed run keeps its environment, since its best score would mean nothing on another."""
+    given, stored = describe_env(env), earlier.run.get("env") if earlier else None
+    if given and stored and as_spec(given) != as_spec(stored):
+        raise InputError(f"can't resume: the run's environment is {stored}, not {given}")
+    return stored or given
+
+
+def _warn_if_too_short(settings: ApexSettings, done: int) -> None:
+    if 0 < (left := settings.steps - done) <= settings.learning_starts:
+        warnings.warn(
+            f"apex will learn nothing in {left:,} steps, since it first fills its replay with "
+            f"learning_starts={settings.learning_starts:,}",
+            RuntimeWarning,
+            stacklevel=3,
+        )
 
 
 def _check_roles(settings: PolicySettings, roles: Roles, backend: str) -> None:

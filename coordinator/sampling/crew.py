@@ -65,12 +65,15 @@ class Crew:
             self.revive()
             self.prepare(list(tasks))
         except BaseException:
-            self.tasks = earlier
+            # With no earlier tasks to go back to, those that were accepted stay.
+            self.tasks = earlier or {index: tasks[index] for index in self._tasked}
             self._tasked.clear()
             raise
 
     def revive(self) -> None:
         """Build again what an earlier call lost."""
+        if len(self.fleet.active) < len(self.fleet):
+            raise ValueError("a sampler needs the whole fleet: call fleet.resume()")
         if lost := sorted(self.fleet._use().lost):
             self.fleet.rebuild(lost)
 
@@ -164,8 +167,9 @@ class Crew:
             i for i in members if i in self.tasks and self._tasked.get(i) != builds[i]
         ):
             arguments = [(reset_task, (self.tasks[index],)) for index in stale]
-            self.fleet._run(Call("in reset_task"), "apply", stale, arguments)
-            self._tasked.update(builds)
+            call = self.fleet._run(Call("in reset_task"), "apply", stale, arguments, strict=False)
+            self._tasked.update((index, builds[index]) for index in call.values)
+            call.check()
 
     def _give_policy(self, members: Sequence[int], policy: Shipment) -> None:
         link = self.fleet._dispatcher.link_of(members[0])

@@ -6,6 +6,7 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
@@ -103,6 +104,8 @@ class EpisodeSampler:
         self._check_alike()
         self._crew = Crew(self.fleet)
         self._encoder = task_encoder
+        #: The fleet's count of moves when the last unroll ended.
+        self._moves = 0
         self._vectors: dict[int, np.ndarray] | None = None
 
     def sample(
@@ -146,7 +149,8 @@ class EpisodeSampler:
         n_steps = whole_number("n_steps", n_steps, 1)
         acting, run = self._acting(policy, params, initial_state, run_on)
         first = None if seed is None else _seed(seed)
-        earlier, self._crew.unrolled = self._crew.unrolled if seed is None else {}, {}
+        unmoved = seed is None and self._moves == self.fleet._dispatcher.moves
+        earlier, self._crew.unrolled = self._crew.unrolled if unmoved else {}, {}
         pieces: dict[range, Piece] = {}
         reached = {}
 
@@ -163,7 +167,7 @@ class EpisodeSampler:
                 pieces[attempt.members] = attempt.parts[-1]
 
         run(plan, done=done, heard=lambda part: None)
-        self._crew.unrolled = reached
+        self._crew.unrolled, self._moves = reached, self.fleet._dispatcher.moves
         return unroll_of([pieces[m] for m in sorted(pieces, key=lambda m: m.start)], n_steps)
 
     # Tasks
@@ -171,7 +175,7 @@ class EpisodeSampler:
     @property
     def tasks(self) -> list[Any]:
         """Each environment's task, or None before one is set."""
-        return [self._crew.tasks.get(index) for index in range(self.n_envs)]
+        return [deepcopy(self._crew.tasks.get(index)) for index in range(self.n_envs)]
 
     def sample_tasks(self, n: int, seed: int | None = None, **options: Any) -> list[Any]:
         """What the environment's ``sample_tasks(n, **options)`` draws. See also `Tasks`."""
@@ -185,7 +189,7 @@ class EpisodeSampler:
 
     def reset_tasks(self, tasks: Iterable[Any]) -> None:
         """Set a task on each environment."""
-        each = dict(enumerate(tasks))
+        each = dict(enumerate(map(deepcopy, tasks)))  # a rebuilt environment gets them again
         if len(each) != self.n_envs:
             raise ValueError(
                 f"expected a task for each of {self.n_envs} environments, got {len(each)}"

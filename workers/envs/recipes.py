@@ -7,6 +7,7 @@ import importlib
 import importlib.util
 import inspect
 import pkgutil
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -101,6 +102,8 @@ def _from_id(name: str) -> Recipe:
                 raise
             return Recipe(name, module=module)
     spec = _registered(env_id)
+    if spec is None and module and callable(made := getattr(sys.modules[module], env_id, None)):
+        return Recipe(made)
     if spec is None and importlib.util.find_spec("ale_py"):
         importlib.import_module("ale_py")  # it registers the Atari games
         spec = _registered(env_id)
@@ -186,7 +189,10 @@ def _call_factory(factory: Callable[..., gym.Env], index: int, kwargs: dict[str,
         and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         and p.name not in kwargs
     ]
-    if len(lacking) != 1:
+    # What a class lacks is more likely a forgotten argument.
+    if len(lacking) != 1 or (
+        isinstance(factory, type) and lacking[0].name not in ("index", "rank")
+    ):
         env = factory(**kwargs)
     elif lacking[0].kind is inspect.Parameter.POSITIONAL_ONLY:
         env = factory(index, **kwargs)

@@ -150,6 +150,10 @@ class Agent:
             outputs, values, _ = self.look(sample, self.first_state(n))
         except Exception as error:
             error.add_note(f"For {n} observations, {contract}.")
+            if self.design.sees_previous:
+                error.add_note(
+                    f"Under impala it is given a dict of {', '.join(map(repr, sample))}."
+                )
             raise
         if (outputs.shape, values.shape) != wanted:
             raise ValueError(f"{contract}, and returned {outputs.shape} and {values.shape}")

@@ -80,6 +80,8 @@ class Caller:
         if type(actions) is tuple and len(actions) == 2 and self._has_extras(*actions):
             actions, given = actions
             extras = {key: _rows_of(f"extra {key!r}", value, n) for key, value in given.items()}
+        elif type(actions) is tuple and len(actions) == 2 and actions[1] is None:
+            raise ValueError("the policy must return actions, or actions and a dict, not a None")
         if self.recurrent and "state" not in extras:
             raise ValueError('a policy that takes state= must return the next as the extra "state"')
         state = extras.pop("state") if self.recurrent else None

@@ -112,10 +112,10 @@ def test_resuming_as_another_run_is_refused_and_changes_nothing(run, changes, me
     assert contents(run) == before
 
 
-def test_resuming_on_another_id_with_the_same_spaces_is_refused(tmp_path):
-    train_policy("CartPole-v1", out=tmp_path, **TINY)
-    with pytest.raises(InputError, match="the run is on CartPole-v1, not CartPole-v0"):
-        train_policy({"id": "CartPole-v0"}, out=tmp_path, resume=True, **TINY)
+def test_resuming_on_another_environment_with_the_same_spaces_is_refused(tmp_path):
+    train_policy({"id": "CartPole-v1", "max_episode_steps": 5}, out=tmp_path, **TINY)
+    with pytest.raises(InputError, match=r"environment is .*max_episode_steps.*, not CartPole-v1"):
+        train_policy("CartPole-v1", out=tmp_path, resume=True, **TINY)
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"PK")])

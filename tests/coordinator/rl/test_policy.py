@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from driftsync.coordinator import ImpalaSettings, Policy, PPOSettings
+from driftsync.coordinator import ImpalaSettings, Policy, PPOSettings, train_policy
 from driftsync.coordinator.rl.designs import first_agent, recipe_for
 from driftsync.workers.tables.errors import InputError
 
@@ -122,3 +122,9 @@ def test_evaluation_follows_its_seed_and_takes_another_environment_that_fits():
     policy.env = None
     with pytest.raises(InputError, match="name it again"):
         policy.evaluate()
+
+
+def test_an_environment_can_be_named_by_its_function():
+    policy = train_policy(Aim, steps=8, sites=1, n_envs=2, unroll=4, backend="simulator")
+    named = policy.evaluate(2, f"{Aim.__module__}:Aim")
+    assert named.total_rewards.tolist() == policy.evaluate(2).total_rewards.tolist()
