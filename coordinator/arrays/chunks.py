@@ -11,7 +11,6 @@ from itertools import accumulate, chain
 from typing import Any
 
 from dask.core import flatten
-from dask.task_spec import Alias
 from distributed import Client, Future
 
 from ...workers.learning import dask_parts
@@ -139,7 +138,7 @@ def _futures_of(collection: Any) -> list[Future]:
     graph, futures = collection.__dask_graph__(), []
     for key in flatten(collection.__dask_keys__()):
         node = graph[key]
-        if isinstance(node, Alias):  # a data frame renames its partitions
+        if type(node).__name__ == "Alias":  # a renamed partition; older Dask has it in private
             node = graph.get(node.target)
         if not isinstance(node, Future):
             return []

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from sklearn.feature_extraction import FeatureHasher
+from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.kernel_approximation import RBFSampler, SkewedChi2Sampler
 from sklearn.pipeline import Pipeline
@@ -57,5 +59,7 @@ def _is_stateless(step: Any) -> bool:
     if isinstance(step, GaussianRandomProjection | SparseRandomProjection):
         return step.n_components != "auto"
     if isinstance(step, FrozenEstimator | PolynomialFeatures | SkewedChi2Sampler):
+        return True
+    if isinstance(step, HashingVectorizer | FeatureHasher):  # older versions' tags don't say so
         return True
     return hasattr(step, "__sklearn_tags__") and not get_tags(step).requires_fit

@@ -182,7 +182,7 @@ def test_a_custom_space_needs_no_eq_if_the_environments_share_it():
 )
 def test_spaces_that_the_oracle_refuses_are_refused(odd, mode, message):
     env_fns = [RandomEnv, partial(RandomEnv, **odd)]
-    with pytest.raises((RuntimeError, ValueError)):
+    with pytest.raises((RuntimeError, ValueError, AssertionError)):  # older Gymnasium asserts
         SyncVectorEnv(env_fns, observation_mode=mode)
     with pytest.raises(RuntimeError, match=message):
         DaskVectorEnv(env_fns, observation_mode=mode, **INLINE)
@@ -238,7 +238,8 @@ def test_bad_input_raises_the_oracles_error_and_reaches_no_environment(error, mi
     with both([RandomEnv] * 3) as pair:
         for envs in pair:
             envs.reset(seed=0)
-            with pytest.raises(error):
+            # Older versions of Gymnasium assert instead.
+            with pytest.raises(error if envs is pair[0] else (error, AssertionError)):
                 misuse(envs)
         assert [len(given) for given in pair[0].get_attr("given")] == [1, 1, 1]
 
@@ -259,7 +260,9 @@ WRAPPERS = {
     "listed": lambda envs: wrappers.DictInfoToList(wrappers.RecordEpisodeStatistics(envs)),
     "clipped": lambda envs: wrappers.ClipReward(wrappers.ClipAction(envs), -1, 1),
     "rescaled": lambda envs: wrappers.RescaleObservation(wrappers.RescaleAction(envs, 0, 9), 0, 1),
-    "flattened": lambda envs: wrappers.DtypeObservation(wrappers.FlattenObservation(envs), float),
+    "flattened": lambda envs: wrappers.DtypeObservation(
+        wrappers.FlattenObservation(envs), np.float64
+    ),
 }
 
 

@@ -29,7 +29,8 @@ def problem(n_classes, n_rows=300):
 
 def metric_of(name, n_classes):
     encoding = Encoding([], Target(Field("y", "number"), list(range(n_classes)) or None))
-    return scoring.Metric(name, ModelSpec("logistic" if n_classes else "linear", {}), encoding)
+    model = ModelSpec("logistic" if n_classes else "linear", {"eta0": 0.01})
+    return scoring.Metric(name, model, encoding)
 
 
 def outputs(metric, X, y, model, share=1.0):
