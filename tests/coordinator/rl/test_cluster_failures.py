@@ -75,7 +75,10 @@ def assert_resumes(form, client, folder):
     steps = before.steps + 10 * ROLLOUT
     report = train(form, client, steps=steps, out=folder, resume=True).report
     assert steps <= report.steps < steps + 2 * ROLLOUT
-    assert 0 < report.updates - before.updates <= 12 * 4
+    if form == "sites":  # one that was stopped within a rollout takes the steps that were left
+        assert before.updates < report.updates == report.steps // ROLLOUT * 4
+    else:
+        assert 0 < report.updates - before.updates <= 12 * 4
     assert report.rounds >= before.rounds
     assert report.bytes > before.bytes > 0
     assert sum(report.site_steps.values()) == report.steps
