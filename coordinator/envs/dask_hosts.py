@@ -137,9 +137,9 @@ class DaskHosts(Hosts):
             task.pipes.close()
             task.pipes = None
 
-    def _put(self, task: _Task, message: bytes, is_step: bool) -> None:
+    def _put(self, task: _Task, message: bytes, quick: bool) -> None:
         pipes = task.pipes
-        if not (is_step and pipes and self._replies.all_near and pipes.send(message)):
+        if not (quick and pipes and self._replies.all_near and pipes.send(message)):
             task.pub.put(message)
             if pipes:
                 pipes.send(shortcut.ON_TOPIC)
@@ -246,5 +246,5 @@ def import_faults(
         return dict(zip(addresses, client.gather(futures), strict=True))
 
 
-def _nowhere(message: bytes, is_step: bool) -> None:
+def _nowhere(message: bytes, quick: bool) -> None:
     """What is put for a host that was given up."""

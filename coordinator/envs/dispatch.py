@@ -166,8 +166,10 @@ class Dispatcher:
         command = wire.Command(
             ticket, operation, indices, packed, call.eager and is_step, sharing, limit
         )
+        link.building |= request.builds
         try:
-            link.put(wire.write(command), is_step)
+            # Through a shortcut, a step's answer could overtake that of the build before it.
+            link.put(wire.write(command), is_step and not link.building)
         except ConnectionError:
             return  # the next wait finds the cluster gone, and says so
         except KeyboardInterrupt:  # in an inline host, which will never answer
@@ -241,8 +243,10 @@ class Dispatcher:
         else:
             self.ledger.settle(request, {*indices, *(failure.env for failure in raised)})
         if request.builds:
+            link.building = False
             for waiting in self.ledger.open.values():
                 if waiting.link is link:
+                    link.building |= waiting.builds
                     waiting.deadline = self._deadline(waiting.limit)
         for failure in failures:
             if failure.kind != RAISED:

@@ -19,7 +19,7 @@ from ...workers.envs.slots import ProcessSlots, ThreadSlots
 class Link:
     """The client's end of one host. A host that replaces another has a new one."""
 
-    #: Sends a command, and is told whether that is a step, which may take a shortcut.
+    #: Sends a command, and is told whether it may take a shortcut.
     put: Callable[[bytes, bool], object]
     #: For messages, as in "on the worker at …".
     place: str
@@ -28,6 +28,8 @@ class Link:
     memory: mmap.mmap | None = None
     #: A call was given up, and the host may still be at it.
     busy: bool = False
+    #: A build awaits its answer.
+    building: bool = False
     #: The names of the policies that it holds.
     policies: Sequence[str] = ()
 
@@ -103,5 +105,5 @@ class InlineHosts(Hosts):
         return failure
 
 
-def _handle(host: Host, message: bytes, is_step: bool) -> None:
+def _handle(host: Host, message: bytes, quick: bool) -> None:
     host.handle(message)
