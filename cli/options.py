@@ -58,6 +58,23 @@ json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the result as one JSON object."
 )
 
+
+def placement_options(about_workers: str, about_resources: str) -> Callable[[Any], Any]:
+    """``--on-workers`` and ``--resources``, with each command's own help."""
+    return _together(
+        click.option(
+            "--on-workers", "workers", metavar="A,B", callback=comma_separated, help=about_workers
+        ),
+        click.option(
+            "--resources",
+            multiple=True,
+            metavar="NAME=AMOUNT",
+            callback=key_values,
+            help=about_resources,
+        ),
+    )
+
+
 scheduler_options = _together(
     click.option("--scheduler", "address", metavar="ADDRESS", help="Use this Dask scheduler."),
     click.option("--scheduler-file", metavar="FILE", help="Use the scheduler that wrote FILE."),
@@ -275,19 +292,9 @@ settings_options = _together(
         metavar="N",
         help="Seeds the holdout and the order of rows.  [default: 0]",
     ),
-    click.option(
-        "--on-workers",
-        "workers",
-        metavar="A,B",
-        callback=comma_separated,
-        help="Use only the workers with these names, addresses or hosts.",
-    ),
-    click.option(
-        "--resources",
-        multiple=True,
-        metavar="NAME=AMOUNT",
-        callback=key_values,
-        help="Use only workers that offer this Dask resource. Repeatable.",
+    placement_options(
+        "Use only the workers with these names, addresses or hosts.",
+        "Use only workers that offer this Dask resource. Repeatable.",
     ),
 )
 

@@ -15,7 +15,14 @@ import click
 from . import rl_checks as checks
 from .env_options import EnvFlags, env_errors, env_options, prints_to_stderr
 from .exits import INTERRUPTED
-from .options import ClusterFlags, cluster_options, comma_separated, json_option, key_values
+from .options import (
+    ClusterFlags,
+    cluster_options,
+    comma_separated,
+    json_option,
+    key_values,
+    placement_options,
+)
 from .rollout import _is_local
 
 _PLACES = ("workers", "resources", "learner_workers", "learner_resources")
@@ -57,19 +64,9 @@ class _WithSettings(click.Command):
     help="An argument of the network. Repeatable.",
 )
 @cluster_options
-@click.option(
-    "--on-workers",
-    "workers",
-    metavar="A,B",
-    callback=comma_separated,
-    help="Put sites or actors on the workers with these names, addresses or hosts.",
-)
-@click.option(
-    "--resources",
-    multiple=True,
-    metavar="NAME=AMOUNT",
-    callback=key_values,
-    help="Each site or actor takes this Dask resource. Repeatable.",
+@placement_options(
+    "Put sites or actors on the workers with these names, addresses or hosts.",
+    "Each site or actor takes this Dask resource. Repeatable.",
 )
 @click.option(
     "--learner-workers",

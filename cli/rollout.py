@@ -18,9 +18,8 @@ from .options import (
     COUNT,
     ClusterFlags,
     cluster_options,
-    comma_separated,
     json_option,
-    key_values,
+    placement_options,
     read_settings,
 )
 from .text import count, one_line
@@ -114,19 +113,9 @@ _NOT_TRAINED = dict.fromkeys(("sites", "rounds", "subrounds", "bytes"))
 )
 @json_option
 @cluster_options
-@click.option(
-    "--on-workers",
-    "workers",
-    metavar="A,B",
-    callback=comma_separated,
-    help="Use only the workers with these names, addresses or hosts.",
-)
-@click.option(
-    "--resources",
-    multiple=True,
-    metavar="NAME=AMOUNT",
-    callback=key_values,
-    help="Use only workers that offer this Dask resource. Repeatable.",
+@placement_options(
+    "Use only the workers with these names, addresses or hosts.",
+    "Use only workers that offer this Dask resource. Repeatable.",
 )
 def rollout(
     n_envs: int,

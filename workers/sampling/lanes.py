@@ -62,7 +62,7 @@ class Lanes:
         self._caller = None if policy is None else Caller(policy, acting.params, actions)
         self._start = None
         if self._caller and self._caller.recurrent:
-            self._start = _one_row(acting.initial_state)
+            self._start = _stacked([acting.initial_state])
             if self.state is None:
                 self.state = batches.take(self._start, [0] * len(self.indices))
         else:
@@ -151,10 +151,6 @@ class Lanes:
 def _generator(seed: Any) -> np.random.Generator:
     """A lane holds its seed until a policy asks for randomness."""
     return seed if isinstance(seed, np.random.Generator) else generator(seed, 0)
-
-
-def _one_row(state: Any) -> Tree:
-    return _stacked([state])
 
 
 def _stacked(items: Sequence[Any]) -> Tree:
