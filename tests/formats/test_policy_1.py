@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from driftsync.coordinator import load_policy, train_policy
+from tests.release.formats import ON_DASK, POLICIES, assert_close, expected, plain, policy_answers
 
 SAMPLES = Path(__file__).parent / "policy_1"
 SEEN = np.sin(np.arange(48) * 1.7)
@@ -35,3 +36,24 @@ def test_a_ppo_run_of_version_1_is_resumed(tmp_path):
     assert (report.steps, report.updates) == (384, earlier.updates * 3 // 2)
     assert report.history[: len(earlier.history)] == earlier.history
     assert report.rounds > earlier.rounds
+
+
+@pytest.mark.parametrize("name", POLICIES)
+def test_a_policy_of_version_1_acts_as_it_did_and_rebuilds_its_environment(name):
+    policy = load_policy(SAMPLES / name)
+    assert_close(plain(policy_answers(policy)), expected(SAMPLES / name))
+    assert len(policy.evaluate(1)) == 1
+
+
+@pytest.mark.parametrize("name", [*POLICIES, "impala"])
+def test_each_kind_of_run_of_version_1_is_resumed(name, tmp_path, request):
+    """Two have classes in their specs. Those stay the same environment wherever a class moves."""
+    run = shutil.copytree(SAMPLES / name, tmp_path / "run")
+    policy = load_policy(run)
+    env, earlier = POLICIES[name][0] if name in POLICIES else policy.env, policy.report
+    on_dask = name in (*ON_DASK, "impala")
+    place = {"client": request.getfixturevalue("client")} if on_dask else {"backend": "simulator"}
+    report = train_policy(env, steps=earlier.steps + 64, out=run, resume=True, **place).report
+    assert report.steps >= earlier.steps + 64
+    assert report.updates > earlier.updates
+    assert report.history[: len(earlier.history)] == earlier.history
