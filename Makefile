@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PACKAGES := protocol pubsub workers coordinator cli
+PACKAGES := common protocol pubsub cluster workers coordinator cli
 
 .PHONY: demo test lint types bench notebooks
 

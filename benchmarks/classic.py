@@ -22,13 +22,13 @@ from benchmarks.common import race, show, two_workers
 from benchmarks.data import Split
 from benchmarks.page import table
 from driftsync.coordinator import FGMClassifier
-from driftsync.coordinator.arrays.chunks import Store
-from driftsync.coordinator.arrays.dask_table import DaskTable
-from driftsync.coordinator.arrays.inputs import check_inputs
-from driftsync.coordinator.learning.launch import start_on_shares
-from driftsync.coordinator.learning.settings import Settings
-from driftsync.workers.learning.rows import Rows
+from driftsync.coordinator.estimators.chunks import Store
+from driftsync.coordinator.estimators.dask_table import DaskTable
+from driftsync.coordinator.estimators.inputs import check_inputs
+from driftsync.coordinator.runs.base.settings import RunSettings
+from driftsync.coordinator.runs.launch import start_on_shares
 from driftsync.workers.models.choose import make_trainer
+from driftsync.workers.models.rows import Rows
 
 FUNCTIONS = ("norm", "ball")
 THRESHOLDS = (0.2, 0.3, 0.4)
@@ -116,7 +116,7 @@ def followed(
         with start_on_shares(
             make_trainer(_svm(), [0, 1]),
             DaskTable(inputs, store, sorted(client.nthreads())).shares(n_sites),
-            Settings(batch_size=BATCH, publish_estimate=True, **settings),
+            RunSettings(batch_size=BATCH, publish_estimate=True, **settings),
             client=client,
             sample=Rows(*test)[:0],
             began=began,

@@ -19,7 +19,7 @@ from distributed import Client
 from sklearn.linear_model import SGDClassifier
 
 from benchmarks.page import FIGURES_FILE, write_atomically
-from driftsync.coordinator.cluster import open_client
+from driftsync.cluster.connection import open_client
 
 _SEEDS = itertools.count()
 

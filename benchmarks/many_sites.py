@@ -15,16 +15,16 @@ from benchmarks.common import logistic, separate_processes, show
 from benchmarks.data import Split, noisy_rule
 from benchmarks.page import table
 from driftsync.coordinator import pinned, start_run
-from driftsync.coordinator.learning.blueprint import Blueprint
-from driftsync.coordinator.learning.journal import Snapshot
-from driftsync.coordinator.simulator.simulation import Simulation
+from driftsync.coordinator.runs.base.journal import RunSnapshot
+from driftsync.coordinator.runs.base.plan import RunPlan
+from driftsync.coordinator.runs.simulator.simulation import Simulation
 from driftsync.protocol import wire
 from driftsync.protocol.coordinator import RoundClosed
 from driftsync.protocol.roster import Commit
 from driftsync.protocol.rules import Rules
-from driftsync.workers.learning.feeds import SourceFeed
-from driftsync.workers.learning.runner import SiteSpec
 from driftsync.workers.models.choose import make_trainer
+from driftsync.workers.sites.feeds import SourceFeed
+from driftsync.workers.sites.runner import SiteSpec
 
 
 def _batches(site: int, count: int | None, start: int = 0) -> Iterator[Split]:
@@ -53,9 +53,9 @@ class _Timed(Simulation):
 def simulated(sites: int, batches: int = 150, bits: int = 0) -> dict[str, float]:
     """A model of 101 float32 weights. Figures are per site and round, except the last."""
     simulation = _Timed(
-        Blueprint(Rules(bits=bits), make_trainer(logistic(), [0, 1])),
+        RunPlan(Rules(bits=bits), make_trainer(logistic(), [0, 1])),
         [SiteSpec(site, SourceFeed(partial(_batches, site, batches))) for site in range(sites)],
-        Snapshot(Commit()),
+        RunSnapshot(Commit()),
     )
     while not simulation.finished:
         simulation.step()

@@ -16,8 +16,8 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 from benchmarks.common import show
 from benchmarks.page import table
+from driftsync.cluster.connection import open_client
 from driftsync.coordinator import train_policy
-from driftsync.coordinator.cluster import open_client
 
 PACKAGES = ("Dask", "Gymnasium", "torch", "Stable-Baselines3")
 

@@ -15,17 +15,17 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import show
-from driftsync.coordinator.learning.blueprint import Blueprint
-from driftsync.coordinator.learning.journal import Snapshot
-from driftsync.coordinator.simulator.faults import FaultySimulation
-from driftsync.coordinator.simulator.guarantee import Guarantee
-from driftsync.coordinator.simulator.simulation import Timing
+from driftsync.coordinator.runs.base.journal import RunSnapshot
+from driftsync.coordinator.runs.base.plan import RunPlan
+from driftsync.coordinator.runs.simulator.faults import FaultySimulation
+from driftsync.coordinator.runs.simulator.guarantee import Guarantee
+from driftsync.coordinator.runs.simulator.simulation import Timing
 from driftsync.protocol.roster import Commit
 from driftsync.protocol.rules import Rules
 from driftsync.protocol.safe_functions import BUILT_IN
-from driftsync.workers.learning.feeds import SourceFeed
-from driftsync.workers.learning.runner import SiteSpec
 from driftsync.workers.models.choose import make_trainer
+from driftsync.workers.sites.feeds import SourceFeed
+from driftsync.workers.sites.runner import SiteSpec
 
 PACKAGES = ("NumPy",)
 
@@ -76,9 +76,9 @@ def build(seed: int, **rules: Any) -> tuple[FaultySimulation, list[range]]:
     trainer = make_trainer(Ledger(int(ends[-1])))
     delay = 10 ** choose.uniform(-1, 1)
     simulation = FaultySimulation(
-        Blueprint(Rules(**rules), trainer, seed),
+        RunPlan(Rules(**rules), trainer, seed),
         [SiteSpec(site, SourceFeed(source)) for site, source in enumerate(sources)],
-        Snapshot(Commit(estimate=trainer.initial_state() if choose.random() < 0.7 else None)),
+        RunSnapshot(Commit(estimate=trainer.initial_state() if choose.random() < 0.7 else None)),
         Timing(step=1, spread=3, delay=delay / 5, jitter=delay, burst=1),
         rate=choose.choice([0.005, 0.02, 0.1]),
         faults=choose.randint(1, 8),

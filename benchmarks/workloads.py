@@ -14,10 +14,10 @@ import pandas as pd
 from benchmarks.common import logistic
 from benchmarks.data import Split, fashion_mnist
 from driftsync.coordinator import FGMClassifier
-from driftsync.coordinator.learning.launch import start_on_shares
-from driftsync.coordinator.learning.settings import Settings
-from driftsync.workers.learning.rows import ArrayPart, Rows, Share
+from driftsync.coordinator.runs.base.settings import RunSettings
+from driftsync.coordinator.runs.launch import start_on_shares
 from driftsync.workers.models.choose import make_trainer
+from driftsync.workers.models.rows import ArrayPart, Rows, Share
 
 SITES = 8
 #: Where the drifting stream's rule is drawn again, as shares of its length.
@@ -65,7 +65,7 @@ def served(sites: Sequence[Split], seed: int, **settings: Any) -> Point:
     run = start_on_shares(
         make_trainer(logistic(), [0, 1]),
         [Share([ArrayPart(Rows(*site))]) for site in sites],
-        Settings(**fixed | settings),
+        RunSettings(**fixed | settings),
         client=None,
         sample=Rows(*sites[0])[:0],
         began=time.monotonic(),

@@ -121,7 +121,7 @@ def compare(
     Every run is simulated in this process, on the same rows with the same model, compression and
     correction. No model is saved.
     """
-    from ..coordinator.atomic import replacing
+    from ..common.atomic import replacing
     from ..coordinator.tables.plan import TableSpec
     from ..coordinator.tables.training import Job
     from ..coordinator.tables.trials import Schedule, Trials

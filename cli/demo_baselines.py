@@ -15,7 +15,7 @@ import pyarrow.parquet
 
 from ..coordinator.tables.plan import TableSpec
 from ..coordinator.tables.training import Job, Training
-from ..workers.learning.rows import Rows
+from ..workers.models.rows import Rows
 from .display import Display
 
 #: What is known when a flight takes off. Its arrival and air times would give the answer away.

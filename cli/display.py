@@ -20,7 +20,7 @@ from rich.text import Text
 from .text import count, one_line, size
 
 if TYPE_CHECKING:
-    from ..coordinator.learning.report import Progress, Report, RoundSummary
+    from ..coordinator.runs.base.report import Progress, Report, RoundSummary
 
 _PLAIN_SECONDS = 5.0
 _BAR_WIDTH = 24

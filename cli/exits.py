@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import os
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
 
+from ..common.signals import signals_as_interrupts
 from .text import one_line
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -21,7 +18,7 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with _interruptible():
+            with signals_as_interrupts():
                 return super().invoke(ctx)
         except KeyboardInterrupt:
             status, message = INTERRUPTED, "Interrupted."
@@ -40,25 +37,14 @@ def _explain(error: Exception) -> tuple[int, str]:
     if isinstance(error, click.ClickException):
         return error.exit_code, error.format_message()
 
-    from ..coordinator.cluster import ClusterError
-    from ..coordinator.learning.checkpoint import CheckpointError
-    from ..coordinator.learning.errors import RunError
+    from ..cluster.errors import ClusterError
+    from ..common.errors import InputError
+    from ..coordinator.runs.base.checkpoint import CheckpointError
+    from ..coordinator.runs.base.errors import RunError
     from ..workers.models.trainer import BatchError
-    from ..workers.tables.errors import InputError
 
     if isinstance(error, InputError | BatchError | ClusterError | CheckpointError):
         return BAD_INPUT, str(error)
     if isinstance(error, RunError | OSError):
         return FAILED, str(error)
     return FAILED, f"{type(error).__name__}: {error} (DRIFTSYNC_TRACEBACK=1 shows where)"
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """Make SIGTERM act as Ctrl-C, and hear SIGINT in a shell's background job too."""
-    with ExitStack() as undo:
-        if threading.current_thread() is threading.main_thread():
-            for number in signal.SIGINT, signal.SIGTERM:
-                before = signal.signal(number, signal.default_int_handler)
-                undo.callback(signal.signal, number, before)
-        yield

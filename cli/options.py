@@ -155,7 +155,7 @@ class ClusterFlags:
         if self.simulated:
             yield None
             return
-        from ..coordinator.cluster import open_client
+        from ..cluster.connection import open_client
 
         with open_client(
             n_workers=self.n_workers,

@@ -40,7 +40,7 @@ def predict(run_dir: Path, data: tuple[str, ...], proba: bool, out: Path | None)
 
 
 def _open(stack: ExitStack, out: Any, data: Sequence[str]) -> IO[bytes]:
-    from ..coordinator.atomic import replacing
+    from ..common.atomic import replacing
 
     if out.is_file() and any(os.path.exists(path) and out.samefile(path) for path in data):
         raise click.UsageError(f"--out {out} would overwrite the data: name another file")

@@ -6,7 +6,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -51,7 +51,7 @@ def load_network(name: str | None) -> Any:
 @contextmanager
 def network_advice() -> Iterator[None]:
     """Where the library says to pass a run's network as a keyword, name the flag."""
-    from ..workers.tables.errors import InputError
+    from ..common.errors import InputError
 
     try:
         yield
@@ -65,8 +65,8 @@ def earlier_run(out: Path | None, resume: bool) -> PolicyReader | None:
 
     if out is None:
         return None
-    with ExitStack() as stack:
-        return PolicyWriter(out, resume, stack).earlier
+    with PolicyWriter(out, resume) as writer:
+        return writer.earlier
 
 
 def settle(
@@ -114,8 +114,8 @@ def check_fit(
     spec: dict[str, Any], settings: PolicySettings, network: Any, kwargs: dict[str, Any]
 ) -> None:
     """Refuse spaces that the algorithm can't take, and a network that breaks the contract."""
+    from ..common.errors import InputError
     from ..coordinator.rl.designs import first_agent, recipe_for
-    from ..workers.tables.errors import InputError
 
     try:
         with closing(recipe_for(spec, settings.algo).build(0)) as env:

@@ -112,7 +112,7 @@ def train(
     With neither --test nor --holdout, every row is trained on and the score is on those rows.
     Ctrl-C stops the run and saves the model so far. The same command with --resume goes on.
     """
-    from ..coordinator.learning.settings import Settings
+    from ..coordinator.runs.base.settings import RunSettings
     from ..coordinator.tables.plan import TableSpec
     from ..coordinator.tables.resuming import open_origin
     from ..coordinator.tables.run_directory import RunWriter
@@ -133,7 +133,7 @@ def train(
         job.check()
         with RunWriter(out) if out else nullcontext() as writer:
             origin, notices = (
-                open_origin(Settings(**job.settings), writer) if writer else (None, [])
+                open_origin(RunSettings(**job.settings), writer) if writer else (None, [])
             )
             for notice in notices:
                 display.notice(notice)

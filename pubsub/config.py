@@ -6,26 +6,27 @@ from typing import NamedTuple
 import dask.config
 from dask.utils import parse_timedelta
 
-_ROUTES = ("auto", "direct", "relay")
+from ..common.settings import OneOf
+
+_ROUTES = OneOf("auto", "direct", "relay")
 _DEFAULTS = {"route": "auto", "ports": None, "timeout": "10s"}
 
 dask.config.update_defaults({"driftsync": {"pubsub": _DEFAULTS}})
 
 
-class Settings(NamedTuple):
+class PubSubConfig(NamedTuple):
     route: str
     ports: range | None
     timeout: float
 
 
-def read_settings() -> Settings:
+def read_settings() -> PubSubConfig:
     """The configuration as it is now. Raises ValueError for a value that is not allowed."""
     route, ports, timeout = (
         dask.config.get(f"driftsync.pubsub.{key}", default) for key, default in _DEFAULTS.items()
     )
-    if route not in _ROUTES:
-        raise ValueError(f"driftsync.pubsub.route must be one of {_ROUTES}, got {route!r}")
-    return Settings(route, _parse_ports(ports), _parse_timeout(timeout))
+    _ROUTES.check("driftsync.pubsub.route", route)
+    return PubSubConfig(route, _parse_ports(ports), _parse_timeout(timeout))
 
 
 def _parse_ports(ports: object) -> range | None:

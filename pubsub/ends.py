@@ -14,7 +14,7 @@ from typing import Any, Self
 from dask.utils import parse_timedelta
 
 from . import wire
-from .config import Settings, read_settings
+from .config import PubSubConfig, read_settings
 from .inbox import Inbox
 from .link import Sender
 from .owner import Owner
@@ -72,7 +72,7 @@ class _End:
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.name}>"
 
-    def _jobs(self, session: Session, settings: Settings) -> tuple[_Job, _Job]:
+    def _jobs(self, session: Session, settings: PubSubConfig) -> tuple[_Job, _Job]:
         """How to join and how to leave. Neither may refer to the end, or it is never collected."""
         raise NotImplementedError
 
@@ -216,7 +216,7 @@ class Pub(_End):
             raise ConnectionError(session.error)
         return session
 
-    def _jobs(self, session: Session, settings: Settings) -> tuple[_Job, _Job]:
+    def _jobs(self, session: Session, settings: PubSubConfig) -> tuple[_Job, _Job]:
         topic, sender = self._topic, self._sender
 
         async def leave() -> None:
@@ -315,7 +315,7 @@ class Sub(_End):
         self._use()
         return wire.decode(await self._inbox.get_async(seconds))
 
-    def _jobs(self, session: Session, settings: Settings) -> tuple[_Job, _Job]:
+    def _jobs(self, session: Session, settings: PubSubConfig) -> tuple[_Job, _Job]:
         inbox = Inbox(session, f"{session.name[-64:]}/{secrets.token_hex(6)}", bool(self._lossy))
         session.subscribing.adopt(inbox)
         self._inbox, topics, reason = inbox, self._topics, f"{self!r} is closed"

@@ -13,7 +13,7 @@ import zmq
 
 from . import wire
 from .channel import Subscription
-from .config import Settings
+from .config import PubSubConfig
 from .sockets import Connection
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Link:
         self,
         session: "Session",
         sub: Subscription,
-        settings: Settings,
+        settings: PubSubConfig,
         on_broken: Callable[[str], None],
     ) -> None:
         self.sub = sub

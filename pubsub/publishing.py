@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import wire
 from .channel import Subscription
-from .config import Settings
+from .config import PubSubConfig
 from .link import Link, Sender
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Publishing:
             while not condition():
                 await self._relinked_on_loop.wait()
 
-    async def add(self, topic: str, settings: Settings) -> None:
+    async def add(self, topic: str, settings: PubSubConfig) -> None:
         self._settings = settings
         if topic not in self._topics:
             links = tuple(link for link in self._links.values() if topic in link.sub.topics)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .channel import Subscription
-from .config import Settings
+from .config import PubSubConfig
 from .inbox import Inbox
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Subscribing:
         if self._session.error:
             inbox.close(self._session.error)
 
-    async def add(self, inbox: Inbox, topics: tuple[str, ...], settings: Settings) -> None:
+    async def add(self, inbox: Inbox, topics: tuple[str, ...], settings: PubSubConfig) -> None:
         session = self._session
         if session.error:
             raise ConnectionError(session.error)

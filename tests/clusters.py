@@ -18,7 +18,7 @@ _PRELOADED = [
     "dask.dataframe",
     "sklearn.linear_model",
     "driftsync.workers.envs.host_task",
-    "driftsync.coordinator.driver.start",
+    "driftsync.coordinator.runs.driver.start",
     "driftsync.coordinator.tables.training",
     "driftsync.workers.models.compiled",
 ]

@@ -5,7 +5,7 @@ import sys
 import cloudpickle
 import numpy as np
 
-from driftsync.workers.learning.rows import ArrayPart, Rows, Share
+from driftsync.workers.models.rows import ArrayPart, Rows, Share
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 

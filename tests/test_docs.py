@@ -14,7 +14,7 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SOURCES = [
     path.relative_to(ROOT)
-    for folder in ("protocol", "workers", "coordinator")
+    for folder in ("common", "protocol", "cluster", "workers", "coordinator")
     for path in sorted((ROOT / folder).rglob("*.py"))
 ]
 

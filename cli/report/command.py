@@ -22,8 +22,8 @@ def report(run_dir: Path, out: Path | None) -> None:
 
     The file needs no network, so it can be sent as it is.
     """
-    from ...coordinator.atomic import replacing
-    from ...coordinator.tables.run_directory import REPORT
+    from ...common.atomic import replacing
+    from ...common.run_directory import REPORT
     from .page import render
     from .reading import read
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...coordinator.tables.run_directory import POLICY_FORMAT, RESULT, RUN, RunReader
+from ...common.run_directory import POLICY_RUN, RESULT, RUN, RunReader
 from ..text import count, size
 from .contents import (
     Axis,
@@ -30,17 +29,12 @@ _TOTALS = "seconds", "steps", "updates", "episodes", "rounds", "bytes"
 _MEASURES = "steps_per_second", "episode_return", "evaluation", "drift", "policy_lag"
 
 
-class _Reader(RunReader):
-    format, version = POLICY_FORMAT, 1
-
-
 def read_policy(directory: Path) -> Contents:
-    reader = _Reader(directory)
+    reader = RunReader(directory, [POLICY_RUN])
     result = reader.read_json(RESULT) if (directory / RESULT).exists() else None
+    lines = reader.read_log(_METRICS)
     with reader.reading(_METRICS):
-        path = directory / _METRICS
-        *lines, _ = (path.read_bytes() if path.exists() else b"").split(b"\n")  # a kill may cut one
-        metrics = columns(map(json.loads, filter(bytes.strip, lines)), *_TOTALS, *_MEASURES)
+        metrics = columns(lines, *_TOTALS, *_MEASURES)
     with reader.reading(RUN):
         run = reader.run
         algo, version = str(run["settings"]["algo"]).upper(), str(run["driftsync"])

@@ -6,10 +6,10 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from ...coordinator.atomic import DRAFT
-from ...coordinator.learning import checkpoint
-from ...coordinator.tables.run_directory import POLICY_FORMAT, RUN, RunReader
-from ...workers.tables.errors import InputError
+from ...common.atomic import DRAFT
+from ...common.errors import InputError
+from ...common.run_directory import POLICY_RUN, RUN, RunReader
+from ...coordinator.runs.base import checkpoint
 from .contents import Contents
 from .policy import read_policy
 from .training import read_training
@@ -24,7 +24,7 @@ def read(directory: Path) -> Contents:
         try:
             reader = RunReader(directory)
         except InputError:
-            has_begun = has_draft or (directory / checkpoint.FILE).exists()
+            has_begun = has_draft or (directory / checkpoint.CHECKPOINT_FILE).exists()
             if has_begun and not (directory / RUN).exists():
                 raise InputError(
                     f"the run in {directory} is still going or was killed, so it has no report "
@@ -38,5 +38,5 @@ def read(directory: Path) -> Contents:
 
 def _holds_policy(directory: Path) -> bool:
     with suppress(OSError, ValueError, LookupError, TypeError):  # `RunReader` will name the cause
-        return json.loads((directory / RUN).read_bytes())["format"] == POLICY_FORMAT
+        return json.loads((directory / RUN).read_bytes())["format"] == POLICY_RUN.name
     return False

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...coordinator.tables.run_directory import RESULT, ROUNDS, RUN, RunReader
+from ...common.run_directory import RESULT, RUN, RunReader
+from ...coordinator.tables.run_directory import ROUNDS
 from ..text import count, size
 from .contents import (
     Axis,

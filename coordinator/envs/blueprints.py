@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import cloudpickle
-
+from ...common.pickling import pickled
+from ...common.settings import whole_number
 from ...workers.envs.recipes import Recipe, Source, recipe
 from .dispatch import Blueprint
-from .settings import whole_number
 
 Arguments = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
 
@@ -62,10 +60,3 @@ def _each(env_kwargs: Arguments, n: int) -> list[dict[str, Any] | None]:
     if not all(kwargs is None or isinstance(kwargs, Mapping) for kwargs in env_kwargs):
         raise ValueError(f"env_kwargs must be a dict or a list of dicts, got {env_kwargs!r}")
     return [dict(kwargs) if kwargs else None for kwargs in env_kwargs]
-
-
-def pickled(value: Any, what: str) -> bytes:
-    try:
-        return cloudpickle.dumps(value)
-    except (pickle.PicklingError, TypeError, AttributeError) as error:
-        raise TypeError(f"{what} can't be pickled, so it can't reach a host: {error}") from error

@@ -15,6 +15,11 @@ from typing import Any
 
 from distributed import Client, Future
 
+from ...cluster.checks import check_cluster
+from ...cluster.connection import open_client
+from ...cluster.errors import ClusterError
+from ...cluster.local import started_here
+from ...common.signals import Interrupts
 from ...pubsub import Pub, Sub
 from ...pubsub.config import read_settings
 from ...workers.envs import shortcut, wire
@@ -26,9 +31,7 @@ from ...workers.envs.host_task import (
     owner_topic,
     run_host,
 )
-from ..cluster import ClusterError, check_cluster, open_client, started_here
 from .hosts import Hosts, Link
-from .interrupts import Interrupts
 from .replies import Replies
 from .settings import FleetSettings
 

@@ -13,14 +13,15 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from ...cluster.errors import ClusterError
+from ...common.pickling import pickled
+from ...common.signals import Interrupts
 from ...workers.envs import batches, shared, wire
 from ...workers.envs.batches import Tree, Where
 from ...workers.envs.failures import HUNG, RAISED, Failure
-from ..cluster import ClusterError
 from .calls import Call, Ledger, Request
 from .errors import EnvCrashError, lost_error, named, raised_error
 from .hosts import Hosts, Link
-from .interrupts import Interrupts
 from .settings import FleetSettings
 
 _POLL_SECONDS = 0.05
@@ -261,11 +262,11 @@ class Dispatcher:
             except Exception as error:
                 return [_unreadable(index, error) for index in indices]
             return []
-        for index, pickled in zip(indices, payload, strict=True):
+        for index, data in zip(indices, payload, strict=True):
             if request.builds:
                 self.lost.pop(index, None)
             try:
-                call.values[index] = pickle.loads(pickled)
+                call.values[index] = pickle.loads(data)
             except Exception as error:
                 failures.append(_unreadable(index, error))
         return failures
@@ -368,10 +369,7 @@ def _repeatable(request: Request) -> bool:
 
 
 def _packed(arguments: Tree) -> Any:
-    try:
-        return wire.pack(arguments)
-    except (pickle.PicklingError, TypeError, AttributeError) as error:
-        raise TypeError(f"an argument can't be pickled, so can't reach a host: {error}") from error
+    return pickled(arguments, "an argument", wire.pack)
 
 
 def _unreadable(index: int, error: Exception) -> Failure:

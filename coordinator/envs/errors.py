@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
+from ...common.errors import RemoteError, with_cause
 from ...workers.envs.failures import Failure
-from ..causes import RemoteError, with_cause
 
 
 class EnvError(RemoteError):

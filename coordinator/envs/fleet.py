@@ -90,25 +90,14 @@ class EnvFleet:
         avoid: Iterable[str] = (),
         env_vars: Variables | Sequence[Variables] | Callable[[int], Variables] | None = None,
         timeout: float | None = None,
-        startup_timeout: float = 120.0,
-        on_failure: str = "raise",
-        max_restarts: int = 5,
-        isolation: str = "host",
-        backend: str = "dask",
+        startup_timeout: float = FleetSettings.startup_timeout,
+        on_failure: str = FleetSettings.on_failure,
+        max_restarts: int = FleetSettings.max_restarts,
+        isolation: str = FleetSettings.isolation,
+        backend: str = FleetSettings.backend,
     ) -> None:
-        self._settings = FleetSettings(
-            n_hosts,
-            workers,
-            resources,
-            {avoid} if isinstance(avoid, str) else set(avoid),
-            env_vars,
-            timeout,
-            startup_timeout,
-            on_failure,
-            max_restarts,
-            isolation,
-            backend,
-        )
+        avoid = [avoid] if isinstance(avoid, str) else list(avoid)
+        self._settings = FleetSettings.picked_from(locals())
         self._blueprints = blueprints(envs, n_envs, env_kwargs, planner)
         self._all = self._active = tuple(range(len(self._blueprints)))
         self._open(client)

@@ -6,11 +6,11 @@ import atexit
 import threading
 from typing import TYPE_CHECKING, Any
 
+from ...common.signals import Interrupts
 from ...workers.envs.slot import Description
 from .calls import Call
 from .dispatch import Blueprint, Dispatcher
 from .hosts import Hosts, InlineHosts
-from .interrupts import Interrupts
 from .settings import FleetSettings
 
 if TYPE_CHECKING:

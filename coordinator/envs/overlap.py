@@ -7,12 +7,12 @@ from itertools import islice
 
 from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError
 
+from ...common.settings import whole_number
 from ...workers.envs.batches import Tree
 from ...workers.envs.slot import Step
 from .calls import Call
 from .dispatch import Dispatcher
 from .errors import named
-from .settings import whole_number
 from .steps import each_step
 
 

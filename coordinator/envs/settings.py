@@ -2,44 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
+
+import numpy as np
+
+from ...common.settings import (
+    COUNT,
+    NONE,
+    RESOURCES,
+    WORKERS,
+    Integer,
+    OneOf,
+    Satisfies,
+    Settings,
+    setting,
+)
 
 Variables = Mapping[str, Any]
 
-_CHOICES = {
-    "on_failure": ("raise", "restart"),
-    "isolation": ("host", "process"),
-    "backend": ("dask", "inline"),
-}
+_SECONDS = Satisfies("a positive number of seconds", lambda v: isinstance(v, Real) and float(v) > 0)
 
 
 @dataclass(frozen=True)
-class FleetSettings:
-    n_hosts: int | None
-    workers: Any
-    resources: Mapping[str, float] | None
-    avoid: Collection[str]
-    env_vars: Variables | Sequence[Variables] | Callable[[int], Variables] | None
-    timeout: float | None
-    startup_timeout: float
-    on_failure: str
-    max_restarts: int
-    isolation: str
-    backend: str
+class FleetSettings(Settings):
+    n_hosts: int | None = setting(
+        None, COUNT | NONE, "How many tasks share the environments; by default one a worker."
+    )
+    workers: Any = setting(
+        None, WORKERS | NONE, "Use only the workers with these names, addresses or hosts."
+    )
+    resources: Mapping[str, float] | None = setting(
+        None, RESOURCES | NONE, "Dask resources that each host holds while it runs."
+    )
+    avoid: str | Iterable[str] = setting(
+        (), WORKERS, "Addresses of workers that get a host only if no other can."
+    )
+    env_vars: Variables | Sequence[Variables] | Callable[[int], Variables] | None = setting(
+        None,
+        Satisfies("a dict, a list of them or a function", lambda v: callable(v) or np.iterable(v))
+        | NONE,
+        "Environment variables: a dict, one for each host, or a function of the host's number.",
+    )
+    timeout: float | None = setting(
+        None, _SECONDS | NONE, "Give up on a reset, a step or another call after this long."
+    )
+    startup_timeout: float = setting(
+        120.0, _SECONDS, "Seconds for starting hosts, and for building environments."
+    )
+    on_failure: str = setting(
+        "raise", OneOf("raise", "restart"), "What a crash or a hang leads to."
+    )
+    max_restarts: int = setting(
+        5, Integer(0), "Fail when one environment needs more restarts than this."
+    )
+    isolation: str = setting(
+        "host", OneOf("host", "process"), "With process, each environment has a process of its own."
+    )
+    backend: str = setting(
+        "dask", OneOf("dask", "inline"), "With inline, the hosts run in this process."
+    )
 
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise ValueError(f"{name} must be one of {choices}, got {getattr(self, name)!r}")
-        if self.n_hosts is not None:
-            whole_number("n_hosts", self.n_hosts, 1)
-        whole_number("max_restarts", self.max_restarts, 0)
-        if self.timeout is not None:
-            _seconds("timeout", self.timeout)
-        _seconds("startup_timeout", self.startup_timeout)
+        super().__post_init__()
         if self.backend == "inline" and self.isolation == "host":
             if self.timeout is not None:
                 raise ValueError(
@@ -60,14 +87,3 @@ class FleetSettings:
                 f"env_vars must be a dict, or give one for each of {n_hosts} hosts, got {each!r}"
             )
         return [{str(name): str(value) for name, value in one.items()} for one in each]
-
-
-def whole_number(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
-    return int(value)
-
-
-def _seconds(name: str, value: Any) -> None:
-    if not isinstance(value, Real) or not float(value) > 0:
-        raise ValueError(f"{name} must be a positive number of seconds, got {value!r}")

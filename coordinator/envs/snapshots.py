@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..atomic import replacing
+from ...common.atomic import replacing
+from ...common.formats import Format
 
-VERSION = 1
-_FORMAT = "driftsync-snapshot"
+FORMAT = Format("driftsync-snapshot", 1)
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Snapshot:
 def write(snapshot: Snapshot, folder: Path) -> None:
     """A file is a line of JSON, and then the state. What can't be written joins the errors."""
     for index, state in snapshot.states.items():
-        header = {"format": _FORMAT, "version": VERSION, "crc32": zlib.crc32(state)}
+        header = {**FORMAT.header, "crc32": zlib.crc32(state)}
         path = _path(folder, index)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -62,13 +62,10 @@ def _state(path: Path) -> bytes:
     line, _, state = path.read_bytes().partition(b"\n")
     try:
         header = json.loads(line)
-        ours, newer = header["format"] == _FORMAT, header["version"] > VERSION
-    except (ValueError, KeyError, TypeError):
-        ours = newer = False
-    if not ours:
+    except ValueError:
+        header = None
+    if not FORMAT.matches(header, path):
         raise ValueError(f"{path} isn't a snapshot of driftsync's")
-    if newer:
-        raise ValueError(f"{path} has format version {header['version']}: upgrade driftsync")
     if header.get("crc32") != zlib.crc32(state):
         raise ValueError(f"{path} is cut off or damaged")
     return state

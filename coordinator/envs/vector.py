@@ -17,13 +17,13 @@ from gymnasium.spaces.utils import is_space_dtype_shape_equiv
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
+from ...common.settings import whole_number
 from ...workers.envs import batches
 from ...workers.envs.recipes import Source, recipe
 from . import steps
 from .calls import Call
 from .fleet import EnvFleet
 from .infos import batch_infos
-from .settings import whole_number
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -11,9 +11,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ...workers.envs.recipes import nearest
+from ...common.errors import InputError, did_you_mean
 from ...workers.rl.settings import ALGORITHMS, PolicySettings
-from ...workers.tables.errors import InputError
+from ...workers.rl.settings import ApexSettings as ApexSettings
+from ...workers.rl.settings import ImpalaSettings as ImpalaSettings
+from ...workers.rl.settings import PPOSettings as PPOSettings
 
 Given = PolicySettings | Mapping[str, Any] | str | os.PathLike[str] | None
 
@@ -52,7 +54,11 @@ def settings_from(values: Mapping[str, Any]) -> PolicySettings:
     for key in values:
         if key not in names:
             others = " and ".join(other for other in ALGORITHMS if key in _names(other))
-            hint = f": it belongs to {others}" if others else nearest(str(key), [*names, "network"])
+            hint = (
+                f": it belongs to {others}"
+                if others
+                else did_you_mean(str(key), [*names, "network"])
+            )
             hint = _HINTS.get(key, hint)
             raise InputError(f"{algo} has no setting {key!r}{hint}")
     try:

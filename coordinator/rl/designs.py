@@ -9,6 +9,7 @@ from typing import Any
 
 from gymnasium import Space, spaces
 
+from ...common.errors import InputError
 from ...workers.envs.recipes import Recipe, Source, recipe
 from ...workers.rl.agent import Agent, Design
 from ...workers.rl.heads import head_for
@@ -16,7 +17,6 @@ from ...workers.rl.inputs import standard
 from ...workers.rl.networks import Network, RecurrentNetwork
 from ...workers.rl.previous import WithPrevious
 from ...workers.rl.settings import PolicySettings
-from ...workers.tables.errors import InputError
 
 #: A run directory names these, and not their modules, which may move.
 DEFAULT_NETWORKS: dict[str | None, Callable[..., Any]] = {

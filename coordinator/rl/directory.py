@@ -7,27 +7,24 @@ import json
 import os
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...common.atomic import DRAFT
+from ...common.errors import InputError
+from ...common.run_directory import POLICY_RUN, REPORT, RESULT, RUN, DirectoryWriter, RunReader
 from ...workers.rl.agent import Design
 from ...workers.rl.settings import PolicySettings
 from ...workers.rl.team import Counts, Saved
-from ...workers.tables.errors import InputError
-from ..atomic import DRAFT, replacing
-from ..learning import checkpoint
-from ..tables.drafts import claimed
-from ..tables.run_directory import POLICY_FORMAT, REPORT, RESULT, RUN, RunReader
+from ..runs import CHECKPOINT_FILE, CheckpointError, read_checkpoint
 from .configuration import settings_from
 from .descriptions import describe_space, import_path, space_from
 from .designs import DEFAULT_NETWORKS
 from .report import Metrics, PolicyReport
 
-VERSION = 1
 BEST, LAST, METRICS, TENSORBOARD = "best.npz", "last.npz", "metrics.jsonl", "tensorboard"
 
 
@@ -38,13 +35,8 @@ class Best(NamedTuple):
 
 
 class PolicyReader(RunReader):
-    format, version = POLICY_FORMAT, VERSION
-
     def __init__(self, directory: str | os.PathLike[str]) -> None:
-        super().__init__(Path(directory).expanduser())
-
-    def has(self, name: str) -> bool:
-        return (self.directory / name).exists()
+        super().__init__(Path(directory).expanduser(), [POLICY_RUN])
 
     def settings(self) -> PolicySettings:
         with self.reading(RUN):
@@ -79,11 +71,11 @@ class PolicyReader(RunReader):
     def check_checkpoint(self) -> None:
         """PPO's sites go on from the checkpoint, and would start again without it."""
         try:
-            saved = checkpoint.read_checkpoint(self.directory)
-        except checkpoint.CheckpointError as error:
+            saved = read_checkpoint(self.directory)
+        except CheckpointError as error:
             raise InputError(f"can't resume: {error}") from error
         if saved is None and self.has(LAST):
-            raise InputError(f"can't resume: {self.directory} has no {checkpoint.FILE}")
+            raise InputError(f"can't resume: {self.directory} has no {CHECKPOINT_FILE}")
 
     def best(self) -> Best | None:
         if not self.has(BEST):
@@ -102,11 +94,9 @@ class PolicyReader(RunReader):
             return Saved(counts, arrays["state"], arrays.get("moments"))
 
     def history(self) -> tuple[Metrics, ...]:
-        if not self.has(METRICS):
-            return ()
+        lines = self.read_log(METRICS)
         with self.reading(METRICS):
-            *lines, _ = (self.directory / METRICS).read_bytes().split(b"\n")  # a kill may cut one
-            return tuple(Metrics(**json.loads(line)) for line in lines if line.strip())
+            return tuple(Metrics(**line) for line in lines)
 
     def report(self) -> PolicyReport | None:
         """None if the run is still going, or was killed."""
@@ -117,26 +107,16 @@ class PolicyReader(RunReader):
             return PolicyReport._from_dict(plain, self.history())
 
 
-class PolicyWriter:
-    """It holds the directory until ``stack`` closes, so that no other run writes there."""
-
-    def __init__(self, directory: str | os.PathLike[str], resume: bool, stack: ExitStack) -> None:
-        self.directory = Path(directory).expanduser().absolute()
+class PolicyWriter(DirectoryWriter):
+    def __init__(self, directory: str | os.PathLike[str], resume: bool) -> None:
+        super().__init__(Path(directory).expanduser().absolute())
         self.earlier = PolicyReader(self.directory) if resume else None
-        try:
-            for folder in (*reversed(self.directory.parents), self.directory):
-                if not folder.exists():
-                    folder.mkdir(exist_ok=True)
-                    stack.callback(_remove_if_empty, folder)
-            if not self.directory.is_dir():
-                raise InputError(f"{directory} is a file: name a new or empty folder for the run")
-            stack.enter_context(claimed(self.directory))
-            names = {entry.name for entry in self.directory.iterdir()}
-        except BlockingIOError:
-            raise InputError(f"the run in {directory} is still going") from None
-        except OSError as error:
-            raise InputError(f"can't write to {directory}: {error.strerror}") from error
-        if not resume and names & {BEST, LAST, checkpoint.FILE}:
+
+    def _open(self) -> None:
+        super()._open()
+        directory, resume = self.directory, self.earlier is not None
+        names = {entry.name for entry in directory.iterdir()}
+        if not resume and names & {BEST, LAST, CHECKPOINT_FILE}:
             raise InputError(f"{directory} holds a run: resume it, or name a new or empty folder")
         if not resume and any(not name.startswith(DRAFT) for name in names):
             try:
@@ -151,8 +131,7 @@ class PolicyWriter:
     ) -> None:
         default = {kind: name for name, kind in DEFAULT_NETWORKS.items()}.get(design.network)
         description = {
-            "format": POLICY_FORMAT,
-            "version": VERSION,
+            **POLICY_RUN.header,
             "driftsync": metadata.version("driftsync"),
             "env": env,
             "settings": {"algo": settings.algo, **dataclasses.asdict(settings)},
@@ -162,49 +141,30 @@ class PolicyWriter:
             "action_space": describe_space(design.action_space),
         }
         try:
-            self._write_json(RUN, description)
+            json.dumps(description)
         except TypeError as error:
             raise InputError(f"network_kwargs must be plain data to be saved: {error}") from error
-        with replacing(self.directory / METRICS) as file:
-            file.writelines(map(_line, history))
+        self.write_json(RUN, description)
+        self.write_lines(METRICS, map(vars, history))
         for stale in RESULT, REPORT:
             (self.directory / stale).unlink(missing_ok=True)
 
     def add(self, metrics: Metrics) -> None:
-        with (self.directory / METRICS).open("ab") as file:
-            file.write(_line(metrics))
+        self.append_line(METRICS, vars(metrics))
 
     def save_best(self, best: Best) -> None:
-        self._write_arrays(BEST, best._asdict())
+        self.write_arrays(BEST, best._asdict())
 
     def save_last(self, saved: Saved) -> None:
         counts = json.dumps(dataclasses.asdict(saved.counts)).encode()
         arrays = {"state": saved.state, "counts": np.frombuffer(counts, np.uint8)}
-        self._write_arrays(
+        self.write_arrays(
             LAST, arrays | ({} if saved.moments is None else {"moments": saved.moments})
         )
 
     def end(self, report: PolicyReport) -> None:
-        self._write_json(RESULT, report.as_dict())
+        self.write_json(RESULT, report.as_dict())
         (self.directory / REPORT).unlink(missing_ok=True)  # one of the run so far
-
-    def _write_json(self, name: str, content: Any) -> None:
-        data = json.dumps(content, indent=1).encode() + b"\n"
-        with replacing(self.directory / name) as file:
-            file.write(data)
-
-    def _write_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
-        with replacing(self.directory / name) as file:
-            np.savez(file, **arrays)
-
-
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()
-
-
-def _line(metrics: Metrics) -> bytes:
-    return json.dumps(vars(metrics)).encode() + b"\n"
 
 
 def _network_at(path: str | None) -> Callable[..., Any]:

@@ -7,12 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from ...common.errors import InputError
 from ...workers.envs import batches
 from ...workers.rl.agent import Agent, Design
 from ...workers.rl.player import Player, RecurrentPlayer
-from ...workers.tables.errors import InputError
-from ..sampling.episodes import Episodes
-from ..sampling.sampler import EpisodeSampler
+from ..sampling import Episodes, EpisodeSampler
 from .designs import own_space, recipe_for
 
 

@@ -15,7 +15,7 @@ from ...workers.rl.agent import Agent
 from ...workers.rl.rollouts import Outcome
 from ...workers.rl.settings import PolicySettings
 from ...workers.rl.team import Counts, Saved
-from ..learning import checkpoint
+from ..runs import CHECKPOINT_FILE
 from .directory import Best, PolicyWriter
 from .evaluation import Evaluator
 from .report import Metrics, PolicyReport
@@ -115,7 +115,7 @@ class Monitor:
             saved = self._trainee.snapshot()
         # Sites go on from their checkpoint. Until they have one, the run has to start over.
         writer = self._writer if saved.counts.steps else None
-        if writer and (self._trainee.has_learner or (writer.directory / checkpoint.FILE).exists()):
+        if writer and (self._trainee.has_learner or (writer.directory / CHECKPOINT_FILE).exists()):
             writer.save_last(saved)
         self._saved_at = time.monotonic()
         return saved

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from ...common.errors import InputError
 from ...workers.envs import batches
 from ...workers.envs.recipes import Source
 from ...workers.rl import previous
 from ...workers.rl.agent import Agent, Design
 from ...workers.rl.inputs import each_space
-from ...workers.tables.errors import InputError
-from ..sampling.episodes import Episodes
+from ..sampling import Episodes
 from .designs import network_named
 from .directory import PolicyReader
 from .evaluation import Evaluator

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..learning.report import LostSite
+from ..runs import LostSite
 
 
 @dataclass(frozen=True)

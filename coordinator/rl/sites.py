@@ -10,18 +10,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...workers.learning.runner import SiteSpec
 from ...workers.rl import telemetry
 from ...workers.rl.agent import Agent
 from ...workers.rl.settings import PPOSettings
 from ...workers.rl.site import PPOTrainer, RolloutFeed
 from ...workers.rl.team import Counts, Saved
-from ..learning import checkpoint
-from ..learning.launch import start_paced
-from ..learning.origin import Origin
-from ..learning.report import LostSite
-from ..learning.settings import Settings
-from ..simulator.run import SimulatedRun
+from ...workers.sites.runner import SiteSpec
+from ..runs import CHECKPOINT_FILE, LostSite, Origin, RunSettings, SimulatedRun, start_paced
 from .trainee import Roles, Trainee
 
 if TYPE_CHECKING:
@@ -59,7 +54,7 @@ class SitesTrainee(Trainee):
         else:
             telemetry.LOCAL[topic] = self.outcomes.extend
             stack.callback(telemetry.LOCAL.pop, topic)
-        own = Settings(
+        own = RunSettings(
             sync=settings.sync,
             threshold=settings.threshold,
             period=settings.period or settings.gradient_steps,
@@ -67,7 +62,7 @@ class SitesTrainee(Trainee):
             max_round_seconds=_ROUND_SECONDS,
             max_restarts=roles.max_restarts,
             checkpoint=folder,
-            resume=folder is not None and (folder / checkpoint.FILE).exists(),
+            resume=folder is not None and (folder / CHECKPOINT_FILE).exists(),
             backend="dask" if client else "simulator",
             random_state=settings.seed,
             workers=roles.workers,

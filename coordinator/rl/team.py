@@ -11,6 +11,8 @@ from typing import Any
 
 from distributed import Client
 
+from ...cluster.checks import check_cluster
+from ...common.pickling import pickled
 from ...pubsub import Pub, Sub
 from ...workers.envs.recipes import Recipe
 from ...workers.rl.actor import Act
@@ -18,12 +20,9 @@ from ...workers.rl.agent import Design
 from ...workers.rl.learner_task import run_learner
 from ...workers.rl.settings import PolicySettings
 from ...workers.rl.team import SAVE, STOP, News, Saved, Sender, Team
-from ..cluster import check_cluster
-from ..envs.blueprints import pickled
-from ..envs.fleet import EnvFleet
-from ..learning.errors import RunError, run_error
-from ..learning.report import LostSite
-from ..sampling.crew import Attempt, Crew
+from ..envs import EnvFleet
+from ..runs import LostSite, RunError, run_error
+from ..sampling import Attempt, Crew
 from .trainee import Roles, Trainee
 
 _POLL_SECONDS = 0.05

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from ...workers.tables.errors import InputError
+from ...common.errors import InputError
 from .monitor import Listener
 from .report import Metrics
 

@@ -13,17 +13,19 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ...workers.envs.host_task import leave_process_group
+from ...cluster.checks import check_cluster
+from ...cluster.connection import open_client
+from ...cluster.local import started_here
+from ...common.errors import InputError
+from ...common.pickling import pickled
+from ...common.settings import whole_number
+from ...common.signals import leave_process_group
 from ...workers.envs.recipes import Source
-from ...workers.learning.threads import single_threaded
 from ...workers.rl.agent import Agent
 from ...workers.rl.settings import ApexSettings, PolicySettings, PPOSettings
 from ...workers.rl.team import Counts, Saved
-from ...workers.tables.errors import InputError
-from ..cluster import check_cluster, open_client, started_here
-from ..envs.blueprints import pickled
-from ..envs.settings import whole_number
-from ..learning.settings import SIMULATED_SITES
+from ...workers.sites.threads import single_threaded
+from ..runs import SIMULATED_SITES
 from . import tensorboard as boards
 from .configuration import Given, chosen, resumed, settings_from
 from .descriptions import as_spec, describe_env
@@ -102,7 +104,7 @@ def train_policy(
     if resume and out is None:
         raise InputError("resuming needs the run's directory, as out")
     with ExitStack() as stack:
-        writer = None if out is None else PolicyWriter(out, resume, stack)
+        writer = None if out is None else stack.enter_context(PolicyWriter(out, resume))
         earlier = writer.earlier if writer else None
         checked = resumed(earlier.settings(), values) if earlier else settings_from(values)
         _check_roles(checked, roles, backend)

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ...common.signals import Interrupts
 from ...workers.rl.rollouts import Outcome
 from ...workers.rl.team import Counts, Saved
-from ..envs.interrupts import Interrupts
-from ..learning.report import LostSite
+from ..runs import LostSite
 
 
 @dataclass(frozen=True)

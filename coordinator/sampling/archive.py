@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import GraphInstance
 
-from ..atomic import replacing
+from ...common.atomic import replacing
+from ...common.formats import Format, NewerFormatError
 
-VERSION = 1
-_FORMAT = "driftsync-episodes"
+FORMAT = Format("driftsync-episodes", 1)
 #: `zipfile` takes a damaged header for a password, an unknown method or a place before the start.
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError),
@@ -33,7 +33,7 @@ def write(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> None:
         raise FileNotFoundError(f"can't save {os.fspath(path)}: there is no folder {folder}")
     arrays: dict[str, Any] = {}
     values = {name: _encode(value, name, arrays, True) for name, value in fields.items()}
-    contents = json.dumps({"format": _FORMAT, "version": VERSION, "fields": values})
+    contents = json.dumps({**FORMAT.header, "fields": values})
     with replacing(Path(path)) as file:
         np.savez_compressed(file, contents=np.frombuffer(contents.encode(), np.uint8), **arrays)
 
@@ -43,18 +43,15 @@ def read(path: str | os.PathLike[str], names: Sequence[str]) -> dict[str, Any]:
         try:
             with np.lib.npyio.NpzFile(file) as arrays:
                 contents = json.loads(arrays["contents"].tobytes())
-                if contents["format"] != _FORMAT:
+                if not FORMAT.matches(contents, path):
                     raise ValueError(f"its format is {contents['format']!r}")
-                if contents["version"] <= VERSION:
-                    return {name: _decode(contents["fields"][name], arrays) for name in names}
+                return {name: _decode(contents["fields"][name], arrays) for name in names}
+        except NewerFormatError:
+            raise
         except _DAMAGE as error:
             raise ValueError(
                 f"{os.fspath(path)} isn't a file of episodes, or is damaged ({error})"
             ) from error
-    raise ValueError(
-        f"{os.fspath(path)} has format version {contents['version']}, and this driftsync reads up "
-        f"to {VERSION}: upgrade driftsync"
-    )
 
 
 def _encode(value: Any, name: str, arrays: dict[str, Any], apart: bool) -> Any:

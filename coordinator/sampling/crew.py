@@ -8,14 +8,11 @@ from typing import Any, NamedTuple
 
 from gymnasium import Space
 
+from ...common.pickling import pickled
 from ...workers.envs import wire
 from ...workers.envs.jobs import DOING, Job, JobFailed, Stage
 from ...workers.sampling.hooks import reset_task
-from ..envs.blueprints import pickled
-from ..envs.calls import Call
-from ..envs.errors import EnvCrashError, lost_error, raised_error
-from ..envs.fleet import EnvFleet
-from ..envs.steps import each_step
+from ..envs import Call, EnvCrashError, EnvFleet, each_step, lost_error, raised_error
 
 #: A host holds this many policies, so that two which take turns don't travel each time.
 _POLICIES = 4

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...workers.sampling.hooks import generate
-from ..envs.calls import Call
-from ..envs.errors import EnvCrashError
+from ..envs import Call, EnvCrashError
 from .crew import Crew
 
 

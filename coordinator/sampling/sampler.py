@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any, Self
 import gymnasium as gym
 import numpy as np
 
+from ...common.pickling import pickled
+from ...common.settings import whole_number
 from ...workers.envs import batches
 from ...workers.envs.recipes import Source, recipe
 from ...workers.sampling import hooks
@@ -23,10 +25,7 @@ from ...workers.sampling.policies import Policy, takes, to_numpy
 from ...workers.sampling.unrolls import Piece, PlayUnroll
 from ...workers.wrappers.opponent import Opponent, Opponents
 from ...workers.wrappers.side import Side, SideObservation
-from ..envs.blueprints import pickled
-from ..envs.errors import EnvError, named
-from ..envs.fleet import EnvFleet
-from ..envs.settings import whole_number
+from ..envs import EnvError, EnvFleet, named
 from . import generation
 from .assembly import Unroll, episodes_of, finished, unroll_of
 from .crew import CALLERS_POLICY, Attempt, Crew, Shipment

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..envs.settings import whole_number
+from ...common.settings import whole_number
 
 
 class Tasks:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
-from ...workers.learning.rows import Part, Share
+from ...workers.models.rows import Part, Share
 from ...workers.tables.cells import Field
 from ...workers.tables.encoding import Encoding
 from ...workers.tables.parts import GROUP_LIMIT, Groups, Split, TablePart

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ...common.errors import InputError
 from ...workers.tables import spelling
 from ...workers.tables.cells import Field
 from ...workers.tables.encoding import DENSE_CATEGORIES, Encoding, Target
-from ...workers.tables.errors import InputError
 from ...workers.tables.features import CYCLES, Feature, OneHot, Scaled, Sparse
 from ...workers.tables.files import listed
 from ...workers.tables.scan import Scan, Schema

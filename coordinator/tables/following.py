@@ -6,20 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...workers.learning.feeds import ShareFeed
-from ...workers.learning.runner import SiteSpec
-from ...workers.tables.errors import InputError
+from ...common.errors import InputError
+from ...workers.sites.feeds import ShareFeed
+from ...workers.sites.runner import SiteSpec
 from ...workers.tables.follow import Dealer, FollowFeed
 from ...workers.tables.followed_file import Cursor, FollowedFile
 from ...workers.tables.locations import Location, expand
 from ...workers.tables.spool import Spool
-from ..learning.settings import Settings
+from ..runs import RunSettings
 from .plan import TablePlan, TableSpec, check_inputs, plan_tables
 from .spec import absolute_paths
 from .tasks import Tasks
 
 
-def check_following(spec: TableSpec, settings: Settings) -> None:
+def check_following(spec: TableSpec, settings: RunSettings) -> None:
     """Raise `InputError` for flags that can't go with it, and for what the first rows show."""
     scored = "the loss of each round is measured on rows before they are trained on"
     for flag, given, reason in [
@@ -69,7 +69,7 @@ class Following:
             for at, cursor in self.start.items()
         ]
 
-    def sites(self, settings: Settings) -> list[SiteSpec]:
+    def sites(self, settings: RunSettings) -> list[SiteSpec]:
         shares = self.plan.shares
         steps = settings.steps_per_pass([share.n_rows for share in shares])
         seed = settings.draw_seed() if settings.shuffle else None

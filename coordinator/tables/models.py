@@ -13,10 +13,10 @@ from scipy import sparse
 from sklearn.linear_model import Perceptron, SGDClassifier, SGDRegressor
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-from ...workers.learning.rows import Rows
+from ...common.errors import InputError
 from ...workers.models.choose import make_trainer
+from ...workers.models.rows import Rows
 from ...workers.models.trainer import Trainer
-from ...workers.tables.errors import InputError
 
 #: A small table is passed over until each site has seen this many rows, up to a number of passes.
 _ENOUGH_ROWS, _MOST_PASSES = 10_000, 50

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ...workers.learning.rows import Part, Share
+from ...common.errors import InputError
+from ...workers.models.rows import Part, Share
 from ...workers.tables.encoding import Encoding
-from ...workers.tables.errors import InputError
 from ...workers.tables.files import Piece, TableFile
 from ...workers.tables.parts import Split
 from ...workers.tables.scan import Scan, Schema, count_rows, cut_files, scan_splits, survey_files

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ..learning.report import Report
-from ..learning.run import Run
+from ...common.run_directory import RESULT, RUN, as_plain
+from ..runs import Report, Run
 from . import run_directory as files
 from .run_directory import RunWriter
 
@@ -31,7 +31,7 @@ class Record:
 
     @property
     def about(self) -> dict[str, Any]:
-        return {_KEY: files.as_plain(vars(self))}
+        return {_KEY: as_plain(vars(self))}
 
     @classmethod
     def of(cls, run: Run) -> Record | None:
@@ -51,10 +51,10 @@ class Record:
         """Commit a run that has ended, with the rounds that ``writer`` already has."""
         report = run.report
         totals = {key: value for key, value in report.as_dict().items() if key != "history"}
-        writer.write_json(files.RUN, self.description | {"id": run.id})
+        writer.write_json(RUN, self.description | {"id": run.id})
         writer.write_json(files.PREPROCESSING, self.preprocessing)
         writer.write_arrays(files.MODEL, {"id": run.id, "state": run.state(), "rows": report.rows})
-        writer.write_json(files.RESULT, {"summary": summary, "report": totals})
+        writer.write_json(RESULT, {"summary": summary, "report": totals})
         writer.commit()
 
 

@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ...workers.tables.errors import InputError
+from ...common.errors import InputError
+from ...common.run_directory import RunReader
 from .. import list_runs
-from ..learning.checkpoint import Checkpoint, read_checkpoint
-from ..learning.origin import Origin
-from ..learning.settings import Settings
-from .run_directory import LINEAGE, ROUNDS, RunReader, RunWriter
+from ..runs import Checkpoint, Origin, RunSettings, read_checkpoint
+from .run_directory import LINEAGE, ROUNDS, RunWriter
 
 
-def open_origin(settings: Settings, writer: RunWriter) -> tuple[Origin, list[str]]:
+def open_origin(settings: RunSettings, writer: RunWriter) -> tuple[Origin, list[str]]:
     """Where the run in ``writer`` starts from, and notices for its user."""
     origin = Origin.find(settings, overwrite=True)
     notices = []

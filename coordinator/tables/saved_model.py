@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ...common.errors import InputError
+from ...common.run_directory import RESULT, RUN, RunReader
 from ...workers.tables.encoding import Encoding, read_features
-from ...workers.tables.errors import InputError
 from ...workers.tables.files import listed
-from ..learning.checkpoint import revive
-from ..learning.report import HISTORY, LostSite, Report, RoundSummary
+from ..runs import HISTORY, LostSite, Report, RoundSummary, revive
 from .models import ModelSpec
-from .run_directory import MODEL, PREPROCESSING, RESULT, ROUNDS, RUN, RunReader
+from .run_directory import MODEL, PREPROCESSING, ROUNDS
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,9 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from ...common.errors import InputError
 from ...workers.tables import spelling
 from ...workers.tables.cells import Field, is_text
-from ...workers.tables.errors import InputError
 from ...workers.tables.files import TableFile, find_column, listed
 from ...workers.tables.reader import check_columns, open_files
 from ...workers.tables.scan import Schema

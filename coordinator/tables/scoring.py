@@ -17,9 +17,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from ...workers.learning.rows import Rows
+from ...common.errors import InputError
+from ...workers.models.rows import Rows
 from ...workers.tables.encoding import Encoding
-from ...workers.tables.errors import InputError
 from .models import ModelSpec, nearest
 from .totals import EveryRow, Total, total_for
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ...workers.tables.errors import InputError
+from ...common.errors import InputError
 from ...workers.tables.locations import Location
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from ...workers.tables.errors import InputError
+from ...common.errors import InputError
 from ...workers.tables.spool import Spool
 
 #: Items in a task. Tasks can't be interrupted, so they are short. The number is fixed, since it

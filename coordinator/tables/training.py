@@ -13,17 +13,23 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ...workers.learning.rows import ArrayPart, Part, Rows
-from ...workers.tables.errors import InputError
+from ...cluster.checks import check_cluster
+from ...common.errors import InputError
+from ...common.run_directory import TABLE_RUN
+from ...common.signals import wait_interruptibly
+from ...workers.models.rows import ArrayPart, Part, Rows
 from ...workers.tables.spool import Spool
-from ..cluster import check_cluster
-from ..learning.errors import RunError
-from ..learning.launch import start_on_feeds, start_on_shares
-from ..learning.origin import Origin
-from ..learning.report import Progress, Report, RoundSummary
-from ..learning.run import Run
-from ..learning.settings import Settings
-from ..learning.waiting import wait_interruptibly
+from ..runs import (
+    Origin,
+    Progress,
+    Report,
+    RoundSummary,
+    Run,
+    RunError,
+    RunSettings,
+    start_on_feeds,
+    start_on_shares,
+)
 from . import run_directory as files
 from .following import Following, check_following
 from .models import DEFAULT_MODELS, ModelSpec, default_passes, measure_rows
@@ -51,7 +57,7 @@ class Job:
     model: str | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
     metric: str | None = None
-    #: Keywords of `Settings`.
+    #: Keywords of `RunSettings`.
     settings: Mapping[str, Any] = field(default_factory=dict)
     #: Whether to go on with rows that are added to the data.
     follow: bool = False
@@ -59,7 +65,7 @@ class Job:
     def check(self) -> None:
         """Raise `InputError` for every mistake that can be found without a cluster."""
         try:
-            settings = Settings.from_keywords(self.settings)
+            settings = RunSettings.from_keywords(self.settings)
         except (TypeError, ValueError) as error:
             raise InputError(str(error)) from None
         if self.metric is not None:
@@ -136,7 +142,7 @@ class Training:
         if origin.saved and client is not None:
             check_not_running(origin.saved, client)
         self._spec = dataclasses.replace(job.spec, sites=origin.sites(job.spec.sites))
-        settings = Settings.from_keywords(job.settings)
+        settings = RunSettings.from_keywords(job.settings)
         self._workers = (
             [] if client is None else check_cluster(client, settings.workers, settings.resources)
         )
@@ -168,7 +174,7 @@ class Training:
         site_rows = self.rows / len(plan.shares)
         passes = 1 if following else default_passes(site_rows)
         defaults = {"passes": passes, "shuffle": spec.time_by is None}
-        self.settings = Settings.from_keywords({**defaults, **job.settings})
+        self.settings = RunSettings.from_keywords({**defaults, **job.settings})
 
         task = "regression" if plan.classes is None else "classification"
         model = ModelSpec(job.model or DEFAULT_MODELS[task], job.parameters)
@@ -195,7 +201,7 @@ class Training:
         with self._holding:
             return self._run(watcher, writer, dataclasses.replace(self.settings, **changes))
 
-    def _run(self, watcher: Watcher, writer: RunWriter | None, settings: Settings) -> Outcome:
+    def _run(self, watcher: Watcher, writer: RunWriter | None, settings: RunSettings) -> Outcome:
         record = self._record(settings)
         after = saved.snapshot.commit.round if (saved := self._origin.saved) else 0
         watcher.phase("Starting the sites")
@@ -242,7 +248,7 @@ class Training:
         batches = self._on_workers(self.metric.outputs, self._scored_parts, estimator, share)
         return self.metric.score([outputs for batch in batches for outputs in batch])
 
-    def _start(self, settings: Settings, record: Record) -> Run:
+    def _start(self, settings: RunSettings, record: Record) -> Run:
         plan = self.plan
         labels = np.empty(0, plan.dtype) if plan.classes is None else plan.classes[:0]
         options: dict[str, Any] = {
@@ -257,7 +263,7 @@ class Training:
             return start_on_feeds(trainer, self._following.sites(settings), settings, **options)
         return start_on_shares(trainer, plan.shares, settings, **options)
 
-    def _record(self, settings: Settings, out: Path | None = None) -> Record:
+    def _record(self, settings: RunSettings, out: Path | None = None) -> Record:
         facts = {
             "metric": self.metric.name,
             "model": self.model.name,
@@ -275,11 +281,10 @@ class Training:
             None if out is None else str(out.absolute()),
         )
 
-    def _description(self, settings: Settings) -> dict[str, Any]:
+    def _description(self, settings: RunSettings) -> dict[str, Any]:
         paths = {name: absolute_paths(getattr(self._spec, name)) for name in ("data", "test")}
         return {
-            "format": files.FORMAT,
-            "version": files.VERSION,
+            **TABLE_RUN.header,
             "driftsync": metadata.version("driftsync"),
             "command": "train",
             files.LINEAGE: self._origin.notes.get(files.LINEAGE),

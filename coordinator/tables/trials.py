@@ -10,11 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...workers.learning.rows import ArrayPart, Part, Rows, Share
-from ...workers.tables.errors import InputError
-from ..learning.launch import start_on_shares
-from ..learning.run import Run
-from ..learning.settings import SIMULATED_SITES
+from ...common.errors import InputError
+from ...workers.models.rows import ArrayPart, Part, Rows, Share
+from ..runs import SIMULATED_SITES, Run, start_on_shares
 from .plan import TablePlan
 from .scoring import Outputs
 from .training import Job, Training

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...workers.tables.errors import InputError
-from ..cluster import ClusterError
-from ..learning.errors import RunError
-from ..learning.run import Run
+from ...cluster.errors import ClusterError
+from ...common.errors import InputError
+from ..runs import Run, RunError
 from . import run_directory as files
 from .models import ModelSpec
 from .record import Record, figures

@@ -11,7 +11,7 @@ import pytest
 from driftsync.cli.display import Display
 from driftsync.cli.text import describe
 from driftsync.coordinator import load_run
-from driftsync.coordinator.learning.checkpoint import read_checkpoint
+from driftsync.coordinator.runs.base.checkpoint import read_checkpoint
 from driftsync.coordinator.tables import training
 from tests.cli.helpers import SIMULATED, contents, error_of, invoke, orders, train
 from tests.cli.test_processes import running

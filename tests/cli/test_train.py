@@ -10,7 +10,7 @@ import pytest
 from driftsync.cli.options import ClusterFlags
 from driftsync.cli.train import train as train_command
 from driftsync.coordinator import load_run
-from driftsync.coordinator.learning.settings import Settings
+from driftsync.coordinator.runs.base.settings import RunSettings
 from driftsync.coordinator.tables.training import Training
 from tests.cli.helpers import SIMULATED, contents, error_of, invoke, orders, train
 
@@ -65,7 +65,9 @@ def test_the_summary_counts_skipped_rows_and_imputed_cells():
 
 def test_every_library_setting_has_a_flag():
     flags = {parameter.name for parameter in train_command.params}
-    assert {field.name for field in dataclasses.fields(Settings)} - {"checkpoint"} <= flags  # --out
+    assert {field.name for field in dataclasses.fields(RunSettings)} - {
+        "checkpoint"
+    } <= flags  # --out
 
 
 def test_flags_reach_the_run():

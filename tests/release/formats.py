@@ -141,7 +141,7 @@ def estimator(**changes):
 
 def _until_killed(train):
     """Call ``train`` in a process that dies just after it has saved its third round."""
-    from driftsync.coordinator.learning.checkpoint import Checkpointer
+    from driftsync.coordinator.runs.base.checkpoint import Checkpointer
 
     def save(self, snapshot, history, real=Checkpointer.save):
         real(self, snapshot, history)

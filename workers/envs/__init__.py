@@ -1,1 +1,5 @@
 """Hosts: long-lived tasks that own Gymnasium environments."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

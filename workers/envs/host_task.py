@@ -14,6 +14,7 @@ from functools import cache
 import numpy as np
 from distributed import get_worker, secede
 
+from ...common.signals import leave_process_group
 from ...pubsub import Pub, Sub
 from . import shortcut
 from .host import Host
@@ -86,12 +87,6 @@ def run_host(spec: HostSpec) -> None:
                     return
             except ConnectionError:  # the worker is closing, or has lost its scheduler
                 return
-
-
-def leave_process_group() -> None:
-    """From now on, a signal to the client's process group leaves this worker alone."""
-    if os.name == "posix" and os.getpgrp() != os.getpid():
-        os.setpgrp()
 
 
 def import_fault(recipe: bytes) -> str | None:

@@ -16,10 +16,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
-from ..wrappers import atari
-from ..wrappers.checks import positive
-from ..wrappers.names import WORKERS, find_wrapper, nearest
-from ..wrappers.repeat import ActionRepeat
+from ...common.errors import did_you_mean
+from ..wrappers import WORKERS, ActionRepeat, atari, find_wrapper, positive
 
 #: An id, an `EnvSpec`, a plain-dict spec or a factory.
 Source = str | EnvSpec | Mapping[str, Any] | Callable[..., gym.Env]
@@ -108,7 +106,9 @@ def _from_id(name: str) -> Recipe:
         importlib.import_module("ale_py")  # it registers the Atari games
         spec = _registered(env_id)
     if spec is None:
-        raise UnknownEnvError(f"no environment is called {env_id!r}{nearest(env_id, gym.registry)}")
+        raise UnknownEnvError(
+            f"no environment is called {env_id!r}{did_you_mean(env_id, gym.registry)}"
+        )
     return Recipe(_portable(spec), module=module if module not in ("", "__main__") else None)
 
 
@@ -132,7 +132,7 @@ def _portable(spec: EnvSpec) -> EnvSpec:
 def _from_dict(spec: Mapping[str, Any]) -> Recipe:
     for key in spec:
         if key not in _SPEC_KEYS:
-            hint = nearest(str(key), _SPEC_KEYS) or '; its own arguments go under "kwargs"'
+            hint = did_you_mean(str(key), _SPEC_KEYS) or '; its own arguments go under "kwargs"'
             raise ValueError(f"an environment's spec has no key {key!r}{hint}")
     if ("id" in spec) == ("entry_point" in spec):
         raise ValueError(f'a spec needs either "id" or "entry_point", got {dict(spec)!r}')

@@ -1,1 +1,5 @@
 """Trainers: what turns minibatches into changes of one flat state vector."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..learning.rows import Rows
+from .rows import Rows
 from .sparse_structure import check_structure
 from .trainer import BatchError
 

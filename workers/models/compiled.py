@@ -10,10 +10,10 @@ from scipy import sparse
 from sklearn.linear_model import Perceptron, SGDClassifier, SGDRegressor
 
 from ...protocol.safe_functions import BALL, Zone
-from ..learning.rows import Block, Rows
 from .batches import check_finite, check_width
 from .estimator import EstimatorTrainer
 from .linear import LinearFamily
+from .rows import Block, Rows
 from .settings import LOSSES, SCHEDULES, read_settings
 from .stepwise import DIVERGED
 from .trainer import BatchError, Trained

@@ -11,8 +11,8 @@ from scipy import sparse
 from sklearn import config_context
 
 from ...protocol.safe_functions import Zone
-from ..learning.rows import Rows
 from .batches import BatchChecker, check_finite, check_width
+from .rows import Rows
 from .stepwise import DIVERGED, StepwiseTrainer
 from .trainer import BatchError
 

@@ -9,9 +9,9 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.cluster import MiniBatchKMeans
 
-from ..learning.rows import Rows
 from .batches import check_finite, total_weight, without_weightless
 from .estimator import Family, partial_fit
+from .rows import Rows
 from .trainer import BatchError
 
 #: How far apart centres start that share a row, as a share of the rows' size.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..learning.rows import Rows
+from .rows import Rows
 from .stepwise import StepwiseTrainer
 from .trainer import Learner
 

@@ -9,10 +9,10 @@ from scipy import sparse
 from sklearn.linear_model._stochastic_gradient import BaseSGDClassifier, BaseSGDRegressor
 from sklearn.utils.class_weight import compute_class_weight
 
-from ..learning.rows import Rows
 from .batches import total_weight
 from .estimator import Family, partial_fit
 from .labels import all_classes
+from .rows import Rows
 
 #: Losses of the error e = |prediction − y|, and of the margin z = y·prediction with y = ±1.
 _ON_ERRORS = {

@@ -12,10 +12,10 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils import check_random_state
 
-from ..learning.rows import Rows
 from .batches import without_weightless
 from .estimator import Family, partial_fit
 from .labels import all_classes
+from .rows import Rows
 
 #: The most rows in one step under ``batch_size="auto"``.
 _AUTO_BATCH = 200

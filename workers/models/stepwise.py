@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ...protocol.safe_functions import Zone
-from ..learning.rows import Block, Rows
 from .batches import total_weight
+from .rows import Block, Rows
 from .trainer import BatchError, Trained, Trainer
 
 DIVERGED = (

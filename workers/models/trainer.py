@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from ...protocol.safe_functions import Zone
-from ..learning.rows import Block
+from .rows import Block
 
 
 @runtime_checkable

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...pubsub import Pub, Sub
-from ..envs.jobs import Stage
-from ..learning.threads import single_threaded
+from ..envs import Stage
+from ..sites import single_threaded
 from .agent import Agent
 from .apex_actor import Shard
 from .rollouts import Collector

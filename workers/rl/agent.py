@@ -12,8 +12,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
-from ..envs import batches
-from ..envs.batches import Tree
+from ..envs import Tree, batches
 from .heads import head_for
 from .inputs import Inputs
 from .previous import space_with_previous

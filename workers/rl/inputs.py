@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from ..envs import batches
-from ..envs.batches import Tree
+from ..envs import Tree, batches
 
 #: How many characters count, in a space of strings that doesn't say how long they are.
 _TEXT_LENGTH = 128

@@ -8,7 +8,7 @@ from typing import Any
 
 from distributed import Status, get_worker, secede
 
-from ..learning.threads import single_threaded
+from ..sites import single_threaded
 
 
 def run_learner(brief: bytes) -> None:

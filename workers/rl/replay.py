@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..envs import batches
-from ..envs.batches import Tree
+from ..envs import Tree, batches
 
 #: An observation of fewer bytes would only grow.
 _WORTH_COMPRESSING = 256

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..envs import batches
-from ..envs.batches import Tree
+from ..envs import Tree, batches
 from .agent import Agent, State
 from .inputs import Inputs
 from .returns import Steps

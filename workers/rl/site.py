@@ -12,11 +12,9 @@ import numpy as np
 
 from ...protocol.messages import Position
 from ...protocol.safe_functions import Zone
-from ..envs.failures import Failure
-from ..envs.slots import ThreadSlots
-from ..learning.feeds import Segment
-from ..learning.rows import Block
-from ..models.trainer import Trained, Trainer
+from ..envs import Failure, ThreadSlots
+from ..models import Block, Trained, Trainer
+from ..sites import Segment
 from .adam import Adam
 from .agent import Agent, Design
 from .ppo import ppo_steps

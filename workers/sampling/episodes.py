@@ -11,9 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..envs import batches
-from ..envs.batches import Tree
-from ..envs.jobs import Stage
+from ..envs import Stage, Tree, batches
 from .lanes import Acting, Lanes, Tick
 
 

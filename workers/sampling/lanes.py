@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from ..envs import batches
-from ..envs.batches import Tree
-from ..envs.jobs import JobFailed, Stage
+from ..envs import JobFailed, Stage, Tree, batches
 from .policies import Caller, Policy, generator, with_tasks
 
 #: The key of an info under which an environment gives its side observation.

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from ..envs import batches
-from ..envs.batches import Tree
+from ..envs import Tree, batches
 
 #: ``policy(observations, params)`` gives actions, or actions and a dict of extras. It may also
 #: take ``rngs`` and ``state``.

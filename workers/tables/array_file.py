@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib import format as npy
 
+from ...common.errors import InputError
 from .cells import Field, as_matrix
-from .errors import InputError
 from .files import SAMPLE_ROWS, TableFile, cut
 from .locations import Location
 from .spool import Spool

@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
+from ...common.errors import InputError
 from . import spelling
 from .cells import BadCell, Field
-from .errors import InputError
 from .files import SAMPLE_ROWS
 from .locations import Location
 from .spool import Spool

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from ...common.errors import InputError
 from .cells import BadCell, Cells, Field, as_matrix, convert
-from .errors import InputError
 from .features import Feature, OneHot, Scaled, Sparse
 from .files import find_column
 from .reader import check_columns, open_files

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from ...common.errors import InputError
 from .cells import BadCell, Cells, Field, convert
-from .errors import InputError
 from .locations import Location
 from .spool import Spool
 

@@ -19,14 +19,12 @@ from typing import Any
 import fsspec
 import numpy as np
 
+from ...common.errors import InputError
 from ...protocol.messages import Position
-from ..learning.feeds import Segment, ShareFeed
-from ..learning.read_ahead import abandoned
-from ..learning.rows import Block, Rows
-from ..learning.shuffle import Prepare
+from ..models import Block, Rows
+from ..sites import Prepare, Segment, ShareFeed, abandoned
 from .cells import Cells, Field
 from .encoding import Encoding
-from .errors import InputError
 from .files import Piece, listed
 from .followed_file import Cursor, FollowedFile, file_key
 from .locations import Location, expand

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 
 import fsspec
 
+from ...common.errors import InputError
 from . import files
 from .cells import Cells, Field
 from .encoding import Encoding
-from .errors import InputError
 from .files import Piece
 from .json_file import JsonFile
 from .locations import Location, find_locations

@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import json as arrow_json
 
+from ...common.errors import InputError
 from .cells import BadCell, Field
-from .errors import InputError
 from .locations import Location
 from .spool import Spool
 from .text_file import TextFile, decode, read_head

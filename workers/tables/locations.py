@@ -20,7 +20,7 @@ from urllib.parse import unquote
 import fsspec
 import pyarrow as pa
 
-from .errors import InputError
+from ...common.errors import InputError
 from .spool import Spool, SpoolReader
 
 _MEGABYTE = 2**20

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..learning.rows import Rows
+from ...common.errors import InputError
+from ..models import Rows
 from .cells import Cells, Field, Labels
 from .encoding import Encoding
-from .errors import InputError
 from .files import Piece
 from .spool import Spool
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from ...common.errors import InputError
 from .array_file import ArrayFile, pair_arrays
 from .csv_file import CsvFile
-from .errors import InputError
 from .files import TableFile, find_column
 from .json_file import JsonFile
 from .locations import Location, find_locations

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ...common.errors import InputError
 from .cells import Field, Labels
-from .errors import InputError
 from .files import Piece, TableFile
 from .parts import GROUP_LIMIT, Split, bucket, rows_with
 from .spool import Spool

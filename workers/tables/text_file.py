@@ -10,9 +10,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from ...common.errors import InputError
 from . import files
 from .cells import Cells, Field
-from .errors import InputError
 from .locations import Location
 from .spool import Spool
 

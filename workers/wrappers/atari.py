@@ -10,8 +10,8 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import AtariPreprocessing
 
+from ...common.errors import did_you_mean
 from .checks import positive
-from .names import nearest
 
 
 class AtariError(ValueError):
@@ -26,7 +26,7 @@ def read_settings(value: Any) -> tuple[dict[str, Any], int | None]:
     known = [*list(inspect.signature(AtariPreprocessing).parameters)[1:], "frame_stack"]
     for key in arguments:
         if key not in known:
-            hint = nearest(str(key), known) or f"; it takes {', '.join(known)}"
+            hint = did_you_mean(str(key), known) or f"; it takes {', '.join(known)}"
             raise ValueError(f'"atari" has no argument {key!r}{hint}')
     if isinstance(arguments.get("screen_size"), list):  # JSON has no tuples
         arguments["screen_size"] = tuple(arguments["screen_size"])

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import difflib
 import importlib
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 
+from ...common.errors import did_you_mean
+
 WORKERS = __name__.rsplit(".", 2)[0]
 _NOT_WRAPPERS = "vector", "Learner", "TorchLearner", "ColourJitter", "RandomShift"
-
-
-def nearest(name: str, names: Iterable[str]) -> str:
-    """A sentence's end that suggests the names most like ``name``, or nothing."""
-    by_case = {known.lower(): known for known in names}
-    close = difflib.get_close_matches(name.lower(), by_case, n=3, cutoff=0.5)
-    return f"; did you mean {' or '.join(by_case[known] for known in close)}?" if close else ""
 
 
 def find(kind: str, entry: Any, homes: Mapping[str, Any]) -> partial[Any]:
@@ -31,7 +25,7 @@ def find(kind: str, entry: Any, homes: Mapping[str, Any]) -> partial[Any]:
     if ":" in name:
         return partial(pkgutil.resolve_name(name), **arguments)
     if name not in homes:
-        raise ValueError(f"no {kind} is called {name!r}{nearest(name, homes)}")
+        raise ValueError(f"no {kind} is called {name!r}{did_you_mean(name, homes)}")
     return partial(getattr(homes[name], name), **arguments)
 
 

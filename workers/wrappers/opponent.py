@@ -9,8 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from ..envs import batches
-from ..sampling.hooks import hook
-from ..sampling.policies import Caller, Policy, generator
+from ..sampling import Caller, Policy, generator, hook
 
 Opponents = Policy | Sequence[Policy] | Mapping[Any, Policy]
 

@@ -7,8 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from ..sampling.hooks import hook
-from ..sampling.lanes import SIDE
+from ..sampling import SIDE, hook
 
 Side = str | Sequence[str] | Callable[[gym.Env], Any]
 

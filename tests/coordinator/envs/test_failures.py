@@ -9,8 +9,8 @@ import psutil
 import pytest
 from distributed import Client
 
+from driftsync.cluster.connection import open_client
 from driftsync.coordinator import EnvCrashError, EnvError, EnvFleet, EnvTimeoutError
-from driftsync.coordinator.cluster import open_client
 from tests.clusters import eventually, local_cluster
 from tests.coordinator.envs.fleet_checks import gone, hosts
 from tests.coordinator.envs.fleet_envs import EXIT, HANG, RAISE, SEGFAULT, Locked, Tally, numbered

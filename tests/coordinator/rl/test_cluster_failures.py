@@ -12,9 +12,9 @@ from distributed.utils import get_mp_context
 
 from driftsync.coordinator import EnvError, RunError, TrainingInterrupted, load_policy
 from driftsync.coordinator.envs import dispatch
-from driftsync.coordinator.learning.checkpoint import read_checkpoint
 from driftsync.coordinator.rl import team
 from driftsync.coordinator.rl.directory import PolicyReader
+from driftsync.coordinator.runs.base.checkpoint import read_checkpoint
 from tests.clusters import eventually, local_cluster, tasks_by_worker
 from tests.coordinator.rl.team_envs import (
     ENDLESS,

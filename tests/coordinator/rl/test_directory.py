@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from driftsync.common.errors import InputError
 from driftsync.coordinator import load_policy, load_run, train_policy
-from driftsync.workers.tables.errors import InputError
 
 from .simple_envs import TINY, Aim, Linear, Noise
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from driftsync.common.errors import InputError
 from driftsync.coordinator import ImpalaSettings, Policy, PPOSettings, train_policy
 from driftsync.coordinator.rl.designs import first_agent, recipe_for
-from driftsync.workers.tables.errors import InputError
 
 from .simple_envs import Aim, Noise
 

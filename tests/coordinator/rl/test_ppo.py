@@ -7,8 +7,8 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
+from driftsync.common.errors import InputError
 from driftsync.coordinator import load_policy, train_policy
-from driftsync.workers.tables.errors import InputError
 
 from .simple_envs import TINY, Aim, Linear, Noise
 

@@ -4,9 +4,9 @@ import json
 import numpy as np
 import pytest
 
+from driftsync.common.errors import InputError
 from driftsync.coordinator import ApexSettings, ImpalaSettings, PPOSettings
 from driftsync.coordinator.rl.configuration import chosen, settings_from
-from driftsync.workers.tables.errors import InputError
 
 VALUES = {"algo": "apex", "steps": 2e5, "hidden": [8, 4], "steps_per_update": None, "gamma": 1}
 WANTED = ApexSettings(steps=200_000, hidden=(8, 4), steps_per_update=None, gamma=1.0)

@@ -88,7 +88,7 @@ def test_a_damaged_or_cut_off_file_is_refused_or_read_right(episodes, tmp_path):
 
 def test_a_newer_file_and_a_missing_folder_are_named(episodes, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(archive, "VERSION", 99)
+        patch.setattr(archive, "FORMAT", archive.FORMAT._replace(version=99))
         episodes.save(tmp_path / "a.npz")
     with pytest.raises(ValueError, match=r"version 99.*upgrade"):
         Episodes.load(tmp_path / "a.npz")

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from driftsync.coordinator.learning.settings import Settings
+from driftsync.common.errors import InputError
+from driftsync.coordinator.runs.base.settings import RunSettings
 from driftsync.coordinator.tables.following import Following
 from driftsync.coordinator.tables.spec import TableSpec
 from driftsync.workers.tables import encoding, files, follow
-from driftsync.workers.tables.errors import InputError
 
 HEADER = "n,depot,late\n"
 
@@ -51,7 +51,7 @@ def append(path, data):
 
 def feeds(data, sites=2, **flags):
     following = Following.scan(TableSpec((str(data),), "late", sites=sites, **flags), None, [])
-    return [spec.feed for spec in following.sites(Settings(batch_size=3))]
+    return [spec.feed for spec in following.sites(RunSettings(batch_size=3))]
 
 
 class Reader:

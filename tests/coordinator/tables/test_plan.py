@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from driftsync.common.errors import InputError
 from driftsync.coordinator.tables.plan import TableSpec, plan_tables
 from driftsync.workers.tables import spool
 from driftsync.workers.tables.csv_file import CsvFile
-from driftsync.workers.tables.errors import InputError
 from tests.workers.tables.samples import load, plan, small_pieces, write  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("small_pieces")

@@ -5,15 +5,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from driftsync.common.errors import InputError
+from driftsync.common.run_directory import RESULT, RUN, TABLE_RUN, RunReader
 from driftsync.coordinator.tables import run_directory as files
-from driftsync.coordinator.tables.run_directory import RunReader, RunWriter
-from driftsync.workers.tables.errors import InputError
+from driftsync.coordinator.tables.run_directory import RunWriter
 from tests.cli.helpers import contents
 
 
 def write(directory, number):
     with RunWriter(directory) as writer:
-        writer.write_json(files.RUN, {"format": files.FORMAT, "version": 1, "number": number})
+        writer.write_json(RUN, {"format": TABLE_RUN.name, "version": 1, "number": number})
         writer.append_line(files.ROUNDS, number)
         writer.write_arrays(files.MODEL, {"state": np.array(number)})
         writer.commit()
@@ -64,10 +65,10 @@ def test_what_a_killed_first_run_left_doesnt_block_the_next(tmp_path):
 
 def test_a_file_written_after_the_commit_counts_at_once(tmp_path):
     with RunWriter(tmp_path) as writer:
-        writer.write_json(files.RUN, {"format": files.FORMAT, "version": 1})
+        writer.write_json(RUN, {"format": TABLE_RUN.name, "version": 1})
         writer.commit()
-        writer.write_json(files.RESULT, 7)
-        assert RunReader(tmp_path).read_json(files.RESULT) == 7
+        writer.write_json(RESULT, 7)
+        assert RunReader(tmp_path).read_json(RESULT) == 7
 
 
 @pytest.mark.parametrize(
@@ -75,7 +76,7 @@ def test_a_file_written_after_the_commit_counts_at_once(tmp_path):
     [
         ("thesis.tex", "", "has no run.json"),
         ("run.json", {"tool": "another"}, "isn't driftsync's"),
-        ("run.json", {"format": files.FORMAT, "version": 2}, "upgrade driftsync"),
+        ("run.json", {"format": TABLE_RUN.name, "version": 2}, "upgrade driftsync"),
     ],
 )
 def test_a_folder_that_isnt_an_earlier_run_is_never_written_to(tmp_path, name, content, named):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from driftsync.coordinator import load_run
-from driftsync.coordinator.learning.report import HISTORY
+from driftsync.coordinator.runs.base.report import HISTORY
 from tests.cli.helpers import SIMULATED, orders, train
 
 FILES = ["run.json", "preprocessing.json", "model.npz", "rounds.jsonl", "result.json"]

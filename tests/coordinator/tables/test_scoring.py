@@ -7,12 +7,12 @@ import pytest
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import get_scorer, get_scorer_names
 
+from driftsync.common.errors import InputError
 from driftsync.coordinator.tables import scoring
 from driftsync.coordinator.tables.models import ModelSpec
-from driftsync.workers.learning.rows import Rows
+from driftsync.workers.models.rows import Rows
 from driftsync.workers.tables.cells import Field
 from driftsync.workers.tables.encoding import Encoding, Target
-from driftsync.workers.tables.errors import InputError
 
 
 def problem(n_classes, n_rows=300):

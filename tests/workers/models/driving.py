@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from driftsync.protocol.safe_functions import Zone
-from driftsync.workers.learning.rows import Block
+from driftsync.workers.models.rows import Block
 
 
 def begin(trainer, batch, *, state=None, function="ball", correction=None, rows=0, sites=1):

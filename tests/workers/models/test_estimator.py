@@ -8,8 +8,8 @@ from sklearn import linear_model
 from sklearn.linear_model import SGDClassifier, SGDRegressor
 from sklearn.tree import DecisionTreeClassifier
 
-from driftsync.workers.learning.rows import Rows
 from driftsync.workers.models.choose import make_trainer
+from driftsync.workers.models.rows import Rows
 from driftsync.workers.models.trainer import BatchError
 
 from .driving import begin, fit, flat, table, train_all

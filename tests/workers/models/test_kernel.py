@@ -13,8 +13,8 @@ from scipy import sparse
 from sklearn.linear_model import Perceptron, SGDClassifier, SGDRegressor
 from sklearn.metrics import log_loss
 
-from driftsync.workers.learning.rows import Block
 from driftsync.workers.models.choose import make_trainer
+from driftsync.workers.models.rows import Block
 
 from .driving import begin, fit, flat, table, train_all
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from driftsync.workers.learning.rows import Block, Rows
 from driftsync.workers.models.choose import make_trainer
+from driftsync.workers.models.rows import Block, Rows
 from driftsync.workers.models.trainer import BatchError
 
 from .driving import begin, fit

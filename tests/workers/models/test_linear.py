@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from sklearn.linear_model import SGDClassifier, SGDRegressor
 
-from driftsync.workers.learning.rows import Block
 from driftsync.workers.models.choose import make_trainer
 from driftsync.workers.models.estimator import EstimatorTrainer
 from driftsync.workers.models.linear import LinearFamily
+from driftsync.workers.models.rows import Block
 
 from .driving import begin, table
 

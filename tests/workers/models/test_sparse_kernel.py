@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.linear_model import SGDClassifier, SGDRegressor
 
-from driftsync.workers.learning.rows import Block, Rows
 from driftsync.workers.models.choose import make_trainer
+from driftsync.workers.models.rows import Block, Rows
 from driftsync.workers.models.trainer import BatchError
 
 from .driving import begin, fit, table, train_all

@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from driftsync.coordinator.envs.blueprints import pickled
+from driftsync.common.pickling import pickled
 from driftsync.workers.envs.recipes import Recipe
 from driftsync.workers.envs.slots import ThreadSlots
 from driftsync.workers.rl.agent import Agent, Design

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from driftsync.coordinator.envs.blueprints import pickled
+from driftsync.common.pickling import pickled
 from driftsync.protocol.safe_functions import Zone
 from driftsync.workers.envs.recipes import Recipe
 from driftsync.workers.rl import telemetry

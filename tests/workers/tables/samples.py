@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 from driftsync.coordinator.tables.plan import TableSpec, plan_tables
-from driftsync.workers.learning.rows import Rows
+from driftsync.workers.models.rows import Rows
 from driftsync.workers.tables import files, locations
 
 

@@ -9,9 +9,9 @@ from scipy import sparse
 from sklearn.linear_model import SGDClassifier, SGDRegressor
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from driftsync.common.errors import InputError
 from driftsync.workers.tables import encoding as encoding_module
 from driftsync.workers.tables.encoding import Encoding, read_features
-from driftsync.workers.tables.errors import InputError
 
 from .samples import load, plan, shop, training_rows, write
 

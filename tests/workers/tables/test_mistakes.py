@@ -4,8 +4,8 @@ import pickle
 import numpy as np
 import pytest
 
+from driftsync.common.errors import InputError
 from driftsync.coordinator.tables.plan import TableSpec, check_inputs
-from driftsync.workers.tables.errors import InputError
 
 from .samples import plan, shop, training_rows, write
 

@@ -1,0 +1,1 @@
+"""Dask clusters: finding, starting and checking one, and keeping long-lived tasks going on it."""

@@ -1,0 +1,164 @@
+"""Checks that a cluster answers, and has this version of driftsync."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+from ..common.parameters import parameter
+from .errors import ClusterError, root_cause, unreachable
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_ANSWER_SECONDS = 10
+
+#: For each client, the ids of the scheduler and workers that have the right version.
+_verified: weakref.WeakKeyDictionary[Client, set[str]] = weakref.WeakKeyDictionary()
+
+
+def check_cluster(
+    client: Client, workers: Any = None, resources: Mapping[str, float] | None = None
+) -> list[str]:
+    """The sorted addresses of the running workers that match, all with this version of driftsync.
+
+    As in `Client.submit`, ``workers`` is one or several names, addresses or hosts, and
+    ``resources`` is the least that a worker must offer.
+    """
+    if workers is not None:
+        workers = [workers] if isinstance(workers, str | Integral) else list(workers)
+    faults = worker_faults(client, workers, dict(resources or {}))
+    for address in sorted(faults):
+        if fault := faults[address]:
+            raise ClusterError(fault)
+    return sorted(faults)
+
+
+def check_scheduler(client: Client) -> None:
+    """Raise `ClusterError` unless the scheduler answers, and has this version of driftsync."""
+    _matching_workers(client, None, {})
+
+
+def worker_faults(
+    client: Client, workers: list[Any] | None, resources: dict
+) -> dict[str, str | None]:
+    """What is wrong with each matching worker, or None. There is at least one worker."""
+    matching, total = _matching_workers(client, workers, resources)
+    where = f"the Dask scheduler at {client.scheduler.address}"
+    if not total:
+        raise ClusterError(
+            f"{where} has no running workers: start some with `dask worker`, "
+            f"or wait for them with {parameter('Client.wait_for_workers')}"
+        )
+    if not matching:
+        asked = {"workers": workers, "resources": resources or None}
+        terms = " and ".join(
+            f"{key}={value!r}" for key, value in asked.items() if value is not None
+        )
+        raise ClusterError(
+            f"no running worker of {where} matches {terms} (it has {total}): "
+            "ask for others, or start one that does"
+        )
+    faults: dict[str, str | None] = dict.fromkeys(matching)
+    if new := [address for address in matching if matching[address] not in _verified[client]]:
+        try:
+            versions = _ask(client, client.run, _version_probe(), workers=new)
+        except OSError as error:
+            raise ClusterError(
+                f"one of the workers {', '.join(new)} doesn't answer ({root_cause(error)}): "
+                "try again, or restart it"
+            ) from error
+        for address in new:
+            faults[address] = _version_fault(f"the worker at {address}", versions[address])
+            if not faults[address]:
+                _verified[client].add(matching[address])
+    return faults
+
+
+def _matching_workers(
+    client: Client, workers: list[Any] | None, resources: dict
+) -> tuple[dict[str, str], int]:
+    """Check the scheduler. Returns the matching workers' ids by address, and how many run."""
+    _check_client(client)
+    verified = _verified.setdefault(client, set())
+    probe = _version_probe()
+
+    # Being nested, this travels by value, and so runs on a scheduler that lacks driftsync.
+    def survey(known: set[str], dask_scheduler: Any) -> tuple[str, str | None, dict[str, str], int]:
+        scheduler = dask_scheduler
+        places = set(map(str, workers or ()))
+        for name in workers or ():
+            with suppress(ValueError, TypeError, OSError):  # a host's name is no address
+                places.add(scheduler.coerce_address(name))
+        matching = {
+            worker.address: worker.server_id
+            for worker in scheduler.running
+            if (workers is None or {worker.address, worker.host, str(worker.name)} & places)
+            and all(worker.resources.get(key, -1) >= need for key, need in resources.items())
+        }
+        version = None if scheduler.id in known else probe()
+        return scheduler.id, version, matching, len(scheduler.running)
+
+    address = client.scheduler.address
+    try:
+        identity, version, matching, total = _ask(
+            client, client.run_on_scheduler, survey, set(verified)
+        )
+    except OSError as error:
+        raise unreachable(address, error) from error
+    if identity not in verified:
+        if fault := _version_fault(f"the Dask scheduler at {address}", version):
+            raise ClusterError(fault)
+        verified.add(identity)
+    return matching, total
+
+
+def _check_client(client: Client) -> None:
+    from distributed import Client
+
+    if not isinstance(client, Client):
+        raise TypeError(f"client must be a distributed.Client, got {type(client).__name__}")
+    if client.asynchronous:
+        raise ClusterError("the Dask client is asynchronous: pass one with asynchronous=False")
+    if client.status != "running":
+        raise ClusterError(
+            f"the Dask client isn't connected to a scheduler (it is {client.status}): "
+            "check that the scheduler is running, and make a new Client"
+        )
+
+
+def _ask(client: Client, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a method of the client, with a time limit."""
+
+    async def call() -> Any:
+        return await method(*args, **kwargs)
+
+    return client.sync(call, callback_timeout=_ANSWER_SECONDS)
+
+
+def _version_probe() -> Callable[[], str | None]:
+    """A function that gives driftsync's version, or None. Being nested, it travels by value."""
+
+    def driftsync_version() -> str | None:
+        from importlib import import_module, metadata
+
+        try:
+            import_module("driftsync.workers")
+            return metadata.version("driftsync")
+        except metadata.PackageNotFoundError:
+            return "(unknown version)"
+        except ImportError:
+            return None
+
+    return driftsync_version
+
+
+def _version_fault(who: str, version: str | None) -> str | None:
+    ours = _version_probe()()
+    if version == ours:
+        return None
+    found = "lacks driftsync" if version is None else f"has driftsync {version}"
+    return f"{who} {found}: install driftsync {ours} there, as on this client, and restart it"

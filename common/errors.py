@@ -1,0 +1,86 @@
+"""Errors for users: mistakes in their input, and failures in other processes."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from .parameters import Speller, spell
+
+
+class ParameterError(Exception):
+    """An error whose one line may name parameters, with `parameters.parameter`."""
+
+    def __init__(self, message: str) -> None:
+        self.marked_message = " ".join(message.splitlines())
+        super().__init__(spell(self.marked_message))
+
+
+class InputError(ParameterError, ValueError):
+    """A mistake in a file or an argument. It names the place and the cause."""
+
+
+def did_you_mean(name: str, names: Iterable[str]) -> str:
+    """A sentence's end that suggests the names most like ``name``, or nothing."""
+    by_case = {known.lower(): known for known in names}
+    close = difflib.get_close_matches(name.lower(), by_case, n=3, cutoff=0.5)
+    return f"; did you mean {' or '.join(by_case[known] for known in close)}?" if close else ""
+
+
+def describe_error(error: BaseException, speller: Speller) -> str:
+    """The error's message, with its parameters and those of the errors that it quotes respelt."""
+    message, seen = str(error), set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        if isinstance(link, ParameterError):
+            marked = link.marked_message
+            message = message.replace(spell(marked), spell(marked, speller))
+        link = link.__cause__ or link.__context__
+    return message
+
+
+class RemoteError(RuntimeError):
+    """With an exception as its ``__cause__``, it is an instance of that one's class too."""
+
+    def __str__(self) -> str:
+        return str(self.args[0]) if self.args else ""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        base = getattr(self, "_base", type(self))
+        return with_cause, (base, str(self), self.__cause__), self._own_state()
+
+    def _own_state(self) -> dict[str, Any] | None:
+        return None
+
+
+_Error = TypeVar("_Error", bound=RemoteError)
+
+#: A caller would take these for a wait that ran out, or for the end of an iterator.
+_NOT_INHERITED = (RemoteError, TimeoutError, StopIteration)
+
+
+def with_cause(base: type[_Error], message: str, cause: BaseException | None) -> _Error:
+    """A ``base`` error that can also be caught as the class of its ``cause``."""
+    error = base(message)
+    if isinstance(cause, Exception) and not isinstance(cause, _NOT_INHERITED):
+        own = {
+            "__module__": base.__module__,
+            "__str__": base.__str__,
+            "__reduce__": base.__reduce__,
+            "_base": base,
+        }
+        try:
+            both: Any = type(base.__name__, (type(cause), base), own)
+            error = both.__new__(both)
+        except TypeError:  # the class can't be extended, and the base has to do
+            pass
+        else:
+            error.args = (message,)
+            vars(error).update(vars(cause))
+            vars(error).pop("__notes__", None)  # the cause shows them
+            for name in ("errno", "strerror", "filename") if isinstance(cause, OSError) else ():
+                setattr(error, name, getattr(cause, name))
+    error.__cause__ = cause
+    return error

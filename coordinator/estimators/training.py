@@ -1,0 +1,142 @@
+"""One ``fit``: from checked inputs to a finished run."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_classifier
+from sklearn.utils.validation import validate_data
+
+from ...cluster.checks import check_cluster
+from ...cluster.connection import open_client
+from ...workers.models.choose import make_trainer
+from ...workers.models.rows import Rows, Share
+from ...workers.sites.columns import as_matrix
+from ...workers.sites.steps import TransformedPart, transform
+from ..runs import (
+    SIMULATED_SITES,
+    Origin,
+    Report,
+    RunSettings,
+    describe_classes,
+    describe_learner,
+    start_on_shares,
+)
+from . import division, pipelines
+from .chunks import Store
+from .dask_table import DaskTable
+from .inputs import Inputs, Y, is_lazy
+from .table import MemoryTable, Table
+
+
+def check_trainable(estimator: Any) -> None:
+    """Refuse an estimator before any task starts, and so before its classes are known."""
+    probe = copy.copy(estimator)
+    if getattr(probe, "class_weight", None) is not None:
+        probe.class_weight = None
+    make_trainer(probe, getattr(probe, "classes_", [0, 1]))
+
+
+def train(
+    model: Any,
+    inputs: Inputs,
+    settings: RunSettings,
+    *,
+    fitted: bool,
+    classes: Any,
+    n_sites: int | None,
+    client: Any,
+    began: float,
+) -> tuple[Any, Report]:
+    """The trained model and the report. ``model`` is a clone to use up, unless it is ``fitted``."""
+    *steps, last = pipelines.leaves(model)
+    origin = Origin.find(settings)
+    settings = origin.seeded(settings)
+    if origin.folder:
+        origin = origin.knowing({"the input": "fit"}).knowing(describe_learner(model))
+        if not fitted:
+            pipelines.seed_steps(steps, settings.draw_seed())
+    with _open_table(inputs, settings, client) as (table, client):
+        if origin.folder:
+            data = {"the data (its values, order or chunks)": table.fingerprint()}
+            origin = origin.knowing(data | {"sites='interleave'": inputs.interleave})
+        head = table.head() if steps else table.empty()
+        if not fitted:
+            pipelines.fit_steps(steps, table, head)
+        head = transform(steps, head)
+        matrix = as_matrix(head)
+        validate_data(last, head, reset=not fitted, skip_check_array=True)
+        if is_classifier(last) and not fitted:
+            classes = _settle_classes(last, classes, table)
+        trainer = make_trainer(last, classes, settings.draw_seed())
+        if origin.folder:
+            origin = origin.knowing(describe_classes(getattr(last, "classes_", classes)))
+        shares = [_for_training(s, steps, matrix) for s in table.shares(origin.sites(n_sites))]
+        sample = Rows(matrix[:0], np.empty(0))
+        with start_on_shares(
+            trainer, shares, settings, client=client, sample=sample, began=began, origin=origin
+        ) as run:
+            try:
+                return pipelines.with_last(model, run.result()), run.report
+            except KeyboardInterrupt:
+                if settings.checkpoint is not None:
+                    run.sync()  # so that the checkpoint, saved on the way out, has the open round
+                raise
+
+
+@contextmanager
+def _open_table(inputs: Inputs, settings: RunSettings, client: Any) -> Iterator[tuple[Table, Any]]:
+    if settings.backend == "simulator":
+        client = None if isinstance(client, str) else client
+        yield MemoryTable(inputs.computed(client), SIMULATED_SITES), None
+        return
+    opening = open_client(address=client) if isinstance(client, str) else open_client(client)
+    with opening as client:
+        workers = check_cluster(client, settings.workers, settings.resources)
+        if not is_lazy(inputs.X):
+            yield MemoryTable(inputs.computed(client), len(workers)), client
+            return
+        store = Store(client)
+        try:
+            yield DaskTable(inputs, store, workers, settings.checkpoint is not None), client
+        finally:
+            store.release()
+
+
+def _settle_classes(estimator: Any, classes: Any, table: Table) -> Any:
+    """Count the labels if need be, and turn ``class_weight="balanced"`` into a dict."""
+    balanced = getattr(estimator, "class_weight", None) == "balanced"
+    if classes is not None and not balanced:
+        return classes
+    counts = table.count_targets()
+    _check_labels(counts)
+    if balanced:
+        mean = counts.total() / len(counts)
+        estimator.class_weight = {label: mean / count for label, count in counts.items()}
+    return list(counts) if classes is None else classes
+
+
+def _check_labels(counts: Counter[Any]) -> None:
+    for label in counts:
+        if isinstance(label, float) and not label.is_integer():
+            raise ValueError(
+                f"Unknown label type: {Y} is continuous or infinite, as it holds {label}. "
+                "A classifier needs discrete classes; for numbers, use FGMRegressor"
+            )
+    if len({isinstance(label, str) for label in counts}) > 1:
+        raise ValueError(f"Unknown label type: {Y} mixes text with other labels")
+
+
+def _for_training(share: Share, steps: Sequence[Any], matrix: Any) -> Share:
+    """The share with matrices for X, and a window that suits their size."""
+    width = 100 if sparse.issparse(matrix) else matrix.shape[1]  # a guess at the entries of a row
+    window = division.window([part.n_rows for part in share.parts], width * matrix.dtype.itemsize)
+    parts = [TransformedPart(part, steps) for part in share.parts]
+    return dataclasses.replace(share, parts=parts, window=window)

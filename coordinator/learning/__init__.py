@@ -1,1 +1,0 @@
-"""Runs: starting, coordinating, simulating and reporting them."""

@@ -1,0 +1,1 @@
+"""What the Dask driver and the simulator share: settings, plans, checkpoints and reports."""

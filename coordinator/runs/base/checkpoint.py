@@ -1,0 +1,167 @@
+"""A run's last commit on disk. docs/checkpoints.md describes the format."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, ClassVar
+
+import numpy as np
+
+from ....common.atomic import DRAFT, replacing, sync_folder
+from ....common.errors import InputError
+from ....common.formats import Format, NewerFormatError, open_arrays
+from ....protocol.messages import Mark
+from ....protocol.roster import Commit
+from ....protocol.tuning import Tuning
+from .journal import RunSnapshot, Totals
+from .report import HISTORY, LostSite, RoundSummary
+
+FORMAT = Format("driftsync-checkpoint", 1)
+CHECKPOINT_FILE = "checkpoint.npz"
+_PARTIAL = f"{DRAFT}checkpoint-"
+
+
+class CheckpointError(InputError):
+    """A checkpoint can't be read, resumed or kept where it was asked for."""
+
+
+@dataclass(frozen=True)
+class Heading:
+    """What stays the same in all of a run's checkpoints. All values are plain."""
+
+    run_id: str
+    seed: int
+    #: What a run must have in common with this one to resume it, by the names that errors use.
+    identity: Mapping[str, Any]
+    #: Whatever else the run's starter needs in order to resume it.
+    notes: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    heading: Heading
+    snapshot: RunSnapshot
+    history: Sequence[RoundSummary]
+
+    @property
+    def sites(self) -> int:
+        return len(self.snapshot.commit.marks)
+
+    @property
+    def finished(self) -> bool:
+        commit = self.snapshot.commit
+        return commit.marks.keys() <= commit.finished | commit.left
+
+
+@dataclass(frozen=True)
+class Checkpointer:
+    """Saves one run's snapshots. It pickles, since a detached run's coordinator does the saving."""
+
+    folder: Path
+    heading: Heading
+    #: How often a run saves, at most.
+    seconds: ClassVar[float] = 2.0
+
+    def save(self, snapshot: RunSnapshot, history: Sequence[RoundSummary]) -> None:
+        """Replace the checkpoint atomically, or raise OSError and leave it as it was.
+
+        A run that has no rows in E has nothing to keep, and spares an earlier run's checkpoint.
+        """
+        commit = snapshot.commit
+        if commit.estimate is None or not commit.rows:
+            return
+        text = json.dumps(_header(self.heading, snapshot, history), default=np.generic.item)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with replacing(self.folder / CHECKPOINT_FILE, _PARTIAL) as file:
+                header = np.frombuffer(text.encode(), np.uint8)
+                np.savez(file, header=header, estimate=commit.estimate)
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"can't save a checkpoint in {self.folder}: {error.strerror or error}. "
+                "The last one that was saved stays",
+            ) from error
+        sync_folder(self.folder)
+
+
+def prepare_folder(folder: Path) -> None:
+    """Make the folder, try writing to it, and clear away saves that a kill cut short."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, prefix=DRAFT, buffering=0) as probe:
+            probe.write(b"\0")
+        for partial in folder.glob(f"{_PARTIAL}*"):
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        cause = "it is a file" if folder.is_file() else error.strerror
+        raise CheckpointError(f"can't keep a checkpoint in {folder}: {cause}") from error
+
+
+def read_checkpoint(folder: Path) -> Checkpoint | None:
+    """The folder's checkpoint, if it has one. Nothing is unpickled."""
+    path = folder / CHECKPOINT_FILE
+    try:
+        file = path.open("rb")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise CheckpointError(f"can't read {path}: {error.strerror}") from error
+    try:
+        with file:
+            return _read(file, path)
+    except NewerFormatError as error:
+        raise CheckpointError(str(error)) from None
+    except Exception as error:  # a wrong byte can make zipfile raise nearly anything
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise CheckpointError(f"{path} is damaged or cut off: {cause}") from error
+
+
+def _header(heading: Heading, snapshot: RunSnapshot, history: Sequence[RoundSummary]) -> Any:
+    commit = snapshot.commit
+    rounds = [summary for summary in history if summary.round <= commit.round]
+    return {
+        **FORMAT.header,
+        **vars(heading),
+        "round": commit.round,
+        "marks": [{"site": site, **mark._asdict()} for site, mark in commit.marks.items()],
+        "finished": sorted(commit.finished),
+        "left": sorted(commit.left),
+        "tuning": commit.tuning and vars(commit.tuning),
+        "totals": vars(snapshot.totals),
+        "lost_sites": [vars(lost) for lost in snapshot.lost_sites],
+        "history": [summary.as_dict() for summary in rounds[-HISTORY:]],
+    }
+
+
+def _read(file: IO[bytes], path: Path) -> Checkpoint:
+    with open_arrays(file) as arrays:
+        if member := arrays.zip.testzip():
+            raise ValueError(f"the checksum of {member} is wrong")
+        header = json.loads(arrays["header"].tobytes()) if "header" in arrays else {}
+        if not FORMAT.matches(header, path):
+            raise ValueError("it has no header of driftsync's")
+        estimate = arrays["estimate"]
+    marks = {m["site"]: Mark(tuple(m["position"]), m["steps"], m["rows"]) for m in header["marks"]}
+    finished, left = frozenset(header["finished"]), frozenset(header["left"])
+    tuning = revive(Tuning, header["tuning"]) if header.get("tuning") else None
+    snapshot = RunSnapshot(
+        Commit(header["round"], estimate, marks, finished, left, tuning),
+        revive(Totals, header["totals"]),
+        tuple(revive(LostSite, lost) for lost in header["lost_sites"]),
+    )
+    history = [revive(RoundSummary, summary, "site_loss") for summary in header["history"]]
+    return Checkpoint(revive(Heading, header), snapshot, history)
+
+
+def revive(kind: type, saved: Mapping[str, Any], *by_site: str) -> Any:
+    """A dataclass from its JSON, where site numbers are text and later versions may add keys."""
+    values = {f.name: saved[f.name] for f in dataclasses.fields(kind) if f.name in saved}
+    for name in by_site:
+        values[name] = {int(site): value for site, value in dict(saved[name]).items()}
+    return kind(**values)

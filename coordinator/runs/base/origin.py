@@ -1,0 +1,130 @@
+"""Where a run starts from, and where it keeps its checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from .checkpoint import (
+    CHECKPOINT_FILE,
+    Checkpoint,
+    Checkpointer,
+    CheckpointError,
+    Heading,
+    prepare_folder,
+    read_checkpoint,
+)
+from .feeder import Feeder
+from .identity import differences, plain
+from .plan import Launch
+from .settings import RunSettings
+
+#: The settings that a resumed run may not change. The others say where and how patiently it runs.
+_TRAINING = (
+    *("threshold", "budget", "safe_function", "min_radius", "sync", "period"),
+    *("batch_size", "passes", "shuffle", "correction", "momentum", "compression"),
+)
+_MOST_DIFFERENCES = 6
+
+
+@dataclass(frozen=True)
+class Origin:
+    """By default, a run that starts afresh and keeps no checkpoint."""
+
+    folder: Path | None = None
+    #: The checkpoint to resume.
+    saved: Checkpoint | None = None
+    #: What the run's starter knows of it; see `Heading`.
+    identity: Mapping[str, Any] = field(default_factory=dict)
+    notes: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def find(cls, settings: RunSettings, overwrite: bool = False) -> Origin:
+        """Raise `CheckpointError` for all that is wrong with the folder, before any real work.
+
+        With ``overwrite``, a new run may replace an unfinished one.
+        """
+        if settings.checkpoint is None:
+            return cls()
+        folder = Path(settings.checkpoint).expanduser().absolute()
+        try:
+            saved = read_checkpoint(folder)
+        except CheckpointError as error:
+            raise CheckpointError(f"{error}. To start again, move it away") from error
+        if settings.resume and saved is None:
+            raise CheckpointError(
+                f"there is no checkpoint to resume in {folder}: a run saves its first one after "
+                "a round. Start it again without resuming"
+            )
+        if saved and not (settings.resume or overwrite or saved.finished):
+            raise CheckpointError(
+                f"{folder} holds an unfinished run of {saved.snapshot.commit.rows:,} rows: pass "
+                f"resume=True to go on with it, or delete its {CHECKPOINT_FILE} to start again"
+            )
+        prepare_folder(folder)
+        return cls(folder, saved if settings.resume else None)
+
+    def seeded(self, settings: RunSettings) -> RunSettings:
+        """Settings that draw the same seed every time, which a checkpoint can then keep."""
+        if self.folder is None or isinstance(settings.random_state, Integral):
+            return settings
+        seed = self.saved.heading.seed if self.saved else settings.draw_seed()
+        return replace(settings, random_state=seed)
+
+    def sites(self, asked: int | None) -> int | None:
+        """A resumed run has the checkpoint's sites, however many workers there are now."""
+        return self.saved.sites if self.saved and asked is None else asked
+
+    def knowing(self, identity: Mapping[str, Any], **notes: Any) -> Origin:
+        """This origin with more of the run's identity, which must agree with the checkpoint's."""
+        identity = plain(identity)
+        if self.saved:
+            self._refuse(differences(self.saved.heading.identity, identity))
+        return replace(self, identity={**self.identity, **identity}, notes={**self.notes, **notes})
+
+    def knowing_settings(self, settings: RunSettings) -> Origin:
+        return self.knowing({name: getattr(settings, name) for name in _TRAINING})
+
+    def check_sites(self, count: int) -> None:
+        if self.saved and count != self.saved.sites:
+            self._refuse([f"the number of sites was {self.saved.sites} and is {count}"])
+
+    def apply(self, launch: Launch) -> Launch:
+        """The launch of a new run, changed to keep checkpoints and to start from the saved one."""
+        if self.folder is None:
+            return launch
+        plan = launch.plan
+        known = self.knowing_settings(launch.settings).knowing({"random_state": plan.seed})
+        heading = Heading(plan.id, plan.seed, known.identity, known.notes)
+        plan = replace(plan, checkpointer=Checkpointer(self.folder, heading))
+        launch = replace(launch, plan=plan)
+        return self._resumed(launch, self.saved) if self.saved else launch
+
+    def _resumed(self, launch: Launch, saved: Checkpoint) -> Launch:
+        start, commit = saved.snapshot, saved.snapshot.commit
+        was, now = commit.estimate, launch.start.commit.estimate
+        if was is not None and now is not None and (len(was), was.dtype) != (len(now), now.dtype):
+            self._refuse([f"the state was {len(was)} {was.dtype} and is {len(now)} {now.dtype}"])
+        if isinstance(launch.data, Feeder):  # its sites ran out only because it was stopped
+            start = replace(start, commit=replace(commit, finished=commit.left))
+        else:
+            self.check_sites(len(launch.data))
+            for spec in launch.data:
+                under_way = commit.marks[spec.site].steps and spec.site not in commit.finished
+                if under_way and not spec.feed.replayable:
+                    raise CheckpointError(
+                        f"can't resume from {self.folder}: the source of {spec} had not finished, "
+                        "and takes no start=, so it can't go on from where it was"
+                    )
+        return replace(launch, start=start, history=saved.history)
+
+    def _refuse(self, found: list[str]) -> None:
+        if found:
+            shown, more = found[:_MOST_DIFFERENCES], len(found) - _MOST_DIFFERENCES
+            raise CheckpointError(
+                f"can't resume from {self.folder}, which is of another run: {'; '.join(shown)}"
+                + (f"; and {more} more" if more > 0 else "")
+            )

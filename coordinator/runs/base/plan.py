@@ -1,0 +1,59 @@
+"""What a run is built from."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ....protocol.rules import Rules
+from ....workers.models.trainer import Trainer
+from ....workers.sites.runner import SiteSpec
+from .checkpoint import Checkpointer
+from .feeder import Feeder
+from .journal import RunSnapshot
+from .report import RoundSummary
+from .settings import RunSettings
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """What every party to a run holds."""
+
+    rules: Rules
+    trainer: Trainer
+    seed: int = 0
+    publish_estimate: bool = False
+    #: Plain values that whoever started the run keeps with it.
+    about: Mapping[str, Any] | None = None
+    checkpointer: Checkpointer | None = None
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What only its starter needs."""
+
+    plan: RunPlan
+    data: Sequence[SiteSpec] | Feeder
+    start: RunSnapshot
+    settings: RunSettings
+    #: The ``time.monotonic()`` of the user's call.
+    began: float
+    #: The latest rounds before ``start``, for a run that is resumed.
+    history: Sequence[RoundSummary] = ()
+
+    def __post_init__(self) -> None:
+        if self.feeder:  # a fed run is never out of data for good, however its last start ended
+            commit = replace(self.start.commit, finished=self.start.commit.left)
+            object.__setattr__(self, "start", replace(self.start, commit=commit))
+
+    @property
+    def feeder(self) -> Feeder | None:
+        return self.data if isinstance(self.data, Feeder) else None
+
+    def sites(self, default_count: int) -> Sequence[SiteSpec]:
+        if isinstance(self.data, Feeder):
+            return self.data.open(default_count, self.start.commit)
+        return self.data

@@ -1,0 +1,153 @@
+"""The settings of a run, checked in one place."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....common.parameters import parameter
+from ....common.settings import (
+    BOOLEAN,
+    COUNT,
+    NONE,
+    POSITIVE,
+    RESOURCES,
+    WORKERS,
+    Integer,
+    Number,
+    OneOf,
+    Satisfies,
+    Settings,
+    setting,
+)
+from ....protocol.rules import Rules
+from ....protocol.safe_functions import BUILT_IN, SafeFunction
+from ....protocol.vectors import BITS
+from ....workers.models.trainer import Trainer
+
+#: How far a site may run ahead of the slowest, as a share of one pass.
+_LEAD = 0.02
+#: Where shares differ by more, a small site's few rows can't undo a correction that is out of date.
+_UNEVEN = 3
+
+#: The simulator has no workers to count, and must give the same model on every machine.
+SIMULATED_SITES = 4
+
+_FUNCTION = Satisfies("a function phi(x, E, T)", callable)
+_FOLDER = Satisfies("a folder's path", lambda v: isinstance(v, str | os.PathLike) and v != "")
+_RANDOM_STATE = Satisfies("a RandomState", lambda v: isinstance(v, np.random.RandomState))
+_BELOW_ONE = Number(least=0, below=1, allowed="a number of at least 0 and below 1")
+
+
+@dataclass(frozen=True)
+class RunSettings(Settings):
+    threshold: float | str = setting(
+        Rules.threshold,
+        POSITIVE | OneOf("auto"),
+        "The safe zone's radius, relative to the model's norm.",
+    )
+    budget: float | None = setting(
+        None, POSITIVE | NONE, "Steer the threshold to send about this many bytes a row."
+    )
+    safe_function: str | SafeFunction = setting(
+        "ball", OneOf(*BUILT_IN) | _FUNCTION, "The safe function: a built-in one, or your own."
+    )
+    min_radius: float = setting(1e-3, POSITIVE, "The least radius, for a model that is near zero.")
+    sync: str = setting("fgm", OneOf("fgm", "periodic", "once"), "When sites average their models.")
+    period: int = setting(
+        1, COUNT, f"Minibatches between averages, with {parameter('sync', 'periodic')}."
+    )
+    batch_size: int = setting(32, COUNT, "Rows in a minibatch, at a site of average size.")
+    passes: int = setting(1, COUNT, "Passes over the rows.")
+    shuffle: bool = setting(True, BOOLEAN, "Shuffle each site's rows in every pass.")
+    correction: str | bool = setting(
+        "auto", OneOf("auto", True, False), "Undo each site's pull toward its own data."
+    )
+    momentum: float = setting(0.0, _BELOW_ONE, "Push the shared model on along its recent changes.")
+    compression: str | None = setting(None, OneOf(*BITS), "Round models as they travel.")
+    max_round_seconds: float | None = setting(
+        5.0, POSITIVE | NONE, "End a round after this long, if anyone has trained."
+    )
+    publish_estimate: bool = setting(False, BOOLEAN, "Put the model in each round's summary.")
+    site_timeout: float = setting(
+        60.0, POSITIVE, "Replace a site or the coordinator after this many seconds of silence."
+    )
+    max_restarts: int = setting(
+        3, Integer(0), "Fail after this many restarts of a task in a row without progress."
+    )
+    checkpoint: str | os.PathLike[str] | None = setting(
+        None, _FOLDER | NONE, "Keep a checkpoint in this folder as the run goes."
+    )
+    resume: bool = setting(False, BOOLEAN, "Go on from the checkpoint.")
+    detach: bool = setting(False, BOOLEAN, "Let the run outlive its client.")
+    backend: str = setting(
+        "dask", OneOf("dask", "simulator"), "The simulator runs in this process, reproducibly."
+    )
+    random_state: int | np.random.RandomState | None = setting(
+        0, Integer(0) | _RANDOM_STATE | NONE, "Seeds the order of rows, and the simulator."
+    )
+    workers: str | int | Collection[str | int] | None = setting(
+        None, WORKERS | NONE, "Use only the workers with these names, addresses or hosts."
+    )
+    resources: Mapping[str, float] | None = setting(
+        None, RESOURCES | NONE, "Dask resources that each site holds while it runs."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.budget is not None and self.sync != "fgm":
+            raise ValueError(
+                f"budget steers the threshold, which sync={self.sync!r} doesn't use: "
+                "leave out one of the two"
+            )
+        if self.resume and self.checkpoint is None:
+            raise ValueError("resume=True needs checkpoint=, the folder to resume from")
+        if isinstance(self.checkpoint, str) and "://" in self.checkpoint:
+            raise ValueError(f"checkpoint must be a folder, not a URL; got {self.checkpoint!r}")
+        if self.detach and self.backend == "simulator":
+            raise ValueError("a simulated run ends with its process, so it can't be detached")
+
+    @property
+    def worker_names(self) -> list[str] | None:
+        if self.workers is None:
+            return None
+        if isinstance(self.workers, str) or not isinstance(self.workers, Collection):
+            return [str(self.workers)]
+        return [str(name) for name in self.workers]
+
+    def draw_seed(self) -> int:
+        if isinstance(self.random_state, np.random.RandomState):
+            return int(self.random_state.randint(2**31))
+        if self.random_state is None:
+            return int(np.random.default_rng().integers(2**31))
+        return int(self.random_state)
+
+    def steps_per_pass(self, shares: Sequence[int]) -> int:
+        return max(1, math.ceil(sum(shares) / (len(shares) * self.batch_size)))
+
+    def rules(self, trainer: Trainer, shares: Sequence[int] = ()) -> Rules:
+        """The rules for this model. ``shares`` are the sites' numbers of rows, if known."""
+        paced = self.sync == "fgm" and any(shares)
+        corrects = paced and trainer.gradient and max(shares) <= _UNEVEN * min(filter(None, shares))
+        auto = self.threshold == "auto"
+        return Rules(
+            sync=self.sync,
+            threshold=Rules.threshold if auto else float(self.threshold),
+            auto=auto,
+            budget=float(self.budget or 0),
+            rows=int(sum(shares) * self.passes),
+            safe_function=self.safe_function,
+            min_radius=float(self.min_radius),
+            period=int(self.period),
+            lead=math.ceil(_LEAD * self.steps_per_pass(shares)) if paced else 0,
+            correction=corrects if self.correction == "auto" else bool(self.correction),
+            momentum=float(self.momentum),
+            bits=BITS[self.compression],
+            warm_up=not trainer.fitted,
+            max_round_seconds=None if self.sync == "once" else self.max_round_seconds,
+            site_timeout=float(self.site_timeout),
+        )

@@ -1,0 +1,251 @@
+"""A run on a Dask cluster, as its client sees it."""
+
+from __future__ import annotations
+
+import logging
+import math
+import pickle
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any
+
+from distributed import Client
+
+from ....common.errors import with_cause
+from ....common.pickling import pickled
+from ....common.signals import wait_interruptibly
+from ....pubsub import Sub
+from ....workers.sites.contact import NEWS, RESULTS, ask, topic
+from ....workers.sites.feeds import Source
+from ..base.errors import RunError
+from ..base.journal import RunSnapshot
+from ..base.plan import Launch, RunPlan
+from ..base.report import LostSite, Progress, Report, RoundSummary
+from ..base.run import Run, Summaries
+from ..base.sources import source_spec
+from .submit import describe, submit_site
+from .supervisor import ENDED, STOP_FEEDING
+
+logger = logging.getLogger("driftsync")
+
+
+def listen_to(run_id: str, client: Client) -> Sub:
+    return Sub([topic(run_id, RESULTS), topic(run_id, NEWS)], client=client, lossy=True)
+
+
+class ClusterRun(Run):
+    """It listens to ``sub`` on a thread, which closes ``stack`` at the end.
+
+    ``launch`` is None for a run that was attached to.
+    """
+
+    def __init__(
+        self,
+        plan: RunPlan,
+        client: Client,
+        sub: Sub,
+        start: RunSnapshot,
+        stack: ExitStack,
+        launch: Launch | None,
+    ) -> None:
+        super().__init__(plan, launch.feeder if launch else None)
+        self._client = client
+        self._sub = sub
+        self._stack = stack
+        self._owned = launch is not None and not launch.settings.detach
+        self._began = launch.began if launch else None
+        self._progress = Progress(start.totals.rows, start.totals.rounds, start.totals.bytes)
+        self._summaries = Summaries(start.commit.round, launch.history if launch else ())
+        self._passes = launch.settings.passes if launch else 1
+        self._checkpointer = plan.checkpointer if self._owned else None
+        self._saved_round = start.commit.round
+        self._last_round = start.commit.round
+        self._changed = threading.Condition()
+        self._last = start  # the latest snapshot that was fetched
+        self._final: Report | None = None
+        self._error: RunError | None = None
+        self._ended = threading.Event()
+        stack.callback(self._release)
+        self._listener = threading.Thread(target=self._listen, name="driftsync-run", daemon=True)
+        self._listener.start()
+
+    @property
+    def progress(self) -> Progress:
+        return self._progress
+
+    @property
+    def report(self) -> Report:
+        return self._final or self._report_of(self._fetch(history=True))
+
+    def rounds(self) -> Iterator[RoundSummary]:
+        yield from self._summaries.follow(self._wait_for)
+        self._wait(None)
+
+    def _sync(self, steps: Sequence[int]) -> None:
+        self._ask("request", kind="sync", steps=steps)
+        self._fetch(history=False)
+        if self._error:
+            raise self._error
+
+    def _stop(self) -> None:
+        self._ask("request", kind="stop")
+
+    def add_site(self, source: Source) -> int:
+        spec = source_spec(0, source, self._passes, "the source")
+        feed = pickled(spec.feed, "the source")
+        if place := self._ask("add_site", **describe(spec)):
+            site: int = place.pop("site")
+            future = submit_site(self._client, self.id, site, feed, **place)
+            joined = self._ask("await_site", site=site)
+            future.release()  # the registry wants it now
+            if joined:
+                return site
+        self._wait(None)
+        raise RunError("the run has ended, so no site can be added")
+
+    def remove_site(self, site: int) -> None:
+        self._ask("remove_site", site=site)
+
+    def close(self) -> None:
+        if self._owned:
+            self._ask("abort")
+        elif not self._final:
+            self._error = RunError("this handle on the run was closed; attach_run gives a new one")
+            self._sub.close()
+        self._listener.join()
+
+    def _snapshot(self) -> RunSnapshot:
+        self._fetch(history=False)
+        return self._last
+
+    def _wait(self, timeout: float | None) -> None:
+        if not wait_interruptibly(self._ended.wait, timeout):
+            raise TimeoutError(f"run {self.id} didn't end within {timeout} seconds")
+        self._listener.join()
+        if self._error:
+            raise self._error
+
+    def _wait_for(self, condition: Callable[[], bool]) -> None:
+        def holds() -> bool:
+            return self._ended.is_set() or condition()
+
+        with self._changed:
+            wait_interruptibly(lambda seconds: self._changed.wait_for(holds, seconds))
+
+    def _release(self) -> None:
+        with suppress(ConnectionError):  # then the registry forgets by itself, or is gone
+            if self._owned and not self._final:
+                ask("abort", self.id, self._client)
+            ask("release", self.id, self._client, holder=self._client.id)
+
+    def _listen(self) -> None:
+        try:
+            with self._stack:
+                self._follow()
+                self._conclude(ask("fetch", self.id, self._client, history=True))
+        except Exception as error:
+            self._error = self._error or with_cause(
+                RunError, f"lost touch with the run: {error}", error
+            )
+        finally:
+            with self._changed:
+                self._final = self._final or self._report_of(None)
+                self._ended.set()
+                self._changed.notify_all()
+
+    def _follow(self) -> None:
+        """Take the run's messages until it has ended, and save its commits meanwhile."""
+        period = self._checkpointer.seconds if self._checkpointer else math.inf
+        save_at = time.monotonic() + period
+        while True:
+            with suppress(TimeoutError):
+                if (message := self._sub.get(max(0.0, save_at - time.monotonic()))) == ENDED:
+                    return
+                self._take(message)
+            if time.monotonic() >= save_at:
+                newer = {"history": True, "unless_round": self._saved_round}
+                record = ask("fetch", self.id, self._client, **newer)
+                if record and (error := self._save(record)):
+                    self._error = error
+                    ask("abort", self.id, self._client, why=str(error))
+                save_at = time.monotonic() + period
+
+    def _take(self, message: Progress | RoundSummary | bytes) -> None:
+        if isinstance(message, Progress):
+            self._progress = message
+        elif not isinstance(message, bytes):
+            # A restarted coordinator does again the rounds that it hadn't committed.
+            if message.round > self._last_round:
+                self._last_round = message.round
+                self._summaries.add(message)
+                with self._changed:
+                    self._changed.notify_all()
+        elif message != STOP_FEEDING:
+            logger.warning("%s", message.decode())
+        elif self._feeder:
+            self._feeder.close()
+
+    def _save(self, record: dict[str, Any]) -> RunError | None:
+        if self._checkpointer:
+            snapshot = _snapshot_in(record)
+            try:
+                self._checkpointer.save(snapshot, [pickle.loads(s) for s in record["history"]])
+            except OSError as error:
+                return with_cause(RunError, str(error), error)
+            self._saved_round = snapshot.commit.round
+        return None
+
+    def _conclude(self, record: dict[str, Any] | None) -> None:
+        if record is None:
+            raise ConnectionError("the scheduler has forgotten it")
+        self._last = _snapshot_in(record)
+        unsaved, (message, cause) = self._save(record), record["outcome"]
+        self._error = self._error or (
+            with_cause(RunError, message, _load_cause(cause)) if message else unsaved
+        )
+        self._final = report = self._report_of(record)
+        self._progress = Progress(report.rows, report.rounds, report.bytes)
+        for summary in report.history:  # the end can overtake the last summaries
+            self._take(summary)
+
+    def _ask(self, operation: str, **arguments: Any) -> Any:
+        """The registry's answer, or None once the run has ended."""
+        with suppress(ConnectionError):  # the listener meets it too, and makes it the run's error
+            return None if self._final else ask(operation, self.id, self._client, **arguments)
+        wait_interruptibly(self._ended.wait)
+
+    def _fetch(self, history: bool) -> dict[str, Any] | None:
+        self._ask("request", kind="save")
+        record: dict[str, Any] | None = self._ask("fetch", history=history)
+        if record is None or record["outcome"]:
+            wait_interruptibly(self._ended.wait)
+            return None
+        self._last = _snapshot_in(record)
+        return record
+
+    def _report_of(self, record: dict[str, Any] | None) -> Report:
+        if record is None and self._final:
+            return self._final
+        history = map(pickle.loads, record["history"]) if record else self._summaries.latest()
+        path = "+".join(record["paths"] if record else ()) or self._plan.trainer.path
+        seconds = time.monotonic() - self._began if self._began else self._last.totals.seconds
+        return self._last.report(history, path, seconds)
+
+
+def _snapshot_in(record: dict[str, Any]) -> RunSnapshot:
+    lost = tuple(LostSite(*fields) for fields in record["lost"])
+    snapshot: RunSnapshot = pickle.loads(record["snapshot"])
+    return replace(snapshot, lost_sites=lost)
+
+
+def _load_cause(data: bytes | None) -> BaseException | None:
+    if data is None:
+        return None
+    try:
+        cause: BaseException = pickle.loads(data)
+    except Exception as unpickling:  # its class may exist on the workers alone
+        return unpickling
+    return cause

@@ -1,0 +1,173 @@
+"""Starting a run, on Dask or on the simulator."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ...common.settings import COUNT, NONE
+from ...protocol.roster import Commit
+from ...workers.models.choose import make_trainer
+from ...workers.models.rows import Rows, Share
+from ...workers.models.trainer import Trainer
+from ...workers.sites.feeds import ShareFeed, Source
+from ...workers.sites.runner import SiteSpec
+from .base.feeder import Feeder
+from .base.identity import describe_classes, describe_learner
+from .base.journal import RunSnapshot
+from .base.origin import Origin
+from .base.plan import Launch, RunPlan
+from .base.run import Run
+from .base.settings import RunSettings
+from .base.sources import source_spec
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def start_run(
+    learner: Any,
+    sources: Iterable[Source] | None = None,
+    *,
+    classes: Iterable[Any] | None = None,
+    n_sites: int | None = None,
+    client: Client | None = None,
+    **settings: Any,
+) -> Run:
+    """Train ``learner`` with one site for each source, and return at once.
+
+    A source is a callable that runs on its site's worker, and returns an iterable of batches.
+    With no sources, ``n_sites`` sites (by default one per worker) wait for `Run.feed`.
+    The other keywords are listed in docs/reference.md.
+
+    >>> import numpy as np
+    >>> from functools import partial
+    >>> from sklearn.linear_model import SGDClassifier
+    >>> def batches(seed):
+    ...     for X in np.random.default_rng(seed).normal(size=(50, 32, 5)):
+    ...         yield X, X[:, 0] > 0
+    >>> sources = [partial(batches, seed) for seed in range(4)]
+    >>> run = start_run(SGDClassifier(), sources, classes=[False, True], backend="simulator")
+    >>> run.result().predict([[1, 0, 0, 0, 0]]), run.report.rows
+    (array([ True]), 6400)
+    """
+    began = time.monotonic()
+    checked = RunSettings.from_keywords(settings)
+    origin = Origin.find(checked)
+    checked = origin.seeded(checked)
+    classes = list(classes) if isinstance(classes, Iterator) else classes
+    trainer = make_trainer(learner, classes, checked.draw_seed())
+    if origin.folder:
+        origin = origin.knowing({"the input": "run.feed" if sources is None else "sources"})
+        origin = origin.knowing(describe_learner(learner) | describe_classes(classes))
+    data: Sequence[SiteSpec] | Feeder
+    if sources is None:
+        (COUNT | NONE).check("n_sites", n_sites)
+        if checked.detach or checked.passes > 1:
+            raise ValueError("a run without sources needs its client, and makes one pass")
+        if n_sites := origin.sites(n_sites):
+            origin.check_sites(n_sites)
+        data = Feeder(trainer, checked.batch_size, n_sites)
+    elif not isinstance(sources, Iterable) or not (sources := list(sources)):
+        raise ValueError(
+            f"sources must be a list with a source for each site, or None to use run.feed; "
+            f"got {sources!r}"
+        )
+    elif n_sites not in (None, len(sources)):
+        raise ValueError(f"n_sites is {n_sites}, but each of the {len(sources)} sources is a site")
+    else:
+        data = [source_spec(site, source, checked.passes) for site, source in enumerate(sources)]
+    return start_on_feeds(
+        trainer, data, checked, client=client, sample=None, began=began, origin=origin
+    )
+
+
+def start_on_shares(
+    trainer: Trainer,
+    shares: Sequence[Share],
+    settings: RunSettings,
+    *,
+    client: Client | None,
+    sample: Rows,
+    began: float,
+    about: Mapping[str, Any] | None = None,
+    origin: Origin | None = None,
+) -> Run:
+    """Train on rows whose number is known. ``sample`` shows their width and dtype."""
+    sizes = [share.n_rows for share in shares]
+    steps = settings.steps_per_pass(sizes)
+    plan = _plan(trainer, settings, sizes, about)
+    seed = plan.seed if settings.shuffle else None
+    specs = [
+        SiteSpec(
+            site, ShareFeed(share, steps, settings.passes, seed, site), share.name, share.worker
+        )
+        for site, share in enumerate(shares)
+    ]
+    return _start(plan, specs, settings, client, sample, began, origin)
+
+
+def start_on_feeds(
+    trainer: Trainer,
+    specs: Sequence[SiteSpec] | Feeder,
+    settings: RunSettings,
+    *,
+    client: Client | None,
+    sample: Rows | None,
+    began: float,
+    about: Mapping[str, Any] | None = None,
+    origin: Origin | None = None,
+) -> Run:
+    """Train on data of unknown length."""
+    plan = _plan(trainer, settings, (), about)
+    return _start(plan, specs, settings, client, sample, began, origin)
+
+
+def start_paced(
+    trainer: Trainer,
+    specs: Sequence[SiteSpec],
+    settings: RunSettings,
+    lead: int,
+    *,
+    client: Client | None,
+    began: float,
+    origin: Origin,
+) -> Run:
+    """Train on feeds of equal length, with no site more than ``lead`` steps ahead of another."""
+    plan = _plan(trainer, settings, (), None)
+    if settings.sync == "fgm":
+        plan = replace(plan, rules=replace(plan.rules, lead=lead))
+    return _start(plan, specs, settings, client, None, began, origin)
+
+
+def _plan(
+    trainer: Trainer, settings: RunSettings, shares: Sequence[int], about: Mapping[str, Any] | None
+) -> RunPlan:
+    rules = settings.rules(trainer, shares)
+    return RunPlan(rules, trainer, settings.draw_seed(), settings.publish_estimate, about)
+
+
+def _start(
+    plan: RunPlan,
+    data: Sequence[SiteSpec] | Feeder,
+    settings: RunSettings,
+    client: Client | None,
+    sample: Rows | None,
+    began: float,
+    origin: Origin | None,
+) -> Run:
+    trainer = plan.trainer
+    estimate = trainer.initial_state(None if sample is None else trainer.prepare(sample)[0])
+    if estimate is not None:
+        plan.rules.zone(estimate, trainer.weights)  # tries a user's safe function
+    launch = Launch(plan, data, RunSnapshot(Commit(estimate=estimate)), settings, began)
+    launch = (origin or Origin.find(settings)).apply(launch)
+    if settings.backend == "simulator":
+        from .simulator.run import SimulatedRun
+
+        return SimulatedRun(launch)
+    from .driver.start import start_on_cluster
+
+    return start_on_cluster(launch, client)

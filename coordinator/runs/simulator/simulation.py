@@ -1,0 +1,206 @@
+"""The real state machines and trainers, joined by simulated links."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import heapq
+import itertools
+import random
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from ....protocol import messages as m
+from ....protocol import wire
+from ....protocol.coordinator import Coordinator, Output, Phase, RoundClosed
+from ....pubsub.wire import frame_size
+from ....workers.sites.runner import Runner, SiteSpec
+from ..base.errors import run_error
+from ..base.journal import RunSnapshot
+from ..base.plan import RunPlan
+from ..base.report import RoundSummary
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Simulated durations, in seconds. None of them depends on the real clock."""
+
+    #: A minibatch at a site of middling speed.
+    step: float = 2e-5
+    #: Sites are up to this many times slower or faster than that.
+    spread: float = 1.2
+    #: A message takes ``delay``, and an exponentially distributed ``jitter`` more.
+    delay: float = 1e-4
+    jitter: float = 5e-5
+    #: How soon a site asks again when its feed has nothing.
+    idle: float = 1e-3
+    #: The most minibatches that a site trains on between two looks at its messages.
+    burst: int = 64
+
+
+@dataclass(eq=False)
+class Node:
+    """One incarnation of a site."""
+
+    runner: Runner
+    step_seconds: float
+    inbox: deque[m.Order] = field(default_factory=deque)
+    awake: bool = False
+
+
+class SimulationObserver(Protocol):
+    def before_minibatch(self, node: Node) -> None: ...
+
+    def after_event(self) -> None: ...
+
+
+class Simulation:
+    """A discrete-event simulation of one run. The plan's seed decides everything in it."""
+
+    def __init__(
+        self,
+        plan: RunPlan,
+        specs: Iterable[SiteSpec],
+        start: RunSnapshot,
+        timing: Timing | None = None,
+    ) -> None:
+        self.plan = plan
+        self.timing = timing or Timing()
+        self.specs = {spec.site: spec for spec in specs}
+        self.random = random.Random(plan.seed)
+        self.now = 0.0
+        self.totals = dataclasses.replace(start.totals)
+        #: The summaries that nobody has taken yet.
+        self.summaries: deque[RoundSummary] = deque()
+        self.nodes: dict[int, Node] = {}
+        self._listening: dict[int, list[Node]] = {}  # earlier incarnations too
+        self.watcher: SimulationObserver | None = None
+        self.coordinator = Coordinator(
+            plan.rules, self.specs, start.commit, weights=plan.trainer.weights
+        )
+        self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
+        self._order = itertools.count()
+        self._link_free_at: dict[Hashable, float] = {}
+        self._alarm = float("inf")
+        self.act(self.coordinator.start())
+        for site in self.specs:
+            self.start_site(site, incarnation=1)
+
+    @property
+    def finished(self) -> bool:
+        return self.coordinator.phase is Phase.FINISHED
+
+    def step(self) -> None:
+        """Let the next event happen."""
+        if not self._events:
+            raise RuntimeError("the simulated run is stuck: nothing more can happen")
+        self.now, _, action, arguments = heapq.heappop(self._events)
+        action(*arguments)
+        if self.watcher:
+            self.watcher.after_event()
+
+    def at(self, time: float, action: Callable[..., None], *arguments: Any) -> None:
+        heapq.heappush(self._events, (time, next(self._order), action, arguments))
+
+    def start_site(self, site: int, incarnation: int) -> None:
+        trainer = copy.deepcopy(self.plan.trainer)
+        runner = Runner(self.specs[site], incarnation, self.plan.rules, trainer)
+        speed = self.timing.spread ** self.random.uniform(-1, 1)
+        self.nodes[site] = Node(runner, self.timing.step * speed)
+        self._listening.setdefault(site, []).append(self.nodes[site])
+        self._send_up(runner.machine.start(), self.now)
+
+    def incarnation(self, site: int, number: int) -> Node:
+        return next(n for n in self._listening[site] if n.runner.machine.incarnation == number)
+
+    def act(self, outputs: list[Output]) -> None:
+        """Carry out what the coordinator has decided."""
+        for output in outputs:
+            if isinstance(output, RoundClosed):
+                self.on_round(output)
+                continue
+            sites = [output.site] if isinstance(output, m.Personal) else list(self.nodes)
+            nodes = [
+                node
+                for site in sites
+                for node in self._listening.get(site, ())
+                if not node.runner.stopped
+            ]
+            order = self._transmit(output, len(nodes))
+            for node in nodes:
+                arrival = self._arrival((node, self.coordinator), self.now)
+                self.at(arrival, self.reach_site, node, order)
+        if self.coordinator.deadline < self._alarm:
+            self._alarm = self.coordinator.deadline
+            self.at(self._alarm, self.tick)
+
+    def on_round(self, closed: RoundClosed) -> None:
+        self.totals.seconds = self.now
+        self.summaries.append(self.totals.record(closed, self.plan.publish_estimate))
+
+    def reach_coordinator(self, notice: m.Notice, epoch: int) -> None:
+        """``epoch`` is that of the coordinator that was listening when it was sent."""
+        self.coordinator.bytes_spent = self.totals.bytes
+        self.act(self.coordinator.tick(self.now))
+        self.act(self.coordinator.receive(notice))
+
+    def reach_site(self, node: Node, order: m.Order) -> None:
+        node.inbox.append(order)
+        if not node.awake:
+            self.take_turn(node)
+
+    def take_turn(self, node: Node) -> None:
+        """A site reads its messages, and trains if it may."""
+        runner, end = node.runner, self.now
+        with _blamed_on(runner.spec):
+            while node.inbox:
+                self._send_up(runner.receive(node.inbox.popleft()), end)
+            node.awake = runner.has_work
+            if not node.awake:
+                return
+            if self.watcher and runner.will_train:
+                self.watcher.before_minibatch(node)
+            steps = runner.machine.mark.steps
+            notices = runner.work(self.timing.burst)
+        end += (runner.machine.mark.steps - steps) * node.step_seconds
+        if runner.starved:
+            notices += runner.machine.set_status(m.Status.IDLE)
+        self._send_up(notices, end)
+        self.at(end + runner.starved * self.timing.idle, self.take_turn, node)
+
+    def delay(self) -> float:
+        return self.timing.delay + self.timing.jitter * self.random.expovariate(1)
+
+    def tick(self) -> None:
+        self._alarm = float("inf")
+        self.act(self.coordinator.tick(self.now))
+
+    def _send_up(self, notices: list[m.Notice], time: float) -> None:
+        for notice in notices:
+            arrival = self._arrival((self.coordinator, notice.site, notice.incarnation), time)
+            self.at(
+                arrival, self.reach_coordinator, self._transmit(notice, 1), self.coordinator.epoch
+            )
+
+    def _transmit(self, message: m.Order | m.Notice, receivers: int) -> Any:
+        data = wire.encode(message)
+        self.totals.messages += receivers
+        self.totals.bytes += receivers * frame_size(len(data))
+        return wire.decode(data)
+
+    def _arrival(self, link: Hashable, sent: float) -> float:
+        """A link keeps its messages in order."""
+        arrival = max(sent + self.delay(), self._link_free_at.get(link, 0.0))
+        self._link_free_at[link] = arrival
+        return arrival
+
+
+@contextmanager
+def _blamed_on(spec: SiteSpec) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise run_error(str(spec), error) from error

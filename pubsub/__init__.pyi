@@ -1,0 +1,3 @@
+from .ends import Pub, Sub
+
+__all__ = ["Pub", "Sub"]

@@ -1,0 +1,31 @@
+import os
+import signal
+from contextlib import suppress
+
+import dask
+import pytest
+from distributed import Client
+
+from tests.clusters import eventually, local_cluster, tasks_by_worker
+from tests.coordinator.runs.driver.faults import Stage
+
+
+@pytest.fixture(scope="package")
+def mortal_cluster():
+    """Three workers that tests may kill, since their nannies replace them."""
+    # Some time after a death, Dask closes the nanny of a worker that is missing, even if anew.
+    patience = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with patience, local_cluster(3) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def stage(mortal_cluster, tmp_path):
+    eventually(lambda: len(mortal_cluster.scheduler.running) == 3, seconds=60)
+    with Client(mortal_cluster) as client:
+        pids = [pid for _, pid in sorted(client.run(os.getpid).items())]
+        yield Stage(client, pids, tmp_path)
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
+        eventually(lambda: not any(tasks_by_worker(client).values()))

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from driftsync.workers.models.rows import ArrayPart, Share
+from driftsync.workers.sites.feeds import ShareFeed, SourceFeed
+from tests.learners import numbered_rows, numbered_shares, numbered_source
+
+
+def prepare(batch):
+    return batch, len(batch[0] if isinstance(batch, tuple) else batch)
+
+
+def share_of(sizes, window=4):
+    return Share([share.parts[0] for share in numbered_shares(sizes)], window=window)
+
+
+def minibatches(feed, position=()):
+    """Each minibatch's row numbers, with the position after it."""
+    return [
+        (segment.block.minibatch(i).X[:, 0].astype(int).tolist(), segment.position(i + 1))
+        for segment in feed.segments(position, prepare)
+        for i in range(len(segment.block))
+    ]
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(
+    sizes=st.lists(st.integers(0, 40), min_size=1, max_size=6).filter(sum),
+    steps=st.integers(1, 60),
+    seed=st.none() | st.integers(0, 9),
+    window=st.integers(1, 4),
+    cut=st.floats(0, 1),
+)
+def test_each_pass_has_every_row_once_and_replays_from_anywhere(sizes, steps, seed, window, cut):
+    n, feed = sum(sizes), ShareFeed(share_of(sizes, window), steps, 2, seed, site=0)
+    whole = minibatches(feed)
+    for batches in (whole[:steps], whole[steps:]):
+        rows = [row for batch, _ in batches for row in batch]
+        assert (rows if seed is None else sorted(rows)) == list(range(n))
+        assert [len(b) for b, _ in batches] == np.diff(np.arange(steps + 1) * n // steps).tolist()
+    cut = int(cut * (len(whole) - 1))
+    assert minibatches(feed, whole[cut][1]) == whole[cut + 1 :]
+
+
+def test_large_sorted_parts_are_mixed_throughout_the_pass():
+    sizes = [30_000, 20_001, 25_003]
+    feed = ShareFeed(share_of(sizes), 75, 1, seed=1, site=0)
+    whole = minibatches(feed)
+    assert sorted(row for batch, _ in whole for row in batch) == list(range(sum(sizes)))
+    assert all(abs(np.mean(batch) / sum(sizes) - 0.5) < 0.05 for batch, _ in whole)
+    assert minibatches(feed, whole[40][1]) == whole[41:]
+
+
+def test_the_order_depends_on_the_seed_the_site_and_the_pass():
+    orders = [
+        tuple(batch)
+        for seed, site in [(0, 0), (0, 1), (1, 0)]
+        for batch, _ in minibatches(ShareFeed(share_of([30]), 1, 2, seed, site))
+    ]
+    assert len(set(orders)) == 6
+
+
+def test_a_part_that_changed_its_length_is_an_error():
+    class Shrunk(ArrayPart):
+        n_rows = 9
+
+    with pytest.raises(ValueError, match="9 rows became 5"):
+        minibatches(ShareFeed(Share([Shrunk(numbered_rows(0, 5))]), 1, 1, None, 0))
+
+
+def test_a_source_that_takes_start_is_replayed_from_there():
+    segments = list(SourceFeed(numbered_source(0, 12), passes=2).segments((0, 2), prepare))
+    assert [s.block.data[0][0, 0] for s in segments] == [8, 0, 4, 8]
+    assert [s.position(1) for s in segments] == [(0, 3), (1, 1), (1, 2), (1, 3)]

@@ -1,0 +1,104 @@
+"""Row operations that work alike on arrays, sparse matrices and pandas objects."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..models import Part, Rows
+
+
+def tidy(chunk: Any) -> Any:
+    """CSR for any sparse matrix, SciPy's or pydata's, since not every format can be sliced."""
+    if not sparse.issparse(chunk) and hasattr(chunk, "to_scipy_sparse"):
+        chunk = chunk.to_scipy_sparse()
+    return chunk.tocsr() if sparse.issparse(chunk) else chunk
+
+
+def take(values: Any, index: slice | np.ndarray) -> Any:
+    """Rows by position. A slice that covers them all copies nothing, even of a sparse matrix."""
+    if isinstance(index, slice) and index == slice(0, values.shape[0]):
+        return values
+    return getattr(values, "iloc", values)[index]
+
+
+def as_matrix(X: Any) -> Any:
+    """X as a NumPy array or a CSR matrix of numbers. It isn't searched for NaN."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f":
+        return X
+    from sklearn.utils import check_array
+
+    return check_array(
+        tidy(X), accept_sparse="csr", ensure_all_finite=False, ensure_min_samples=0, input_name="X"
+    )
+
+
+def pack_frame(frame: Any) -> np.ndarray:
+    """A data frame or series as an array, which is what `Rows` can slice, send and join."""
+    if frame.ndim == 1 or len(set(frame.dtypes)) == 1:
+        return frame.to_numpy()
+    return np.rec.fromarrays([column.to_numpy() for _, column in frame.items()]).view(np.ndarray)
+
+
+@dataclass(frozen=True)
+class FramePart:
+    """Another part, whose X came from `pack_frame` and becomes a frame such as ``like`` again."""
+
+    part: Part
+    like: Any
+
+    @property
+    def n_rows(self) -> int:
+        return self.part.n_rows
+
+    def load(self) -> Rows:
+        rows, like = self.part.load(), self.like
+        if like.ndim == 1:
+            X = type(like)(rows.X, dtype=like.dtype, name=like.name)
+        else:
+            X = type(like)(rows.X, copy=False).set_axis(like.columns, axis=1)
+            if not X.dtypes.equals(like.dtypes):
+                X = X.astype(like.dtypes)
+        return Rows(X, rows.y, rows.weight)
+
+
+def count_labels(labels: np.ndarray, name: str) -> Counter[Any]:
+    """How often each label occurs. A missing label is an error."""
+    if labels.dtype.kind in "biuf" and len(labels):
+        counts = _count_numbers(labels)
+    else:
+        counts = Counter(labels.tolist())
+    if any(map(_is_missing, counts)):
+        raise ValueError(f"{name} contains NaN or a missing value: drop or fill in such rows")
+    return counts
+
+
+def _count_numbers(labels: np.ndarray) -> Counter[Any]:
+    """Comparing is several times as fast as sorting, and two classes are the common case."""
+    is_first = labels == labels[0]
+    other = labels[is_first.argmin()]
+    first, second = np.count_nonzero(is_first), np.count_nonzero(labels == other)
+    if first + second == len(labels):
+        values, counts = np.array([labels[0], other]), np.array([first, second])
+    else:
+        values, counts = np.unique(labels, return_counts=True)
+    return Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+
+
+def _is_missing(label: Any) -> bool:
+    try:
+        return label is None or bool(label != label)
+    except TypeError:  # pandas.NA
+        return True
+
+
+def rows_by_site(labels: np.ndarray, site_of: Mapping[Any, int], n_sites: int) -> list[np.ndarray]:
+    """For each site, the rising positions of the rows whose label belongs to it."""
+    sites = np.fromiter(map(site_of.__getitem__, labels.tolist()), np.int32, len(labels))
+    ends = np.bincount(sites, minlength=n_sites).cumsum()
+    return np.split(sites.argsort(kind="stable"), ends[:-1])

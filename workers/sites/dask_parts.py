@@ -1,0 +1,155 @@
+"""Parts whose rows lie in the chunks of Dask collections, and the tasks that plan them.
+
+A part names its chunks by key. Were they futures, Dask would make the site depend on them: it
+would move them all before the site starts, and cancel the site when one is lost.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from distributed import Client, Future, Worker, get_worker
+from distributed.utils import sync
+from distributed.utils_comm import gather_from_workers
+
+from ..models import Rows
+from .columns import count_labels, rows_by_site, take, tidy
+from .read_ahead import abandoned
+
+#: How often a wait for a lost chunk looks whether its site has ended.
+_LOOK_SECONDS = 0.5
+
+#: Gives the chunk that has this key.
+Lookup = Callable[[Hashable], Any]
+
+
+@dataclass(frozen=True)
+class Span:
+    """Rows ``start`` to ``stop`` of a chunk, or of one field of a chunk that holds `Rows`."""
+
+    key: Hashable
+    start: int
+    stop: int
+    #: How many rows the collection says that the whole chunk has.
+    length: int | None = None
+    field: str | None = None
+
+    def read(self, lookup: Lookup) -> Any:
+        chunk = lookup(self.key)
+        values = tidy(chunk if self.field is None else getattr(chunk, self.field))
+        if self.length not in (None, values.shape[0]):
+            raise ValueError(
+                f"the Dask chunk {self.key!r} has {values.shape[0]} rows, but its array says "
+                f"{self.length}: call compute_chunk_sizes() on the array"
+            )
+        return take(values, slice(self.start, self.stop))
+
+
+@dataclass(frozen=True)
+class ChunkPart:
+    """Rows of one chunk of X. Their targets and weights may lie in several chunks."""
+
+    X: Span
+    y: tuple[Span, ...]
+    weight: tuple[Span, ...] = ()
+
+    @property
+    def n_rows(self) -> int:
+        return self.X.stop - self.X.start
+
+    def load(self) -> Rows:
+        return self.read(fetch)
+
+    def read(self, lookup: Lookup) -> Rows:
+        weight = _read_column(lookup, self.weight) if self.weight else None
+        return Rows(self.X.read(lookup), _read_column(lookup, self.y), weight)
+
+
+def _read_column(lookup: Lookup, spans: Sequence[Span]) -> np.ndarray:
+    pieces = [np.asarray(span.read(lookup)).reshape(-1) for span in spans]
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+
+def fetch(key: Hashable) -> Any:
+    """A chunk, on a worker: its own without a copy, or another's, or a recomputed one."""
+    worker = get_worker()
+    try:
+        return worker.data[key]
+    except KeyError:
+        found = sync(worker.loop, _ask_holders, worker, key)
+    return found[key] if key in found else _wait_for(worker, key)
+
+
+async def _ask_holders(worker: Worker, key: Hashable) -> dict[Hashable, Any]:
+    holders = await worker.scheduler.who_has(keys=[key])
+    found, *_ = await gather_from_workers(holders, rpc=worker.rpc, who=worker.address)
+    return found
+
+
+def _wait_for(worker: Worker, key: Hashable) -> Any:
+    """Only a client hears when a key is ready. The worker's own would stay open, so make one."""
+    address, security = worker.scheduler.address, worker.security
+    with Client(address, security=security, set_as_default=False, direct_to_workers=True) as client:
+        arrival = client.submit(keep, Future(key, client), pure=False)
+        while not arrival.done():
+            if abandoned().is_set():
+                raise ConnectionError(f"the site ended while it waited for the chunk {key!r}")
+            with suppress(TimeoutError):
+                arrival.exception(timeout=_LOOK_SECONDS)
+        try:
+            return arrival.result()
+        except Exception as error:
+            raise RuntimeError(
+                f"the Dask chunk {key!r} was lost, and can't be computed again ({error}). "
+                "Build the collection from files or functions rather than from scattered data"
+            ) from error
+
+
+# Tasks that plan a run. Those that take a ``lookup`` run through `with_chunks`.
+
+
+def keep(value: Any) -> Any:
+    return value
+
+
+def with_chunks(task: Callable[[Lookup], Any], keys: Sequence[Hashable], *chunks: Any) -> Any:
+    return task(dict(zip(keys, chunks, strict=True)).__getitem__)
+
+
+def measure(keys: Sequence[Hashable], lookup: Lookup) -> list[int]:
+    return [lookup(key).shape[0] for key in keys]
+
+
+def count(name: str, columns: Sequence[Sequence[Span]], lookup: Lookup) -> list[Counter[Any]]:
+    return [count_labels(_read_column(lookup, spans), name) for spans in columns]
+
+
+def on_spans(task: Callable[[list[Any]], Any], spans: Sequence[Span], lookup: Lookup) -> Any:
+    return task([span.read(lookup) for span in spans])
+
+
+def pick_turns(part: ChunkPart, firsts: Sequence[int], step: int, lookup: Lookup) -> Rows:
+    """Every ``step``-th row from the first of ``firsts``, then from the second, and so on."""
+    return _pick(part.read(lookup), [np.arange(first, part.n_rows, step) for first in firsts])
+
+
+def pick_groups(
+    part: ChunkPart,
+    labels: Sequence[Span],
+    site_of: Mapping[Any, int],
+    sites: Sequence[int],
+    lookup: Lookup,
+) -> Rows:
+    """The rows of the first of ``sites``, then those of the second, and so on."""
+    rows = rows_by_site(_read_column(lookup, labels), site_of, max(site_of.values()) + 1)
+    return _pick(part.read(lookup), [rows[site] for site in sites])
+
+
+def _pick(rows: Rows, indices: Sequence[np.ndarray]) -> Rows:
+    index = np.concatenate(indices)
+    return Rows(*(None if a is None else take(a, index) for a in (rows.X, rows.y, rows.weight)))

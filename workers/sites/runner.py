@@ -1,0 +1,155 @@
+"""A site at work: its state machine, its trainer and its feed, with no transport and no clock."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from ...protocol import messages as m
+from ...protocol.rules import Rules
+from ...protocol.site import Phase, Site
+from ..models import BatchError, Trainer
+from .feeds import Feed, Segment
+
+Segments = Iterator[Segment | None]
+
+
+@dataclass(frozen=True)
+class SiteSpec:
+    """All that it takes to start a site anywhere."""
+
+    site: int
+    feed: Feed
+    name: str | None = None
+    #: The worker to start on, if it matters.
+    worker: str | None = None
+
+    def __str__(self) -> str:
+        return f"site {self.site}" + (f" ({self.name})" if self.name else "")
+
+
+def _raise(error: Exception) -> None:
+    raise error
+
+
+class Runner:
+    """The Dask task and the simulator both drive a site through this.
+
+    ``read`` wraps the feed's iterator, for instance to read it ahead. If ``on_feed_error``
+    returns, the site goes on without data, so that what it has learnt can still be collected.
+    """
+
+    def __init__(
+        self,
+        spec: SiteSpec,
+        incarnation: int,
+        rules: Rules,
+        trainer: Trainer,
+        read: Callable[[Segments], Segments] = iter,
+        on_feed_error: Callable[[Exception], None] = _raise,
+    ) -> None:
+        self.spec = spec
+        self.trainer = trainer
+        self.machine = Site(spec.site, incarnation, rules, trainer, spec.feed.replayable)
+        #: Whether the last `work` found that the feed had nothing ready.
+        self.starved = False
+        self._read = read
+        self._on_feed_error = on_feed_error
+        self._segments: Segments | None = None
+        self._segment: Segment | None = None
+        self._index = 0  # the next minibatch of the segment
+        self._owes_offer = self._drained = False
+        self._holds_start = False  # whether this round's E has no rows in it
+
+    @property
+    def stopped(self) -> bool:
+        return self.machine.phase is Phase.STOPPED
+
+    @property
+    def has_work(self) -> bool:
+        """Whether `work` can do anything, given data."""
+        if self._segments is None or self.stopped or self.machine.status is m.Status.DONE:
+            return False
+        return self._segment is None or self._owes_offer or self.machine.allowance > 0
+
+    @property
+    def will_train(self) -> bool:
+        return self.has_work and self._segment is not None and not self._owes_offer
+
+    def receive(self, order: m.Order) -> list[m.Notice]:
+        machine, mark = self.machine, self.machine.mark
+        was_joining = machine.phase is Phase.JOINING
+        notices = machine.receive(order)
+        if isinstance(order, m.Admit) and machine.phase is Phase.WAITING:
+            if order.finished:
+                self.close()
+                self._segments = None
+            elif self._segments is None or machine.mark != mark:
+                self._open(machine.mark.position)
+            self._owes_offer = order.wants_offer and not self._holds_start
+            if order.wants_offer and self._holds_start:
+                # First, or a site that is out of data would seem to have had none.
+                notices = machine.offer(machine.zone.estimate) + notices
+        elif isinstance(order, m.Initialize) and order.epoch == machine.epoch and not was_joining:
+            self._owes_offer, self._holds_start = False, not order.rows
+        elif (
+            isinstance(order, m.Drain)
+            and self._segments
+            and not machine.replayable
+            and not self._drained
+        ):
+            self._drained = True
+            self._segments, self.starved = iter(self.close()), False
+        return notices
+
+    def work(self, most: int = sys.maxsize) -> list[m.Notice]:
+        """Fetch data if there is none at hand, or else train for a moment."""
+        machine = self.machine
+        if self._segment is None:
+            return self._fetch()
+        if self._owes_offer:
+            self._owes_offer = False
+            state = self.trainer.initial_state(self._segment.block.data)
+            return [] if state is None else machine.offer(state)
+        segment, start = self._segment, self._index
+        block = segment.block
+        stop = min(len(block), start + min(most, machine.allowance))
+        try:
+            trained = self.trainer.train(block, start, stop, machine.phi_limit)
+        except BatchError as error:
+            raise BatchError(f"batch {segment.position(error.index)[-1]}: {error}") from error
+        self._index = stop = start + trained.steps
+        mark = m.Mark(
+            segment.position(stop),
+            machine.mark.steps + trained.steps,
+            machine.mark.rows + int(block.bounds[stop] - block.bounds[start]),
+        )
+        if stop == len(block):
+            self._segment = None
+        done = segment.last and self._segment is None
+        return machine.trained(mark, trained.phi, trained.loss, trained.loss_weight, done)
+
+    def close(self) -> list[Segment]:
+        """Stop reading. Returns what was read ahead."""
+        close = getattr(self._segments, "close", None)
+        return (close and close()) or []
+
+    def _open(self, position: m.Position) -> None:
+        self.close()
+        self._segments = self._read(self.spec.feed.segments(position, self.trainer.prepare))
+        self._segment, self.starved = None, False
+
+    def _fetch(self) -> list[m.Notice]:
+        assert self._segments is not None
+        try:
+            self._segment, self._index = next(self._segments), 0
+        except StopIteration:
+            self.starved = False
+            return self.machine.set_status(m.Status.DONE)
+        except Exception as error:
+            self._on_feed_error(error)
+            self._segments = itertools.repeat(None)
+        self.starved = self._segment is None
+        return [] if self.starved else self.machine.set_status(m.Status.ACTIVE)

@@ -1,0 +1,92 @@
+"""The order of a share's rows in one pass, cut into pieces that the cache can hold."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from ..models import Part, Rows, Share
+
+Prepare = Callable[[Any], tuple[Any, int]]
+#: A number of rows, and what loads them with the order to visit them in (None: as they are).
+Piece = tuple[int, Callable[[], tuple[Rows, np.ndarray | None]]]
+
+#: Neighbouring rows are copied in runs of this many, which memory serves nearly at full speed.
+_RUN = 256
+_RUNS_PER_PIECE = 64
+
+
+def pieces(share: Share, entropy: tuple[int, ...] | None, prepare: Prepare) -> Iterator[Piece]:
+    """One pass, in order if ``entropy`` is None. A piece that is skipped reads nothing."""
+
+    def load(part: Part) -> Rows:
+        rows, n_rows = prepare(part.load())
+        if n_rows != part.n_rows:
+            raise ValueError(
+                f"the data changed during the run: {part.n_rows} rows became {n_rows} in {part}"
+            )
+        return rows
+
+    parts = [part for part in share.parts if part.n_rows]
+    if entropy is None:
+        for part in parts:
+            yield part.n_rows, partial(lambda part: (load(part), None), part)
+        return
+    parts = [parts[i] for i in np.random.default_rng(entropy).permutation(len(parts))]
+    for first in range(0, len(parts), share.window):
+        group = parts[first : first + share.window]
+        loaders = [cache(partial(load, part)) for part in group]
+        yield from _mixed([part.n_rows for part in group], loaders, (*entropy, first + 1))
+
+
+def _mixed(
+    sizes: Sequence[int], loaders: Sequence[Callable[[], Rows]], entropy: tuple[int, ...]
+) -> Iterator[Piece]:
+    """Pieces that each draw evenly on the whole length of the parts, however those are sorted.
+
+    The parts are cut into runs of rows. Each stretch of ``count`` runs deals one to each piece.
+    """
+    count = -(-sum(sizes) // (_RUN * _RUNS_PER_PIECE)) if len(sizes) > 1 else 1
+    length = _RUN if count > 1 else max(sizes)
+    runs = [
+        (part, start, min(start + length, size))
+        for part, size in enumerate(sizes)
+        for start in range(0, size, length)
+    ]
+    turns = np.random.default_rng(entropy).integers(count, size=-(-len(runs) // count))
+    memory = _Recycler()
+
+    def load(number: int, chosen: list[tuple[int, int, int]]) -> tuple[Rows, np.ndarray]:
+        loaded = [(loaders[part](), start, stop) for part, start, stop in chosen]
+        rows = Rows.join_runs(loaded, memory.empty)
+        return rows, np.random.default_rng((*entropy, number + 1)).permutation(len(rows))
+
+    for number in range(count):
+        dealt = np.arange(0, len(runs), count) + (turns + number) % count
+        chosen = [runs[i] for i in dealt.tolist() if i < len(runs)]
+        yield sum(stop - start for _, start, stop in chosen), partial(load, number, chosen)
+
+
+class _Recycler:
+    """Arrays in the memory that earlier ones have left.
+
+    A Dask worker's allocator hands freed memory straight back, and faulting it in again for every
+    piece costs several times as much as filling it.
+    """
+
+    def __init__(self) -> None:
+        self._spare: list[bytearray] = []
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        size = math.prod(shape)
+        memory = self._spare.pop() if self._spare else bytearray()
+        if len(memory) < size * dtype.itemsize:
+            memory = bytearray((size + size // _RUNS_PER_PIECE) * dtype.itemsize)
+        flat = np.frombuffer(memory, dtype, size)  # every view keeps this one alive
+        weakref.finalize(flat, self._spare.append, memory)
+        return flat.reshape(shape)
