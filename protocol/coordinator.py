@@ -31,7 +31,7 @@ from .mover import Mover
 from .roster import Commit, Roster
 from .rules import Rules
 from .safe_functions import Zone
-from .tuning import Echo, Outcome, Tuning
+from .tuning import DriftSimilarity, RoundStats, Tuning
 from .wire import round_up
 
 #: A round ends when less than this share of its safe zone is left.
@@ -92,7 +92,7 @@ class Coordinator:
         #: The run's bytes so far. For a budget, the driver sets it before it passes on a drift.
         self.bytes_spent = 0
         self._tuning = (commit.tuning or Tuning.first(rules)) if rules.tuned else None
-        self._echo = Echo()
+        self._similarity = DriftSimilarity()
         self._weights = weights
         self._mover = Mover(rules.momentum, weights)
         self._out: list[Output] = []
@@ -121,7 +121,7 @@ class Coordinator:
     def _stopping(self) -> bool:
         if not self._stop_asked:
             return False
-        return all(self.roster.seats[site].replayable for site in self.roster.unfinished)
+        return all(self.roster.records[site].replayable for site in self.roster.unfinished)
 
     @property
     def _settling(self) -> bool:
@@ -132,7 +132,7 @@ class Coordinator:
     @property
     def needs_every_commit(self) -> bool:
         """Whether a round must be safe before the next starts, as some site can't go back."""
-        return not all(seat.replayable for seat in self.roster.seats.values())
+        return not all(record.replayable for record in self.roster.records.values())
 
     @property
     def zone_used(self) -> float:
@@ -171,47 +171,50 @@ class Coordinator:
         return self._advance()
 
     def add(self, site: int) -> list[Output]:
-        """Keep a seat for a new site. The run doesn't finish without it."""
-        if site not in self.roster.seats and self.phase is not Phase.FINISHED:
+        """Expect a new site. The run doesn't finish without it."""
+        if site not in self.roster.records and self.phase is not Phase.FINISHED:
             self.roster.add(site, m.Mark(), finished=False)
             self._send(m.Hello)  # its Join may have come too early
         return self._advance()
 
     def remove(self, site: int) -> list[Output]:
         """End the round, and let the site go with its drift in E."""
-        if not (seat := self.roster.seats.get(site)) or seat.leaving:
+        if not (record := self.roster.records.get(site)) or record.leaving:
             return []
-        seat.leaving = self._regrouped = True
+        record.leaving = self._regrouped = True
         self.roster.leaving.add(site)
         return self._advance()
 
     def lose(self, site: int, incarnation: int) -> list[Output]:
         """The site's incarnations up to this one are dead, or as good as dead."""
-        if site in self.roster.seats:
+        if site in self.roster.records:
             self._drop(site, incarnation)
         return self._advance()
 
     def receive(self, notice: m.Notice) -> list[Output]:
-        seat = self.roster.seats.get(notice.site)
-        if seat is None or self.phase is Phase.FINISHED or isinstance(notice, m.Heartbeat):
+        record = self.roster.records.get(notice.site)
+        if record is None or self.phase is Phase.FINISHED or isinstance(notice, m.Heartbeat):
             return []
         if isinstance(notice, m.Join):
-            if seat.leaving and seat.finished and not seat.present:
+            if record.leaving and record.finished and not record.present:
                 self._send(m.Dismiss, notice.site, notice.incarnation)
-            elif notice.incarnation > seat.incarnation:
+            elif notice.incarnation > record.incarnation:
                 self._drop(notice.site, notice.incarnation - 1)
                 self._admit(notice)
-        elif seat.present and (notice.epoch, notice.incarnation) == (self.epoch, seat.incarnation):
+        elif record.present and (notice.epoch, notice.incarnation) == (
+            self.epoch,
+            record.incarnation,
+        ):
             self._hear(notice)
         return self._advance()
 
     def _drop(self, site: int, incarnation: int) -> None:
-        seat = self.roster.seats[site]
-        if incarnation < seat.incarnation + (not seat.present):
+        record = self.roster.records[site]
+        if incarnation < record.incarnation + (not record.present):
             return
-        seat.incarnation = incarnation
+        record.incarnation = incarnation
         self._send(m.Dismiss, site, incarnation)
-        if seat.present:
+        if record.present:
             self.roster.vacate(site)
             self._drifts.pop(site, None)
             for sites in (self.members, self._working, self._held):
@@ -224,19 +227,28 @@ class Coordinator:
         self.regroupings += self._started
 
     def _admit(self, join: m.Join) -> None:
-        seat = self.roster.seats[join.site]
-        seat.incarnation, seat.present, seat.replayable = join.incarnation, True, join.replayable
+        record = self.roster.records[join.site]
+        record.incarnation, record.present, record.replayable = (
+            join.incarnation,
+            True,
+            join.replayable,
+        )
         self._regroup()
-        self.roster.note(join.site, seat.mark.steps, m.Status.ACTIVE)
+        self.roster.note(join.site, record.mark.steps, m.Status.ACTIVE)
         self._send(
-            m.Admit, join.site, join.incarnation, seat.mark, self.estimate is None, seat.finished
+            m.Admit,
+            join.site,
+            join.incarnation,
+            record.mark,
+            self.estimate is None,
+            record.finished,
         )
         if self._stop_asked:
             self._send(m.Drain)
 
     def _hear(self, notice: m.Notice) -> None:
         site, limit = notice.site, self.roster.pace.limit
-        self._moved |= notice.steps > self.roster.seats[site].mark.steps
+        self._moved |= notice.steps > self.roster.records[site].mark.steps
         self.roster.note(site, notice.steps, notice.status)
         if isinstance(notice, m.Offer) and self.estimate is None:
             self.estimate = vectors.unpack(notice.state)
@@ -261,11 +273,11 @@ class Coordinator:
             self._keep_pace(site, rose=self.roster.pace.limit != limit)
 
     def _keep_pace(self, site: int, rose: bool) -> None:
-        seats, limit = self.roster.seats, self.roster.pace.limit
-        if site in self.roster.unfinished and 0 < self._granted[site] <= seats[site].steps:
+        records, limit = self.roster.records, self.roster.pace.limit
+        if site in self.roster.unfinished and 0 < self._granted[site] <= records[site].steps:
             self._held.add(site)
         for held in sorted(self._held if rose else self._held & {site}):
-            if seats[held].steps < limit:
+            if records[held].steps < limit:
                 self._held.discard(held)
                 self._resume(held)
 
@@ -275,8 +287,8 @@ class Coordinator:
 
     def _advance(self) -> list[Output]:
         ticket, steps = self._sync_wanted
-        seats = self.roster.seats
-        if ticket > self._sync_asked and all(seats[i].steps >= n for i, n in enumerate(steps)):
+        records = self.roster.records
+        if ticket > self._sync_asked and all(records[i].steps >= n for i, n in enumerate(steps)):
             self._sync_asked = ticket
         while self._take_step():
             pass
@@ -326,22 +338,22 @@ class Coordinator:
         roster = self.roster
         owed = bool(self._errors) and bool(roster.present())
         for site in sorted(roster.leaving):
-            if not (owed and roster.seats[site].present):
-                roster.seats[site].finished, roster.seats[site].cut_short = True, False
+            if not (owed and roster.records[site].present):
+                roster.records[site].finished, roster.records[site].cut_short = True, False
                 roster.vacate(site)
                 roster.leaving.discard(site)
                 self._regrouped = True
                 self._send(m.Dismiss, site, sys.maxsize)
                 self.regroupings += 1
-        waiting_for = [seat for seat in roster.seats.values() if not seat.finished]
-        all_here = all(seat.present for seat in waiting_for)
+        waiting_for = [record for record in roster.records.values() if not record.finished]
+        all_here = all(record.present for record in waiting_for)
         # After a restart any site may hold a drift, so even a stop waits for them all.
         ready = all_here or self._started or (self._stop_asked and self.epoch == 1)
         can_start = (
             ready and self.estimate is not None and (owed or any(s.present for s in waiting_for))
         )
         no_data = ready and self.estimate is None and not roster.unfinished
-        drained = all(seat.replayable or not seat.present for seat in waiting_for)
+        drained = all(record.replayable or not record.present for record in waiting_for)
         stopped = self._stop_asked and ready and drained and (self._started or not can_start)
         if not owed and (not waiting_for or no_data or stopped):
             self.phase, self.synced = Phase.FINISHED, self._sync_asked
@@ -356,7 +368,7 @@ class Coordinator:
 
     def _start_round(self) -> None:
         assert self.estimate is not None
-        rules, rows = self.rules, sum(seat.mark.rows for seat in self.roster.seats.values())
+        rules, rows = self.rules, sum(record.mark.rows for record in self.roster.records.values())
         self.members = set(self.roster.present())
         self._k, self._working = len(self.members), set(self.roster.active)
         self.zone, radius, period = rules.zone(self.estimate, self._weights), 0.0, 0
@@ -415,7 +427,7 @@ class Coordinator:
         self._phis = {}
         self._counters = dict.fromkeys(self.members, 0)
         self._granted = dict.fromkeys(self.members, limit)
-        self._held = {s for s in roster.unfinished if 0 < limit <= roster.seats[s].steps}
+        self._held = {s for s in roster.unfinished if 0 < limit <= roster.records[s].steps}
 
     def _end_round(self, used_up: bool = False) -> None:
         self.phase, self._sync_covered, self._used_up = Phase.COLLECTING, self._sync_asked, used_up
@@ -429,15 +441,15 @@ class Coordinator:
         change, watched, steps, rows = np.zeros(len(self.estimate)), {}, [], 0
         sharing = max(1, sum(map(self._shares_in_mean, drifts.values())))
         for site, xs in drifts.items():
-            seat = self.roster.seats[site]
+            record = self.roster.records[site]
             change += (drift := vectors.unpack(xs.drift))
             if self.rules.auto:
                 watched[site] = drift[: self._weights]
-            steps.append(xs.steps - seat.mark.steps)
-            rows += xs.rows - seat.mark.rows
-            seat.mark = m.Mark(xs.position, xs.steps, xs.rows)
-            if not (seat.finished or xs.error or site in self.roster.unfinished):
-                seat.finished, seat.cut_short = True, self._stop_asked and not seat.replayable
+            steps.append(xs.steps - record.mark.steps)
+            rows += xs.rows - record.mark.rows
+            record.mark = m.Mark(xs.position, xs.steps, xs.rows)
+            if not (record.finished or xs.error or site in self.roster.unfinished):
+                record.finished, record.cut_short = True, self._stop_asked and not record.replayable
         change /= sharing
         self._errors = [xs.error for xs in drifts.values() if xs.error]
         # An E that someone waits for is the plain mean: no later round may come to correct a push.
@@ -450,8 +462,8 @@ class Coordinator:
         self._mean_steps, self._mean_rows = sum(steps) / sharing, rows / sharing
         threshold = (self._tuning or self.rules).threshold
         if self._tuning:
-            outcome = Outcome(
-                echo=self._echo.hear(watched),
+            stats = RoundStats(
+                similarity=self._similarity.update(watched),
                 sites=len(drifts),
                 rows=rows,
                 steps=max(steps),
@@ -460,7 +472,7 @@ class Coordinator:
                 total_bytes=self.bytes_spent,
                 state_bytes=self.estimate.nbytes,
             )
-            self._tuning = self._tuning.after(outcome, self.rules)
+            self._tuning = self._tuning.after(stats, self.rules)
         self.phase, self.members = Phase.GATHERING, set()
         self.synced = self.synced if self._errors else self._sync_covered
         losses = {site: (xs.loss, xs.loss_weight) for site, xs in drifts.items() if xs.loss_weight}
@@ -482,7 +494,7 @@ class Coordinator:
 
         One that has finished a paced share is: the others' last rows must weigh what its own did.
         """
-        trained = xs.steps > self.roster.seats[xs.site].mark.steps
+        trained = xs.steps > self.roster.records[xs.site].mark.steps
         return trained or xs.status is m.Status.ACTIVE or bool(self.rules.lead and xs.steps)
 
     def _send(self, kind: type[m.Order], *fields: Any) -> None:

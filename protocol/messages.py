@@ -131,7 +131,7 @@ class Admit(Personal):
     mark: Mark
     #: Whether the coordinator still lacks a state to start from.
     wants_offer: bool
-    #: Whether those are all of your rows.
+    #: Whether E holds all of your rows.
     finished: bool
 
 
@@ -165,13 +165,13 @@ class Join(Notice):
 
 
 @dataclass(frozen=True)
-class Progress(Notice):
+class StatusUpdate(Notice):
     """The site reached the pace limit, or its status changed."""
 
 
 @dataclass(frozen=True)
 class Heartbeat(Notice):
-    """The site is alive, and has spent ``busy`` seconds on its minibatch. It says nothing else."""
+    """The site is alive, and has spent ``busy`` seconds on its current minibatch."""
 
     topic = "Heartbeat"
     busy: float
@@ -194,13 +194,15 @@ class Increment(Notice):
 
 @dataclass(frozen=True)
 class Fs(Notice):
+    """The site's φ(Xᵢ), in answer to a poll."""
+
     topic = "Fs"
     phi: float
 
 
 @dataclass(frozen=True)
 class Xs(Notice):
-    """The site's drift, how far that takes it, and its mean loss over ``loss_weight`` rows."""
+    """The site's drift Xᵢ, its place in its data, and its mean loss over ``loss_weight`` rows."""
 
     topic = "Xs"
     drift: bytes

@@ -1,4 +1,4 @@
-"""The pace limit, which keeps sites abreast in their data."""
+"""The pace limit, which keeps any site from running far ahead of the others in its data."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ class Pace:
         self._lead = lead
         self._steps: dict[int, int] = {}
         self._sites_at: Counter[int] = Counter()
-        #: 0 means that there is none.
+        #: 0 means no limit.
         self.limit = 0
 
     def note(self, site: int, steps: int | None) -> None:

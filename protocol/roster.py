@@ -32,8 +32,8 @@ class Commit:
 
 
 @dataclass
-class Seat:
-    """A site's place in the run, which outlasts its incarnations."""
+class SiteRecord:
+    """What the coordinator knows of one site. It outlasts the site's incarnations."""
 
     mark: Mark
     finished: bool
@@ -50,10 +50,10 @@ class Seat:
 
 
 class Roster:
-    """The seats, with running tallies so that no message costs a pass over all of them."""
+    """The records, with running tallies so that no message costs a pass over all of them."""
 
     def __init__(self, sites: Iterable[int], commit: Commit, lead: int) -> None:
-        self.seats: dict[int, Seat] = {}
+        self.records: dict[int, SiteRecord] = {}
         self.pace = Pace(lead)
         #: Present sites that aren't out of data, and those of them that aren't idle either.
         self.unfinished: set[int] = set()
@@ -62,17 +62,17 @@ class Roster:
         self.leaving: set[int] = set()
         for site in sorted({*sites, *commit.marks}):
             self.add(site, commit.marks.get(site, Mark()), site in commit.finished)
-            self.seats[site].leaving = site in commit.left
+            self.records[site].leaving = site in commit.left
 
     def add(self, site: int, mark: Mark, finished: bool) -> None:
-        self.seats[site] = Seat(mark, finished)
+        self.records[site] = SiteRecord(mark, finished)
         self.vacate(site)
 
     def present(self) -> list[int]:
-        return [site for site, seat in self.seats.items() if seat.present]
+        return [site for site, record in self.records.items() if record.present]
 
     def note(self, site: int, steps: int, status: Status) -> None:
-        self.seats[site].steps = steps
+        self.records[site].steps = steps
         done = status is Status.DONE
         (self.unfinished.discard if done else self.unfinished.add)(site)
         (self.active.add if status is Status.ACTIVE else self.active.discard)(site)
@@ -80,14 +80,16 @@ class Roster:
 
     def vacate(self, site: int) -> None:
         """The site is away. Until it is back, the others keep pace with its committed steps."""
-        seat = self.seats[site]
-        seat.present, seat.steps = False, seat.mark.steps
+        record = self.records[site]
+        record.present, record.steps = False, record.mark.steps
         self.unfinished.discard(site)
         self.active.discard(site)
-        self.pace.note(site, None if seat.finished else seat.steps)
+        self.pace.note(site, None if record.finished else record.steps)
 
     def commit(self, round: int, estimate: np.ndarray | None, tuning: Tuning | None) -> Commit:
-        marks = {site: seat.mark for site, seat in self.seats.items()}
-        finished = {s for s, seat in self.seats.items() if seat.finished and not seat.cut_short}
-        left = {s for s in finished if self.seats[s].leaving and not self.seats[s].present}
+        marks = {site: record.mark for site, record in self.records.items()}
+        finished = {
+            s for s, record in self.records.items() if record.finished and not record.cut_short
+        }
+        left = {s for s in finished if self.records[s].leaving and not self.records[s].present}
         return Commit(round, estimate, marks, frozenset(finished), frozenset(left), tuning)

@@ -1,19 +1,19 @@
 """A site's state machine.
 
-============  ===================  ==============================  ============
-phase         event                answer                          next phase
-============  ===================  ==============================  ============
-any           Hello, a new epoch   Join                            JOINING
-JOINING       Admit                                                WAITING
-WAITING       Initialize                                           TRAINING
-WAITING       Initialize, θ = 0    Fs                              POLLED
-TRAINING      the counter rises    Increment, and wait for Resume  TRAINING
-TRAINING      the pace limit       Progress, and wait for Resume   TRAINING
-TRAINING      EndSubRound          Fs                              POLLED
-POLLED        Theta                                                TRAINING
-either        EndRound, or period  Xs                              WAITING
-any           Stop, Dismiss                                        STOPPED
-============  ===================  ==============================  ============
+========  ===================  =================================  ==========
+phase     event                answer                             next phase
+========  ===================  =================================  ==========
+any       Hello, a new epoch   Join                               JOINING
+JOINING   Admit                                                   WAITING
+WAITING   Initialize                                              TRAINING
+WAITING   Initialize, θ = 0    Fs                                 POLLED
+TRAINING  the counter rises    Increment, and wait for Resume     TRAINING
+TRAINING  the pace limit       StatusUpdate, and wait for Resume  TRAINING
+TRAINING  EndSubRound          Fs                                 POLLED
+POLLED    Theta                                                   TRAINING
+either    EndRound, or period  Xs                                 WAITING
+any       Stop, Dismiss                                           STOPPED
+========  ===================  =================================  ==========
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ class Model(Protocol):
     ) -> None: ...
 
 
-class Phase(Enum):
+class SitePhase(Enum):
     JOINING = auto()
     WAITING = auto()
     TRAINING = auto()
@@ -66,7 +66,7 @@ class Site:
         self.rules = rules
         self.model = model
         self.replayable = replayable
-        self.phase = Phase.JOINING
+        self.phase = SitePhase.JOINING
         self.status = m.Status.ACTIVE
         self.epoch = self.round = self.subround = 0
         #: Where the site stands. `Admit` may move it, and the driver then reads on from there.
@@ -86,7 +86,7 @@ class Site:
     @property
     def allowance(self) -> int:
         """How many minibatches the site may train on before it must hear more."""
-        if self.phase is not Phase.TRAINING or self._counter > self._acknowledged:
+        if self.phase is not SitePhase.TRAINING or self._counter > self._acknowledged:
             return 0
         last = min(self._limit or sys.maxsize, self._last_step)
         return last if last == sys.maxsize else max(0, last - self.mark.steps)
@@ -104,7 +104,7 @@ class Site:
 
     def set_status(self, status: m.Status) -> list[m.Notice]:
         changed, self.status = status is not self.status, status
-        return [self._notice(m.Progress)] if changed else []
+        return [self._notice(m.StatusUpdate)] if changed else []
 
     def trained(
         self, mark: m.Mark, phi: float, loss: float, loss_weight: float, done: bool
@@ -126,26 +126,28 @@ class Site:
             if rise > 0:
                 self._counter += rise
                 return [self._notice(m.Increment, rise)]
-        return [self._notice(m.Progress)] if self.status is not was or not self.allowance else []
+        if self.status is not was or not self.allowance:
+            return [self._notice(m.StatusUpdate)]
+        return []
 
     def receive(self, order: m.Order) -> list[m.Notice]:
-        if order.epoch < self.epoch or self.phase is Phase.STOPPED:
+        if order.epoch < self.epoch or self.phase is SitePhase.STOPPED:
             return []
         match order:
             case m.Stop():
-                self.phase = Phase.STOPPED
+                self.phase = SitePhase.STOPPED
             case m.Dismiss() if order.incarnation >= self.incarnation:
-                self.phase = Phase.STOPPED
-            case m.Hello() if order.epoch > self.epoch or self.phase is Phase.JOINING:
-                self.epoch, self.phase = order.epoch, Phase.JOINING
+                self.phase = SitePhase.STOPPED
+            case m.Hello() if order.epoch > self.epoch or self.phase is SitePhase.JOINING:
+                self.epoch, self.phase = order.epoch, SitePhase.JOINING
                 return self.start()
             case m.Admit() if order.incarnation == self.incarnation:
                 return self._admit(order)
-            case _ if order.epoch > self.epoch or self.phase is Phase.JOINING:
+            case _ if order.epoch > self.epoch or self.phase is SitePhase.JOINING:
                 pass
             case m.Initialize():
                 return self._start_round(order)
-            case _ if self.phase is Phase.WAITING or order.round != self.round:
+            case _ if self.phase is SitePhase.WAITING or order.round != self.round:
                 pass
             case m.EndRound():
                 return self._send_drift(order.exact)
@@ -158,14 +160,14 @@ class Site:
         return []
 
     def _admit(self, order: m.Admit) -> list[m.Notice]:
-        self.epoch, self.phase, self._sent = order.epoch, Phase.WAITING, False
+        self.epoch, self.phase, self._sent = order.epoch, SitePhase.WAITING, False
         # If E ends where this site's drift begins, the drift is still good, and is kept.
         if order.mark not in (self._in_estimate, self.mark):
             self.mark, self.status, self._error = order.mark, m.Status.ACTIVE, None
         self._in_estimate = order.mark
         if order.finished:
             self.status = m.Status.DONE
-        return [] if self.status is m.Status.ACTIVE else [self._notice(m.Progress)]
+        return [] if self.status is m.Status.ACTIVE else [self._notice(m.StatusUpdate)]
 
     def _start_round(self, order: m.Initialize) -> list[m.Notice]:
         estimate = vectors.unpack(order.estimate)
@@ -206,13 +208,13 @@ class Site:
         self._correction = pull if self._correction is None else self._correction + pull
 
     def _start_subround(self, order: m.Initialize | m.Theta) -> None:
-        self.phase, self.subround = Phase.TRAINING, order.subround
+        self.phase, self.subround = SitePhase.TRAINING, order.subround
         self._theta, self._limit = order.theta, order.limit if math.isfinite(order.theta) else 0
         self._z = self._phi
         self._counter = self._acknowledged = 0
 
     def _send_phi(self) -> list[m.Notice]:
-        self.phase, self._phi = Phase.POLLED, round_up(self._phi)
+        self.phase, self._phi = SitePhase.POLLED, round_up(self._phi)
         return [self._notice(m.Fs, self._phi)]
 
     def _send_drift(self, exact: bool = False) -> list[m.Notice]:
@@ -230,7 +232,7 @@ class Site:
             self._error_length = round_up(float(np.linalg.norm(error.astype(np.float64))))
         weight = self._loss_weight
         loss = self._loss / weight if weight else 0.0
-        self.phase, self._sent = Phase.WAITING, True
+        self.phase, self._sent = SitePhase.WAITING, True
         self._loss = self._loss_weight = 0.0
         position, _, rows = self.mark
         return [self._notice(m.Xs, packed, position, rows, loss, weight, self._error_length)]

@@ -10,13 +10,13 @@ import numpy as np
 
 from .rules import Rules
 
-#: Under "auto": the first threshold, that for an echo of 0, and that for an echo of 1.
+#: Under "auto": the first threshold, and those that it aims for at a similarity of 0 and of 1.
 _START, _LOOSE, _TIGHT = 0.5, 0.25, 0.1
 #: The share of the way to its aim that the threshold goes in a round.
 _EASING = 0.2
-#: A budget keeps the threshold between these, so that it comes back soon from either.
+#: A budget keeps the threshold between these, so that it recovers quickly from an extreme.
 _LEAST, _MOST = 1e-4, 100.0
-#: With this few rounds left to pay for, each is steered in full.
+#: With R rounds left to pay for, a budget corrects min(1, _GAIN/R) of a round's error in length.
 _GAIN = 4
 #: A stream is planned as if it ended when it is this much longer.
 _AHEAD = 1.1
@@ -24,7 +24,7 @@ _AHEAD = 1.1
 _FIRST_STEPS = 16
 
 
-class Echo:
+class DriftSimilarity:
     """How far the sites' drifts repeat their last ones: ΣXᵢ·Xᵢ′/√(Σ‖Xᵢ‖²·Σ‖Xᵢ′‖²).
 
     Noise doesn't repeat. A target that moves does, and so does a site's pull toward its own data.
@@ -33,8 +33,8 @@ class Echo:
     def __init__(self) -> None:
         self._last: Mapping[int, np.ndarray] = {}
 
-    def hear(self, drifts: Mapping[int, np.ndarray]) -> float | None:
-        """The echo of this round's drifts, over the sites that were in the last round too."""
+    def update(self, drifts: Mapping[int, np.ndarray]) -> float | None:
+        """The similarity of this round's drifts, over the sites that were in the last round too."""
         last, self._last = self._last, drifts
         products = np.zeros((2, 2))
         for site in sorted(drifts.keys() & last.keys()):
@@ -45,11 +45,11 @@ class Echo:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What a closed round shows."""
+class RoundStats:
+    """The measurements of a closed round, from which the next threshold is chosen."""
 
-    #: See `Echo`. None if it isn't known.
-    echo: float | None
+    #: See `DriftSimilarity`. None if it isn't known.
+    similarity: float | None
     sites: int
     rows: int
     #: The most steps that one site took.
@@ -64,57 +64,57 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Tuning:
-    """The choice for the next round. It is committed with E."""
+    """The next round's threshold and longest length. It is committed with E."""
 
     threshold: float
     #: End the round when a site has taken this many steps, or 0 for never.
     longest: int = 0
-    #: The run's bytes when it was made.
+    #: The bytes that the run had sent when this was chosen.
     bytes: int = 0
 
     @classmethod
     def first(cls, rules: Rules) -> Tuning:
         return cls(rules.threshold, _FIRST_STEPS) if rules.budget else cls(_START)
 
-    def after(self, outcome: Outcome, rules: Rules) -> Tuning:
-        return self._spend(outcome, rules) if rules.budget else self._follow(outcome)
+    def after(self, stats: RoundStats, rules: Rules) -> Tuning:
+        return self._after_budget(stats, rules) if rules.budget else self._after_auto(stats)
 
-    def _follow(self, outcome: Outcome) -> Tuning:
+    def _after_auto(self, stats: RoundStats) -> Tuning:
         """Ease toward a threshold that is the tighter, the more the drifts repeat themselves."""
-        if outcome.echo is None:
+        if stats.similarity is None:
             return self
-        aim = _LOOSE * (_TIGHT / _LOOSE) ** max(0.0, outcome.echo)
+        aim = _LOOSE * (_TIGHT / _LOOSE) ** max(0.0, stats.similarity)
         return Tuning(self.threshold * (aim / self.threshold) ** _EASING)
 
-    def _spend(self, outcome: Outcome, rules: Rules) -> Tuning:
+    def _after_budget(self, stats: RoundStats, rules: Rules) -> Tuning:
         """Steer toward rounds of the length that spreads the bytes left over the rows left.
 
-        With R rounds left to pay for, its logarithm moves by (1 − actual/wanted length)·4/R.
+        With R rounds left to pay for, log(threshold) moves by (1 − actual/wanted length)·4/R.
         So the threshold holds nearly still while there is time to even out, and rounds can bunch
         up where the data changes.
         """
-        cost = outcome.total_bytes - self.bytes
-        if cost <= 0 or not outcome.rows:
-            return Tuning(self.threshold, self.longest, outcome.total_bytes)
-        rows_left, bytes_left = _what_is_left(outcome, rules, cost)
+        cost = stats.total_bytes - self.bytes
+        if cost <= 0 or not stats.rows:
+            return Tuning(self.threshold, self.longest, stats.total_bytes)
+        rows_left, bytes_left = _what_is_left(stats, rules, cost)
         if (rounds := bytes_left / cost) < 1:  # not even the last round is paid for
-            return Tuning(_MOST, 0, outcome.total_bytes)
-        stretch = rows_left / rounds / outcome.rows  # the wanted length over the actual one
+            return Tuning(_MOST, 0, stats.total_bytes)
+        stretch = rows_left / rounds / stats.rows  # the wanted length over the actual one
         slack = max(1.0, rounds / _GAIN)
         threshold = self.threshold
         # A round that something else cut short doesn't show that its zone was too small.
-        if stretch < 1 or outcome.used_up or not self.bytes:
+        if stretch < 1 or stats.used_up or not self.bytes:
             threshold *= math.exp(max(-1.0, (1 - 1 / stretch) / slack))
         # A converged model's drift levels off, and may never fill the zone.
-        longest = math.ceil(outcome.steps * stretch * slack)
-        return Tuning(min(max(threshold, _LEAST), _MOST), longest, outcome.total_bytes)
+        longest = math.ceil(stats.steps * stretch * slack)
+        return Tuning(min(max(threshold, _LEAST), _MOST), longest, stats.total_bytes)
 
 
-def _what_is_left(outcome: Outcome, rules: Rules, cost: int) -> tuple[float, float]:
+def _what_is_left(stats: RoundStats, rules: Rules, cost: int) -> tuple[float, float]:
     """The rows to plan for, and the bytes that may be spent on them."""
-    budget, rows, spent = rules.budget, outcome.total_rows, outcome.total_bytes
+    budget, rows, spent = rules.budget, stats.total_rows, stats.total_bytes
     if rules.bits:  # the sites' last drifts will travel in full
-        spent += outcome.sites * outcome.state_bytes
+        spent += stats.sites * stats.state_bytes
     end = _AHEAD * max(rows, spent / budget) + 2 * cost / budget
     if rules.rows > rows:
         end = rules.rows

@@ -21,7 +21,7 @@ _LARGEST = 3.4028234663852886e38
 
 
 def round_up(value: float) -> float:
-    """The nearest float32 that isn't smaller. φ travels so, and θ as ``-round_up(-θ)``.
+    """The nearest float32 that isn't smaller. φ is rounded up, and θ down: ``-round_up(-θ)``.
 
     Rounding in these directions can end a subround early, but never breaks the guarantee.
     """
@@ -95,17 +95,17 @@ _CODECS: dict[str, tuple[Callable[[bytearray, Any], None], _Reader]] = {
 KINDS: tuple[type, ...] = (
     *(m.Hello, m.Drain, m.Stop, m.Initialize, m.Theta, m.EndSubRound, m.EndRound),
     *(m.Resume, m.Admit, m.Dismiss),
-    *(m.Join, m.Progress, m.Heartbeat, m.Offer, m.Increment, m.Fs, m.Xs),
+    *(m.Join, m.StatusUpdate, m.Heartbeat, m.Offer, m.Increment, m.Fs, m.Xs),
 )
 _TAGS = {kind: tag for tag, kind in enumerate(KINDS)}
 _STATUSES = tuple(m.Status)
-#: Until something has been lost these are 1, and one bit of the tag says so.
-_LIVES = ("epoch", "incarnation")
-_STATUS_SHIFT, _FIRST_LIFE = 5, 0x80
+#: These rise only with a restart. While they are all 1, one bit of the tag replaces them.
+_RESTART_COUNTS = ("epoch", "incarnation")
+_STATUS_SHIFT, _NO_RESTARTS = 5, 0x80
 
 
 class _Layout:
-    """Which of a kind's fields travel how."""
+    """The fields of one kind of message, each with its codec, grouped by when they are sent."""
 
     def __init__(self, kind: type) -> None:
         fields = {f.name: _CODECS.get(str(f.type)) for f in dataclasses.fields(kind)}
@@ -113,12 +113,12 @@ class _Layout:
         stamped = {f.name for f in dataclasses.fields(stamp)}
         coded = [(name, *codec) for name, codec in fields.items() if codec]
         self.has_status = "status" in fields
-        self.lives = [field for field in coded if field[0] in _LIVES]
-        rest = [field for field in coded if field[0] not in _LIVES]
+        self.restart_counts = [field for field in coded if field[0] in _RESTART_COUNTS]
+        rest = [field for field in coded if field[0] not in _RESTART_COUNTS]
         #: In the long messages, a mask leaves out the numbers that are zero.
         self.optional = [f for f in rest if kind in (m.Initialize, m.Xs) and f[0] not in stamped]
         self.always = [field for field in rest if field not in self.optional]
-        self.defaults = {name: 1 for name, _, _ in self.lives} | {
+        self.defaults = {name: 1 for name, _, _ in self.restart_counts} | {
             name: read(bytes(4), 0)[0] for name, _, read in self.optional
         }
 
@@ -129,9 +129,9 @@ _LAYOUTS = [_Layout(kind) for kind in KINDS]
 def encode(message: m.Order | m.Notice) -> bytes:
     tag, values = _TAGS[type(message)], vars(message)
     layout = _LAYOUTS[tag]
-    first_life = all(values[name] == 1 for name, _, _ in layout.lives)
-    out = bytearray((tag | values.get("status", 0) << _STATUS_SHIFT | first_life * _FIRST_LIFE,))
-    fields = layout.always if first_life else layout.lives + layout.always
+    no_restarts = all(values[name] == 1 for name, _, _ in layout.restart_counts)
+    out = bytearray((tag | values.get("status", 0) << _STATUS_SHIFT | no_restarts * _NO_RESTARTS,))
+    fields = layout.always if no_restarts else layout.restart_counts + layout.always
     if layout.optional:
         given = [bool(values[name]) for name, _, _ in layout.optional]
         varint.write(out, sum(bit << place for place, bit in enumerate(given)))
@@ -147,7 +147,7 @@ def decode(data: bytes) -> Any:
     values = dict(layout.defaults)
     if layout.has_status:
         values["status"] = _STATUSES[data[0] >> _STATUS_SHIFT & 3]
-    fields = layout.always if data[0] & _FIRST_LIFE else layout.lives + layout.always
+    fields = layout.always if data[0] & _NO_RESTARTS else layout.restart_counts + layout.always
     if layout.optional:
         mask, offset = varint.read(data, offset)
         fields = [*fields, *(f for place, f in enumerate(layout.optional) if mask >> place & 1)]

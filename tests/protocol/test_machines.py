@@ -68,29 +68,29 @@ def test_a_stale_increment_is_dropped_but_its_progress_is_kept():
     machine = coordinator(lead=5)
     polled(machine, [-1.0, -1.0])
     assert machine.receive(notice(m.Increment, 1, 3, steps=4)) == []
-    assert machine.roster.seats[1].steps == 4
+    assert machine.roster.records[1].steps == 4
 
 
 def test_a_site_at_the_pace_limit_goes_on_when_the_slowest_does():
     machine = coordinator(lead=5)
-    assert machine.receive(notice(m.Progress, 0, steps=5)) == []
-    assert machine.receive(notice(m.Progress, 1, steps=2)) == [m.Resume(1, 1, 1, 0, 0, 7)]
+    assert machine.receive(notice(m.StatusUpdate, 0, steps=5)) == []
+    assert machine.receive(notice(m.StatusUpdate, 1, steps=2)) == [m.Resume(1, 1, 1, 0, 0, 7)]
 
 
 def test_warm_up_does_not_wait_for_an_idle_site():
     machine = coordinator(warm_up=True)
     assert machine.receive(drift(0, [2.0, 0.0], subround=0)) == []
     idle = {"subround": 0, "steps": 0, "status": m.Status.IDLE}
-    assert kinds(machine.receive(notice(m.Progress, 1, **idle))) == [m.EndRound]
+    assert kinds(machine.receive(notice(m.StatusUpdate, 1, **idle))) == [m.EndRound]
     assert kinds(machine.receive(drift(1, [0.0, 0.0], **idle))) == [RoundClosed, m.Initialize]
 
 
 def test_time_ends_a_round_only_once_a_site_has_trained_in_it():
     machine = coordinator(max_round_seconds=5)
     for site in (0, 1):
-        machine.receive(notice(m.Progress, site, steps=0, status=m.Status.IDLE))
+        machine.receive(notice(m.StatusUpdate, site, steps=0, status=m.Status.IDLE))
     assert machine.tick(60) == []
-    assert kinds(machine.receive(notice(m.Progress, 0, status=m.Status.IDLE))) == [m.EndRound]
+    assert kinds(machine.receive(notice(m.StatusUpdate, 0, status=m.Status.IDLE))) == [m.EndRound]
 
 
 def test_a_sync_during_collection_waits_for_one_more_round():
@@ -156,7 +156,7 @@ def test_a_site_waits_until_its_whole_counter_is_acknowledged():
 
 def test_a_site_reports_at_the_pace_limit_and_waits():
     machine = site(limit=3)
-    assert kinds(train(machine, -2.0, steps=3)) == [m.Progress]
+    assert kinds(train(machine, -2.0, steps=3)) == [m.StatusUpdate]
     assert machine.allowance == 0
 
 
