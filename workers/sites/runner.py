@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ...protocol import messages as m
 from ...protocol.rules import Rules
-from ...protocol.site import Phase, Site
+from ...protocol.site import Site, SitePhase
 from ..models import BatchError, Trainer
 from .feeds import Feed, Segment
 
@@ -65,7 +65,7 @@ class Runner:
 
     @property
     def stopped(self) -> bool:
-        return self.machine.phase is Phase.STOPPED
+        return self.machine.phase is SitePhase.STOPPED
 
     @property
     def has_work(self) -> bool:
@@ -80,9 +80,9 @@ class Runner:
 
     def receive(self, order: m.Order) -> list[m.Notice]:
         machine, mark = self.machine, self.machine.mark
-        was_joining = machine.phase is Phase.JOINING
+        was_joining = machine.phase is SitePhase.JOINING
         notices = machine.receive(order)
-        if isinstance(order, m.Admit) and machine.phase is Phase.WAITING:
+        if isinstance(order, m.Admit) and machine.phase is SitePhase.WAITING:
             if order.finished:
                 self.close()
                 self._segments = None

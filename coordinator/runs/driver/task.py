@@ -153,7 +153,7 @@ class _Driver:
             steps=[(site, mark.steps) for site, mark in commit.marks.items()],
             present=machine.roster.present(),
             finished=sorted(commit.finished),
-            silent=self._watch.silent(began, machine.roster.seats),
+            silent=self._watch.silent(began, machine.roster.records),
             final=final,
         )
         self._committed, self._uncommitted, self._dismissed = commit, 0, self._orders is None

@@ -37,9 +37,9 @@ class Guarantee:
             return
         if self._zone is not machine.zone:
             self._zone, self._round = machine.zone, (machine.epoch, machine.round)
-            seats = machine.roster.seats
+            records = machine.roster.records
             self._members = [
-                self._simulation.incarnation(site, seats[site].incarnation)
+                self._simulation.incarnation(site, records[site].incarnation)
                 for site in machine.members
             ]
         if not machine.subround:  # a warm-up or a baseline

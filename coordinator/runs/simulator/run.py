@@ -70,16 +70,16 @@ class SimulatedRun(Run):
         simulation.specs[site] = spec
         simulation.act(simulation.coordinator.add(site))
         simulation.start_site(site, incarnation=1)
-        self._run_until(lambda: simulation.coordinator.roster.seats[site].present)
+        self._run_until(lambda: simulation.coordinator.roster.records[site].present)
         return site
 
     def remove_site(self, site: int) -> None:
         simulation = self._with_sources()
         if site not in simulation.specs:
             raise ValueError(f"the run has no site {site!r}; it has {sorted(simulation.specs)}")
-        seat = simulation.coordinator.roster.seats[site]
+        record = simulation.coordinator.roster.records[site]
         simulation.act(simulation.coordinator.remove(site))
-        self._run_until(lambda: seat.finished and not seat.present)
+        self._run_until(lambda: record.finished and not record.present)
 
     def _with_sources(self) -> Simulation:
         if self._feeder:
