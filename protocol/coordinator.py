@@ -1,5 +1,15 @@
 """The coordinator's state machine.
 
+It decides when the phase changes and what is sent. The rest is left to types with one job each:
+
+- `Round`: FGM's subrounds, with ψ, θ and the counter c. Read it first.
+- `Roster`: which sites take part, and how far each has come.
+- `DriftCollection`: a round's drifts, and their mean.
+- `OuterStep`: E, and how the mean drift moves it.
+- `Tuner`: each round's safe zone.
+- `PaceGate`: which sites wait at the pace limit.
+- `SyncRequests`: which calls of `sync` have been served.
+
 ==========  =======================================  ===========  ==========
 phase       condition                                sends        next phase
 ==========  =======================================  ===========  ==========
@@ -7,7 +17,7 @@ GATHERING   stopped, or every site is finished       Stop         FINISHED
 GATHERING   E is known, and the sites are there      Initialize   TRAINING
 TRAINING    an increment, and c ≤ k                  Resume       TRAINING
 TRAINING    c > k                                    EndSubRound  POLLING
-POLLING     every φ is in, and ψ < 0.01·kφ(0)        Theta        TRAINING
+POLLING     every φ is in, and ψ < ε·kφ(0)           Theta        TRAINING
 POLLING     every φ is in, otherwise                 EndRound     COLLECTING
 either      the round is due for another reason      EndRound     COLLECTING
 COLLECTING  every drift is in: E ← E + ΣXᵢ/k                      GATHERING
@@ -27,15 +37,15 @@ import numpy as np
 
 from . import messages as m
 from . import vectors
-from .mover import Mover
+from .collection import DriftCollection
+from .outer_step import OuterStep
+from .pace_gate import PaceGate
 from .roster import Commit, Roster
+from .round import Round
 from .rules import Rules
 from .safe_functions import Zone
-from .tuning import DriftSimilarity, RoundStats, Tuning
-from .wire import round_up
-
-#: A round ends when less than this share of its safe zone is left.
-_LEFT_AT_END = 0.01
+from .sync_requests import SyncRequests
+from .tuning import Tuner
 
 
 class Phase(Enum):
@@ -46,8 +56,13 @@ class Phase(Enum):
     FINISHED = auto()
 
 
+_BETWEEN_ROUNDS = (Phase.GATHERING, Phase.FINISHED)
+
+
 @dataclass(frozen=True)
 class RoundClosed:
+    """A round's result, for the driver to record and publish."""
+
     commit: Commit
     subrounds: int
     sites: int
@@ -68,7 +83,9 @@ Output = m.Order | RoundClosed
 class Coordinator:
     """Events go in; orders and closed rounds come out, to be acted on in that order."""
 
-    zone: Zone
+    # Each round has its own, so there are none before the first.
+    _round: Round
+    _drifts: DriftCollection
 
     def __init__(
         self,
@@ -79,74 +96,66 @@ class Coordinator:
         weights: int | None = None,
     ) -> None:
         self.rules = rules
-        self.epoch = epoch
-        self.roster = Roster(sites, commit, rules.lead)
-        self.estimate = commit.estimate
         self.phase = Phase.GATHERING
-        self.round, self.subround = commit.round, 0
-        self.members: set[int] = set()
-        #: The latest ticket of `sync` whose rows are in E.
-        self.synced = 0
-        #: How often the members have changed, the first round included.
-        self.regroupings = 0
+        #: The stamp on every order. Subround 0 is a round's opening poll, or an unmonitored round.
+        self.epoch, self.round, self.subround = epoch, commit.round, 0
         #: The run's bytes so far. For a budget, the driver sets it before it passes on a drift.
         self.bytes_spent = 0
-        self._tuning = (commit.tuning or Tuning.first(rules)) if rules.tuned else None
-        self._similarity = DriftSimilarity()
-        self._weights = weights
-        self._mover = Mover(rules.momentum, weights)
+        self.roster = Roster(sites, commit, rules.lead)
+        self._outer = OuterStep(rules, commit.estimate, weights)
+        self._tuner = Tuner(rules, commit.tuning, weights)
+        self._gate = PaceGate(self.roster)
+        self._syncs = SyncRequests()
+        self._stop_asked = False
+        self._now = 0.0
+        self._overdue_at = math.inf  # when the round has lasted `max_round_seconds`
+        self._correction_means = (0.0, 0.0)  # the last round's mean steps and rows
         self._out: list[Output] = []
-        self._now = self._round_began = 0.0
-        self._started = self._stop_asked = self._moved = self._used_up = False
-        self._regrouped = True
-        self._sync_asked = self._sync_covered = 0
-        self._sync_wanted: tuple[int, Sequence[int]] = (0, ())
-        self._k = self._c = 0
-        self._psi = self._theta = self._mean_steps = self._mean_rows = 0.0
-        self._errors: list[float] = []  # the lengths of the errors that sites carry
-        self._counters: dict[int, int] = {}
-        self._granted: dict[int, int] = {}  # each member's pace limit
-        self._held: set[int] = set()  # members that wait at theirs
-        self._working: set[int] = set()  # members that have data, and haven't sent their drift
-        self._phis: dict[int, float] = {}
-        self._drifts: dict[int, m.Xs] = {}
+
+    # What a driver reads
+
+    @property
+    def estimate(self) -> np.ndarray | None:
+        return self._outer.estimate
+
+    @property
+    def zone(self) -> Zone:
+        return self._round.zone
+
+    @property
+    def members(self) -> set[int]:
+        return self.roster.members
+
+    @property
+    def regroupings(self) -> int:
+        return self.roster.regroupings
+
+    @property
+    def synced(self) -> int:
+        """The latest ticket of `sync` whose rows are in E."""
+        return self._syncs.served
 
     @property
     def commit(self) -> Commit:
-        between = self.phase in (Phase.GATHERING, Phase.FINISHED)
-        closed = self.round if between else self.round - 1
-        return self.roster.commit(closed, self.estimate, self._tuning)
-
-    @property
-    def _stopping(self) -> bool:
-        if not self._stop_asked:
-            return False
-        return all(self.roster.records[site].replayable for site in self.roster.unfinished)
-
-    @property
-    def _settling(self) -> bool:
-        """Whether someone waits for E to hold everything, rounding errors included."""
-        roster = self.roster
-        return self._stop_asked or self._sync_asked > self.synced or bool(roster.leaving)
+        closed = self.round if self.phase in _BETWEEN_ROUNDS else self.round - 1
+        return self.roster.commit(closed, self.estimate, self._tuner.tuning)
 
     @property
     def needs_every_commit(self) -> bool:
-        """Whether a round must be safe before the next starts, as some site can't go back."""
+        """Whether a round must be saved before the next starts, as some site can't replay it."""
         return not all(record.replayable for record in self.roster.records.values())
 
     @property
     def zone_used(self) -> float:
-        """1 − ψ/(kφ(0)), as far as the increments tell."""
-        if self.phase in (Phase.GATHERING, Phase.FINISHED) or not 0 < self._theta < math.inf:
-            return 0.0
-        psi = self._psi + self._c * self._theta
-        return min(1.0, max(0.0, 1 - psi / (self._k * self.zone.phi_zero)))
+        return 0.0 if self.phase in _BETWEEN_ROUNDS else self._round.zone_used
 
     @property
     def deadline(self) -> float:
         """When `tick` next has something to do."""
-        due = self._round_began + (self.rules.max_round_seconds or math.inf)
-        return due if self.phase is Phase.TRAINING and due > self._now else math.inf
+        ahead = self.phase is Phase.TRAINING and self._overdue_at > self._now
+        return self._overdue_at if ahead else math.inf
+
+    # Events
 
     def start(self) -> list[Output]:
         self._send(m.Hello)
@@ -161,7 +170,7 @@ class Coordinator:
 
         That waits until site i has taken ``steps[i]`` steps.
         """
-        self._sync_wanted = (ticket, steps)
+        self._syncs.request(ticket, steps)
         return self._advance()
 
     def stop(self) -> list[Output]:
@@ -179,323 +188,247 @@ class Coordinator:
 
     def remove(self, site: int) -> list[Output]:
         """End the round, and let the site go with its drift in E."""
-        if not (record := self.roster.records.get(site)) or record.leaving:
+        record = self.roster.records.get(site)
+        if record is None or record.leaving:
             return []
-        record.leaving = self._regrouped = True
-        self.roster.leaving.add(site)
+        self.roster.ask_to_leave(site)
         return self._advance()
 
     def lose(self, site: int, incarnation: int) -> list[Output]:
         """The site's incarnations up to this one are dead, or as good as dead."""
         if site in self.roster.records:
-            self._drop(site, incarnation)
+            self._dismiss(site, incarnation)
         return self._advance()
 
     def receive(self, notice: m.Notice) -> list[Output]:
         record = self.roster.records.get(notice.site)
         if record is None or self.phase is Phase.FINISHED or isinstance(notice, m.Heartbeat):
             return []
+        alive = record.present and notice.incarnation == record.incarnation
         if isinstance(notice, m.Join):
-            if record.leaving and record.finished and not record.present:
-                self._send(m.Dismiss, notice.site, notice.incarnation)
-            elif notice.incarnation > record.incarnation:
-                self._drop(notice.site, notice.incarnation - 1)
-                self._admit(notice)
-        elif record.present and (notice.epoch, notice.incarnation) == (
-            self.epoch,
-            record.incarnation,
-        ):
-            self._hear(notice)
+            self._on_join(notice)
+        elif alive and notice.epoch == self.epoch:
+            self.roster.note(notice.site, notice.steps, notice.status)
+            if isinstance(notice, m.Offer) and self.estimate is None:
+                self._outer.estimate = vectors.unpack(notice.state)
+            if notice.site in self.roster.members:
+                self._on_member_notice(notice)
         return self._advance()
 
-    def _drop(self, site: int, incarnation: int) -> None:
+    def _on_join(self, join: m.Join) -> None:
+        site, incarnation = join.site, join.incarnation
         record = self.roster.records[site]
-        if incarnation < record.incarnation + (not record.present):
+        if record.leaving and record.finished and not record.present:  # it has left for good
+            self._send(m.Dismiss, site, incarnation)
+        elif incarnation > record.incarnation:
+            self._dismiss(site, incarnation - 1)
+            self.roster.admit(site, incarnation, join.replayable)
+            wants_offer = self.estimate is None
+            self._send(m.Admit, site, incarnation, record.mark, wants_offer, record.finished)
+            if self._stop_asked:
+                self._send(m.Drain)
+
+    def _dismiss(self, site: int, incarnation: int) -> None:
+        """Exclude the site's incarnations up to this one, unless they are excluded already."""
+        record = self.roster.records[site]
+        first_allowed = record.incarnation if record.present else record.incarnation + 1
+        if incarnation < first_allowed:
             return
         record.incarnation = incarnation
         self._send(m.Dismiss, site, incarnation)
+        if site in self.roster.members:
+            self._drifts.discard(site)
         if record.present:
-            self.roster.vacate(site)
-            self._drifts.pop(site, None)
-            for sites in (self.members, self._working, self._held):
-                sites.discard(site)
-            self._regroup()
-            self._sync_asked = self._sync_covered = self.synced  # its rows are to be done again
+            self.roster.drop(site)
+            self._syncs.roll_back()
 
-    def _regroup(self) -> None:
-        self._regrouped = True
-        self.regroupings += self._started
-
-    def _admit(self, join: m.Join) -> None:
-        record = self.roster.records[join.site]
-        record.incarnation, record.present, record.replayable = (
-            join.incarnation,
-            True,
-            join.replayable,
-        )
-        self._regroup()
-        self.roster.note(join.site, record.mark.steps, m.Status.ACTIVE)
-        self._send(
-            m.Admit,
-            join.site,
-            join.incarnation,
-            record.mark,
-            self.estimate is None,
-            record.finished,
-        )
-        if self._stop_asked:
-            self._send(m.Drain)
-
-    def _hear(self, notice: m.Notice) -> None:
-        site, limit = notice.site, self.roster.pace.limit
-        self._moved |= notice.steps > self.roster.records[site].mark.steps
-        self.roster.note(site, notice.steps, notice.status)
-        if isinstance(notice, m.Offer) and self.estimate is None:
-            self.estimate = vectors.unpack(notice.state)
-        if site not in self.members:
-            return
-        current = (notice.round, notice.subround) == (self.round, self.subround)
+    def _on_member_notice(self, notice: m.Notice) -> None:
+        site, fgm = notice.site, self._round
         training = self.phase is Phase.TRAINING
-        if isinstance(notice, m.Xs) and notice.round == self.round:
-            self._drifts[site] = notice
-        elif isinstance(notice, m.Fs) and current:
-            self._phis[site] = notice.phi
-        elif isinstance(notice, m.Increment) and current and training:
-            self._c += notice.amount
-            self._counters[site] += notice.amount
-            if self._c <= self._k:
-                self._resume(site)
-        if site in self._drifts or notice.status is not m.Status.ACTIVE:
-            self._working.discard(site)
-        else:
-            self._working.add(site)
-        if training and self._c <= self._k:
-            self._keep_pace(site, rose=self.roster.pace.limit != limit)
-
-    def _keep_pace(self, site: int, rose: bool) -> None:
-        records, limit = self.roster.records, self.roster.pace.limit
-        if site in self.roster.unfinished and 0 < self._granted[site] <= records[site].steps:
-            self._held.add(site)
-        for held in sorted(self._held if rose else self._held & {site}):
-            if records[held].steps < limit:
-                self._held.discard(held)
-                self._resume(held)
+        if notice.round == self.round:
+            current = notice.subround == self.subround
+            if isinstance(notice, m.Increment) and current and training:
+                fgm.count(site, notice.amount)
+                if not fgm.needs_poll():
+                    self._resume(site)
+            elif isinstance(notice, m.Fs) and current:
+                fgm.record_phi(site, notice.phi)
+            elif isinstance(notice, m.Xs):
+                self._drifts.add(notice)
+        self._drifts.note(notice)
+        if training and not fgm.needs_poll():
+            for released in self._gate.release(site):
+                self._resume(released)
 
     def _resume(self, site: int) -> None:
-        self._granted[site] = limit = self.roster.pace.limit
-        self._send(m.Resume, site, self._counters[site], limit)
+        self._send(m.Resume, site, self._round.counters[site], self._gate.grant(site))
+
+    # Transitions
 
     def _advance(self) -> list[Output]:
-        ticket, steps = self._sync_wanted
-        records = self.roster.records
-        if ticket > self._sync_asked and all(records[i].steps >= n for i, n in enumerate(steps)):
-            self._sync_asked = ticket
-        while self._take_step():
+        """Make every transition that is due, and hand over what there is to send."""
+        self._syncs.check_steps(self.roster.records)
+        while self._transition():
             pass
         out, self._out = self._out, []
         return out
 
-    def _take_step(self) -> bool:
+    def _transition(self) -> bool:
         """Make the one transition that is due, if any."""
         match self.phase:
-            case Phase.GATHERING:
-                return self._gather()
             case Phase.TRAINING | Phase.POLLING if self._round_is_due():
                 self._end_round()
-            case Phase.TRAINING if self._c > self._k:
+            case Phase.TRAINING if self._round.needs_poll():
                 self.phase = Phase.POLLING
                 self._send(m.EndSubRound)
-            case Phase.POLLING if len(self._phis) == self._k:
-                psi = math.fsum(self._phis.values())
-                if self._has_room(psi):
-                    self.subround += 1
-                    self._start_subround(psi)
-                    self._send(m.Theta, self._theta, self.roster.pace.limit)
-                else:
-                    self._end_round(used_up=True)
-            case Phase.COLLECTING if not self.members:
+            case Phase.TRAINING:  # most events end here, so it comes early
+                return False
+            case Phase.POLLING if self._round.poll_is_complete():
+                self._finish_poll()
+            case Phase.COLLECTING if not self.members:  # all are lost: the round didn't happen
                 self.phase, self.round = Phase.GATHERING, self.round - 1
-            case Phase.COLLECTING if len(self._drifts) == len(self.members):
+            case Phase.COLLECTING if len(self._drifts.received) == len(self.members):
                 self._close_round()
+            case Phase.GATHERING:
+                return self._gather()
             case _:
                 return False
         return True
 
-    def _round_is_due(self) -> bool:
-        roster, seconds = self.roster, self.rules.max_round_seconds
-        overdue = seconds is not None and self._now >= self._round_began + seconds
-        return (
-            self._stopping
-            or self._regrouped
-            or bool(roster.leaving)
-            or self._sync_asked > self.synced
-            or not roster.unfinished
-            or (bool(self._drifts) and (math.isfinite(self._theta) or not self._working))
-            or (overdue and (self._moved or bool(self._working)))
-        )
-
     def _gather(self) -> bool:
+        """Between rounds: let sites leave, and then finish the run, start a round, or wait."""
         roster = self.roster
-        owed = bool(self._errors) and bool(roster.present())
+        # Rounding errors that the sites carry need one more round to reach E.
+        owed = bool(self._outer.site_errors and roster.present())
         for site in sorted(roster.leaving):
             if not (owed and roster.records[site].present):
-                roster.records[site].finished, roster.records[site].cut_short = True, False
-                roster.vacate(site)
-                roster.leaving.discard(site)
-                self._regrouped = True
+                roster.retire(site)
                 self._send(m.Dismiss, site, sys.maxsize)
-                self.regroupings += 1
-        waiting_for = [record for record in roster.records.values() if not record.finished]
-        all_here = all(record.present for record in waiting_for)
-        # After a restart any site may hold a drift, so even a stop waits for them all.
-        ready = all_here or self._started or (self._stop_asked and self.epoch == 1)
-        can_start = (
-            ready and self.estimate is not None and (owed or any(s.present for s in waiting_for))
-        )
+
+        expected = [record for record in roster.records.values() if not record.finished]
+        all_here = all(record.present for record in expected)
+        any_here = any(record.present for record in expected)
+        # The first round waits for every site. A stop ends that wait, except after a restart,
+        # when any site may hold a drift.
+        ready = all_here or roster.started or (self._stop_asked and self.epoch == 1)
+        can_start = ready and self.estimate is not None and (owed or any_here)
         no_data = ready and self.estimate is None and not roster.unfinished
-        drained = all(record.replayable or not record.present for record in waiting_for)
-        stopped = self._stop_asked and ready and drained and (self._started or not can_start)
-        if not owed and (not waiting_for or no_data or stopped):
-            self.phase, self.synced = Phase.FINISHED, self._sync_asked
+        drained = all(record.replayable or not record.present for record in expected)
+        stopped = self._stop_asked and ready and drained and (roster.started or not can_start)
+
+        if not owed and (not expected or no_data or stopped):
+            self.phase = Phase.FINISHED
+            self._syncs.serve_due()
             self._send(m.Stop)
         elif can_start:
             self._start_round()
         else:
-            if self._started or (all_here and not roster.active):  # no site has anything to give
-                self.synced = self._sync_asked
+            if roster.started or (all_here and not roster.active):
+                self._syncs.serve_due()
             return False
         return True
 
     def _start_round(self) -> None:
         assert self.estimate is not None
-        rules, rows = self.rules, sum(record.mark.rows for record in self.roster.records.values())
-        self.members = set(self.roster.present())
-        self._k, self._working = len(self.members), set(self.roster.active)
-        self.zone, radius, period = rules.zone(self.estimate, self._weights), 0.0, 0
-        if tuning := self._tuning:
-            radius = round_up(max(tuning.threshold * self.zone.length, rules.min_radius))
-            self.zone, period = rules.zone(self.estimate, self._weights, radius), tuning.longest
-        self.round, self.subround = self.round + 1, 1
-        self._round_began, self._moved = self._now, False
-        psi = self._opening_psi()
-        self._start_subround(self._k * self.zone.phi_zero if psi is None else psi)
-        if rules.sync != "fgm" or (rules.warm_up and not rows):
+        rules, roster, tuning = self.rules, self.roster, self._tuner.tuning
+        zone, rows, errors = self._tuner.zone(self.estimate), roster.rows, self._outer.site_errors
+        regrouped = roster.regrouped or self._outer.needs_full_broadcast
+        # Sites that outlived the last coordinator bring their drifts with them, and after a
+        # regrouping the errors may be those of other sites. Then only a poll can find ψ.
+        must_poll = (self.epoch > 1 and not roster.started) or (regrouped and bool(errors))
+
+        marks = roster.start_round()
+        self._drifts = DriftCollection(rules, marks, roster.active)
+        self._round = fgm = Round(zone, len(marks))
+        self.phase, self.round, self.subround = Phase.TRAINING, self.round + 1, 0
+        self._overdue_at = self._now + (rules.max_round_seconds or math.inf)
+
+        monitored = rules.sync == "fgm" and not (rules.warm_up and not rows)
+        period = tuning.longest if tuning else 0
+        if not monitored:
+            fgm.leave_unmonitored()
             period = {"fgm": 1, "periodic": rules.period, "once": 0}[rules.sync]
-            period = 0 if self._settling and self._errors else period  # wait for EndRound
-            self.subround, self._theta = 0, math.inf
-            self._granted = dict.fromkeys(self.members, 0)
-        elif psi is None:
-            self.phase, self.subround, self._theta = Phase.POLLING, 0, 0.0
-        if self._regrouped:
-            self._mover.momentum.reset()
+            if errors and self._needs_exact_estimate():
+                period = 0  # a drift sent unasked would be rounded, so wait for EndRound
+        elif must_poll or (psi := fgm.opening_psi(errors)) is None or not fgm.has_room(psi):
+            self.phase = Phase.POLLING
+        else:
+            fgm.start_subround(psi)
+            self.subround = 1
+
+        estimate, pushed = self._outer.broadcast(full=regrouped)
         self._send(
             m.Initialize,
-            vectors.pack(self.estimate) if self._regrouped else self._mover.packed,
-            self._theta,
-            self.roster.pace.limit,
+            estimate,
+            fgm.theta,
+            self._gate.grant_all(paced=monitored),
             period,
             rows,
-            self._k,
-            *((self._mean_steps, self._mean_rows) if rules.correction else (0.0, 0.0)),
-            self._regrouped,
-            radius,
-            self._mover.momentum.pushed,
+            fgm.k,
+            *self._correction_means,
+            regrouped,
+            zone.radius if tuning else 0.0,
+            pushed,
         )
-        self.regroupings += not self._started
-        self._started, self._regrouped = True, False
 
-    def _opening_psi(self) -> float | None:
-        """ψ as a round starts. None if only the sites can tell, or if it leaves no room."""
-        if self.epoch > 1 and not self._started:
-            return None  # sites that outlived the last coordinator bring their drifts with them
-        if self._regrouped and self._errors:
-            return None
-        phis = [self.zone.phi_at_length(error) for error in self._errors]
-        if None in phis:
-            return None
-        psi = math.fsum(filter(None, phis)) + (self._k - len(phis)) * self.zone.phi_zero
-        return psi if self._has_room(psi) else None
+    def _finish_poll(self) -> None:
+        self._round.finish_poll()
+        if self._round.used_up:
+            self._end_round()
+        else:
+            self.phase, self.subround = Phase.TRAINING, self.subround + 1
+            self._send(m.Theta, self._round.theta, self._gate.grant_all())
 
-    def _has_room(self, psi: float) -> bool:
-        return psi < _LEFT_AT_END * self._k * self.zone.phi_zero
+    def _round_is_due(self) -> bool:
+        """Whether the round must end although its safe zone may have room left."""
+        roster, drifts = self.roster, self._drifts
+        if roster.regrouped or roster.leaving or not roster.unfinished or self._syncs.pending():
+            return True
+        # A site that can't replay its rows must first train on all that it has read.
+        if self._stop_asked and all(roster.records[s].replayable for s in roster.unfinished):
+            return True
+        # One drift sent unasked ends a monitored round. Other rounds wait for every site with data.
+        if drifts.received and (math.isfinite(self._round.theta) or not drifts.working):
+            return True
+        return self._now >= self._overdue_at and (drifts.trained or bool(drifts.working))
 
-    def _start_subround(self, psi: float) -> None:
-        """θ = −ψ/(2k)."""
-        roster, limit = self.roster, self.roster.pace.limit
-        self.phase, self._psi, self._c = Phase.TRAINING, psi, 0
-        self._theta = -round_up(psi / (2 * self._k))
-        self._phis = {}
-        self._counters = dict.fromkeys(self.members, 0)
-        self._granted = dict.fromkeys(self.members, limit)
-        self._held = {s for s in roster.unfinished if 0 < limit <= roster.records[s].steps}
+    def _needs_exact_estimate(self) -> bool:
+        """Whether someone waits for E to hold everything, rounding errors included."""
+        return self._stop_asked or self._syncs.pending() or bool(self.roster.leaving)
 
-    def _end_round(self, used_up: bool = False) -> None:
-        self.phase, self._sync_covered, self._used_up = Phase.COLLECTING, self._sync_asked, used_up
-        if len(self._drifts) < len(self.members):
+    def _end_round(self) -> None:
+        self.phase = Phase.COLLECTING
+        self._syncs.collect()
+        if len(self._drifts.received) < len(self.roster.members):
             # With no room from the start, it is the sites' errors that fill the zone.
-            self._send(m.EndRound, self._settling or (used_up and not self.subround))
+            filled_by_errors = self._round.used_up and not self.subround
+            self._send(m.EndRound, self._needs_exact_estimate() or filled_by_errors)
 
     def _close_round(self) -> None:
         assert self.estimate is not None
-        drifts, self._drifts = dict(sorted(self._drifts.items())), {}
-        change, watched, steps, rows = np.zeros(len(self.estimate)), {}, [], 0
-        sharing = max(1, sum(map(self._shares_in_mean, drifts.values())))
-        for site, xs in drifts.items():
-            record = self.roster.records[site]
-            change += (drift := vectors.unpack(xs.drift))
-            if self.rules.auto:
-                watched[site] = drift[: self._weights]
-            steps.append(xs.steps - record.mark.steps)
-            rows += xs.rows - record.mark.rows
-            record.mark = m.Mark(xs.position, xs.steps, xs.rows)
-            if not (record.finished or xs.error or site in self.roster.unfinished):
-                record.finished, record.cut_short = True, self._stop_asked and not record.replayable
-        change /= sharing
-        self._errors = [xs.error for xs in drifts.values() if xs.error]
-        # An E that someone waits for is the plain mean: no later round may come to correct a push.
-        goes_on = bool(any(steps) and self.roster.unfinished) and not self._settling
-        if self._mover.momentum.pushed and not any(steps):  # so the last round had the last rows
-            self.estimate, self._regrouped = self._mover.momentum.retract(self.estimate), True
-        # If the sites have kept nothing back, neither does the coordinator.
-        bits = self.rules.bits if self._errors else 0
-        self.estimate = self._mover.move(self.estimate, change, bits, push=goes_on)
-        self._mean_steps, self._mean_rows = sum(steps) / sharing, rows / sharing
-        threshold = (self._tuning or self.rules).threshold
-        if self._tuning:
-            stats = RoundStats(
-                similarity=self._similarity.update(watched),
-                sites=len(drifts),
-                rows=rows,
-                steps=max(steps),
-                used_up=self._used_up,
-                total_rows=self.commit.rows,
-                total_bytes=self.bytes_spent,
-                state_bytes=self.estimate.nbytes,
-            )
-            self._tuning = self._tuning.after(stats, self.rules)
-        self.phase, self.members = Phase.GATHERING, set()
-        self.synced = self.synced if self._errors else self._sync_covered
-        losses = {site: (xs.loss, xs.loss_weight) for site, xs in drifts.items() if xs.loss_weight}
+        roster, used_up, threshold = self.roster, self._round.used_up, self._tuner.threshold
+        mean = self._drifts.take_mean(len(self.estimate))
+        roster.advance_marks(mean.messages, self._stop_asked)
+        self._outer.apply(mean, last=self._needs_exact_estimate() or not roster.unfinished)
+        self._tuner.update(mean, used_up, roster.rows, self.bytes_spent, self.estimate.nbytes)
+        if self.rules.correction:
+            self._correction_means = (mean.mean_steps, mean.mean_rows)
+        if not self._outer.site_errors:
+            self._syncs.serve_collected()
+        roster.close_round()
+        self.phase = Phase.GATHERING
         self._out.append(
             RoundClosed(
                 commit=self.commit,
                 subrounds=self.subround,
-                sites=len(drifts),
-                mean_steps=self._mean_steps,
-                used_up=self._used_up,
-                drift=self.zone.reached(change),
-                threshold=threshold if self.rules.sync == "fgm" else None,
-                losses=losses,
+                sites=len(mean.messages),
+                mean_steps=mean.mean_steps,
+                used_up=used_up,
+                drift=self.zone.reached(mean.vector),
+                threshold=threshold,
+                losses=mean.losses,
             )
         )
-
-    def _shares_in_mean(self, xs: m.Xs) -> bool:
-        """A site that had no data all round would only hold E back, so it isn't counted.
-
-        One that has finished a paced share is: the others' last rows must weigh what its own did.
-        """
-        trained = xs.steps > self.roster.records[xs.site].mark.steps
-        return trained or xs.status is m.Status.ACTIVE or bool(self.rules.lead and xs.steps)
 
     def _send(self, kind: type[m.Order], *fields: Any) -> None:
         self._out.append(kind(self.epoch, self.round, self.subround, *fields))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .messages import Mark, Status
+from .messages import Mark, Status, Xs
 from .pace import Pace
 from .tuning import Tuning
 
@@ -50,46 +50,113 @@ class SiteRecord:
 
 
 class Roster:
-    """The records, with running tallies so that no message costs a pass over all of them."""
+    """The run's membership: each site's record, and which sites are in the current round.
+
+    It keeps running tallies, so that no message costs a pass over all the sites.
+    """
 
     def __init__(self, sites: Iterable[int], commit: Commit, lead: int) -> None:
         self.records: dict[int, SiteRecord] = {}
         self.pace = Pace(lead)
+        #: The sites in the current round. Between rounds there are none.
+        self.members: set[int] = set()
         #: Present sites that aren't out of data, and those of them that aren't idle either.
         self.unfinished: set[int] = set()
         self.active: set[int] = set()
         #: The sites that are to leave at the end of this round.
         self.leaving: set[int] = set()
+        #: Whether the next round's members will differ from the latest round's.
+        self.regrouped = True
+        #: How often the members have changed. All that came before the first round counts once.
+        self.regroupings = 0
+        #: Whether the first round has started.
+        self.started = False
         for site in sorted({*sites, *commit.marks}):
             self.add(site, commit.marks.get(site, Mark()), site in commit.finished)
             self.records[site].leaving = site in commit.left
 
     def add(self, site: int, mark: Mark, finished: bool) -> None:
         self.records[site] = SiteRecord(mark, finished)
-        self.vacate(site)
+        self._set_absent(site)
 
-    def present(self) -> list[int]:
-        return [site for site, record in self.records.items() if record.present]
+    def admit(self, site: int, incarnation: int, replayable: bool) -> None:
+        """An incarnation has joined, and is a member from the next round on."""
+        record = self.records[site]
+        record.incarnation, record.present, record.replayable = incarnation, True, replayable
+        self.note(site, record.mark.steps, Status.ACTIVE)
+        self._regroup()
+
+    def drop(self, site: int) -> None:
+        """The present incarnation is lost, with all that it did since the site's mark."""
+        self._set_absent(site)
+        self.members.discard(site)
+        self._regroup()
+
+    def ask_to_leave(self, site: int) -> None:
+        self.records[site].leaving = self.regrouped = True
+        self.leaving.add(site)
+
+    def retire(self, site: int) -> None:
+        """A site that was asked to leave does so, for good."""
+        record = self.records[site]
+        record.finished, record.cut_short = True, False
+        self._set_absent(site)
+        self.leaving.discard(site)
+        self.regrouped = True
+        self.regroupings += 1
 
     def note(self, site: int, steps: int, status: Status) -> None:
+        """Record the steps and status that each of a site's messages carries."""
         self.records[site].steps = steps
         done = status is Status.DONE
         (self.unfinished.discard if done else self.unfinished.add)(site)
         (self.active.add if status is Status.ACTIVE else self.active.discard)(site)
         self.pace.note(site, None if done else steps)
 
-    def vacate(self, site: int) -> None:
-        """The site is away. Until it is back, the others keep pace with its committed steps."""
+    def start_round(self) -> dict[int, Mark]:
+        """Make the present sites the members. Returns their marks."""
+        self.members = set(self.present())
+        if not self.started:
+            self.regroupings += 1
+        self.started, self.regrouped = True, False
+        return {site: self.records[site].mark for site in self.members}
+
+    def close_round(self) -> None:
+        self.members = set()
+
+    def advance_marks(self, drifts: Iterable[Xs], stopping: bool) -> None:
+        """Move the members' marks past the rows in these drifts."""
+        for xs in drifts:
+            record = self.records[xs.site]
+            record.mark = Mark(xs.position, xs.steps, xs.rows)
+            # A site that is out of data is finished only when it has kept no rounding error back.
+            if not (record.finished or xs.error or xs.site in self.unfinished):
+                record.finished, record.cut_short = True, stopping and not record.replayable
+
+    def present(self) -> list[int]:
+        return [site for site, record in self.records.items() if record.present]
+
+    @property
+    def rows(self) -> int:
+        """The rows that E holds."""
+        return sum(record.mark.rows for record in self.records.values())
+
+    def commit(self, round: int, estimate: np.ndarray | None, tuning: Tuning | None) -> Commit:
+        records = self.records
+        marks = {site: record.mark for site, record in records.items()}
+        finished = frozenset(s for s in records if records[s].finished and not records[s].cut_short)
+        left = frozenset(s for s in finished if records[s].leaving and not records[s].present)
+        return Commit(round, estimate, marks, finished, left, tuning)
+
+    def _set_absent(self, site: int) -> None:
+        """Until the site is back, the others keep pace with its committed steps."""
         record = self.records[site]
         record.present, record.steps = False, record.mark.steps
         self.unfinished.discard(site)
         self.active.discard(site)
         self.pace.note(site, None if record.finished else record.steps)
 
-    def commit(self, round: int, estimate: np.ndarray | None, tuning: Tuning | None) -> Commit:
-        marks = {site: record.mark for site, record in self.records.items()}
-        finished = {
-            s for s, record in self.records.items() if record.finished and not record.cut_short
-        }
-        left = {s for s in finished if self.records[s].leaving and not self.records[s].present}
-        return Commit(round, estimate, marks, frozenset(finished), frozenset(left), tuning)
+    def _regroup(self) -> None:
+        self.regrouped = True
+        if self.started:
+            self.regroupings += 1

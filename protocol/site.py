@@ -28,6 +28,7 @@ import numpy as np
 from . import messages as m
 from . import vectors
 from .momentum import Momentum
+from .round import SiteCounter
 from .rules import DivergedError, Rules
 from .safe_functions import Zone
 from .wire import round_up
@@ -73,8 +74,8 @@ class Site:
         self.mark = m.Mark()
         self._in_estimate = m.Mark()  # the rows up to here are in E; the later ones in the drift
         self._sent = False  # whether this round's drift is with the coordinator
-        self._phi = self._z = self._theta = 0.0
-        self._counter = self._acknowledged = 0
+        self._phi = 0.0
+        self._counter = SiteCounter(theta=0.0, z=0.0, k=0)  # each subround has its own
         self._limit = self._sites = 0
         self._last_step = sys.maxsize  # after which it sends its drift unasked
         self._correction: np.ndarray | None = None
@@ -86,7 +87,8 @@ class Site:
     @property
     def allowance(self) -> int:
         """How many minibatches the site may train on before it must hear more."""
-        if self.phase is not SitePhase.TRAINING or self._counter > self._acknowledged:
+        counter = self._counter
+        if self.phase is not SitePhase.TRAINING or counter.value > counter.acknowledged:
             return 0
         last = min(self._limit or sys.maxsize, self._last_step)
         return last if last == sys.maxsize else max(0, last - self.mark.steps)
@@ -94,7 +96,7 @@ class Site:
     @property
     def phi_limit(self) -> float:
         """The φ at which the counter rises next."""
-        return self._z + (self._counter + 1) * self._theta
+        return self._counter.next_phi()
 
     def start(self) -> list[m.Notice]:
         return [self._notice(m.Join, self.replayable)]
@@ -114,18 +116,15 @@ class Site:
         self.mark, self.status = mark, m.Status.DONE if done else m.Status.ACTIVE
         self._loss += loss
         self._loss_weight += loss_weight
-        monitored = math.isfinite(self._theta)
+        monitored = math.isfinite(self._counter.theta)
         if monitored and not math.isfinite(phi):
             raise DivergedError
         if mark.steps >= self._last_step:
             return self._send_drift()
         if monitored:
             self._phi = phi
-            # Any rise above k ends the subround, so a larger one needn't travel.
-            rise = math.floor(min((phi - self._z) / self._theta - self._counter, self._sites + 1))
-            if rise > 0:
-                self._counter += rise
-                return [self._notice(m.Increment, rise)]
+            if increase := self._counter.update(phi):
+                return [self._notice(m.Increment, increase)]
         if self.status is not was or not self.allowance:
             return [self._notice(m.StatusUpdate)]
         return []
@@ -156,7 +155,7 @@ class Site:
             case m.EndSubRound() if order.subround == self.subround:
                 return self._send_phi()
             case m.Resume() if order.subround == self.subround:
-                self._acknowledged, self._limit = order.counter, order.limit
+                self._counter.acknowledged, self._limit = order.counter, order.limit
         return []
 
     def _admit(self, order: m.Admit) -> list[m.Notice]:
@@ -191,7 +190,7 @@ class Site:
         self._last_step = since.steps + order.period if order.period else sys.maxsize
         if carried is None:
             self._phi = self.zone.phi_zero
-        else:  # where it can, it takes the very number that the coordinator has for it
+        else:  # the coordinator works φ out from the error's length, and the two must agree
             known = None if kept else self.zone.phi_at_length(self._error_length)
             self._phi = self.zone.phi(state - estimate) if known is None else known
         self._start_subround(order)
@@ -209,9 +208,8 @@ class Site:
 
     def _start_subround(self, order: m.Initialize | m.Theta) -> None:
         self.phase, self.subround = SitePhase.TRAINING, order.subround
-        self._theta, self._limit = order.theta, order.limit if math.isfinite(order.theta) else 0
-        self._z = self._phi
-        self._counter = self._acknowledged = 0
+        self._limit = order.limit if math.isfinite(order.theta) else 0
+        self._counter = SiteCounter(order.theta, self._phi, self._sites)
 
     def _send_phi(self) -> list[m.Notice]:
         self.phase, self._phi = SitePhase.POLLED, round_up(self._phi)
@@ -222,11 +220,8 @@ class Site:
         if not np.isfinite(drift).all():
             raise DivergedError
         bits = 0 if exact or self.status is m.Status.DONE else self.rules.bits
-        packed, self._error, self._error_length = (
-            vectors.pack(drift, bits, self.zone.weights),
-            None,
-            0.0,
-        )
+        packed = vectors.pack(drift, bits, self.zone.weights)
+        self._error, self._error_length = None, 0.0
         if bits and (error := drift - vectors.unpack(packed)).any():
             self._error = error
             self._error_length = round_up(float(np.linalg.norm(error.astype(np.float64))))

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .collection import MeanDrift
 from .rules import Rules
+from .safe_functions import Zone
+from .wire import round_up
 
 #: Under "auto": the first threshold, and those that it aims for at a similarity of 0 and of 1.
 _START, _LOOSE, _TIGHT = 0.5, 0.25, 0.1
@@ -108,6 +111,49 @@ class Tuning:
         # A converged model's drift levels off, and may never fill the zone.
         longest = math.ceil(stats.steps * stretch * slack)
         return Tuning(min(max(threshold, _LEAST), _MOST), longest, stats.total_bytes)
+
+
+class Tuner:
+    """Draws each round's safe zone, from the fixed threshold or from a `Tuning` that it updates."""
+
+    def __init__(self, rules: Rules, tuning: Tuning | None, weights: int | None) -> None:
+        #: None if the threshold is fixed.
+        self.tuning = (tuning or Tuning.first(rules)) if rules.tuned else None
+        self._rules = rules
+        self._weights = weights
+        self._similarity = DriftSimilarity()
+
+    @property
+    def threshold(self) -> float | None:
+        """None under a baseline, which has no use for one."""
+        return (self.tuning or self._rules).threshold if self._rules.sync == "fgm" else None
+
+    def zone(self, estimate: np.ndarray) -> Zone:
+        zone = self._rules.zone(estimate, self._weights)
+        if not self.tuning:
+            return zone
+        # The radius travels as a float32, and the sites must draw the very same zone.
+        radius = round_up(max(self.tuning.threshold * zone.length, self._rules.min_radius))
+        return self._rules.zone(estimate, self._weights, radius)
+
+    def update(
+        self, mean: MeanDrift, used_up: bool, total_rows: int, total_bytes: int, state_bytes: int
+    ) -> None:
+        """Choose the next round's threshold. The arguments are as in `RoundStats`."""
+        if not self.tuning:
+            return
+        drifts = {site: drift[: self._weights] for site, drift in mean.drifts.items()}
+        stats = RoundStats(
+            similarity=self._similarity.update(drifts),
+            sites=len(mean.messages),
+            rows=mean.rows,
+            steps=mean.most_steps,
+            used_up=used_up,
+            total_rows=total_rows,
+            total_bytes=total_bytes,
+            state_bytes=state_bytes,
+        )
+        self.tuning = self.tuning.after(stats, self._rules)
 
 
 def _what_is_left(stats: RoundStats, rules: Rules, cost: int) -> tuple[float, float]:

@@ -66,7 +66,7 @@ def test_the_check_fails_when_z_is_reset_after_each_minibatch(monkeypatch):
 
     def forgetful(site, mark, phi, *rest):
         notices = trained(site, mark, phi, *rest)
-        site._z = phi
+        site._counter.z = phi
         return notices
 
     monkeypatch.setattr(Site, "trained", forgetful)
@@ -78,7 +78,7 @@ def test_the_check_fails_without_the_wait(monkeypatch):
 
     def impatient(site, *arguments):
         notices = trained(site, *arguments)
-        site._acknowledged = site._counter
+        site._counter.acknowledged = site._counter.value
         return notices
 
     monkeypatch.setattr(Site, "trained", impatient)
