@@ -47,7 +47,7 @@ class _End:
         """Leave the topic. It is safe to call again, and from any thread."""
         closing = self._start_closing()
         if closing and self._session and not self._owner.on_loop():
-            self._session.finish(closing)
+            self._session.loop.finish(closing)
 
     def __enter__(self) -> Self:
         self._use()
@@ -92,12 +92,14 @@ class _End:
             try:
                 join, leave = self._jobs(session, settings)
             except BaseException:
-                session.submit(session.release)
+                session.loop.submit(session.release)
                 raise
             on_loop = self._owner.on_loop()
-            self._joined = session.submit(partial(_in_turn, session, join) if on_loop else join)
+            self._joined = session.loop.submit(
+                partial(_in_order, session, join) if on_loop else join
+            )
             self._leave = partial(_leave, session, self._joined, leave)
-            self._finalizer = weakref.finalize(self, session.submit, self._leave, True)
+            self._finalizer = weakref.finalize(self, session.loop.submit, self._leave, True)
             self._finalizer.atexit = False
             if not on_loop:
                 try:
@@ -112,7 +114,7 @@ class _End:
         self._closed = True
         with self._opening:
             if self._session and self._finalizer.detach():
-                return self._session.submit(self._leave, self._owner.on_loop())
+                return self._session.loop.submit(self._leave, self._owner.on_loop())
             return None
 
 
@@ -171,13 +173,13 @@ class Pub(_End):
         session = self._use_connected()
         frames = wire.encode(msg, copy)
         if self._owner.on_loop():
-            return _Optional(session.submit(_put, session, self._topic, frames, self._sender))
+            return _Optional(session.loop.submit(_put, session, self._topic, frames, self._sender))
         if not self._joined.done():
             self._joined.result()
         for link in session.publishing.send(self._topic, frames, self._sender):
             link.wait_for_room(self._sender)
-        if session.error and not self._closed:
-            raise ConnectionError(session.error)
+        if session.loop.error and not self._closed:
+            raise ConnectionError(session.loop.error)
         return None
 
     def wait_for_subscribers(self, n: int = 1, timeout: _Timeout = None) -> Any:
@@ -186,12 +188,13 @@ class Pub(_End):
         On Dask's event loop, await the result.
         """
         session, seconds = self._use_connected(), _seconds(timeout)
+        changed = session.publishing.links_changed
 
         def enough() -> bool:
             return len(session.publishing.links(self._topic)) >= n
 
         def over() -> bool:
-            return enough() or self._closed or session.error is not None
+            return enough() or self._closed or session.loop.error is not None
 
         def check() -> None:
             self._use_connected()
@@ -201,19 +204,18 @@ class Pub(_End):
                 )
 
         async def wait() -> None:
-            with suppress(TimeoutError):
-                await asyncio.wrap_future(session.submit(session.publishing.until, over, seconds))
+            await asyncio.wrap_future(session.loop.submit(changed.until, over, seconds))
             check()
 
         if self._owner.on_loop():
             return wait()
-        session.publishing.wait_for_links(over, seconds)
+        changed.wait(over, seconds)
         return check()
 
     def _use_connected(self) -> Session:
         session = self._use()
-        if session.error:
-            raise ConnectionError(session.error)
+        if session.loop.error:
+            raise ConnectionError(session.loop.error)
         return session
 
     def _jobs(self, session: Session, settings: PubSubConfig) -> tuple[_Job, _Job]:
@@ -316,7 +318,8 @@ class Sub(_End):
         return wire.decode(await self._inbox.get_async(seconds))
 
     def _jobs(self, session: Session, settings: PubSubConfig) -> tuple[_Job, _Job]:
-        inbox = Inbox(session, f"{session.name[-64:]}/{secrets.token_hex(6)}", bool(self._lossy))
+        sub_id = f"{session.transport.name[-64:]}/{secrets.token_hex(6)}"
+        inbox = Inbox(session.transport, sub_id, bool(self._lossy))
         session.subscribing.adopt(inbox)
         self._inbox, topics, reason = inbox, self._topics, f"{self!r} is closed"
 
@@ -343,22 +346,22 @@ class _Optional:
         return asyncio.wrap_future(self._future).__await__()
 
 
-async def _in_turn(session: Session, job: _Job) -> None:
-    async with session.turn:
+async def _in_order(session: Session, job: _Job) -> None:
+    async with session.in_order:
         await job()
 
 
 async def _put(session: Session, topic: str, frames: wire.Frames, sender: Sender) -> None:
-    async with session.turn:
+    async with session.in_order:
         links = session.publishing.send(topic, frames, sender)
     for link in links:
         await link.until(partial(link.has_room, sender))
 
 
-async def _leave(session: Session, joined: "Future[None]", leave: _Job, in_turn: bool) -> None:
+async def _leave(session: Session, joined: "Future[None]", leave: _Job, in_order: bool) -> None:
     try:
-        if in_turn or not joined.done():
-            async with session.turn:
+        if in_order or not joined.done():
+            async with session.in_order:
                 pass  # what the owner's loop asked of this end is done
         await leave()
     finally:

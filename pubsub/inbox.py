@@ -8,15 +8,12 @@ import time
 from collections import deque
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import zmq
 
 from . import wire
 from .sockets import readable
-
-if TYPE_CHECKING:
-    from .session import Session
+from .transport import Transport
 
 _BURST = 256  # messages read from the socket at a time
 _LONGEST_POLL = 3600.0
@@ -40,12 +37,12 @@ class Inbox:
     it holds the lock, fills the queue and rings for the other.
     """
 
-    def __init__(self, session: "Session", sub: str, lossy: bool) -> None:
+    def __init__(self, transport: Transport, sub: str, lossy: bool) -> None:
         self.id = sub
         self.lossy = lossy
         self.dropped = 0
         self.bytes_received = 0
-        self._session = session
+        self._transport = transport
         self._lock = threading.Lock()
         self._awake = threading.Condition(self._lock)
         self._queue: deque[tuple[wire.Frames, int, _Peer]] = deque()
@@ -77,7 +74,7 @@ class Inbox:
     async def get_async(self, timeout: float | None) -> wire.Frames:
         if not self._always_watch:
             self._always_watch = True
-            self._session.soon(self._rewatch)
+            self._transport.loop.soon(self._rewatch)
         async with asyncio.timeout(timeout):
             while True:
                 with self._lock:
@@ -138,7 +135,7 @@ class Inbox:
             self._ring()
             self._awake.wait_for(lambda: not self._asleep)  # no descriptor closes under a poll
             if self._socket:
-                self._session.loop.remove_reader(self._socket.fileno())
+                self._transport.loop.asyncio_loop.remove_reader(self._socket.fileno())
                 self._socket.close()
                 self._socket = None
             self._bell.close()
@@ -149,10 +146,10 @@ class Inbox:
             if self._socket is None:
                 return
             if self._always_watch or any(peer.questions for peer in self._peers.values()):
-                self._session.loop.add_reader(self._socket.fileno(), self._read)
+                self._transport.loop.asyncio_loop.add_reader(self._socket.fileno(), self._read)
                 self._pump()
             else:
-                self._session.loop.remove_reader(self._socket.fileno())
+                self._transport.loop.asyncio_loop.remove_reader(self._socket.fileno())
 
     def _read(self) -> None:
         with self._lock:
@@ -215,13 +212,13 @@ class Inbox:
             if not (more := readable(socket)):
                 break
         else:
-            self._session.soon(self._read)  # the descriptor won't signal what is left
+            self._transport.loop.soon(self._read)  # the descriptor won't signal what is left
         self._ring()
         return more
 
     def _add(self, sender: str, frames: wire.Frames, route: str) -> None:
         peer, weight = self._peer(sender), wire.weight(frames)
-        self.bytes_received += wire.link_size(frames, route, self._session.encrypted)
+        self.bytes_received += wire.link_size(frames, route, self._transport.encrypted)
         self._queue.append((frames, weight, peer))
         self._weight += weight
         if self.lossy:
@@ -239,11 +236,11 @@ class Inbox:
     def _count(self, peer: _Peer, messages: int) -> None:
         peer.received += messages
         while peer.questions and peer.questions[0] <= peer.received:
-            self._session.forward(peer.session, "confirmed", self.id, peer.questions.popleft())
-            self._session.soon(self._rewatch)
+            self._transport.forward(peer.session, "confirmed", self.id, peer.questions.popleft())
+            self._transport.loop.soon(self._rewatch)
 
     def _credit(self, peer: _Peer, weight: int) -> None:
         peer.owed += weight
         if peer.owed >= wire.WINDOW // 8:
-            self._session.forward(peer.session, "credit", self.id, peer.owed)
+            self._transport.forward(peer.session, "credit", self.id, peer.owed)
             peer.owed = 0

@@ -1,23 +1,20 @@
 """The way from one session's Pubs to one Sub: its route, its order and its bound."""
 
-import asyncio
 import logging
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import zmq
 
 from . import wire
 from .channel import Subscription
 from .config import PubSubConfig
+from .loop import Notifier
 from .sockets import Connection
-
-if TYPE_CHECKING:
-    from .session import Session
+from .transport import Transport
 
 logger = logging.getLogger(__name__)
 
@@ -41,23 +38,22 @@ class Link:
 
     def __init__(
         self,
-        session: "Session",
+        transport: Transport,
         sub: Subscription,
         settings: PubSubConfig,
         on_broken: Callable[[str], None],
     ) -> None:
         self.sub = sub
         self.route: str | None = None  # chosen once
-        self._session = session
+        self._transport = transport
         self._timeout = settings.timeout
         self._may_relay = "direct" not in (settings.route, sub.route)
         self._on_broken = on_broken
         self._connection: Connection | None = None
-        self._changed = asyncio.Event()
         self._closed = False
 
         self._lock = threading.Lock()
-        self._room = threading.Condition(self._lock)
+        self.changed = Notifier(self._lock)
         self._backlog: deque[tuple[wire.Frames, int, Sender]] = deque()
         self._held = 0  # the weight of the backlog
         self._unread = 0  # the weight sent and not yet credited
@@ -71,10 +67,12 @@ class Link:
             self.route = "relay"
             return
         try:
-            self._connection = session.sockets.dial(sub, session.id, self._timeout, self._on_event)
+            self._connection = transport.sockets.dial(
+                sub, transport.id, self._timeout, self._on_event
+            )
         except zmq.ZMQError as error:
             logger.warning("Can't open a socket to %s: %s", sub.endpoint, error)
-            session.soon(self._on_event, False)
+            transport.loop.soon(self._on_event, False)
 
     def send(self, frames: wire.Frames, weight: int, sender: Sender) -> None:
         """Send the message or queue it. Never blocks."""
@@ -94,27 +92,17 @@ class Link:
 
     def wait_for_room(self, sender: Sender) -> None:
         if not self.has_room(sender):
-            with self._room:
-                self._room.wait_for(lambda: self.has_room(sender) or sender.closed)
+            self.changed.wait(lambda: self.has_room(sender) or sender.closed)
 
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> None:
         """Wait until the condition holds, the link closes or the time is up."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                while not (condition() or self._closed):
-                    await self._changed.wait()
-
-    def notify(self) -> None:
-        with self._room:
-            self._room.notify_all()
-        self._changed.set()
-        self._changed.clear()
+        await self.changed.until(lambda: condition() or self._closed, timeout)
 
     def credit(self, weight: int) -> None:
         with self._lock:
             self._unread -= weight
             self._flush()
-        self.notify()
+        self.changed.notify()
 
     @property
     def delivered(self) -> bool:
@@ -123,20 +111,20 @@ class Link:
     def ask_for_confirmation(self) -> None:
         if self._asked < self._accepted:
             if self._confirmed >= self._asked:
-                self._deadline = self._session.loop.time() + self._timeout
+                self._deadline = self._transport.loop.asyncio_loop.time() + self._timeout
             self._asked = self._accepted
             self._tell("confirm", self._asked)
 
     def confirm(self, count: int) -> None:
         self._confirmed = count
-        self._deadline = self._session.loop.time() + self._timeout
-        self.notify()
+        self._deadline = self._transport.loop.asyncio_loop.time() + self._timeout
+        self.changed.notify()
 
     async def confirmation(self) -> None:
         """Wait for what was asked. A silent Sub costs one timeout, however many Pubs close."""
         asked = self._asked
         if self._confirmed < asked:
-            patience = self._deadline - self._session.loop.time()
+            patience = self._deadline - self._transport.loop.asyncio_loop.time()
             await self.until(lambda: self._confirmed >= asked, patience)
 
     def close(self) -> None:
@@ -144,7 +132,7 @@ class Link:
             self._closed = True
             self._backlog.clear()
             self._hang_up()
-        self.notify()
+        self.changed.notify()
 
     def _shed(self) -> None:
         """Drop the oldest messages that may be dropped, until the backlog is within its bound."""
@@ -182,10 +170,10 @@ class Link:
                 if not connected:
                     self._hang_up()
                 self._flush()
-            self.notify()
+            self.changed.notify()
             return
         # A Sub that has closed or died hears nothing of this. One that lives must.
-        name = self._session.name
+        name = self._transport.name
         if self.route is None:
             reason = f"{name} can't reach {self.sub.endpoint}, and driftsync.pubsub.route is direct"
         else:
@@ -199,4 +187,5 @@ class Link:
             self._connection = None
 
     def _tell(self, operation: str, argument: Any) -> None:
-        self._session.forward(self.sub.session, operation, self.sub.id, self._session.id, argument)
+        sub, transport = self.sub, self._transport
+        transport.forward(sub.session, operation, sub.id, transport.id, argument)

@@ -49,7 +49,7 @@ class Owner:
         running = asyncio._get_running_loop()
         return running is not None and running is (self.worker or self.client).loop.asyncio_loop
 
-    def trouble(self) -> str | None:
+    def problem(self) -> str | None:
         """Why the owner can't be used, if it can't."""
         if self.client:
             status = self.client.status

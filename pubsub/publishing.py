@@ -1,18 +1,16 @@
 """The publishing half of a session: its topics, and the links that they share."""
 
 import asyncio
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import wire
 from .channel import Subscription
 from .config import PubSubConfig
 from .link import Link, Sender
-
-if TYPE_CHECKING:
-    from .session import Session
+from .loop import Notifier
+from .transport import Transport
 
 # A new end waits this long for the routes of its links. After that, a link queues what is put.
 _ROUTE_WAIT = 1.0
@@ -26,17 +24,18 @@ class _Topic:
 
 
 class Publishing:
-    """Any thread may call `links`, `send` and `wait_for_links`; the rest is for the loop.
+    """Any thread may call `links` and `send`; the rest belongs to the session's loop.
 
     A link lasts as long as both its Sub and the session, so order holds from one Pub to the next.
     """
 
-    def __init__(self, session: "Session") -> None:
-        self._session = session
+    def __init__(self, transport: Transport, on_delivery: Callable[[], None]) -> None:
+        """`on_delivery` is called whenever `delivered` may have become true."""
+        self._transport = transport
+        self._on_delivery = on_delivery
         self._topics: dict[str, _Topic] = {}
         self._links: dict[str, Link] = {}
-        self._relinked = threading.Condition()
-        self._relinked_on_loop = asyncio.Event()
+        self.links_changed = Notifier()
         self.handlers: dict[str, Callable[..., None]] = {
             "link": self._link,
             "unlink": self._unlink,
@@ -54,20 +53,11 @@ class Publishing:
             link.send(frames, weight, sender)
         return links
 
-    def wait_for_links(self, condition: Callable[[], bool], timeout: float | None) -> None:
-        with self._relinked:
-            self._relinked.wait_for(condition, timeout)
-
-    async def until(self, condition: Callable[[], bool], timeout: float | None) -> None:
-        async with asyncio.timeout(timeout):
-            while not condition():
-                await self._relinked_on_loop.wait()
-
     async def add(self, topic: str, settings: PubSubConfig) -> None:
         self._settings = settings
         if topic not in self._topics:
             links = tuple(link for link in self._links.values() if topic in link.sub.topics)
-            self._topics[topic] = _Topic(self._session.request("publish", topic), links)
+            self._topics[topic] = _Topic(self._transport.request("publish", topic), links)
         state = self._topics[topic]
         state.pubs += 1
         await state.registered
@@ -79,10 +69,10 @@ class Publishing:
         state.pubs -= 1
         if not state.pubs:
             del self._topics[topic]
-            self._session.send("unpublish", topic)
+            self._transport.send("unpublish", topic)
         for link in state.links:
-            link.notify()
-        self._notify()
+            link.changed.notify()
+        self.links_changed.notify()
         await self.flush(state.links)
 
     async def flush(self, links: Sequence[Link] | None = None) -> None:
@@ -101,23 +91,23 @@ class Publishing:
             link.close()
         self._links.clear()
         self._topics.clear()
-        self._notify()
+        self.links_changed.notify()
 
     def _link(self, fields: Sequence[Any], answer: bool) -> None:
         sub = Subscription(*fields)
-        if self._session.error:  # nothing more will be put
-            self._session.send("linked", sub.session, sub.id)
+        if self._transport.loop.error:  # nothing more will be put
+            self._transport.send("linked", sub.session, sub.id)
             return
-        link = self._links[sub.id] = Link(self._session, sub, self._settings, self._unlink)
+        link = self._links[sub.id] = Link(self._transport, sub, self._settings, self._unlink)
         for topic in self._topics.keys() & sub.topics:
             self._topics[topic].links += (link,)
-        self._session.submit(self._announce, link, answer)
+        self._transport.loop.submit(self._announce, link, answer)
 
     async def _announce(self, link: Link, answer: bool) -> None:
         await self._routed(link)
         if answer:
-            self._session.send("linked", link.sub.session, link.sub.id)
-        self._notify()
+            self._transport.send("linked", link.sub.session, link.sub.id)
+        self.links_changed.notify()
 
     async def _routed(self, link: Link) -> None:
         await link.until(lambda: link.route, min(_ROUTE_WAIT, self._settings.timeout / 2))
@@ -128,7 +118,7 @@ class Publishing:
                 state = self._topics[topic]
                 state.links = tuple(other for other in state.links if other is not link)
             link.close()
-            self._session.stop_if_idle()
+            self._on_delivery()
 
     def _credit(self, sub: str, weight: int) -> None:
         if link := self._links.get(sub):
@@ -137,10 +127,4 @@ class Publishing:
     def _confirmed(self, sub: str, count: int) -> None:
         if link := self._links.get(sub):
             link.confirm(count)
-            self._session.stop_if_idle()
-
-    def _notify(self) -> None:
-        with self._relinked:
-            self._relinked.notify_all()
-        self._relinked_on_loop.set()
-        self._relinked_on_loop.clear()
+            self._on_delivery()

@@ -20,9 +20,10 @@ def call(handler: str, *, worker: Any = None, client: Any = None, **kwargs: Any)
     packed = pack(kwargs)
     session = Session.acquire(owner)
     try:
-        succeeded, result = session.submit(session.request, "call", handler, packed).result()
+        reply = session.loop.submit(session.transport.request, "call", handler, packed)
+        succeeded, result = reply.result()
     finally:
-        session.finish(session.submit(session.release))
+        session.loop.finish(session.loop.submit(session.release))
     if succeeded:
         return unpack(result)
     raise pickle.loads(result)

@@ -3,14 +3,12 @@
 import logging
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .channel import Subscription
 from .config import PubSubConfig
 from .inbox import Inbox
-
-if TYPE_CHECKING:
-    from .session import Session
+from .transport import Transport
 
 logger = logging.getLogger(__name__)
 
@@ -18,8 +16,8 @@ logger = logging.getLogger(__name__)
 class Subscribing:
     """Belongs to the session's loop."""
 
-    def __init__(self, session: "Session") -> None:
-        self._session = session
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
         self._inboxes: dict[str, Inbox] = {}
         self._listening: set[str] = set()
         self.handlers: dict[str, Callable[..., None]] = {
@@ -33,17 +31,17 @@ class Subscribing:
     def adopt(self, inbox: Inbox) -> None:
         """Make sure that the inbox closes with the session. For any thread."""
         self._inboxes[inbox.id] = inbox
-        if self._session.error:
-            inbox.close(self._session.error)
+        if self._transport.loop.error:
+            inbox.close(self._transport.loop.error)
 
     async def add(self, inbox: Inbox, topics: tuple[str, ...], settings: PubSubConfig) -> None:
-        session = self._session
-        if session.error:
-            raise ConnectionError(session.error)
-        sub = Subscription(inbox.id, session.id, topics, inbox.lossy, settings.route)
+        transport = self._transport
+        if transport.loop.error:
+            raise ConnectionError(transport.loop.error)
+        sub = Subscription(inbox.id, transport.id, topics, inbox.lossy, settings.route)
         if settings.route != "relay":
             try:
-                socket, sub = session.sockets.listen(sub, settings.ports)
+                socket, sub = transport.sockets.listen(sub, settings.ports)
             except OSError as error:
                 if settings.route == "direct":
                     raise
@@ -51,7 +49,7 @@ class Subscribing:
             else:
                 self._listening.add(sub.id)
                 inbox.attach(socket)
-        if silent := await session.request("subscribe", tuple(sub), settings.timeout):
+        if silent := await transport.request("subscribe", tuple(sub), settings.timeout):
             logger.warning(
                 "The Sub of %s may miss what is put on %s, which did not answer within %g s",
                 topics,
@@ -61,10 +59,10 @@ class Subscribing:
 
     def remove(self, sub: str, reason: str) -> None:
         if inbox := self._inboxes.pop(sub, None):
-            self._session.send("unsubscribe", sub)
+            self._transport.send("unsubscribe", sub)
             if sub in self._listening:
                 self._listening.remove(sub)
-                self._session.sockets.forget(sub)
+                self._transport.sockets.forget(sub)
             inbox.close(reason)
 
     def close(self, reason: str) -> None:

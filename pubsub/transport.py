@@ -1,0 +1,66 @@
+"""How a session reaches the others: a channel to the scheduler, and sockets for direct links."""
+
+import asyncio
+import itertools
+import secrets
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+from .channel import Channel
+from .loop import SessionLoop
+from .owner import Owner
+from .sockets import Sockets
+
+
+class Transport:
+    """Any thread may call `forward`; the rest belongs to the session's loop."""
+
+    def __init__(self, owner: Owner, loop: SessionLoop) -> None:
+        self.id = secrets.token_hex(8)  # the session's, in the directory
+        self.name = owner.name
+        self.loop = loop
+        self.encrypted = False
+        self.channel: Channel | None = None
+        self._owner = owner
+        self._numbers = itertools.count()
+        self._requests: dict[int, asyncio.Future[Any]] = {}
+
+    async def serve(self, handlers: Mapping[str, Callable[..., None]]) -> None:
+        """Connect to the directory, and hand its messages to `handlers` until the comm closes."""
+        comm = await self._owner.connect(self.id)
+        self.channel = Channel(comm)
+        self._host = self._owner.host(comm)
+        self.encrypted = comm.peer_address.startswith(("tls://", "wss://"))
+        self.loop.connected.set()
+        await self.channel.serve({"reply": self._reply, **handlers})
+
+    @cached_property
+    def sockets(self) -> Sockets:
+        return Sockets(self._host, self.encrypted)
+
+    def send(self, *message: Any) -> None:
+        """Send a message to the directory."""
+        if self.channel:
+            self.channel.send(*message)
+
+    def request(self, operation: str, *arguments: Any) -> "asyncio.Future[Any]":
+        """Send a message to the directory, and return the future of its reply."""
+        number = next(self._numbers)
+        reply = self._requests[number] = self.loop.asyncio_loop.create_future()
+        self.send(operation, number, *arguments)
+        return reply
+
+    def forward(self, session: str, *message: Any) -> None:
+        """Send a message to another session, through the scheduler."""
+        self.loop.soon(self.send, "forward", session, *message)
+
+    def close(self) -> None:
+        self.channel = None
+        if "sockets" in vars(self):
+            self.sockets.close()
+
+    def _reply(self, number: int, result: Any) -> None:
+        reply = self._requests.pop(number)
+        if not reply.cancelled():
+            reply.set_result(result)
