@@ -19,25 +19,25 @@ HANDLER = "driftsync_pubsub"
 
 
 @dataclass(eq=False)
-class _Member:
-    """A session: the ends of one worker or client."""
+class _SessionRecord:
+    """What the directory knows of a session: the Pubs and Subs of one worker or client."""
 
     id: str
     worker: str | None
     channel: Channel
     topics: set[str] = field(default_factory=set)  # those that it publishes
-    entries: dict[str, "_Entry"] = field(default_factory=dict)  # its Subs
-    links: set["_Entry"] = field(default_factory=set)  # the Subs that it was told of
+    subs: dict[str, "_SubRecord"] = field(default_factory=dict)  # its Subs
+    links: set["_SubRecord"] = field(default_factory=set)  # the Subs that it was told of
 
 
 @dataclass(eq=False)
-class _Entry:
-    """A Sub."""
+class _SubRecord:
+    """What the directory knows of a Sub."""
 
-    member: _Member
+    member: _SessionRecord
     subscription: Subscription
-    linked: set[_Member] = field(default_factory=set)  # the publishers that were told of it
-    awaited: set[_Member] = field(default_factory=set)  # those that have yet to answer
+    linked: set[_SessionRecord] = field(default_factory=set)  # the publishers that were told of it
+    awaited: set[_SessionRecord] = field(default_factory=set)  # those that have yet to answer
     request: int | None = None  # the `subscribe` that waits for them
     timer: asyncio.TimerHandle | None = None
 
@@ -48,9 +48,9 @@ class Directory(SchedulerPlugin):
     name = NAME
 
     def __init__(self) -> None:
-        self._members: dict[str, _Member] = {}
-        self._publishers: dict[str, set[_Member]] = {}
-        self._subscribers: dict[str, set[_Entry]] = {}
+        self._members: dict[str, _SessionRecord] = {}
+        self._publishers: dict[str, set[_SessionRecord]] = {}
+        self._subscribers: dict[str, set[_SubRecord]] = {}
         self._calls: set[asyncio.Task[None]] = set()
 
     def topics(self) -> list[str]:
@@ -80,7 +80,7 @@ class Directory(SchedulerPlugin):
             task.cancel()
 
     async def _serve(self, comm: Any, session: str, worker: str | None) -> Status:
-        member = self._members[session] = _Member(session, worker, Channel(comm))
+        member = self._members[session] = _SessionRecord(session, worker, Channel(comm))
         handlers: dict[str, Any] = {
             "publish": self._add_publisher,
             "unpublish": self._remove_publisher,
@@ -97,34 +97,34 @@ class Directory(SchedulerPlugin):
             self._remove(member)
         return Status.dont_reply
 
-    def _remove(self, member: _Member) -> None:
+    def _remove(self, member: _SessionRecord) -> None:
         del self._members[member.id]
         for topic in list(member.topics):
             self._remove_publisher(member, topic)
-        for sub in list(member.entries):
+        for sub in list(member.subs):
             self._unsubscribe(member, sub)
         for entry in member.links:
             entry.linked.remove(member)
             entry.member.channel.send("left", entry.subscription.id, member.id)
             self._stop_awaiting(entry, member)
 
-    def _add_publisher(self, member: _Member, request: int, topic: str) -> None:
+    def _add_publisher(self, member: _SessionRecord, request: int, topic: str) -> None:
         member.topics.add(topic)
         self._publishers.setdefault(topic, set()).add(member)
         for entry in self._subscribers.get(topic, set()) - member.links:
             self._link(member, entry, answer=False)
         member.channel.send("reply", request, None)
 
-    def _remove_publisher(self, member: _Member, topic: str) -> None:
+    def _remove_publisher(self, member: _SessionRecord, topic: str) -> None:
         member.topics.discard(topic)
         _discard(self._publishers, topic, member)
 
     def _subscribe(
-        self, member: _Member, request: int, fields: Sequence[Any], timeout: float
+        self, member: _SessionRecord, request: int, fields: Sequence[Any], timeout: float
     ) -> None:
         """Reply once every publisher has a link to the Sub, or has had `timeout` to make one."""
-        entry = _Entry(member, Subscription(*fields), request=request)
-        member.entries[entry.subscription.id] = entry
+        entry = _SubRecord(member, Subscription(*fields), request=request)
+        member.subs[entry.subscription.id] = entry
         for topic in entry.subscription.topics:
             self._subscribers.setdefault(topic, set()).add(entry)
             entry.awaited.update(self._publishers.get(topic, ()))
@@ -135,8 +135,8 @@ class Directory(SchedulerPlugin):
         else:
             self._confirm(entry)
 
-    def _unsubscribe(self, member: _Member, sub: str) -> None:
-        if entry := member.entries.pop(sub, None):
+    def _unsubscribe(self, member: _SessionRecord, sub: str) -> None:
+        if entry := member.subs.pop(sub, None):
             self._confirm(entry)
             for topic in entry.subscription.topics:
                 _discard(self._subscribers, topic, entry)
@@ -144,21 +144,21 @@ class Directory(SchedulerPlugin):
                 publisher.links.remove(entry)
                 publisher.channel.send("unlink", sub)
 
-    def _link(self, publisher: _Member, entry: _Entry, answer: bool) -> None:
+    def _link(self, publisher: _SessionRecord, entry: _SubRecord, answer: bool) -> None:
         publisher.links.add(entry)
         entry.linked.add(publisher)
         publisher.channel.send("link", tuple(entry.subscription), answer)
 
-    def _linked(self, publisher: _Member, session: str, sub: str) -> None:
-        if (member := self._members.get(session)) and (entry := member.entries.get(sub)):
+    def _linked(self, publisher: _SessionRecord, session: str, sub: str) -> None:
+        if (member := self._members.get(session)) and (entry := member.subs.get(sub)):
             self._stop_awaiting(entry, publisher)
 
-    def _stop_awaiting(self, entry: _Entry, publisher: _Member) -> None:
+    def _stop_awaiting(self, entry: _SubRecord, publisher: _SessionRecord) -> None:
         entry.awaited.discard(publisher)
         if not entry.awaited:
             self._confirm(entry)
 
-    def _confirm(self, entry: _Entry) -> None:
+    def _confirm(self, entry: _SubRecord) -> None:
         if entry.timer:
             entry.timer.cancel()
         if entry.request is not None:
@@ -166,16 +166,16 @@ class Directory(SchedulerPlugin):
             entry.member.channel.send("reply", entry.request, silent)
             entry.request = None
 
-    def _forward(self, sender: _Member, session: str, *message: Any) -> None:
+    def _forward(self, sender: _SessionRecord, session: str, *message: Any) -> None:
         if member := self._members.get(session):
             member.channel.send(*message)
 
-    def _start_call(self, member: _Member, request: int, name: str, kwargs: bytes) -> None:
+    def _start_call(self, member: _SessionRecord, request: int, name: str, kwargs: bytes) -> None:
         task = asyncio.create_task(self._call(member, request, name, kwargs))
         self._calls.add(task)
         task.add_done_callback(self._calls.discard)
 
-    async def _call(self, member: _Member, request: int, name: str, kwargs: bytes) -> None:
+    async def _call(self, member: _SessionRecord, request: int, name: str, kwargs: bytes) -> None:
         try:
             handler = self._scheduler.handlers.get(name)
             if handler is None or name in self._scheduler.blocked_handlers:

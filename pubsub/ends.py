@@ -1,4 +1,4 @@
-"""`Pub` and `Sub`."""
+"""`Pub` and `Sub`, the two ends of a topic."""
 
 import asyncio
 import secrets
@@ -27,8 +27,17 @@ _Job = Callable[[], Awaitable[None]]
 class _End:
     """The life of a Pub or a Sub: joining a session, closing, and being copied to a task."""
 
-    def __init__(self, name: Any) -> None:
-        self.name = name
+    def __init__(
+        self, name: Any, worker: Any = None, client: Any = None, *, lossy: bool = False
+    ) -> None:
+        self.__setstate__((name, bool(lossy)))
+        self._open(worker, client)
+
+    def __getstate__(self) -> tuple[Any, bool]:
+        return self.name, self._lossy
+
+    def __setstate__(self, state: tuple[Any, bool]) -> None:
+        self.name, self._lossy = state
         self._session: Session | None = None
         self._opening = threading.Lock()
         self._closed = False
@@ -138,20 +147,10 @@ class Pub(_End):
     {'loss': 0.25}
     """
 
-    def __init__(
-        self, name: Any, worker: Any = None, client: Any = None, *, lossy: bool = False
-    ) -> None:
-        self.__setstate__((name, lossy))
-        self._open(worker, client)
-
-    def __getstate__(self) -> tuple[Any, bool]:
-        return self.name, self._sender.lossy
-
     def __setstate__(self, state: tuple[Any, bool]) -> None:
-        name, lossy = state
-        super().__init__(name)
+        super().__setstate__(state)
         self._topic = _topic(self.name)
-        self._sender = Sender(bool(lossy))
+        self._sender = Sender(self._lossy)
 
     @property
     def bytes_sent(self) -> int:
@@ -173,7 +172,8 @@ class Pub(_End):
         session = self._use_connected()
         frames = wire.encode(msg, copy)
         if self._owner.on_loop():
-            return _Optional(session.loop.submit(_put, session, self._topic, frames, self._sender))
+            job = session.loop.submit(_put, session, self._topic, frames, self._sender)
+            return _PendingPut(job)
         if not self._joined.done():
             self._joined.result()
         for link in session.publishing.send(self._topic, frames, self._sender):
@@ -246,19 +246,10 @@ class Sub(_End):
     ...     print(message)
     """
 
-    def __init__(
-        self, name: Any, worker: Any = None, client: Any = None, *, lossy: bool = False
-    ) -> None:
-        self.__setstate__((name, lossy))
-        self._open(worker, client)
-
-    def __getstate__(self) -> tuple[Any, bool]:
-        return self.name, self._lossy
-
     def __setstate__(self, state: tuple[Any, bool]) -> None:
-        name, self._lossy = state
-        super().__init__(name)
-        self._topics = tuple(dict.fromkeys(map(_topic, name if isinstance(name, list) else [name])))
+        super().__setstate__(state)
+        names = self.name if isinstance(self.name, list) else [self.name]
+        self._topics = tuple(dict.fromkeys(map(_topic, names)))
         if not self._topics:
             raise ValueError("a Sub needs at least one topic, got an empty list")
 
@@ -319,7 +310,7 @@ class Sub(_End):
 
     def _jobs(self, session: Session, settings: PubSubConfig) -> tuple[_Job, _Job]:
         sub_id = f"{session.transport.name[-64:]}/{secrets.token_hex(6)}"
-        inbox = Inbox(session.transport, sub_id, bool(self._lossy))
+        inbox = Inbox(session.transport, sub_id, self._lossy)
         session.subscribing.adopt(inbox)
         self._inbox, topics, reason = inbox, self._topics, f"{self!r} is closed"
 
@@ -336,8 +327,8 @@ class Sub(_End):
         return join, leave
 
 
-class _Optional:
-    """A job under way, which the caller may await or ignore."""
+class _PendingPut:
+    """A `put` on Dask's event loop. Unlike a coroutine, it goes on whether or not it is awaited."""
 
     def __init__(self, future: "Future[None]") -> None:
         self._future = future
@@ -362,7 +353,7 @@ async def _leave(session: Session, joined: "Future[None]", leave: _Job, in_order
     try:
         if in_order or not joined.done():
             async with session.in_order:
-                pass  # what the owner's loop asked of this end is done
+                pass  # the jobs that the owner's loop submitted for this end have run
         await leave()
     finally:
         await session.release()

@@ -21,12 +21,12 @@ _LONGEST_POLL = 3600.0
 
 @dataclass
 class _Peer:
-    """The far end of a link."""
+    """A session that publishes to this Sub."""
 
     session: str
     received: int = 0  # messages, with those that it dropped
-    owed: int = 0  # the weight taken and not yet credited
-    questions: deque[int] = field(default_factory=deque)  # counts that it wants confirmed
+    uncredited: int = 0  # the weight taken and not yet credited
+    to_confirm: deque[int] = field(default_factory=deque)  # it wants to hear of these counts
 
 
 class Inbox:
@@ -34,7 +34,7 @@ class Inbox:
 
     The session's loop reads it too, but only when messages must move while nobody is in `get`:
     for a lossy or an awaited Sub, and while a publisher waits to close. Whichever thread reads,
-    it holds the lock, fills the queue and rings for the other.
+    it holds the lock, fills the queue and wakes the other.
     """
 
     def __init__(self, transport: Transport, sub: str, lossy: bool) -> None:
@@ -44,20 +44,20 @@ class Inbox:
         self.bytes_received = 0
         self._transport = transport
         self._lock = threading.Lock()
-        self._awake = threading.Condition(self._lock)
+        self._poll_ended = threading.Condition(self._lock)
         self._queue: deque[tuple[wire.Frames, int, _Peer]] = deque()
         self._weight = 0
         self._peers: dict[str, _Peer] = {}
         self._socket: zmq.Socket | None = None
         self._error: str | None = None
-        self._woken = False
-        self._asleep = False
+        self._woken = False  # by `wake`
+        self._polling = False  # a thread is blocked in `get`
         self._waiters: list[Future[None]] = []
         self._always_watch = lossy
-        self._bell, self._ear = stdlib_socket.socketpair()
-        self._rung = False
+        self._wake_sender, self._wake_receiver = stdlib_socket.socketpair()
+        self._wake_sent = False
         self._poller = zmq.Poller()
-        self._poller.register(self._ear.fileno(), zmq.POLLIN)
+        self._poller.register(self._wake_receiver.fileno(), zmq.POLLIN)
 
     # For the Sub's threads
 
@@ -68,13 +68,13 @@ class Inbox:
                 left = deadline - time.monotonic()
                 if left <= 0:
                     raise TimeoutError("no message arrived in time")
-                self._sleep(min(left, _LONGEST_POLL))
+                self._poll(min(left, _LONGEST_POLL))
             return frames
 
     async def get_async(self, timeout: float | None) -> wire.Frames:
         if not self._always_watch:
             self._always_watch = True
-            self._transport.loop.soon(self._rewatch)
+            self._transport.loop.soon(self._update_watching)
         async with asyncio.timeout(timeout):
             while True:
                 with self._lock:
@@ -87,7 +87,7 @@ class Inbox:
     def wake(self) -> None:
         with self._lock:
             self._woken = True
-            self._ring()
+            self._wake_readers()
 
     # For the session's loop
 
@@ -95,13 +95,13 @@ class Inbox:
         with self._lock:
             self._socket = socket
             self._poller.register(socket.fileno(), zmq.POLLIN)
-            self._ring()
-        self._rewatch()
+            self._wake_readers()
+        self._update_watching()
 
     def on_message(self, sender: str, frames: wire.Frames) -> None:
         with self._lock:
             self._add(sender, frames, "relay")
-            self._ring()
+            self._wake_readers()
 
     def on_dropped(self, sender: str, count: int) -> None:
         with self._lock:
@@ -110,56 +110,61 @@ class Inbox:
 
     def on_confirm(self, sender: str, count: int) -> None:
         with self._lock:
-            self._pump()
+            self._read_socket()
             peer = self._peer(sender)
-            peer.questions.append(count)
+            peer.to_confirm.append(count)
             self._count(peer, 0)
-        if peer.questions:
-            self._rewatch()
+        if peer.to_confirm:
+            self._update_watching()
 
     def on_left(self, sender: str) -> None:
         with self._lock:
-            while self._pump():
+            while self._read_socket():
                 pass
             self._peers.pop(sender, None)
-        self._rewatch()
+        self._update_watching()
 
     def close(self, reason: str) -> None:
         """Release the sockets. `get` returns what has arrived, and then raises."""
         with self._lock:
             if self._error:
                 return
-            while self._pump():
+            while self._read_socket():
                 pass
             self._error = reason
-            self._ring()
-            self._awake.wait_for(lambda: not self._asleep)  # no descriptor closes under a poll
+            self._wake_readers()
+            self._poll_ended.wait_for(
+                lambda: not self._polling
+            )  # no descriptor closes under a poll
             if self._socket:
                 self._transport.loop.asyncio_loop.remove_reader(self._socket.fileno())
                 self._socket.close()
                 self._socket = None
-            self._bell.close()
-            self._ear.close()
+            self._wake_sender.close()
+            self._wake_receiver.close()
 
-    def _rewatch(self) -> None:
+    def _update_watching(self) -> None:
+        """Have the loop read the socket for just as long as it must."""
         with self._lock:
             if self._socket is None:
                 return
-            if self._always_watch or any(peer.questions for peer in self._peers.values()):
-                self._transport.loop.asyncio_loop.add_reader(self._socket.fileno(), self._read)
-                self._pump()
+            if self._always_watch or any(peer.to_confirm for peer in self._peers.values()):
+                self._transport.loop.asyncio_loop.add_reader(
+                    self._socket.fileno(), self._on_readable
+                )
+                self._read_socket()
             else:
                 self._transport.loop.asyncio_loop.remove_reader(self._socket.fileno())
 
-    def _read(self) -> None:
+    def _on_readable(self) -> None:
         with self._lock:
-            self._pump()
+            self._read_socket()
 
     # With the lock held
 
     def _take(self, blocking: bool) -> wire.Frames | None:
         if not self._queue:
-            self._pump()
+            self._read_socket()
         if self._queue:
             frames, weight, peer = self._queue.popleft()
             self._weight -= weight
@@ -173,32 +178,32 @@ class Inbox:
             raise TimeoutError("woken before a message arrived")
         return None
 
-    def _sleep(self, seconds: float) -> None:
-        if self._asleep:
+    def _poll(self, seconds: float) -> None:
+        if self._polling:
             raise RuntimeError("two threads are reading one Sub; give each its own")
-        self._asleep = True
+        self._polling = True
         self._lock.release()
         try:
             self._poller.poll(math.ceil(seconds * 1000))
         finally:
             self._lock.acquire()
-            self._asleep = False
-            if self._rung:
-                self._rung = False
-                self._ear.recv(1)
+            self._polling = False
+            if self._wake_sent:
+                self._wake_sent = False
+                self._wake_receiver.recv(1)
             if self._error:
-                self._awake.notify_all()
+                self._poll_ended.notify_all()
 
-    def _ring(self) -> None:
-        if self._asleep and not self._rung:
-            self._rung = True
-            self._bell.send(b"\0")
+    def _wake_readers(self) -> None:
+        if self._polling and not self._wake_sent:
+            self._wake_sent = True
+            self._wake_sender.send(b"\0")
         while self._waiters:
             waiter = self._waiters.pop()
             if waiter.set_running_or_notify_cancel():
                 waiter.set_result(None)
 
-    def _pump(self) -> bool:
+    def _read_socket(self) -> bool:
         """Move messages from the socket to the queue, and say whether more are left."""
         socket = self._socket
         if socket is None or not readable(socket):
@@ -212,8 +217,8 @@ class Inbox:
             if not (more := readable(socket)):
                 break
         else:
-            self._transport.loop.soon(self._read)  # the descriptor won't signal what is left
-        self._ring()
+            self._transport.loop.soon(self._on_readable)  # the descriptor won't signal what is left
+        self._wake_readers()
         return more
 
     def _add(self, sender: str, frames: wire.Frames, route: str) -> None:
@@ -234,13 +239,14 @@ class Inbox:
         return self._peers[sender]
 
     def _count(self, peer: _Peer, messages: int) -> None:
+        """Count messages as received, and confirm the counts that this reaches."""
         peer.received += messages
-        while peer.questions and peer.questions[0] <= peer.received:
-            self._transport.forward(peer.session, "confirmed", self.id, peer.questions.popleft())
-            self._transport.loop.soon(self._rewatch)
+        while peer.to_confirm and peer.to_confirm[0] <= peer.received:
+            self._transport.forward(peer.session, "confirmed", self.id, peer.to_confirm.popleft())
+            self._transport.loop.soon(self._update_watching)
 
     def _credit(self, peer: _Peer, weight: int) -> None:
-        peer.owed += weight
-        if peer.owed >= wire.WINDOW // 8:
-            self._transport.forward(peer.session, "credit", self.id, peer.owed)
-            peer.owed = 0
+        peer.uncredited += weight
+        if peer.uncredited >= wire.WINDOW // 8:
+            self._transport.forward(peer.session, "credit", self.id, peer.uncredited)
+            peer.uncredited = 0

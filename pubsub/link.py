@@ -1,4 +1,4 @@
-"""The way from one session's Pubs to one Sub: its route, its order and its bound."""
+"""The link from one session's Pubs to one Sub: its route, and its ordered, bounded queue."""
 
 import logging
 import threading
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Sender:
-    """What links know of a Pub."""
+    """The part of a Pub's state that its links read and update."""
 
     lossy: bool = False
     bytes_sent: int = 0
@@ -55,7 +55,7 @@ class Link:
         self._lock = threading.Lock()
         self.changed = Notifier(self._lock)
         self._backlog: deque[tuple[wire.Frames, int, Sender]] = deque()
-        self._held = 0  # the weight of the backlog
+        self._backlog_weight = 0
         self._unread = 0  # the weight sent and not yet credited
         self._dropped = 0  # from the backlog, and not yet reported
 
@@ -67,7 +67,7 @@ class Link:
             self.route = "relay"
             return
         try:
-            self._connection = transport.sockets.dial(
+            self._connection = transport.sockets.connect(
                 sub, transport.id, self._timeout, self._on_event
             )
         except zmq.ZMQError as error:
@@ -81,14 +81,14 @@ class Link:
                 return
             self._accepted += 1
             self._backlog.append((frames, weight, sender))
-            self._held += weight
+            self._backlog_weight += weight
             self._flush()
             if self.sub.lossy or sender.lossy:
-                self._shed()
+                self._drop_oldest()
 
     def has_room(self, sender: Sender) -> bool:
         lossy = self.sub.lossy or sender.lossy
-        return self._held + self._unread <= wire.WINDOW or lossy or self._closed
+        return self._backlog_weight + self._unread <= wire.WINDOW or lossy or self._closed
 
     def wait_for_room(self, sender: Sender) -> None:
         if not self.has_room(sender):
@@ -113,7 +113,7 @@ class Link:
             if self._confirmed >= self._asked:
                 self._deadline = self._transport.loop.asyncio_loop.time() + self._timeout
             self._asked = self._accepted
-            self._tell("confirm", self._asked)
+            self._send_to_sub("confirm", self._asked)
 
     def confirm(self, count: int) -> None:
         self._confirmed = count
@@ -121,27 +121,27 @@ class Link:
         self.changed.notify()
 
     async def confirmation(self) -> None:
-        """Wait for what was asked. A silent Sub costs one timeout, however many Pubs close."""
+        """Wait for the Sub to confirm. A silent one costs one timeout, however many Pubs close."""
         asked = self._asked
         if self._confirmed < asked:
-            patience = self._deadline - self._transport.loop.asyncio_loop.time()
-            await self.until(lambda: self._confirmed >= asked, patience)
+            timeout = self._deadline - self._transport.loop.asyncio_loop.time()
+            await self.until(lambda: self._confirmed >= asked, timeout)
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
             self._backlog.clear()
-            self._hang_up()
+            self._disconnect()
         self.changed.notify()
 
-    def _shed(self) -> None:
+    def _drop_oldest(self) -> None:
         """Drop the oldest messages that may be dropped, until the backlog is within its bound."""
         index = 0
-        while self._held > wire.WINDOW and index < len(self._backlog):
+        while self._backlog_weight > wire.WINDOW and index < len(self._backlog):
             _, weight, sender = self._backlog[index]
             if self.sub.lossy or sender.lossy:
                 del self._backlog[index]
-                self._held -= weight
+                self._backlog_weight -= weight
                 self._dropped += 1
             else:
                 index += 1
@@ -149,17 +149,17 @@ class Link:
     def _flush(self) -> None:
         while self._backlog and self.route and self._unread < wire.WINDOW:
             if self._dropped:
-                self._tell("dropped", self._dropped)
+                self._send_to_sub("dropped", self._dropped)
                 self._dropped = 0
             frames, weight, sender = self._backlog.popleft()
-            self._held -= weight
+            self._backlog_weight -= weight
             self._unread += weight
             size = wire.link_size(frames, self.route, self.sub.server_key is not None)
             sender.bytes_sent += size
             if self._connection:
                 self._connection.send(frames)
             else:
-                self._tell("message", [bytes(frame) for frame in frames])
+                self._send_to_sub("message", [bytes(frame) for frame in frames])
 
     def _on_event(self, connected: bool) -> None:
         if self._closed:
@@ -168,24 +168,24 @@ class Link:
             with self._lock:
                 self.route = "direct" if connected else "relay"
                 if not connected:
-                    self._hang_up()
+                    self._disconnect()
                 self._flush()
             self.changed.notify()
             return
-        # A Sub that has closed or died hears nothing of this. One that lives must.
+        # If the Sub has closed or died, this reaches nobody. If it is alive, it must be told.
         name = self._transport.name
         if self.route is None:
             reason = f"{name} can't reach {self.sub.endpoint}, and driftsync.pubsub.route is direct"
         else:
             reason = f"the link from {name} broke, so messages may be missing"
-        self._tell("broken", reason)
+        self._send_to_sub("broken", reason)
         self._on_broken(self.sub.id)
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self._connection:
             self._connection.close()
             self._connection = None
 
-    def _tell(self, operation: str, argument: Any) -> None:
+    def _send_to_sub(self, operation: str, argument: Any) -> None:
         sub, transport = self.sub, self._transport
         transport.forward(sub.session, operation, sub.id, transport.id, argument)

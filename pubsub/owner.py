@@ -1,4 +1,4 @@
-"""The Dask worker or client that an end belongs to."""
+"""The Dask worker or client that a Pub or a Sub belongs to."""
 
 import asyncio
 import pickle
@@ -14,7 +14,7 @@ from . import directory
 
 @dataclass(frozen=True)
 class Owner:
-    """One of the two is set."""
+    """A worker or a client. The other field is None."""
 
     worker: Any
     client: Any

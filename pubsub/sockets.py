@@ -39,9 +39,9 @@ class Sockets:
         for option in (zmq.SNDHWM, zmq.RCVHWM, zmq.LINGER):
             self._context.setsockopt(option, 0)
         self._credentials: dict[bytes, bytes] = {}
-        self._gate = self._context.socket(zmq.REP)
-        self._gate.bind("inproc://zeromq.zap.01")
-        _watch(self._gate, self._check_peer)
+        self._authenticator = self._context.socket(zmq.REP)
+        self._authenticator.bind("inproc://zeromq.zap.01")
+        _watch(self._authenticator, self._check_peer)
 
     def listen(self, sub: Subscription, ports: range | None) -> tuple[zmq.Socket, Subscription]:
         """A socket for a Sub, and its subscription with the address and the secret filled in."""
@@ -70,7 +70,7 @@ class Sockets:
     def forget(self, sub: str) -> None:
         self._credentials.pop(sub.encode(), None)
 
-    def dial(
+    def connect(
         self, sub: Subscription, sender: str, timeout: float, report: Callable[[bool], None]
     ) -> "Connection":
         """Start to connect. `report(True)` follows the handshake; `report(False)`, any failure."""
@@ -95,15 +95,15 @@ class Sockets:
             raise
 
     def close(self) -> None:
-        asyncio.get_running_loop().remove_reader(self._gate.fileno())
+        asyncio.get_running_loop().remove_reader(self._authenticator.fileno())
         self._context.destroy()
 
     def _check_peer(self) -> None:
         """Answer one request of ZeroMQ's authentication protocol, ZAP."""
-        version, request, domain, *_, credential = self._gate.recv_multipart()
+        version, request, domain, *_, credential = self._authenticator.recv_multipart()
         expected = self._credentials.get(domain)
         status = b"200" if expected and hmac.compare_digest(credential, expected) else b"400"
-        self._gate.send_multipart([version, request, status, b"", b"", b""])
+        self._authenticator.send_multipart([version, request, status, b"", b"", b""])
 
 
 class Connection:

@@ -41,7 +41,7 @@ def in_thread(function, *arguments):
 def blocked_get(sub):
     """The future of a `get` that is known to be waiting."""
     future = in_thread(sub.get)
-    until(lambda: sub._inbox._asleep)
+    until(lambda: sub._inbox._polling)
     return future
 
 
