@@ -123,7 +123,7 @@ def compare(
     """
     from ..common.atomic import replacing
     from ..coordinator.tables.plan import TableSpec
-    from ..coordinator.tables.training import Job
+    from ..coordinator.tables.training import TrainingRequest
     from ..coordinator.tables.trials import Schedule, Trials
     from ..coordinator.tables.verdict import default_tolerance, judge
     from .display import Display
@@ -134,7 +134,7 @@ def compare(
     ClusterFlags.take(flags)  # makes the uploads importable
     tables = {f.name: flags.pop(f.name) for f in fields(TableSpec) if f.name in flags}
     spec = TableSpec(**tables, seed=flags["random_state"])
-    job = Job(spec, model, parameters, metric, read_settings(flags))
+    job = TrainingRequest(spec, model, parameters, metric, read_settings(flags))
     with Display() as display:
         if plot:
             _check_picture(plot, [*tables["data"], *spec.test])

@@ -14,7 +14,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from ..coordinator.tables.plan import TableSpec
-from ..coordinator.tables.training import Job, Training
+from ..coordinator.tables.training import Training, TrainingRequest
 from ..workers.models.rows import Rows
 from .display import Display
 
@@ -25,7 +25,7 @@ _LATE_MINUTES = 15
 _SETTINGS = {"threshold": 0.05}
 
 
-def demo_job(folder: Path, display: Display) -> Job:
+def demo_job(folder: Path, display: Display) -> TrainingRequest:
     """Write the demo's table into ``folder``, and say how to train on it."""
     path = str(folder / "demo.parquet")
     try:
@@ -42,11 +42,11 @@ def demo_job(folder: Path, display: Display) -> Job:
 
         load_digits(as_frame=True).frame.rename(columns={"target": "digit"}).to_parquet(path)
         spec = TableSpec((path,), "digit", holdout=0.2, sites=3)
-        return Job(spec, "logistic", settings=_SETTINGS)
+        return TrainingRequest(spec, "logistic", settings=_SETTINGS)
     display.say("Flights from New York in 2013: which arrive late? Each airport is a site.")
     pyarrow.parquet.write_table(_flights(str(archive)), path)
     spec = TableSpec((path,), "late", _FLIGHT_FEATURES, holdout=0.2, site_by="origin")
-    return Job(spec, settings=_SETTINGS)
+    return TrainingRequest(spec, settings=_SETTINGS)
 
 
 def _flights(archive: str) -> pyarrow.Table:

@@ -68,12 +68,12 @@ def evaluate(
 
     from ..coordinator import load_policy
     from .rollout_policy import check_writable
-    from .rollout_steps import Tally, TallyDisplay
+    from .rollout_steps import RolloutDisplay, RolloutTotals
 
     if video:
         check_writable("--video", video, next(p for p in (video, *video.parents) if p.exists()))
-    which, tally = "last" if last else "best", Tally(1, 1)
-    with prints_to_stderr(), TallyDisplay() as display, env_errors():
+    which, tally = "last" if last else "best", RolloutTotals(1, 1)
+    with prints_to_stderr(), RolloutDisplay() as display, env_errors():
         display.phase("Loading the policy")
         with checks.network_advice():
             policy = load_policy(run_dir, which, network=checks.load_network(network_name))

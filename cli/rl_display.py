@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..coordinator.rl.monitor import SCORE_EPISODES
-from .rollout_steps import TallyDisplay
+from .rollout_steps import RolloutDisplay
 from .text import count, one_line, size
 
 if TYPE_CHECKING:
     from ..coordinator import Metrics, PolicyReport
 
 
-class MetricsDisplay(TallyDisplay):
+class MetricsDisplay(RolloutDisplay):
     """Shows the latest metrics, and keeps a line for each evaluation."""
 
     total_steps = 1

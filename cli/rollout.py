@@ -141,7 +141,7 @@ def rollout(
         play_steps,
         save_episodes,
     )
-    from .rollout_steps import Tally, TallyDisplay, step_randomly
+    from .rollout_steps import RolloutDisplay, RolloutTotals, step_randomly
 
     env, cluster = EnvFlags.take(flags), ClusterFlags.take(flags)
     settings = read_settings(flags)
@@ -159,8 +159,8 @@ def rollout(
         cluster = replace(cluster, uploads=())
         if video:
             check_writable("--video", video, next(p for p in (video, *video.parents) if p.exists()))
-    tally, interrupted = Tally(n_envs, steps), False
-    with prints_to_stderr(), TallyDisplay() as display, env_errors(), ExitStack() as stack:
+    tally, interrupted = RolloutTotals(n_envs, steps), False
+    with prints_to_stderr(), RolloutDisplay() as display, env_errors(), ExitStack() as stack:
         display.phase("Finding the environment")
         env.check(runs_here=local)
         policy = None if policy_name is None else load_policy(policy_name)

@@ -18,7 +18,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from ..workers.sampling.policies import Policy, takes
 from .display import Display
-from .rollout_steps import Tally
+from .rollout_steps import RolloutTotals
 
 if TYPE_CHECKING:
     from ..coordinator import Episodes, EpisodeSampler
@@ -70,7 +70,7 @@ def check_writable(flag: str, path: Path, folder: Path) -> None:
 
 
 def play_episodes(
-    sampler: EpisodeSampler, policy: Policy | None, n: int, tally: Tally, seed: int
+    sampler: EpisodeSampler, policy: Policy | None, n: int, tally: RolloutTotals, seed: int
 ) -> Episodes:
     def progress(done: int) -> None:
         tally.sampled = done, n
@@ -86,7 +86,7 @@ def play_episodes(
 
 
 def play_steps(
-    sampler: EpisodeSampler, policy: Policy, tally: Tally, seed: int, display: Display
+    sampler: EpisodeSampler, policy: Policy, tally: RolloutTotals, seed: int, display: Display
 ) -> None:
     """Fill the tally. Steps of the last row that go beyond its total aren't counted."""
     n, began = sampler.n_envs, time.perf_counter()

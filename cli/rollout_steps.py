@@ -21,7 +21,7 @@ _RECENT_EPISODES = 100
 _GYMNASIUM_STYLE = re.compile(r"\x1b\[\d+m(WARN: )?")
 
 
-class Tally:
+class RolloutTotals:
     """The steps so far, and the episodes that have ended."""
 
     def __init__(self, n_envs: int, total: int) -> None:
@@ -88,10 +88,10 @@ class Tally:
         return self.steps / self.seconds if self.seconds else 0.0
 
 
-class TallyDisplay(Display):
+class RolloutDisplay(Display):
     """Shows a tally's figures while it has one."""
 
-    tally: Tally | None = None
+    tally: RolloutTotals | None = None
 
     def notice(self, text: str) -> None:
         super().notice(_GYMNASIUM_STYLE.sub("", text))
@@ -100,7 +100,7 @@ class TallyDisplay(Display):
         return tally.figures() if (tally := self.tally) else []
 
 
-def step_randomly(envs: DaskVectorEnv, tally: Tally, seed: int, display: Display) -> None:
+def step_randomly(envs: DaskVectorEnv, tally: RolloutTotals, seed: int, display: Display) -> None:
     """Fill the tally. ``envs`` must reset in the same step, so that every step is a real one."""
     envs.action_space.seed(seed + envs.num_envs)  # the seeds below it are the environments'
     envs.reset(seed=seed)

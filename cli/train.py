@@ -116,7 +116,7 @@ def train(
     from ..coordinator.tables.plan import TableSpec
     from ..coordinator.tables.resuming import open_origin
     from ..coordinator.tables.run_directory import RunWriter
-    from ..coordinator.tables.training import Job, Training
+    from ..coordinator.tables.training import Training, TrainingRequest
     from .display import Display
 
     if flags["resume"] and out is None:
@@ -127,7 +127,7 @@ def train(
         field.name: flags.pop(field.name) for field in fields(TableSpec) if field.name in flags
     }
     spec = TableSpec(**tables, seed=flags["random_state"])
-    job = Job(spec, model, parameters, metric, read_settings(flags), follow)
+    job = TrainingRequest(spec, model, parameters, metric, read_settings(flags), follow)
     with Display() as display:
         display.phase("Checking the files")
         job.check()

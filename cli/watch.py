@@ -83,7 +83,7 @@ def _see_to_end(
     cluster: ClusterFlags, run_id: str, out: Path | None, as_json: bool, stopping: bool
 ) -> None:
     from ..coordinator import attach_run
-    from ..coordinator.tables.record import Record
+    from ..coordinator.tables.record import RunDescription
     from ..coordinator.tables.run_directory import RunWriter
     from ..coordinator.tables.watching import see_to_end
     from .display import Display
@@ -95,7 +95,7 @@ def _see_to_end(
             run = stack.enter_context(attach_run(run_id, client=client))
         except LookupError as error:
             raise click.UsageError(str(error)) from None
-        record = Record.of(run)
+        record = RunDescription.of(run)
         if out and record is None:
             raise click.UsageError(
                 f"--out can't save run {run_id}: driftsync train didn't start it"

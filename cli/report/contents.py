@@ -51,7 +51,7 @@ class Figure(NamedTuple):
     detail: str = ""
 
 
-class Site(NamedTuple):
+class SiteWork(NamedTuple):
     name: str
     work: int
 
@@ -67,7 +67,7 @@ class Contents:
     #: What the sites' work is counted in.
     work_name: str
     #: None, like ``faults``, if the run hasn't said yet.
-    sites: list[Site] | None
+    sites: list[SiteWork] | None
     faults: list[str] | None
     notices: list[str]
     settings: dict[str, dict[str, str]]

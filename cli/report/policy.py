@@ -16,7 +16,7 @@ from .contents import (
     Contents,
     Figure,
     Series,
-    Site,
+    SiteWork,
     columns,
     listed,
     plain,
@@ -48,7 +48,7 @@ def read_policy(directory: Path) -> Contents:
         sites = faults = None
         subtitle = "Reinforcement learning"
         if result is not None:
-            sites = [Site(site, int(steps)) for site, steps in result["site_steps"].items()]
+            sites = [SiteWork(site, int(steps)) for site, steps in result["site_steps"].items()]
             faults = [f"Lost site {x['site']}: {plain(x['cause'])}" for x in result["lost_sites"]]
             subtitle += f" · {count(result['sites'], 'site')}"
             subtitle += " · reached its target" if result["reached_target"] else ""

@@ -17,7 +17,7 @@ from .contents import (
     Contents,
     Figure,
     Series,
-    Site,
+    SiteWork,
     columns,
     listed,
     plain,
@@ -54,7 +54,9 @@ def read_training(reader: RunReader, has_draft: bool) -> Contents:
             figures=_figures(summary, rounds["loss"]),
             charts=_charts(rounds),
             work_name="Rows",
-            sites=[Site(names.get(site, site), int(n)) for site, n in totals["site_rows"].items()],
+            sites=[
+                SiteWork(names.get(site, site), int(n)) for site, n in totals["site_rows"].items()
+            ],
             faults=_faults(totals, names),
             notices=notices + _repairs(summary),
             settings=settings,

@@ -8,7 +8,7 @@ from typing import Any
 from ...common.pickling import pickled
 from ...common.settings import whole_number
 from ...workers.envs.recipes import Recipe, Source, recipe
-from .dispatch import Blueprint
+from .dispatch import EnvPlan
 
 Arguments = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
 
@@ -18,7 +18,7 @@ def blueprints(
     n_envs: int | None,
     env_kwargs: Arguments,
     planner: Callable[..., Any] | None,
-) -> list[Blueprint]:
+) -> list[EnvPlan]:
     if isinstance(envs, Iterable) and not isinstance(envs, str | Mapping | type):
         sources: list[Any] = list(envs)
         if not sources or n_envs not in (None, len(sources)):
@@ -34,12 +34,12 @@ def blueprints(
         if id(source) not in recipes:
             recipes[id(source)] = pickled(recipe(source), f"the factory of environment {index}")
     return [
-        Blueprint(recipes[id(source)], kwargs, planned)
+        EnvPlan(recipes[id(source)], kwargs, planned)
         for source, kwargs in zip(sources, _each(env_kwargs, len(sources)), strict=True)
     ]
 
 
-def revised(plans: list[Blueprint], env: Source | None, env_kwargs: Arguments) -> list[Blueprint]:
+def revised(plans: list[EnvPlan], env: Source | None, env_kwargs: Arguments) -> list[EnvPlan]:
     """The blueprints with new arguments, or with a new factory and its arguments."""
     if env is not None:
         made = pickled(recipe(env), "the factory")

@@ -10,7 +10,7 @@ from typing import Any
 from ...workers.envs import wire
 from ...workers.envs.batches import Tree
 from .errors import EnvCrashError, EnvError, lost_error, named
-from .hosts import Link
+from .hosts import HostLink
 
 
 @dataclass(eq=False, slots=True)
@@ -23,7 +23,7 @@ class Call:
     #: Whether the caller copies the observations before it sends again, so memory can be shared.
     sharing: bool = False
     missing: int = 0
-    rows: list[wire.Rows] = field(default_factory=list)
+    rows: list[wire.StepBatch] = field(default_factory=list)
     values: dict[int, Any] = field(default_factory=dict)
     #: What a job has emitted.
     parts: list[Any] = field(default_factory=list)
@@ -49,7 +49,7 @@ class Request:
     """One host's part of a call."""
 
     call: Call
-    link: Link
+    link: HostLink
     operation: str
     indices: Sequence[int]
     arguments: Tree
@@ -112,7 +112,7 @@ class Ledger:
                 self.settle(request, lost)
         return unanswered
 
-    def overdue(self, now: float) -> dict[Link, Request]:
+    def overdue(self, now: float) -> dict[HostLink, Request]:
         """What waits behind a build isn't late: building has a limit of its own."""
         building = {request.link for request in self.open.values() if request.builds}
         return {

@@ -31,7 +31,7 @@ from ...workers.envs.host_task import (
     owner_topic,
     run_host,
 )
-from .hosts import Hosts, Link
+from .hosts import HostLink, Hosts
 from .replies import Replies
 from .settings import FleetSettings
 
@@ -57,7 +57,7 @@ class DaskHosts(Hosts):
         self._settings = settings
         self._interrupts = interrupts
         self._numbers = itertools.count()
-        self._tasks: dict[Link, _Task] = {}
+        self._tasks: dict[HostLink, _Task] = {}
         self._dead: set[str | None] = set()
         #: Workers with a hung thread of this fleet.
         self._stuck: set[str | None] = set()
@@ -71,9 +71,9 @@ class DaskHosts(Hosts):
             self._replies = Replies(stack.enter_context(Sub(topics, client=self.client)))
             self._stack = stack.pop_all()
 
-    def start(self, variables: Sequence[Mapping[str, str]]) -> list[Link]:
+    def start(self, variables: Sequence[Mapping[str, str]]) -> list[HostLink]:
         deadline = time.monotonic() + self._settings.startup_timeout
-        links: list[Link] = []
+        links: list[HostLink] = []
         few = len(self._tasks) + len(variables) <= shortcut.MOST_HOSTS
         self._may_shortcut = few and read_settings().route == "auto"
         try:
@@ -93,11 +93,11 @@ class DaskHosts(Hosts):
     def receive(self, timeout: float) -> bytes | None:
         return self._replies.get(timeout)
 
-    def alive(self, link: Link) -> bool:
+    def alive(self, link: HostLink) -> bool:
         """The scheduler ends a host's subscription when it loses the worker."""
         return bool(self._tasks[link].pub.subscribers)
 
-    def drop(self, link: Link, *, hung: bool) -> None:
+    def drop(self, link: HostLink, *, hung: bool) -> None:
         has_nanny = self._tasks[link].has_nanny
         self._forget(link)
         if hung and not started_here(self.client):
@@ -122,7 +122,7 @@ class DaskHosts(Hosts):
             self._release(self._tasks.pop(link))
         self._stack.close()
 
-    def _forget(self, link: Link) -> None:
+    def _forget(self, link: HostLink) -> None:
         """The Pub closes when it is collected. To close it here would wait for a frozen peer."""
         if link in self._tasks:
             with suppress(ConnectionError):
@@ -170,7 +170,7 @@ class DaskHosts(Hosts):
             with self._interrupts.allowed():
                 time.sleep(_POLL_SECONDS)
 
-    def _submit(self, variables: Mapping[str, str], workers: dict[str, dict[str, Any]]) -> Link:
+    def _submit(self, variables: Mapping[str, str], workers: dict[str, dict[str, Any]]) -> HostLink:
         settings, number = self._settings, next(self._numbers)
         address = self._place(workers)
         isolated = settings.isolation == "process"
@@ -194,7 +194,7 @@ class DaskHosts(Hosts):
                 offered.close()
             raise
         task = _Task(pub, future, bool(workers[address].get("nanny")), offered)
-        link = Link(partial(self._put, task), f"the worker at {address}", address)
+        link = HostLink(partial(self._put, task), f"the worker at {address}", address)
         self._tasks[link] = task
         return link
 
@@ -218,7 +218,7 @@ class DaskHosts(Hosts):
         last = self._dead, self._stuck, self._settings.avoid
         return min(free, key=lambda a: (*(a in shunned for shunned in last), hosts[a], a))
 
-    def _await_start(self, link: Link, deadline: float) -> bool:
+    def _await_start(self, link: HostLink, deadline: float) -> bool:
         """Returns False if the worker has died. Its future would stay pending for ever."""
         task = self._tasks[link]
         while True:

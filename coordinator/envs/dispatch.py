@@ -21,7 +21,7 @@ from ...workers.envs.batches import Tree, Where
 from ...workers.envs.failures import HUNG, RAISED, Failure
 from .calls import Call, Ledger, Request
 from .errors import EnvCrashError, lost_error, named, raised_error
-from .hosts import Hosts, Link
+from .hosts import HostLink, Hosts
 from .settings import FleetSettings
 
 _POLL_SECONDS = 0.05
@@ -32,7 +32,7 @@ _MOVING = (wire.STEPS - {"simulate"}) | {"reset", "restore"}
 _BUILDS = itertools.count(1)
 
 
-class Blueprint(NamedTuple):
+class EnvPlan(NamedTuple):
     """What a host needs to build one environment."""
 
     recipe: bytes
@@ -44,7 +44,7 @@ class Dispatcher:
     def __init__(
         self,
         hosts: Hosts,
-        blueprints: list[Blueprint],
+        blueprints: list[EnvPlan],
         settings: FleetSettings,
         interrupts: Interrupts,
     ) -> None:
@@ -65,7 +65,7 @@ class Dispatcher:
         count = min(settings.n_hosts or hosts.n_workers, n)
         #: Each host's environments. They stay together when the host is replaced.
         self.seats = [range(n * i // count, n * (i + 1) // count) for i in range(count)]
-        self.links: list[Link | None] = [None] * count
+        self.links: list[HostLink | None] = [None] * count
         self._seat_of = [seat for seat, members in enumerate(self.seats) for _ in members]
         self._variables = settings.variables(count)
         self._group = lru_cache(maxsize=8)(self._grouped)
@@ -98,7 +98,7 @@ class Dispatcher:
         self,
         call: Call,
         indices: Sequence[int],
-        blueprints: Sequence[Blueprint] | None = None,
+        blueprints: Sequence[EnvPlan] | None = None,
         *,
         crashed: bool = False,
         then_wait: bool = False,
@@ -135,7 +135,7 @@ class Dispatcher:
                         request.link.put(wire.write(command), False)
             self.ledger.abandon(call)
 
-    def link_of(self, index: int) -> Link | None:
+    def link_of(self, index: int) -> HostLink | None:
         return self.links[self._seat_of[index]]
 
     def _grouped(self, indices: tuple[int, ...]) -> list[tuple[int, Where, tuple[int, ...]]]:
@@ -289,7 +289,7 @@ class Dispatcher:
                 reason = f"no answer from {link.place} in {setting}={late[link].limit:g} s"
                 self._lose_host(seat, link, reason, hung=True)
 
-    def _lose_host(self, seat: int, link: Link, reason: str, *, hung: bool) -> None:
+    def _lose_host(self, seat: int, link: HostLink, reason: str, *, hung: bool) -> None:
         self.links[seat] = None
         try:
             self.hosts.drop(link, hung=hung)

@@ -16,7 +16,7 @@ from ...workers.envs.slots import ProcessSlots, ThreadSlots
 
 
 @dataclass(eq=False)
-class Link:
+class HostLink:
     """The client's end of one host. A host that replaces another has a new one."""
 
     #: Sends a command, and is told whether it may take a shortcut.
@@ -39,7 +39,7 @@ class Hosts(ABC):
     n_workers: int
 
     @abstractmethod
-    def start(self, variables: Sequence[Mapping[str, str]]) -> list[Link]:
+    def start(self, variables: Sequence[Mapping[str, str]]) -> list[HostLink]:
         """Start a host for each set of environment variables."""
 
     @abstractmethod
@@ -49,10 +49,10 @@ class Hosts(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def alive(self, link: Link) -> bool:
+    def alive(self, link: HostLink) -> bool:
         return True
 
-    def drop(self, link: Link, *, hung: bool) -> None:  # noqa: B027
+    def drop(self, link: HostLink, *, hung: bool) -> None:  # noqa: B027
         """Give up a host that has died or doesn't answer."""
 
     def exception(self, failure: Failure) -> BaseException | None:
@@ -72,11 +72,12 @@ class InlineHosts(Hosts):
         self._exceptions: dict[tuple[int, str], BaseException] = {}
         self._open = True
 
-    def start(self, variables: Sequence[Mapping[str, str]]) -> list[Link]:
+    def start(self, variables: Sequence[Mapping[str, str]]) -> list[HostLink]:
         hosts = [Host(self._slots(own), self._replies.put) for own in variables]
         self._hosts += hosts
         return [
-            Link(partial(_handle, host), "this machine", sharing=wire.NO_SHARING) for host in hosts
+            HostLink(partial(_handle, host), "this machine", sharing=wire.NO_SHARING)
+            for host in hosts
         ]
 
     def receive(self, timeout: float) -> bytes | None:

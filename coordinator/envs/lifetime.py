@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ...common.signals import Interrupts
 from ...workers.envs.slot import Description
 from .calls import Call
-from .dispatch import Blueprint, Dispatcher
+from .dispatch import Dispatcher, EnvPlan
 from .hosts import Hosts, InlineHosts
 from .settings import FleetSettings
 
@@ -21,7 +21,7 @@ class Lifetime:
     """It doesn't refer to the fleet, so a fleet that is dropped is collected."""
 
     def __init__(
-        self, blueprints: list[Blueprint], settings: FleetSettings, client: Client | None
+        self, blueprints: list[EnvPlan], settings: FleetSettings, client: Client | None
     ) -> None:
         interrupts = Interrupts(enabled=settings.backend == "dask")
         hosts = _hosts(client, settings, interrupts)

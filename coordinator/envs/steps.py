@@ -57,7 +57,7 @@ def seeds(seed: Any, indices: Sequence[int]) -> list[int | None]:
     return [None if one is None else int(one) for one in each]
 
 
-def each_step(parts: Iterable[wire.Rows]) -> Iterator[tuple[int, Step]]:
+def each_step(parts: Iterable[wire.StepBatch]) -> Iterator[tuple[int, Step]]:
     """Each environment's index, and its step with an observation of its own."""
     for indices, tree, rewards, endings, infos in parts:
         own = batches.each_leaf(lambda leaf: leaf.copy(), tree)

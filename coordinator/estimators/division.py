@@ -14,7 +14,7 @@ _MOST_GROUPS = 1000
 _WINDOW_BYTES = 2**30
 
 
-class Groups(NamedTuple):
+class LabelSites(NamedTuple):
     """Which site each label goes to, and what each site is called."""
 
     site_of: dict[Any, int]
@@ -35,7 +35,7 @@ def even_ranges(rows: int, count: int) -> list[tuple[int, int]]:
     return list(pairwise(rows * i // count for i in range(count + 1)))
 
 
-def group(counts: Counter[Any], n_sites: int | None) -> Groups:
+def group(counts: Counter[Any], n_sites: int | None) -> LabelSites:
     """A site for each label, or whole groups over ``n_sites``: the largest to the emptiest."""
     if n_sites is None and len(counts) > _MOST_GROUPS:
         raise ValueError(
@@ -48,13 +48,13 @@ def group(counts: Counter[Any], n_sites: int | None) -> Groups:
         raise ValueError(f"sites must hold labels of one type: {error}") from None
     n_sites = limit_sites(n_sites, len(labels), len(labels), "different labels in sites")
     if n_sites == len(labels):
-        return Groups({label: i for i, label in enumerate(labels)}, list(map(str, labels)))
+        return LabelSites({label: i for i, label in enumerate(labels)}, list(map(str, labels)))
     site_of = {}
     loads = [(0, site) for site in range(n_sites)]
     for label in sorted(labels, key=counts.__getitem__, reverse=True):
         load, site_of[label] = loads[0]
         heapq.heapreplace(loads, (load + counts[label], site_of[label]))
-    return Groups(site_of, [None] * n_sites)
+    return LabelSites(site_of, [None] * n_sites)
 
 
 def place(sizes: Sequence[int], choices: Sequence[Sequence[str]]) -> list[str]:

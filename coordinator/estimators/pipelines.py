@@ -15,7 +15,7 @@ from sklearn.random_projection import GaussianRandomProjection, SparseRandomProj
 from sklearn.utils import get_tags
 
 from ...workers.sites.steps import transform
-from .table import Table
+from .table import FeatureTable
 
 
 def leaves(model: Any) -> list[Any]:
@@ -43,7 +43,7 @@ def seed_steps(steps: Sequence[Any], seed: int) -> None:
                 step.set_params(**{name: (seed + place) % 2**32})
 
 
-def fit_steps(steps: Sequence[Any], table: Table, head: Any) -> None:
+def fit_steps(steps: Sequence[Any], table: FeatureTable, head: Any) -> None:
     """Fit each step in place: on ``head`` if that is enough, and otherwise on the whole table."""
     for place, step in enumerate(steps):
         if _is_stateless(step):

@@ -27,7 +27,7 @@ from .inputs import SITES, WEIGHT, Inputs, Y, check_not_empty, is_frame
 HEAD_ROWS = 2
 
 
-class Table(Protocol):
+class FeatureTable(Protocol):
     def head(self) -> Any:
         """The first rows of X."""
 
@@ -47,7 +47,7 @@ class Table(Protocol):
 
 
 class MemoryTable:
-    """A `Table` of arrays that the client holds. Shares are views of them, or indices."""
+    """A `FeatureTable` of arrays that the client holds. Shares are views of them, or indices."""
 
     def __init__(self, inputs: Inputs, default_sites: int) -> None:
         self._inputs = inputs

@@ -33,7 +33,7 @@ from . import division, pipelines
 from .chunks import Store
 from .dask_table import DaskTable
 from .inputs import Inputs, Y, is_lazy
-from .table import MemoryTable, Table
+from .table import FeatureTable, MemoryTable
 
 
 def check_trainable(estimator: Any) -> None:
@@ -92,7 +92,9 @@ def train(
 
 
 @contextmanager
-def _open_table(inputs: Inputs, settings: RunSettings, client: Any) -> Iterator[tuple[Table, Any]]:
+def _open_table(
+    inputs: Inputs, settings: RunSettings, client: Any
+) -> Iterator[tuple[FeatureTable, Any]]:
     if settings.backend == "simulator":
         client = None if isinstance(client, str) else client
         yield MemoryTable(inputs.computed(client), SIMULATED_SITES), None
@@ -110,7 +112,7 @@ def _open_table(inputs: Inputs, settings: RunSettings, client: Any) -> Iterator[
             store.release()
 
 
-def _settle_classes(estimator: Any, classes: Any, table: Table) -> Any:
+def _settle_classes(estimator: Any, classes: Any, table: FeatureTable) -> Any:
     """Count the labels if need be, and turn ``class_weight="balanced"`` into a dict."""
     balanced = getattr(estimator, "class_weight", None) == "balanced"
     if classes is not None and not balanced:

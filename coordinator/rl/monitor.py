@@ -19,7 +19,7 @@ from ..runs import CHECKPOINT_FILE
 from .directory import Best, PolicyWriter
 from .evaluation import Evaluator
 from .report import Metrics, PolicyReport
-from .trainee import Trainee
+from .training import PolicyTraining
 
 #: The episodes behind a report's score, and behind the check that a target was really reached.
 SCORE_EPISODES = 20
@@ -43,7 +43,7 @@ class Past:
 class Monitor:
     def __init__(
         self,
-        trainee: Trainee,
+        trainee: PolicyTraining,
         agent: Agent,
         evaluator: Evaluator,
         settings: PolicySettings,

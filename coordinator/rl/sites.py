@@ -17,7 +17,7 @@ from ...workers.rl.site import PPOTrainer, RolloutFeed
 from ...workers.rl.team import Counts, Saved
 from ...workers.sites.runner import SiteSpec
 from ..runs import CHECKPOINT_FILE, LostSite, Origin, RunSettings, SimulatedRun, start_paced
-from .trainee import Roles, Trainee
+from .training import PolicyTraining, Roles
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -27,7 +27,7 @@ _POLL_SECONDS = 0.02
 _ROUND_SECONDS = 60.0
 
 
-class SitesTrainee(Trainee):
+class SiteTraining(PolicyTraining):
     """With no client, it runs on the simulator."""
 
     has_learner = False

@@ -19,11 +19,11 @@ from ...workers.rl.actor import Act
 from ...workers.rl.agent import Design
 from ...workers.rl.learner_task import run_learner
 from ...workers.rl.settings import PolicySettings
-from ...workers.rl.team import SAVE, STOP, News, Saved, Sender, Team
+from ...workers.rl.team import SAVE, STOP, ActorId, News, Saved, Team
 from ..envs import EnvFleet
 from ..runs import LostSite, RunError, run_error
-from ..sampling import Attempt, Crew
-from .trainee import Roles, Trainee
+from ..sampling import Attempt, SamplingJobs
+from .training import PolicyTraining, Roles
 
 _POLL_SECONDS = 0.05
 _STARTUP_SECONDS = 120.0
@@ -44,7 +44,7 @@ def learner_worker(client: Client, roles: Roles) -> str:
     return max(learners, key=lambda address: (address not in actors, address))
 
 
-class TeamTrainee(Trainee):
+class ActorLearnerTraining(PolicyTraining):
     """Actors are jobs on the hosts of a fleet, which a thread keeps going."""
 
     has_learner = True
@@ -174,7 +174,7 @@ class TeamTrainee(Trainee):
         seats = self._fleet._dispatcher.seats
 
         def plan(members: range) -> Act | None:
-            sender = Sender(seats.index(members), next(self._incarnations))
+            sender = ActorId(seats.index(members), next(self._incarnations))
             return None if self._dismissed else Act(self._team, sender, members, self.counts.steps)
 
         def done(attempt: Attempt) -> None:
@@ -186,7 +186,7 @@ class TeamTrainee(Trainee):
                 raise _Dismissed
 
         try:
-            Crew(self._fleet).on_hosts(plan, None, done, heard)
+            SamplingJobs(self._fleet).on_hosts(plan, None, done, heard)
         except _Dismissed:
             pass
         except BaseException as error:

@@ -34,8 +34,8 @@ from .directory import TENSORBOARD, PolicyReader, PolicyWriter
 from .evaluation import Evaluator
 from .monitor import Listener, Monitor, Past
 from .policy import Policy
-from .sites import SitesTrainee
-from .trainee import Roles, Trainee
+from .sites import SiteTraining
+from .training import PolicyTraining, Roles
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -131,14 +131,16 @@ def train_policy(
         past = _past(earlier, start, began)
         if writer:
             writer.begin(checked, agent.design, _env_to_store(env, earlier), past.history)
-        trainee: Trainee
+        trainee: PolicyTraining
         if isinstance(checked, PPOSettings) and not checked.central:
             made, folder = pickled(recipe, "the environment"), writer.directory if writer else None
-            trainee = SitesTrainee(agent, made, checked, client, roles, folder, stack)
+            trainee = SiteTraining(agent, made, checked, client, roles, folder, stack)
         else:
-            from .team import TeamTrainee
+            from .team import ActorLearnerTraining
 
-            trainee = TeamTrainee(agent.design, recipe, checked, start, client, roles, stack)
+            trainee = ActorLearnerTraining(
+                agent.design, recipe, checked, start, client, roles, stack
+            )
         listeners = [stack.enter_context(boards.logging_to(logs))] if logs else []
         listeners += [on_metrics] if on_metrics else []
         state, report = Monitor(trainee, agent, evaluator, checked, past, writer, listeners).run()

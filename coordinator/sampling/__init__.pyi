@@ -1,5 +1,5 @@
-from .crew import Attempt, Crew
 from .episodes import Episodes
+from .jobs import Attempt, SamplingJobs
 from .sampler import EpisodeSampler
 
-__all__ = ["Attempt", "Crew", "EpisodeSampler", "Episodes"]
+__all__ = ["Attempt", "EpisodeSampler", "Episodes", "SamplingJobs"]

@@ -11,7 +11,7 @@ import numpy as np
 from ...workers.envs import batches
 from ...workers.envs.batches import Tree
 from ...workers.sampling.episodes import Chunk, Ending
-from ...workers.sampling.unrolls import Piece
+from ...workers.sampling.unrolls import UnrollPart
 from .episodes import Episodes, as_array, padded
 
 
@@ -53,8 +53,8 @@ class Unroll:
         return "<Unroll: {} steps of {} environments>".format(*self.rewards.shape)
 
 
-def unroll_of(pieces: Sequence[Piece], n_steps: int) -> Unroll:
-    def timed(piece: Piece) -> dict[str, Tree]:
+def unroll_of(pieces: Sequence[UnrollPart], n_steps: int) -> Unroll:
+    def timed(piece: UnrollPart) -> dict[str, Tree]:
         columns = dict(piece.columns)
         columns |= batches.join([{name: columns[name] for name in piece.last}, piece.last])
         n = len(piece.indices)

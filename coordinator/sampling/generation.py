@@ -8,10 +8,12 @@ from typing import Any
 
 from ...workers.sampling.hooks import generate
 from ..envs import Call, EnvCrashError
-from .crew import Crew
+from .jobs import SamplingJobs
 
 
-def results(crew: Crew, job: Any, numbers: Sequence[int], seed: int) -> Iterator[tuple[int, Any]]:
+def results(
+    crew: SamplingJobs, job: Any, numbers: Sequence[int], seed: int
+) -> Iterator[tuple[int, Any]]:
     """A job counts as done only when its result has arrived, so each number comes exactly once."""
     crew.revive()
     fleet = crew.fleet

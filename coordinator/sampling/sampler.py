@@ -22,14 +22,14 @@ from ...workers.sampling import hooks
 from ...workers.sampling.episodes import Chunk, PlayEpisodes
 from ...workers.sampling.lanes import Acting
 from ...workers.sampling.policies import Policy, takes, to_numpy
-from ...workers.sampling.unrolls import Piece, PlayUnroll
+from ...workers.sampling.unrolls import PlayUnroll, UnrollPart
 from ...workers.wrappers.opponent import Opponent, Opponents
 from ...workers.wrappers.side import Side, SideObservation
 from ..envs import EnvError, EnvFleet, named
 from . import generation
 from .assembly import Unroll, episodes_of, finished, unroll_of
-from .crew import CALLERS_POLICY, Attempt, Crew, Shipment
 from .episodes import Episode, Episodes, concatenated
+from .jobs import CALLERS_POLICY, Attempt, PickledPolicy, SamplingJobs
 from .progress import Progress, counting
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class EpisodeSampler:
         self.observation_space = self.fleet.observation_spaces[0]
         self.action_space = self.fleet.action_spaces[0]
         self._check_alike()
-        self._crew = Crew(self.fleet)
+        self._crew = SamplingJobs(self.fleet)
         self._encoder = task_encoder
         #: The fleet's count of moves when the last unroll ended.
         self._moves = 0
@@ -150,7 +150,7 @@ class EpisodeSampler:
         first = None if seed is None else _seed(seed)
         unmoved = seed is None and self._moves == self.fleet._dispatcher.moves
         earlier, self._crew.unrolled = self._crew.unrolled if unmoved else {}, {}
-        pieces: dict[range, Piece] = {}
+        pieces: dict[range, UnrollPart] = {}
         reached = {}
 
         def plan(members: range) -> PlayUnroll | None:
@@ -302,7 +302,7 @@ class EpisodeSampler:
             return acting, partial(self._crew.in_caller, policy=policy)
         if run_on != "hosts":
             raise ValueError(f'run_on must be "hosts" or "caller", got {run_on!r}')
-        shipment = Shipment.of(policy)
+        shipment = PickledPolicy.of(policy)
         acting = Acting(shipment.name, to_numpy(params), state, self._vectors)
         return acting, partial(self._crew.on_hosts, policy=shipment)
 

@@ -16,7 +16,7 @@ from ...workers.tables.spool import Spool
 from ..runs import RunSettings
 from .plan import TablePlan, TableSpec, check_inputs, plan_tables
 from .spec import absolute_paths
-from .tasks import Tasks
+from .tasks import TaskPool
 
 
 def check_following(spec: TableSpec, settings: RunSettings) -> None:
@@ -49,7 +49,7 @@ class Following:
         """With an ``earlier`` scan's `start_json`, it plans the rows that were whole then."""
         notices: list[str] = []
         start, whole = {}, []
-        with Tasks(client, workers) as tasks:
+        with TaskPool(client, workers) as tasks:
             if earlier is None:
                 batches = tasks.map(_take_all, _files(spec, notices))
             else:

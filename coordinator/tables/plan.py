@@ -24,7 +24,7 @@ from .division import Division
 from .fitting import check_test_labels, count_classes, fit_encoding
 from .schema import decide, open_inputs
 from .spec import TableSpec
-from .tasks import Tasks
+from .tasks import TaskPool
 
 __all__ = ["TablePlan", "TableSpec", "check_inputs", "plan_tables"]
 
@@ -63,7 +63,7 @@ def plan_tables(
     With a ``spool`` that the workers hold, the plan's parts find there what the scan has left.
     """
     notices: list[str] = []
-    with Tasks(client, workers, spool) as tasks:
+    with TaskPool(client, workers, spool) as tasks:
         data, test, schema = open_inputs(spec, notices, partial(_survey, tasks))
         schema, splits, scan = _scan_data(tasks, spec, data, schema, notices)
         encoding = fit_encoding(spec, schema, scan, notices)
@@ -100,17 +100,17 @@ def plan_tables(
     )
 
 
-def _survey(tasks: Tasks, files: list[TableFile]) -> list[TableFile]:
+def _survey(tasks: TaskPool, files: list[TableFile]) -> list[TableFile]:
     if all(file.surveyed for file in files):
         return files
     return [file for batch in tasks.map(survey_files, files) for file in batch]
 
 
-def _cut(tasks: Tasks, files: Sequence[TableFile]) -> list[Piece]:
+def _cut(tasks: TaskPool, files: Sequence[TableFile]) -> list[Piece]:
     return [piece for pieces in tasks.map(cut_files, files) for piece in pieces]
 
 
-def _split(tasks: Tasks, spec: TableSpec, pieces: list[Piece], schema: Schema) -> list[Split]:
+def _split(tasks: TaskPool, spec: TableSpec, pieces: list[Piece], schema: Schema) -> list[Split]:
     """A random holdout goes by the rows' numbers, which takes a pass over the target column."""
     if not spec.holdout or schema.time_by:
         return [Split(piece) for piece in pieces]
@@ -122,7 +122,7 @@ def _split(tasks: Tasks, spec: TableSpec, pieces: list[Piece], schema: Schema) -
     ]
 
 
-def _scan(tasks: Tasks, splits: Sequence[Split], schema: Schema) -> Scan:
+def _scan(tasks: TaskPool, splits: Sequence[Split], schema: Schema) -> Scan:
     scan = Scan()
     for later in tasks.map(scan_splits, splits, schema):
         scan.merge(later)
@@ -130,7 +130,7 @@ def _scan(tasks: Tasks, splits: Sequence[Split], schema: Schema) -> Scan:
 
 
 def _scan_data(
-    tasks: Tasks, spec: TableSpec, files: list[TableFile], schema: Schema, notices: list[str]
+    tasks: TaskPool, spec: TableSpec, files: list[TableFile], schema: Schema, notices: list[str]
 ) -> tuple[Schema, list[Split], Scan]:
     """One pass, and another if a column's first rows misled or the holdout goes by time."""
     holdout = spec.holdout or 0.0

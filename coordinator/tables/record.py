@@ -16,7 +16,7 @@ _KEY = "train"
 
 
 @dataclass(frozen=True)
-class Record:
+class RunDescription:
     """Plain values, all known before training starts."""
 
     #: The contents of run.json, but for the run's id.
@@ -34,7 +34,7 @@ class Record:
         return {_KEY: as_plain(vars(self))}
 
     @classmethod
-    def of(cls, run: Run) -> Record | None:
+    def of(cls, run: Run) -> RunDescription | None:
         """None for a run that ``driftsync train`` didn't start."""
         return cls(**run.about[_KEY]) if run.about and _KEY in run.about else None
 

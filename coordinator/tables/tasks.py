@@ -14,7 +14,7 @@ from ...workers.tables.spool import Spool
 _BATCH = 4
 
 
-class Tasks(ExitStack):
+class TaskPool(ExitStack):
     """A context in which `map` runs. Leaving it takes everything off the cluster."""
 
     def __init__(self, client: Any, workers: Sequence[str], spool: Spool | None = None) -> None:
@@ -40,7 +40,7 @@ class Tasks(ExitStack):
         first = len(self._futures)
         for number, batch in enumerate(batches):
             worker = workers[number * len(workers) // len(batches)]
-            call = _Call(function, (batch, self._spool, *args))
+            call = _OpaqueCall(function, (batch, self._spool, *args))
             self._futures.append(self._submit(worker, call, priority=-number))
         while len(self._futures) > first:
             result = self._futures[first].result()
@@ -60,7 +60,7 @@ class Tasks(ExitStack):
         self._futures.clear()
 
 
-class _Call:
+class _OpaqueCall:
     """Keeps Dask from looking into the arguments, and from logging a user's mistake as a crash."""
 
     __name__ = "scan"

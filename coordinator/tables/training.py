@@ -34,12 +34,12 @@ from . import run_directory as files
 from .following import Following, check_following
 from .models import DEFAULT_MODELS, ModelSpec, default_passes, measure_rows
 from .plan import TablePlan, TableSpec, check_inputs, plan_tables
-from .record import Record
+from .record import RunDescription
 from .resuming import check_not_running
 from .run_directory import RunWriter
 from .scoring import DEFAULT_METRICS, Metric, check_metric_name
 from .spec import absolute_paths
-from .tasks import Tasks
+from .tasks import TaskPool
 
 #: How many parts are read to choose the learning rate.
 _SAMPLED_PARTS = 2
@@ -50,7 +50,7 @@ _NAMED_FLAGS = ("target", "features", "holdout", "site_by", "time_by", "task", "
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingRequest:
     """What the user asked for. What is left out is chosen once the data has been seen."""
 
     tables: TableSpec
@@ -98,7 +98,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingResult:
     """A finished or interrupted run."""
 
     report: Report
@@ -132,7 +132,7 @@ class Training:
 
     def __init__(
         self,
-        job: Job,
+        job: TrainingRequest,
         client: Any,
         origin: Origin | None = None,
         adapt: Callable[[TablePlan], TablePlan] = lambda plan: plan,
@@ -148,14 +148,16 @@ class Training:
         )
         self._spool = None if job.follow else Spool(keeps=True)
         # The workers hold the spool from the scan until the score.
-        self._holding = Tasks(client, self._workers, self._spool)
+        self._holding = TaskPool(client, self._workers, self._spool)
         try:
             self._choose(job, origin, adapt)
         except BaseException:
             self._holding.close()
             raise
 
-    def _choose(self, job: Job, origin: Origin, adapt: Callable[[TablePlan], TablePlan]) -> None:
+    def _choose(
+        self, job: TrainingRequest, origin: Origin, adapt: Callable[[TablePlan], TablePlan]
+    ) -> None:
         spec, client, following = self._spec, self._client, None
         if job.follow:
             earlier = origin.saved.heading.notes["followed"] if origin.saved else None
@@ -192,7 +194,9 @@ class Training:
         self.scored_on = "test" if spec.test else "holdout" if spec.holdout else "training"
         self._scored_parts = parts if self.scored_on == "training" else plan.test_parts
 
-    def run(self, watcher: Watcher, writer: RunWriter | None = None, **changes: Any) -> Outcome:
+    def run(
+        self, watcher: Watcher, writer: RunWriter | None = None, **changes: Any
+    ) -> TrainingResult:
         """Train, score and save. ``changes`` replace settings.
 
         A `KeyboardInterrupt` closes the round, skips the score and saves the model so far. A
@@ -201,7 +205,9 @@ class Training:
         with self._holding:
             return self._run(watcher, writer, dataclasses.replace(self.settings, **changes))
 
-    def _run(self, watcher: Watcher, writer: RunWriter | None, settings: RunSettings) -> Outcome:
+    def _run(
+        self, watcher: Watcher, writer: RunWriter | None, settings: RunSettings
+    ) -> TrainingResult:
         record = self._record(settings)
         after = saved.snapshot.commit.round if (saved := self._origin.saved) else 0
         watcher.phase("Starting the sites")
@@ -235,7 +241,7 @@ class Training:
         summary = record.summary(report, score, cut_short)
         if writer is not None:
             record.save(run, summary, writer)
-        return Outcome(report, summary)
+        return TrainingResult(report, summary)
 
     def detach(self, out: Path | None) -> str:
         """Start a run whose settings have ``detach``, and return its id. It is for ``out``."""
@@ -248,7 +254,7 @@ class Training:
         batches = self._on_workers(self.metric.outputs, self._scored_parts, estimator, share)
         return self.metric.score([outputs for batch in batches for outputs in batch])
 
-    def _start(self, settings: RunSettings, record: Record) -> Run:
+    def _start(self, settings: RunSettings, record: RunDescription) -> Run:
         plan = self.plan
         labels = np.empty(0, plan.dtype) if plan.classes is None else plan.classes[:0]
         options: dict[str, Any] = {
@@ -263,7 +269,7 @@ class Training:
             return start_on_feeds(trainer, self._following.sites(settings), settings, **options)
         return start_on_shares(trainer, plan.shares, settings, **options)
 
-    def _record(self, settings: RunSettings, out: Path | None = None) -> Record:
+    def _record(self, settings: RunSettings, out: Path | None = None) -> RunDescription:
         facts = {
             "metric": self.metric.name,
             "model": self.model.name,
@@ -273,7 +279,7 @@ class Training:
             **self.plan.counts,
             "followed": self._following is not None,
         }
-        return Record(
+        return RunDescription(
             self._description(settings),
             self.plan.encoding.to_json(),
             facts,
@@ -299,18 +305,20 @@ class Training:
 
     def _on_workers(self, function: Callable[..., Any], parts: Sequence[Part], *args: Any) -> list:
         """``function(blocks, *args)`` for a few parts at a time, called where they are read."""
-        with Tasks(self._client, self._workers, self._spool) as tasks:
+        with TaskPool(self._client, self._workers, self._spool) as tasks:
             return list(tasks.map(_call_on_rows, parts, function, *args))
 
 
-def save_after_failure(error: RunError, run: Run, record: Record, writer: RunWriter) -> None:
+def save_after_failure(
+    error: RunError, run: Run, record: RunDescription, writer: RunWriter
+) -> None:
     """A run that follows its files can only be stopped or fail, so its model so far is kept."""
     if record.total_rows is None and (report := run.report).rows:
         record.save(run, record.summary(report, None, True), writer)
         error.args = (f"{error}. The model so far is saved in {writer.directory}",)
 
 
-def _flags(job: Job) -> dict[str, Any]:
+def _flags(job: TrainingRequest) -> dict[str, Any]:
     """The part of a run's identity that is known before the files are scanned."""
     flags = {f"--{name.replace('_', '-')}": getattr(job.tables, name) for name in _NAMED_FLAGS}
     flags |= {"the input": "driftsync train", "--model": job.model, "--follow": job.follow}

@@ -15,7 +15,7 @@ from ...workers.models.rows import ArrayPart, Part, Rows, Share
 from ..runs import SIMULATED_SITES, Run, start_on_shares
 from .plan import TablePlan
 from .scoring import Outputs
-from .training import Job, Training
+from .training import Training, TrainingRequest
 
 _HOLDOUT = 0.2
 _MOST_ROUNDS = 1000
@@ -38,7 +38,7 @@ class Trial(NamedTuple):
 class Trials:
     """Making one reads the files. No trial reads them again."""
 
-    def __init__(self, job: Job, max_rows: int) -> None:
+    def __init__(self, job: TrainingRequest, max_rows: int) -> None:
         spec = job.tables
         #: Whether each row is scored by the model in service when it arrives.
         self.served = spec.time_by is not None and not (spec.test or spec.holdout)

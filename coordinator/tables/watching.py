@@ -9,18 +9,18 @@ from ...common.errors import InputError
 from ..runs import Run, RunError
 from . import run_directory as files
 from .models import ModelSpec
-from .record import Record, figures
+from .record import RunDescription, figures
 from .run_directory import RunWriter
 from .spec import TableSpec
-from .training import Job, Training, Watcher, save_after_failure
+from .training import Training, TrainingRequest, Watcher, save_after_failure
 
 
 def see_to_end(run: Run, client: Any, watcher: Watcher, writer: RunWriter | None) -> dict[str, Any]:
     """Wait for the run to end, score it if it went through all its rows, and save it.
 
-    Returns its summary. Only a run that has a `Record` can be saved.
+    Returns its summary. Only a run that has a `RunDescription` can be saved.
     """
-    record = Record.of(run)
+    record = RunDescription.of(run)
     watcher.follow(lambda: run.progress, record.total_rows if record else None, run.report)
     try:
         for closed in run.rounds():
@@ -54,14 +54,16 @@ def _write_rounds(run: Run, writer: RunWriter) -> None:
         writer.append_line(files.ROUNDS, closed.as_dict())
 
 
-def _score(run: Run, record: Record, client: Any) -> float | None:
+def _score(run: Run, record: RunDescription, client: Any) -> float | None:
     """The rows to score on are found by planning again, which must find the same data."""
     saved = record.description
     spec = TableSpec(**saved["tables"] | {"sites": len(saved["sites"])})
     model = ModelSpec.from_json(saved["model"])
     places = {key: saved["settings"][key] for key in ("workers", "resources")}
     name = None if spec.task == "auto" else model.name  # a name would settle the task
-    training = Training(Job(spec, name, model.parameters, saved["metric"], places), client)
+    training = Training(
+        TrainingRequest(spec, name, model.parameters, saved["metric"], places), client
+    )
     if training.plan.fingerprint != saved["fingerprint"]:
         raise InputError("the files have changed since the run began")
     return training.score(run.result())

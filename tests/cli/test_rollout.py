@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from driftsync.cli.options import ClusterFlags
-from driftsync.cli.rollout_steps import Tally
+from driftsync.cli.rollout_steps import RolloutTotals
 from tests.cli.helpers import COMMAND, error_of, invoke
 from tests.cli.test_processes import running, wait_until
 from tests.clusters import eventually
@@ -113,7 +113,7 @@ def test_the_score_is_null_without_a_finite_return(upload, flags):
 
 
 def test_the_progress_has_a_bar_and_the_recent_returns():
-    tally = Tally(2, total=8)
+    tally = RolloutTotals(2, total=8)
     tally.add(np.array([1.0, 2.5]), np.array([False, True]), [])
     tally.seconds = 0.5
     assert tally.figures() == [

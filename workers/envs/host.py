@@ -14,7 +14,7 @@ from .child import dumps_result
 from .failures import Failure, raised
 from .host_stage import HostStage
 from .slot import Description
-from .slots import Outcome, ProcessSlots, ThreadSlots
+from .slots import ProcessSlots, SlotResults, ThreadSlots
 from .wire import Command, Reply
 
 #: An eager command's results wait at most about this long for the next environment's.
@@ -66,7 +66,7 @@ class Host:
                 return True
             if command.operation == "keep":
                 self._stage.keep(*tree[0])
-                outcome = Outcome(command.indices, [None] * len(command.indices), [])
+                outcome = SlotResults(command.indices, [None] * len(command.indices), [])
             elif command.operation == "build":
                 outcome = self._build(command, arguments)
             else:
@@ -74,18 +74,18 @@ class Host:
                     command.operation, command.indices, arguments, command.timeout
                 )
         except Exception as error:  # most likely, an argument can't be unpickled here
-            outcome = Outcome((), [], [raised(index, error) for index in command.indices])
+            outcome = SlotResults((), [], [raised(index, error) for index in command.indices])
         self._reply(command, outcome)
         return True
 
-    def close(self) -> Outcome:
+    def close(self) -> SlotResults:
         self._settle(list(self._waiters))
         if self._region:
             self._region.close()
             self._region = None
         return self._slots.close()
 
-    def _build(self, command: Command, arguments: Any) -> Outcome:
+    def _build(self, command: Command, arguments: Any) -> SlotResults:
         outcome = self._slots.build(command.indices, arguments, command.timeout)
         for index, description in zip(outcome.indices, outcome.results, strict=True):
             self._descriptions[index] = description
@@ -107,7 +107,7 @@ class Host:
         since = now = time.perf_counter()
         for index in sorted(arguments, key=lambda index: self._seconds.get(index, 0)):
             if done and now - since + self._seconds.get(index, 0) > _HOLD_SECONDS:
-                self._reply(command, Outcome(done, results, []))
+                self._reply(command, SlotResults(done, results, []))
                 done, results = [], []
                 since = now = time.perf_counter()
             outcome = self._slots.run(command.operation, (index,), (arguments[index],))
@@ -118,13 +118,13 @@ class Host:
             if outcome.failures:
                 self._reply(command, outcome)
         if done:
-            self._reply(command, Outcome(done, results, []))
+            self._reply(command, SlotResults(done, results, []))
 
     def _run_one(self, command: Command, index: int, given: tuple[Any, ...]) -> None:
         try:
             outcome = self._slots.run(command.operation, (index,), (given,), command.timeout)
         except Exception as error:
-            outcome = Outcome((), [], [raised(index, error)])
+            outcome = SlotResults((), [], [raised(index, error)])
         self._reply(command, outcome)
 
     def _settle(self, indices: Sequence[int]) -> None:
@@ -135,7 +135,7 @@ class Host:
 
     # Replying
 
-    def _reply(self, command: Command, outcome: Outcome) -> None:
+    def _reply(self, command: Command, outcome: SlotResults) -> None:
         indices, results, failures = outcome
         try:
             payload, offer = self._pack(command, indices, results) if indices else (None, None)
@@ -144,7 +144,7 @@ class Host:
         else:
             self._send(wire.write(Reply(command.ticket, indices, payload, failures, offer)))
 
-    def _reply_singly(self, command: Command, outcome: Outcome, error: Exception) -> None:
+    def _reply_singly(self, command: Command, outcome: SlotResults, error: Exception) -> None:
         """Some result can't be sent: find out whose."""
         indices, results, failures = outcome
         command = command._replace(sharing=wire.NO_SHARING)
@@ -152,9 +152,9 @@ class Host:
             failures = [*failures, _unsendable(command, indices[0], error)]
         else:
             for index, result in zip(indices, results, strict=True):
-                self._reply(command, Outcome((index,), [result], []))
+                self._reply(command, SlotResults((index,), [result], []))
         if failures:
-            self._reply(command, Outcome((), [], failures))
+            self._reply(command, SlotResults((), [], failures))
 
     def _pack(
         self, command: Command, indices: Sequence[int], results: list[Any]

@@ -21,7 +21,7 @@ _CHECK_SECONDS = 0.25
 _CLOSE_SECONDS = 10.0
 
 
-class Outcome(NamedTuple):
+class SlotResults(NamedTuple):
     #: The environments that succeeded, in the order given, and their results.
     indices: Sequence[int]
     results: list[Any]
@@ -37,7 +37,9 @@ class ThreadSlots:
         self._slots: dict[int, Slot] = {}
         self._report = report
 
-    def build(self, indices: Sequence[int], arguments: Arguments, timeout: Any = None) -> Outcome:
+    def build(
+        self, indices: Sequence[int], arguments: Arguments, timeout: Any = None
+    ) -> SlotResults:
         """An environment that is there is replaced only if the new one can be built."""
         fresh = {index: Slot() for index in indices}
         built = self._run(fresh, "build", indices, arguments)
@@ -47,17 +49,17 @@ class ThreadSlots:
 
     def run(
         self, operation: str, indices: Sequence[int], arguments: Arguments, timeout: Any = None
-    ) -> Outcome:
+    ) -> SlotResults:
         return self._run(self._slots, operation, indices, arguments)
 
-    def close(self, indices: Sequence[int] | None = None) -> Outcome:
+    def close(self, indices: Sequence[int] | None = None) -> SlotResults:
         indices = list(self._slots) if indices is None else indices
         closing = {index: self._slots.pop(index) for index in indices}
         return self._run(closing, "close", indices, [()] * len(indices))
 
     def _run(
         self, slots: dict[int, Slot], operation: str, indices: Sequence[int], arguments: Arguments
-    ) -> Outcome:
+    ) -> SlotResults:
         method, results, failures = getattr(Slot, operation), [], []
         for index, given in zip(indices, arguments, strict=True):
             try:
@@ -69,7 +71,7 @@ class ThreadSlots:
         if failures:
             failed = {failure.env for failure in failures}
             indices = [index for index in indices if index not in failed]
-        return Outcome(indices, results, failures)
+        return SlotResults(indices, results, failures)
 
 
 class ProcessSlots:
@@ -85,7 +87,7 @@ class ProcessSlots:
 
     def build(
         self, indices: Sequence[int], arguments: Arguments, timeout: float | None = None
-    ) -> Outcome:
+    ) -> SlotResults:
         fresh: dict[int, Child] = {}
         try:
             for index in indices:
@@ -104,10 +106,10 @@ class ProcessSlots:
         indices: Sequence[int],
         arguments: Arguments,
         timeout: float | None = None,
-    ) -> Outcome:
+    ) -> SlotResults:
         return self._run(self._children, operation, indices, arguments, timeout, self._wanted)
 
-    def close(self, indices: Sequence[int] | None = None) -> Outcome:
+    def close(self, indices: Sequence[int] | None = None) -> SlotResults:
         indices = list(self._children) if indices is None else indices
         closing = {index: self._children.pop(index) for index in indices}
         running = [index for index in indices if closing[index].running]
@@ -126,7 +128,7 @@ class ProcessSlots:
         arguments: Arguments,
         timeout: float | None,
         wanted: Callable[[], bool],
-    ) -> Outcome:
+    ) -> SlotResults:
         answers: dict[int, Any] = {}
         busy: set[Any] = set()
         for index, given in zip(indices, arguments, strict=True):
@@ -153,14 +155,14 @@ class ProcessSlots:
             if failure.kind != RAISED and failure.env in children:
                 children.pop(failure.env).kill()
         done = [index for index in indices if not isinstance(answers[index], Failure)]
-        return Outcome(done, [answers[index] for index in done], failures)
+        return SlotResults(done, [answers[index] for index in done], failures)
 
 
 def _absent(index: int) -> Failure:
     return Failure(index, RAISED, "it isn't there: it was lost, or couldn't be built")
 
 
-def _log(closed: Outcome) -> None:
+def _log(closed: SlotResults) -> None:
     """A new environment is in place even if the old one didn't close, so that is no failure."""
     for failure in closed.failures:
         logger.warning("The replaced environment %d didn't close: %s", failure.env, failure.summary)

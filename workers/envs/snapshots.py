@@ -41,7 +41,7 @@ def capture(env: gym.Env, extra: Any = None) -> bytes:
     file = io.BytesIO()
     pickle.dump(_names(layers), file)
     try:
-        _Pickler(file, layers).dump(record)
+        _LayerPickler(file, layers).dump(record)
     except Exception as error:  # each kind of object refuses in its own way
         advice = "" if hooks else ": give it get_state() and set_state(state)"
         raise TypeError(
@@ -56,7 +56,7 @@ def restore(env: gym.Env, snapshot: bytes) -> Any:
     file = io.BytesIO(snapshot)
     if (names := pickle.load(file)) != _names(layers):
         raise ValueError(f"the snapshot is of {names}, and this environment is {_names(layers)}")
-    record = _Unpickler(file, layers).load()
+    record = _LayerUnpickler(file, layers).load()
     *outer, inner = record["states"]
     if hooks:
         hooks[1](inner)  # first, so that nothing has changed if it refuses
@@ -154,7 +154,7 @@ def _is_window(value: Any) -> bool:
     return str(type(value).__module__).startswith("pygame")
 
 
-class _Pickler(cloudpickle.Pickler):
+class _LayerPickler(cloudpickle.Pickler):
     """Refers to the layers instead of copying them, and leaves out what pygame draws on."""
 
     def __init__(self, file: io.BytesIO, layers: list[gym.Env]) -> None:
@@ -165,7 +165,7 @@ class _Pickler(cloudpickle.Pickler):
         return _WINDOW if _is_window(value) else self._depths.get(id(value))
 
 
-class _Unpickler(pickle.Unpickler):
+class _LayerUnpickler(pickle.Unpickler):
     def __init__(self, file: io.BytesIO, layers: list[gym.Env]) -> None:
         super().__init__(file)
         self._layers = layers

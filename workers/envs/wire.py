@@ -19,7 +19,7 @@ from .shared import Offer, Region
 
 #: These take an action each. Every other operation takes a tuple of arguments.
 STEPS = frozenset({"step_next", "step_same", "step_only", "simulate"})
-#: These are answered with `Rows`. Every other operation gives a value for each environment.
+#: These are answered with `StepBatch`. Every other operation gives a value for each environment.
 OBSERVING = STEPS | {"reset", "observe"}
 
 #: What the client can do with shared memory.
@@ -51,7 +51,7 @@ class Reply(NamedTuple):
     offer: Offer | None = None
 
 
-class Rows(NamedTuple):
+class StepBatch(NamedTuple):
     """The steps of some environments of one host."""
 
     indices: Sequence[int]
@@ -117,9 +117,9 @@ def pack_rows(observations: Tree, columns: Sequence[Sequence[Any]], region: Regi
     )
 
 
-def unpack_rows(indices: Sequence[int], payload: Any, memory: mmap.mmap | None) -> Rows:
+def unpack_rows(indices: Sequence[int], payload: Any, memory: mmap.mmap | None) -> StepBatch:
     observations, rewards, endings, infos = payload
-    return Rows(
+    return StepBatch(
         indices,
         unpack(observations, memory),
         np.frombuffer(rewards),

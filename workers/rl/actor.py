@@ -15,7 +15,7 @@ from .agent import Agent
 from .apex_actor import Shard
 from .rollouts import Collector
 from .settings import ApexSettings
-from .team import Credit, Hello, Holding, Played, Sampled, Sender, Team, Wanted, Weights
+from .team import ActorId, ActorReady, Credit, Holding, Played, Sampled, Team, Wanted, Weights
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Act:
     """It runs until the client stops it."""
 
     team: Team
-    sender: Sender
+    sender: ActorId
     indices: range
     #: The run's steps when it was started, so that a resumed run plays other episodes.
     steps: int
@@ -55,7 +55,7 @@ class _Actor:
         self._newer: Weights | None = None
 
     def serve(self) -> None:
-        self._pub.put(Hello(self._sender))
+        self._pub.put(ActorReady(self._sender))
         collector, due = self._collector, 0.0
         while True:
             if time.monotonic() >= due:

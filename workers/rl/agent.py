@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ..envs import Tree, batches
 from .heads import head_for
-from .inputs import Inputs
+from .inputs import ObservationEncoder
 from .previous import space_with_previous
 
 State = tuple[np.ndarray, ...] | None
@@ -57,7 +57,7 @@ class Agent:
     ) -> None:
         self.design = design
         self.device = _usable(device)
-        self.inputs = Inputs(design.input_space, design.normalize)
+        self.inputs = ObservationEncoder(design.input_space, design.normalize)
         self.head = head_for(design.action_space, design.algo)
         with _building, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(design.seed)

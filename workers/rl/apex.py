@@ -12,7 +12,7 @@ import torch
 from ..envs import batches
 from .agent import Agent, action_values
 from .apex_actor import scaled
-from .learner import Learner
+from .learner import PolicyLearner
 from .replay import expanded
 from .settings import ApexSettings
 from .team import Played, Priorities, Sampled, Wanted
@@ -21,7 +21,7 @@ from .team import Played, Priorities, Sampled, Wanted
 _AHEAD = 2
 
 
-class ApexLearner(Learner):
+class ApexLearner(PolicyLearner):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         assert isinstance(self.team.settings, ApexSettings)

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .learner import Learner
+from .learner import PolicyLearner
 from .ppo import ppo_steps
 from .rollouts import Rollout, side_by_side
 from .settings import PPOSettings
 from .team import Holding
 
 
-class CentralLearner(Learner):
+class CentralLearner(PolicyLearner):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         assert isinstance(self.team.settings, PPOSettings)

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .learner import Learner
+from .learner import PolicyLearner
 from .returns import vtrace
 from .rollouts import Rollout, flat, side_by_side
 from .settings import ImpalaSettings
 from .team import Played
 
 
-class ImpalaLearner(Learner):
+class ImpalaLearner(PolicyLearner):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         assert isinstance(self.team.settings, ImpalaSettings)

@@ -96,7 +96,7 @@ class _Leaf:
         return array.astype(np.int64) - getattr(self.space, "start", 0)
 
 
-class Inputs:
+class ObservationEncoder:
     """``statistics`` is a flat array, which sites average like weights.
 
     It holds each standardised value's mean and variance, then the variance of discounted returns,

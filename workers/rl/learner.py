@@ -16,13 +16,13 @@ from ...pubsub import Pub, Sub
 from .adam import Adam
 from .agent import Agent
 from .rollouts import Outcome
-from .team import SAVE, STOP, Credit, Hello, News, Played, Saved, Team, Weights
+from .team import SAVE, STOP, ActorReady, Credit, News, Played, Saved, Team, Weights
 
 _NEWS_SECONDS = 0.05
 _MIN_RADIUS = 1e-3
 
 
-class Learner(ABC):
+class PolicyLearner(ABC):
     def __init__(self, team: Team, start: Saved, device: str, stack: ExitStack) -> None:
         self.team = team
         self.counts = start.counts
@@ -143,7 +143,7 @@ class Learner(ABC):
             self._report(save=message == SAVE)
             return
         actor, incarnation = message.sender
-        if isinstance(message, Hello) and incarnation > self.actors.get(actor, -1):
+        if isinstance(message, ActorReady) and incarnation > self.actors.get(actor, -1):
             self.actors[actor], self.owed[actor] = incarnation, 0
             self.forget(actor)
             pub = self._personal[actor]

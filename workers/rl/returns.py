@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Steps(NamedTuple):
+class StepOutcomes(NamedTuple):
     rewards: np.ndarray
     terminations: np.ndarray
     truncations: np.ndarray
 
 
 def gae(
-    steps: Steps, values: np.ndarray, final_values: np.ndarray, gamma: float, lam: float
+    steps: StepOutcomes, values: np.ndarray, final_values: np.ndarray, gamma: float, lam: float
 ) -> np.ndarray:
     """Aₜ = δₜ + γλ·Aₜ₊₁, with δₜ = rₜ + γV(sₜ₊₁) − V(sₜ). ``values`` has T + 1 rows."""
     errors = _one_step(steps, values[1:], final_values, gamma) - values[:-1]
@@ -26,7 +26,7 @@ def gae(
 
 
 def vtrace(
-    steps: Steps,
+    steps: StepOutcomes,
     values: np.ndarray,
     final_values: np.ndarray,
     ratios: np.ndarray,
@@ -45,7 +45,7 @@ def vtrace(
     return targets, rho * (_one_step(steps, following, final_values, gamma) - now)
 
 
-def n_step(steps: Steps, gamma: float, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def n_step(steps: StepOutcomes, gamma: float, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each step: the discounted sum of up to n rewards, the discount of what follows, and
     the time of the last step in the sum. A sum stops with its episode, or with the arrays.
     """
@@ -61,12 +61,12 @@ def n_step(steps: Steps, gamma: float, n: int) -> tuple[np.ndarray, np.ndarray, 
     return sums, discounts * ~steps.terminations[last, columns], last
 
 
-def _goes_on(steps: Steps) -> np.ndarray:
+def _goes_on(steps: StepOutcomes) -> np.ndarray:
     return ~(steps.terminations | steps.truncations)
 
 
 def _one_step(
-    steps: Steps, following: np.ndarray, final_values: np.ndarray, gamma: float
+    steps: StepOutcomes, following: np.ndarray, final_values: np.ndarray, gamma: float
 ) -> np.ndarray:
     following = np.where(steps.truncations, final_values, following)
     return steps.rewards + gamma * np.where(steps.terminations, 0.0, following)

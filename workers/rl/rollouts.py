@@ -9,8 +9,8 @@ import numpy as np
 
 from ..envs import Tree, batches
 from .agent import Agent, State
-from .inputs import Inputs
-from .returns import Steps
+from .inputs import ObservationEncoder
+from .returns import StepOutcomes
 
 #: Runs an operation of `Slot` on environments, as a stage does.
 Run = Callable[[str, Sequence[int], Iterable[tuple[Any, ...]]], list[Any]]
@@ -41,9 +41,9 @@ class Rollout(NamedTuple):
     #: The recurrent state before the first step.
     state: State
 
-    def steps(self, scaling: Inputs | None = None) -> Steps:
+    def steps(self, scaling: ObservationEncoder | None = None) -> StepOutcomes:
         rewards = scaling.scaled(self.rewards) if scaling else self.rewards
-        return Steps(rewards, self.terminations, self.truncations)
+        return StepOutcomes(rewards, self.terminations, self.truncations)
 
     def bootstraps(self, agent: Agent) -> np.ndarray:
         """The value of what each truncated episode ended with, and 0 elsewhere."""

@@ -24,7 +24,7 @@ class Team:
         return f"{self.id}/actor/{name}" if isinstance(name, int) else f"{self.id}/{name}"
 
 
-class Sender(NamedTuple):
+class ActorId(NamedTuple):
     """An actor. One that replaces another has the same number and a higher incarnation."""
 
     actor: int
@@ -34,21 +34,21 @@ class Sender(NamedTuple):
 # From actors to the learner
 
 
-class Hello(NamedTuple):
-    sender: Sender
+class ActorReady(NamedTuple):
+    sender: ActorId
 
 
 class Holding(NamedTuple):
     """The actor has these weights."""
 
-    sender: Sender
+    sender: ActorId
     version: int
 
 
 class Played(NamedTuple):
     """The actor has used one `Credit`."""
 
-    sender: Sender
+    sender: ActorId
     #: The learner's count of gradient steps when it published the weights that were played.
     version: int
     outcomes: list[Outcome]
@@ -57,7 +57,7 @@ class Played(NamedTuple):
 
 
 class Sampled(NamedTuple):
-    sender: Sender
+    sender: ActorId
     sample: Any
 
 

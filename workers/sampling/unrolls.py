@@ -16,7 +16,7 @@ from .lanes import Acting, Lanes
 _CARRIED = "unroll"
 
 
-class Piece(NamedTuple):
+class UnrollPart(NamedTuple):
     """One host's part. ``columns`` has its rows time by time, and ``last`` follows them."""
 
     indices: Sequence[int]
@@ -43,7 +43,7 @@ class PlayUnroll:
     #: To start afresh, a seed for each environment. None goes on.
     seeds: Sequence[int | None] | None
 
-    def run(self, stage: Stage) -> Piece:
+    def run(self, stage: Stage) -> UnrollPart:
         carried = self._begin(stage)
         lanes, returns, starts = carried.lanes, carried.returns, carried.starts
         state = None if lanes.state is None else batches.each_leaf(np.copy, lanes.state)
@@ -70,7 +70,9 @@ class PlayUnroll:
                 stage.emit(None)  # it shows that nothing hangs
                 due = time.monotonic() + stage.interval
         stage.kept[_CARRIED] = _Carried(lanes, returns, starts)
-        return Piece(self.indices, *joined(ticks), lanes.view() | {"starts": starts}, finals, state)
+        return UnrollPart(
+            self.indices, *joined(ticks), lanes.view() | {"starts": starts}, finals, state
+        )
 
     def _begin(self, stage: Stage) -> _Carried:
         carried: _Carried | None = stage.kept.pop(_CARRIED, None)

@@ -26,7 +26,7 @@ _MOST_BYTES = 32 << 20
 _BLOCK_BYTES = 2048
 
 
-class _Entry(NamedTuple):
+class _FedSegment(NamedTuple):
     end: int  # the site's steps after it
     segment: Segment
     size: int
@@ -38,7 +38,7 @@ class Backlog:
     def __init__(self, steps: int) -> None:
         self.steps, self.size = steps, 0
         self.closed = False
-        self._entries: deque[_Entry] = deque()
+        self._entries: deque[_FedSegment] = deque()
         self._changed = threading.Condition()
 
     def add(self, block: Block) -> None:
@@ -48,7 +48,7 @@ class Backlog:
             segment = Segment(block, (self.steps,))
             self.steps += len(block)
             self.size += size
-            self._entries.append(_Entry(self.steps, segment, size))
+            self._entries.append(_FedSegment(self.steps, segment, size))
             self._changed.notify_all()
 
     def trim(self, steps: int) -> None:

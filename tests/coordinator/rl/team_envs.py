@@ -13,7 +13,7 @@ from distributed import get_worker
 from gymnasium import spaces
 
 from driftsync.coordinator import train_policy
-from driftsync.workers.rl.learner import Learner
+from driftsync.workers.rl.learner import PolicyLearner
 from driftsync.workers.rl.networks import Network
 from driftsync.workers.rl.replay import Replay
 from tests.clusters import eventually, tasks_by_worker
@@ -208,9 +208,11 @@ def _record():
         _originals.append((kind, name, original))
         setattr(kind, name, recorded)
 
-    after(Learner, "_receive", lambda _, message: (type(message).__name__, message))
-    after(Learner, "tell", lambda _, actor, kind, *fields: (kind.__name__, (actor, *fields)))
-    after(Learner, "_learn", lambda self: ("Learnt", (self.agent.get_state(), self.published)))
+    after(PolicyLearner, "_receive", lambda _, message: (type(message).__name__, message))
+    after(PolicyLearner, "tell", lambda _, actor, kind, *fields: (kind.__name__, (actor, *fields)))
+    after(
+        PolicyLearner, "_learn", lambda self: ("Learnt", (self.agent.get_state(), self.published))
+    )
     after(Replay, "update", lambda _, keys, errors: ("Updated", errors))
 
 

@@ -11,7 +11,7 @@ from torch.distributions import Categorical, Normal
 from driftsync.workers.rl.adam import Adam
 from driftsync.workers.rl.agent import Agent
 from driftsync.workers.rl.heads import head_for
-from driftsync.workers.rl.inputs import Inputs, image_axes
+from driftsync.workers.rl.inputs import ObservationEncoder, image_axes
 
 from .helpers import agent_for
 
@@ -106,7 +106,9 @@ def test_continuous_actions_are_normal_and_then_scaled_and_clipped():
 
 def test_running_statistics_are_those_of_all_that_was_seen():
     rng, wide = np.random.default_rng(0), spaces.Box(-np.inf, np.inf, (2,))
-    inputs = Inputs(spaces.Tuple([wide, spaces.Box(0, 1, ()), spaces.Box(0, 9, ())]), True)
+    inputs = ObservationEncoder(
+        spaces.Tuple([wide, spaces.Box(0, 1, ()), spaces.Box(0, 9, ())]), True
+    )
     far = rng.normal([1000, -3], [5, 0.01], (60, 4, 2)).astype(np.float32)
     unit, (scalar, rewards, discounted) = rng.random((60, 4)), rng.gamma(2, size=(3, 60, 4))
     for start, stop in (0, 5), (5, 30), (30, 31), (31, 60):
@@ -143,13 +145,13 @@ def test_an_images_height_and_width_are_found(shape, axes):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.float32, np.float64])
 def test_an_image_of_any_type_is_scaled_by_its_bounds(dtype):
-    inputs = Inputs(spaces.Box(0, 255, (6, 6, 3), dtype), True)
+    inputs = ObservationEncoder(spaces.Box(0, 255, (6, 6, 3), dtype), True)
     found = inputs.prepared(np.full((1, 6, 6, 3), 51, dtype))
     np.testing.assert_allclose(found, np.full((1, 6, 6, 3), 0.2, np.float32), strict=True)
 
 
 def test_an_image_without_bounds_is_standardised():
-    inputs = Inputs(spaces.Box(-np.inf, np.inf, (6, 6, 1)), True)
+    inputs = ObservationEncoder(spaces.Box(-np.inf, np.inf, (6, 6, 1)), True)
     images = np.random.default_rng(0).normal(500, 50, (20, 1, 6, 6, 1))
     inputs.update(images, np.zeros(1), np.zeros(1), 1)
     found = inputs.prepared(images)
@@ -157,11 +159,11 @@ def test_an_image_without_bounds_is_standardised():
 
 
 def test_text_of_any_length_and_alphabet_becomes_codes_that_differ_from_padding():
-    codes = Inputs(spaces.Text(3), True).numeric(["", "a\0", "ÿ€😀 and more"])
+    codes = ObservationEncoder(spaces.Text(3), True).numeric(["", "a\0", "ÿ€😀 and more"])
     assert (codes > 0).sum(1).tolist() == [0, 2, 3]
 
 
 def test_a_first_reward_after_returns_that_never_varied_is_bounded():
-    inputs = Inputs(spaces.Discrete(2), normalize=True)
+    inputs = ObservationEncoder(spaces.Discrete(2), normalize=True)
     inputs.update(np.zeros((4, 2), int), np.zeros((4, 2)), np.zeros((4, 2)), share=1.0)
     assert inputs.scaled(np.array([0.0, 1.0, -1.0])).tolist() == [0, 10, -10]

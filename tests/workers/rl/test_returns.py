@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from driftsync.workers.rl.returns import Steps, gae, n_step, vtrace
+from driftsync.workers.rl.returns import StepOutcomes, gae, n_step, vtrace
 
 
 class Case:
@@ -11,7 +11,7 @@ class Case:
         rng = self.rng = np.random.default_rng(seed)
         self.shape = length, width = rng.integers(1, 9), rng.integers(1, 4)
         ends = rng.random((2, length, width)) < rng.choice([0, 0.2, 0.6])
-        self.steps = Steps(rng.normal(size=self.shape), *ends)
+        self.steps = StepOutcomes(rng.normal(size=self.shape), *ends)
         self.values = rng.normal(size=(length + 1, width))
         self.finals = rng.normal(size=self.shape)
         self.gamma = rng.choice([0, 0.5, 0.99, 1])

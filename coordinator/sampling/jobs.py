@@ -24,14 +24,14 @@ class Attempt(NamedTuple):
     completed: bool
 
 
-class Shipment(NamedTuple):
+class PickledPolicy(NamedTuple):
     """A policy. Its name is a digest, so one that has changed in place travels again."""
 
     name: str
     pickled: bytes
 
     @classmethod
-    def of(cls, policy: Any) -> Shipment:
+    def of(cls, policy: Any) -> PickledPolicy:
         data = pickled(policy, "the policy")
         return cls(hashlib.blake2b(data, digest_size=16).hexdigest(), data)
 
@@ -40,7 +40,7 @@ class Shipment(NamedTuple):
 Plan = Callable[[range], Job | None]
 
 
-class Crew:
+class SamplingJobs:
     def __init__(self, fleet: EnvFleet) -> None:
         self.fleet = fleet
         self.tasks: dict[int, Any] = {}
@@ -74,7 +74,7 @@ class Crew:
         if lost := sorted(self.fleet._use().lost):
             self.fleet.rebuild(lost)
 
-    def prepare(self, members: Sequence[int], policy: Shipment | None = None) -> None:
+    def prepare(self, members: Sequence[int], policy: PickledPolicy | None = None) -> None:
         """Give the environments their tasks, and their host the policy, unless they have them."""
         while True:
             try:
@@ -92,7 +92,7 @@ class Crew:
     def on_hosts(
         self,
         plan: Plan,
-        policy: Shipment | None,
+        policy: PickledPolicy | None,
         done: Callable[[Attempt], None],
         heard: Callable[[Any], None],
     ) -> None:
@@ -168,7 +168,7 @@ class Crew:
             self._tasked.update((index, builds[index]) for index in call.values)
             call.check()
 
-    def _give_policy(self, members: Sequence[int], policy: Shipment) -> None:
+    def _give_policy(self, members: Sequence[int], policy: PickledPolicy) -> None:
         link = self.fleet._dispatcher.link_of(members[0])
         if link is None or policy.name not in link.policies:
             held = [*(link.policies[1 - _POLICIES :] if link else ()), policy.name]

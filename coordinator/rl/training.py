@@ -26,7 +26,7 @@ class Roles:
     max_restarts: int = 5
 
 
-class Trainee(ABC):
+class PolicyTraining(ABC):
     #: Whether one learner publishes weights to actors.
     has_learner: bool
 
