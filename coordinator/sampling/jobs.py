@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from gymnasium import Space
@@ -49,6 +50,14 @@ class SamplingJobs:
         #: For the environments of each job, their builds when their last unroll ended.
         self.unrolled: dict[tuple[str, range], list[int]] = {}
         self._stage = _CallerStage(fleet)
+
+    def host_of(self, members: range) -> int:
+        """The number of the host that owns these environments. A replacement keeps it."""
+        return self.fleet._dispatcher.seats.index(members)
+
+    def interrupting(self, error: BaseException) -> AbstractContextManager[None]:
+        """While another thread is in this context, a wait in `on_hosts` raises ``error``."""
+        return self.fleet._dispatcher.interrupts.raising(error)
 
     def builds(self, members: Iterable[int]) -> list[int]:
         """Numbers that change whenever the environments are built anew."""
