@@ -17,6 +17,9 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from ..common.errors import describe_error
+from ..common.parameters import spell
+from .flags import flag_speller
 from .text import count, one_line, size
 
 if TYPE_CHECKING:
@@ -43,6 +46,7 @@ class Display:
     def __init__(self, console: Console | None = None) -> None:
         self._console = console or Console(stderr=True)
         self._spinner = Spinner("dots")
+        self._speller = flag_speller()  # now, since other threads can't see click's context
         #: The progress, the rows to come and the time of the start, while training is under way.
         self._run: tuple[Callable[[], Progress], int | None, float] | None = None
         self._loss: float | None = None
@@ -79,8 +83,8 @@ class Display:
         self._open.close()
 
     def say(self, text: str, style: str = "") -> None:
-        """A line that stays on the screen."""
-        self._console.print(Text(one_line(text), style), soft_wrap=True)
+        """A line that stays on the screen, with any marked parameter shown as its flag."""
+        self._console.print(Text(one_line(spell(text, self._speller)), style), soft_wrap=True)
 
     def notice(self, text: str) -> None:
         self.say(f"Note: {text}", "yellow")
@@ -101,8 +105,8 @@ class Display:
         if summary.loss is not None:
             self._loss = summary.loss
 
-    def _show_warning(self, message: Any, *where: Any, **more: Any) -> None:
-        self.notice(str(message))
+    def _show_warning(self, message: Warning | str, *where: Any, **more: Any) -> None:
+        self.notice(message if isinstance(message, str) else describe_error(message, self._speller))
 
     def _print_lines(self, closed: threading.Event) -> None:
         while not closed.wait(_PLAIN_SECONDS):

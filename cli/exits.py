@@ -7,7 +7,10 @@ from typing import Any
 
 import click
 
+from ..common.errors import InputError, describe_error, respell
+from ..common.parameters import Speller
 from ..common.signals import signals_as_interrupts
+from .flags import flag_speller
 from .text import one_line
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -27,24 +30,25 @@ class Commands(click.Group):
         except Exception as error:
             if os.environ.get("DRIFTSYNC_TRACEBACK"):
                 raise
-            status, cause = _explain(error)
+            command = self.commands.get(ctx.invoked_subcommand or "", self)
+            status, cause = _explain(error, flag_speller(click.Context(command)))
             message = f"Error: {cause}"
         click.echo(one_line(message), err=True)
         ctx.exit(status)
 
 
-def _explain(error: Exception) -> tuple[int, str]:
+def _explain(error: Exception, speller: Speller) -> tuple[int, str]:
     if isinstance(error, click.ClickException):
-        return error.exit_code, error.format_message()
+        return error.exit_code, respell(error.format_message(), error, speller)
 
     from ..cluster.errors import ClusterError
-    from ..common.errors import InputError
     from ..coordinator.runs.base.checkpoint import CheckpointError
     from ..coordinator.runs.base.errors import RunError
     from ..workers.models.trainer import BatchError
 
+    message = describe_error(error, speller)
     if isinstance(error, InputError | BatchError | ClusterError | CheckpointError):
-        return BAD_INPUT, str(error)
+        return BAD_INPUT, message
     if isinstance(error, RunError | OSError):
-        return FAILED, str(error)
-    return FAILED, f"{type(error).__name__}: {error} (DRIFTSYNC_TRACEBACK=1 shows where)"
+        return FAILED, message
+    return FAILED, f"{type(error).__name__}: {message} (DRIFTSYNC_TRACEBACK=1 shows where)"

@@ -30,7 +30,12 @@ def did_you_mean(name: str, names: Iterable[str]) -> str:
 
 def describe_error(error: BaseException, speller: Speller) -> str:
     """The error's message, with its parameters and those of the errors that it quotes respelt."""
-    message, seen = str(error), set()
+    return respell(str(error), error, speller)
+
+
+def respell(message: str, error: BaseException, speller: Speller) -> str:
+    """A message that quotes an error or its causes, with their parameters respelt."""
+    seen = set()
     link: BaseException | None = error
     while link is not None and id(link) not in seen:
         seen.add(id(link))
