@@ -7,16 +7,15 @@ import json
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import fields
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from .options import COUNT, ClusterFlags, comma_separated, read_settings
+from .options import COUNT, ClusterFlags, comma_separated
 from .text import size
-from .train import announce, train
+from .train import announce, read_request, train
 
 if TYPE_CHECKING:
     from ..coordinator.tables.trials import Schedule, Trials
@@ -62,7 +61,7 @@ def _list_of(read: Callable[[str], Any], allowed: str) -> Callable[..., Any]:
     return parse
 
 
-@click.command(short_help="See whether FGM pays on your data.", params=_shared_parameters())
+@click.command(params=_shared_parameters())
 @click.option(
     "--thresholds",
     metavar="A,B",
@@ -104,9 +103,6 @@ def _list_of(read: Callable[[str], Any], allowed: str) -> Callable[..., Any]:
     help="Draw score against bytes in this .png, .svg or .pdf file.",
 )
 def compare(
-    model: str | None,
-    parameters: dict[str, Any],
-    metric: str | None,
     thresholds: list[float | str],
     periods: list[int] | None,
     seeds: int,
@@ -122,8 +118,6 @@ def compare(
     correction. No model is saved.
     """
     from ..common.atomic import replacing
-    from ..coordinator.tables.plan import TableSpec
-    from ..coordinator.tables.training import TrainingRequest
     from ..coordinator.tables.trials import Schedule, Trials
     from ..coordinator.tables.verdict import default_tolerance, judge
     from .display import Display
@@ -132,17 +126,16 @@ def compare(
     if tolerance is not None and not math.isfinite(tolerance):
         raise click.UsageError(f"--tolerance must be a finite number, got {tolerance}")
     ClusterFlags.take(flags)  # makes the uploads importable
-    tables = {f.name: flags.pop(f.name) for f in fields(TableSpec) if f.name in flags}
-    spec = TableSpec(**tables, seed=flags["random_state"])
-    job = TrainingRequest(spec, model, parameters, metric, read_settings(flags))
+    request = read_request(flags)
+    spec = request.tables
     with Display() as display:
         if plot:
-            _check_picture(plot, [*tables["data"], *spec.test])
+            _check_picture(plot, [*map(str, spec.data), *spec.test])
             if find_spec("matplotlib") is None:
                 display.notice("no plot, as matplotlib is missing: pip install 'driftsync[plot]'")
                 plot = None
         display.phase("Reading the files")
-        trials = Trials(job, max_rows)
+        trials = Trials(request, max_rows)
         training = trials.training
         announce(training, display)
         schedules = [

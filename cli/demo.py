@@ -20,7 +20,7 @@ _METHODS = {
 }
 
 
-@click.command(short_help="Compare FGM with two baselines on real data.")
+@click.command()
 @json_option
 @cluster_options
 def demo(as_json: bool, **flags: Any) -> None:

@@ -13,7 +13,7 @@ import pyarrow.compute
 import pyarrow.csv
 import pyarrow.parquet
 
-from ..coordinator.tables.plan import TableSpec
+from ..coordinator.tables.spec import TableSpec
 from ..coordinator.tables.training import Training, TrainingRequest
 from ..workers.models.rows import Rows
 from .display import Display
@@ -77,7 +77,7 @@ def compare(training: Training, display: Display) -> dict[str, dict[str, Any]]:
         "periodic": "an average after every minibatch",
     }.items():
         display.say(f"Training with {text}")
-        results[sync] = training.run(display, sync=sync, period=1).summary
+        results[sync] = training.run(display, sync=sync, period=1)
         if results[sync]["interrupted"]:
             raise KeyboardInterrupt
     display.say("Training in one process")

@@ -6,12 +6,12 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Self
 
 import click
 
-from .options import COUNT, _together, key_values
+from .options import COUNT, _together, key_values, take_fields
 
 env_options = _together(
     click.argument("env_id"),
@@ -67,22 +67,21 @@ class EnvFlags:
     @classmethod
     def take(cls, flags: dict[str, Any]) -> Self:
         """Remove these flags from a command's keywords."""
-        return cls(**{field.name: flags.pop(field.name) for field in fields(cls)})
+        return cls(**take_fields(cls, flags))
 
     @property
     def spec(self) -> dict[str, Any]:
-        """The plain-dict spec, in which no argument can be taken for a setting of the fleet."""
-        limit = self.max_episode_steps
+        """The environment as a dict, which keeps its arguments apart from the fleet's settings."""
         return {
             "id": self.env_id,
             "kwargs": self.env_args,
-            "max_episode_steps": limit,
+            "max_episode_steps": self.max_episode_steps,
             "atari": {"frame_stack": self.frame_stack} if self.frame_stack else self.atari,
             "action_repeat": self.action_repeat,
         }
 
     def check(self, *, runs_here: bool) -> None:
-        """Look the id up. Unless it ``runs_here``, only the workers need have its packages."""
+        """Look the id up, and import the environment too if it ``runs_here``."""
         from ..workers.envs.recipes import UnknownEnvError, recipe
 
         try:
@@ -104,7 +103,7 @@ class EnvFlags:
 
 @contextmanager
 def env_errors() -> Iterator[None]:
-    """An environment that fails is status 1, and one that is missing or wrongly named is 2."""
+    """Exit with status 2 if an environment is missing or misconfigured, and 1 if it fails."""
     from gymnasium.error import DependencyNotInstalled, UnregisteredEnv
 
     from ..coordinator import EnvError

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
-from ..common.errors import InputError, describe_error, respell
-from ..common.parameters import Speller
 from ..common.signals import signals_as_interrupts
-from .flags import flag_speller
 from .text import one_line
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -31,23 +28,33 @@ class Commands(click.Group):
             if os.environ.get("DRIFTSYNC_TRACEBACK"):
                 raise
             command = self.commands.get(ctx.invoked_subcommand or "", self)
-            status, cause = _explain(error, flag_speller(click.Context(command)))
+            status, cause = _explain(error, command)
             message = f"Error: {cause}"
         click.echo(one_line(message), err=True)
         ctx.exit(status)
 
 
-def _explain(error: Exception, speller: Speller) -> tuple[int, str]:
+def exit_interrupted(message: str = "Interrupted.") -> NoReturn:
+    """End a command that has dealt with an interrupt itself."""
+    click.echo(message, err=True)
+    raise click.exceptions.Exit(INTERRUPTED)
+
+
+def _explain(error: Exception, command: click.Command) -> tuple[int, str]:
+    """The exit status, and the message with parameters shown as the command's flags."""
+    from ..common.errors import InputError, describe_error, respell
+    from .flags import flag_speller
+
+    speller = flag_speller(click.Context(command))
     if isinstance(error, click.ClickException):
         return error.exit_code, respell(error.format_message(), error, speller)
 
     from ..cluster.errors import ClusterError
-    from ..coordinator.runs.base.checkpoint import CheckpointError
     from ..coordinator.runs.base.errors import RunError
     from ..workers.models.trainer import BatchError
 
     message = describe_error(error, speller)
-    if isinstance(error, InputError | BatchError | ClusterError | CheckpointError):
+    if isinstance(error, InputError | BatchError | ClusterError):
         return BAD_INPUT, message
     if isinstance(error, RunError | OSError):
         return FAILED, message

@@ -12,7 +12,7 @@ import click
 from click.core import ParameterSource
 
 from ..common.parameters import Speller, as_keyword, spell
-from ..common.settings import BOOLEAN, Declaration, ListOf, Number, OneOf, Rule
+from ..common.settings import BOOLEAN, Declaration, ListOf, Number, OneOf, Rule, Settings
 
 #: Where a message advises a Python caller to use Dask, a flag does the same.
 _DASK_METHODS = {"Client.wait_for_workers": "wait_for_workers", "Client.upload_file": "uploads"}
@@ -88,6 +88,17 @@ class SettingOption(click.Option):
     def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
         record = super().get_help_record(ctx)
         return record and (record[0], spell(record[1], flag_speller(ctx)))
+
+
+def setting_options(
+    settings: type[Settings], exceptions: Mapping[str, Mapping[str, Any] | None]
+) -> list[click.Parameter]:
+    """A flag for each setting. ``exceptions`` has keywords of `SettingOption`, or None for none."""
+    return [
+        SettingOption(name, declared, **keywords)
+        for name, declared in settings.declarations().items()
+        if (keywords := exceptions.get(name, {})) is not None
+    ]
 
 
 class SettingsCommand(click.Command):

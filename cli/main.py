@@ -1,25 +1,58 @@
-"""The ``driftsync`` command. Its modules import the library only once a command runs."""
+"""The ``driftsync`` command.
+
+It starts quickly: a command's module is imported when that command is named, and imports NumPy,
+Dask and the like only once it runs.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+
 import click
 
-from .compare import compare
-from .demo import demo
-from .evaluate import evaluate
 from .exits import Commands
-from .predict import predict
-from .report.command import report
-from .rl import rl
-from .rollout import rollout
-from .train import train
-from .watch import stop, watch
+
+#: Each command's module, and its line in the help.
+_COMMANDS = {
+    "compare": ("compare", "See whether FGM pays on your data."),
+    "demo": ("demo", "Compare FGM with two baselines on real data."),
+    "evaluate": ("evaluate", "Play whole episodes with a saved policy."),
+    "predict": ("predict", "Predict with a saved model."),
+    "report": ("report.command", "Write a saved run's report, as one HTML file."),
+    "rl": ("rl", "Train a policy in a Gymnasium environment."),
+    "rollout": ("rollout", "Play a policy, or random actions, in Gymnasium environments."),
+    "stop": ("watch", "End a run on a cluster, and save it."),
+    "train": ("train", "Train a model on files."),
+    "watch": ("watch", "List a cluster's runs, or follow one."),
+}
+
+
+class _LazyCommands(Mapping[str, click.Command]):
+    def __getitem__(self, name: str) -> click.Command:
+        module, summary = _COMMANDS[name]
+        command: click.Command = getattr(import_module(f".{module}", __package__), name)
+        command.short_help = summary
+        return command
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_COMMANDS)
+
+    def __len__(self) -> int:
+        return len(_COMMANDS)
+
+
+class _Program(Commands):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the commands. Click's own method would import them all."""
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
 
 @click.group(
     "driftsync",
-    cls=Commands,
-    commands=[demo, compare, train, predict, report, watch, stop, rollout, rl, evaluate],
+    cls=_Program,
+    commands=_LazyCommands(),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="driftsync", prog_name="driftsync")

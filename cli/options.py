@@ -1,9 +1,9 @@
-"""The flags that commands share: where to run, and the library's settings."""
+"""The flags that commands share, above all those that say where to run."""
 
 from __future__ import annotations
 
 import ast
-import pkgutil
+import csv
 import shutil
 import sys
 import tempfile
@@ -15,7 +15,10 @@ from typing import Any, Self
 
 import click
 
+from .flags import take_settings
+
 COUNT = click.IntRange(min=1)
+SEED = click.IntRange(0, 2**32 - 1)
 
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -29,8 +32,6 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 def comma_separated(ctx: click.Context, flag: click.Parameter, text: str | None) -> Any:
     """``A,B`` as a list. An item that holds a comma is quoted, as in a CSV file."""
-    import csv
-
     if text is None:
         return None
     items = [item.strip() for row in csv.reader([text], skipinitialspace=True) for item in row]
@@ -54,13 +55,36 @@ def key_values(ctx: click.Context, flag: click.Parameter, pairs: Sequence[str]) 
     return values
 
 
+def resource_amounts(ctx: click.Context, flag: click.Parameter, pairs: Sequence[str]) -> Any:
+    """Repeated ``NAME=AMOUNT`` as a dict of Dask resources."""
+    amounts = key_values(ctx, flag, pairs)
+    for name, amount in amounts.items():
+        if not isinstance(amount, int | float):
+            raise click.UsageError(f"{flag.opts[0]} {name} must be a number, got {amount!r}")
+    return amounts
+
+
+def take_fields(kind: Any, flags: dict[str, Any]) -> dict[str, Any]:
+    """Remove the fields of a dataclass from a command's keywords, and return them."""
+    return {field.name: flags.pop(field.name) for field in fields(kind) if field.name in flags}
+
+
+def given_settings(flags: dict[str, Any]) -> dict[str, Any]:
+    """The rest of a command's keywords, without those that keep the library's default."""
+    typed = take_settings(flags)  # these may be None on purpose
+    return typed | {name: value for name, value in flags.items() if value not in (None, {})}
+
+
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the result as one JSON object."
 )
 
 
-def placement_options(about_workers: str, about_resources: str) -> Callable[[Any], Any]:
-    """``--on-workers`` and ``--resources``, with each command's own help."""
+def placement_options(
+    about_workers: str = "Use only the workers with these names, addresses or hosts.",
+    about_resources: str = "Use only workers that offer this Dask resource. Repeatable.",
+) -> Callable[[Any], Any]:
+    """``--on-workers`` and ``--resources``."""
     return _together(
         click.option(
             "--on-workers", "workers", metavar="A,B", callback=comma_separated, help=about_workers
@@ -69,7 +93,7 @@ def placement_options(about_workers: str, about_resources: str) -> Callable[[Any
             "--resources",
             multiple=True,
             metavar="NAME=AMOUNT",
-            callback=key_values,
+            callback=resource_amounts,
             help=about_resources,
         ),
     )
@@ -118,11 +142,9 @@ class ClusterFlags:
     @classmethod
     def take(cls, flags: dict[str, Any]) -> Self:
         """Remove these flags from a command's keywords, and check them."""
-        given = {field.name: flags.pop(field.name) for field in fields(cls) if field.name in flags}
         simulated = flags.get("backend") == "simulator"
-        return cls(
-            **given, simulated=simulated, needed_by="--detach" if flags.get("detach") else None
-        )
+        needed_by = "--detach" if flags.get("detach") else None
+        return cls(**take_fields(cls, flags), simulated=simulated, needed_by=needed_by)
 
     def __post_init__(self) -> None:
         places = {
@@ -133,21 +155,23 @@ class ClusterFlags:
         }
         if len(named := [flag for flag, value in places.items() if value]) > 1:
             raise click.UsageError(f"{' and '.join(named)} each say where to run: give only one")
-        if self.needed_by and not (self.address or self.scheduler_file):
-            import dask.config
-
-            configured = any(
-                dask.config.get(f"scheduler-{key}", None) for key in ("address", "file")
+        if self.needed_by and (self.simulated or self.is_local):
+            raise click.UsageError(
+                f"{self.needed_by} needs a cluster that is already running: give --scheduler "
+                f"or --scheduler-file{f', not {named[0]}' if named else ''}"
             )
-            if named or not configured:
-                raise click.UsageError(
-                    f"{self.needed_by} needs a cluster that is already running: give --scheduler "
-                    f"or --scheduler-file{f', not {named[0]}' if named else ''}"
-                )
         for path in self.uploads:
             if not path.is_dir() and path.suffix not in (".py", ".zip"):
                 raise click.UsageError(f"--upload takes a .py or .zip file or a folder, not {path}")
             sys.path.append(str(path if path.suffix == ".zip" else path.parent))
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the workers will be started here, and so have this process's packages."""
+        import dask.config
+
+        configured = any(dask.config.get(f"scheduler-{key}", None) for key in ("address", "file"))
+        return bool(self.n_workers) or not (self.address or self.scheduler_file or configured)
 
     @contextmanager
     def connect(self) -> Iterator[Any]:
@@ -172,11 +196,8 @@ class ClusterFlags:
         """What `connect` is doing, for the display."""
         if self.wait_for_workers:
             return f"Waiting until the cluster has {self.wait_for_workers} workers"
-        return (
-            "Connecting"
-            if self.address or self.scheduler_file or self.needed_by
-            else "Starting the workers"
-        )
+        is_running = self.address or self.scheduler_file or self.needed_by
+        return "Connecting" if is_running else "Starting the workers"
 
 
 def _upload(client: Any, path: Path) -> None:
@@ -188,139 +209,3 @@ def _upload(client: Any, path: Path) -> None:
             client.upload_file(file)
         except Exception as error:  # the cluster imports it, so this is whatever the module raises
             raise click.UsageError(f"can't upload {path}: {error!r}") from error
-
-
-def _threshold(text: str) -> float | str:
-    try:
-        return text if text == "auto" else float(text)
-    except ValueError:
-        raise click.BadParameter(f"expected a number or auto, got {text!r}") from None
-
-
-# These have no defaults of their own: a flag that isn't given leaves the library's in force.
-settings_options = _together(
-    click.option(
-        "--threshold",
-        type=_threshold,
-        metavar="T",
-        help="The safe zone's radius, relative to the model's norm, or auto.  [default: 0.2]",
-    ),
-    click.option(
-        "--budget",
-        type=float,
-        metavar="BYTES",
-        help="Steer the threshold to send about this many bytes a row.",
-    ),
-    click.option(
-        "--safe-function",
-        metavar="NAME",
-        help="ball, variance, norm, or MODULE:FUNCTION for your own.  [default: ball]",
-    ),
-    click.option(
-        "--min-radius", type=float, metavar="R", help="The least radius.  [default: 0.001]"
-    ),
-    click.option(
-        "--sync",
-        type=click.Choice(["fgm", "periodic", "once"]),
-        help="When sites average their models.  [default: fgm]",
-    ),
-    click.option(
-        "--period",
-        type=COUNT,
-        metavar="N",
-        help="Minibatches between averages, with --sync periodic.  [default: 1]",
-    ),
-    click.option("--batch-size", type=COUNT, metavar="N", help="Rows a minibatch.  [default: 32]"),
-    click.option(
-        "--passes",
-        type=COUNT,
-        metavar="N",
-        help="Passes over the rows.  [default: 1, or more for a small table]",
-    ),
-    click.option(
-        "--shuffle/--no-shuffle",
-        default=None,
-        help="Shuffle each site's rows.  [default: yes, unless --time-by]",
-    ),
-    click.option(
-        "--correction",
-        type=click.Choice(["auto", "on", "off"]),
-        help="Undo each site's pull toward its own data.  [default: auto]",
-    ),
-    click.option(
-        "--momentum",
-        type=float,
-        metavar="BETA",
-        help="Push the shared model on along its recent changes.  [default: 0]",
-    ),
-    click.option("--compression", metavar="NAME", help="How models travel.  [default: none]"),
-    click.option(
-        "--max-round-seconds",
-        type=float,
-        metavar="S",
-        help="End a round after this long; inf for never.  [default: 5]",
-    ),
-    click.option(
-        "--site-timeout",
-        type=float,
-        metavar="S",
-        help="Replace a site or the coordinator after this much silence.  [default: 60]",
-    ),
-    click.option(
-        "--max-restarts",
-        type=click.IntRange(min=0),
-        metavar="N",
-        help="Fail after this many restarts in a row without progress.  [default: 3]",
-    ),
-    click.option(
-        "--publish-estimate",
-        is_flag=True,
-        default=None,
-        help="Add the model to each round's summary on the run's results topic.",
-    ),
-    click.option(
-        "--backend",
-        type=click.Choice(["dask", "simulator"]),
-        help="The simulator runs in this process, reproducibly.  [default: dask]",
-    ),
-    click.option(
-        "--seed",
-        "--random-state",
-        "random_state",
-        type=click.IntRange(0, 2**32 - 1),
-        default=0,
-        metavar="N",
-        help="Seeds the holdout and the order of rows.  [default: 0]",
-    ),
-    placement_options(
-        "Use only the workers with these names, addresses or hosts.",
-        "Use only workers that offer this Dask resource. Repeatable.",
-    ),
-)
-
-#: How flags spell the values that aren't text in the library.
-_SPELLINGS: dict[str, dict[Any, Any]] = {
-    "correction": {"on": True, "off": False},
-    "compression": {"none": None},
-    "max_round_seconds": {float("inf"): None},
-}
-
-
-def read_settings(flags: dict[str, Any]) -> dict[str, Any]:
-    """The library's keywords, from the values of `settings_options`."""
-    settings = {name: value for name, value in flags.items() if value not in (None, {})}
-    for name in settings.keys() & _SPELLINGS:
-        settings[name] = _SPELLINGS[name].get(settings[name], settings[name])
-    if "period" in settings and settings.get("sync") != "periodic":
-        raise click.UsageError("--period has no effect without --sync periodic")
-    for name, amount in settings.get("resources", {}).items():
-        if not isinstance(amount, int | float):
-            raise click.UsageError(f"--resources {name} must be a number, got {amount!r}")
-    if ":" in (name := settings.get("safe_function", "")):
-        try:
-            settings["safe_function"] = pkgutil.resolve_name(name)
-        except Exception as error:  # whatever the user's module raises
-            raise click.UsageError(
-                f"can't import --safe-function {name} ({error!r}): --upload makes a module known"
-            ) from error
-    return settings

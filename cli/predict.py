@@ -17,7 +17,7 @@ import click
 from .text import csv_text
 
 
-@click.command(short_help="Predict with a saved model.")
+@click.command()
 @click.argument("run_dir", type=click.Path(path_type=Path))
 @click.argument("data", nargs=-1, required=True)
 @click.option("--proba", is_flag=True, help="Add a column proba_LABEL for each class.")

@@ -12,23 +12,33 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from ..coordinator.envs.settings import FleetSettings
 from .env_options import EnvFlags, env_errors, env_options, prints_to_stderr
-from .exits import INTERRUPTED
+from .exits import exit_interrupted
+from .flags import setting_options
 from .options import (
     COUNT,
+    SEED,
     ClusterFlags,
     cluster_options,
+    given_settings,
     json_option,
     placement_options,
-    read_settings,
 )
 from .text import count, one_line
 
 #: Every command's JSON has these keys, but nothing is trained here.
 _NOT_TRAINED = dict.fromkeys(("sites", "rounds", "subrounds", "bytes"))
+#: The fleet's settings whose flags don't simply follow from their declarations.
+_SETTING_FLAGS: dict[str, dict[str, Any] | None] = {
+    "n_hosts": {"flags": ["--hosts"]},
+    "timeout": {"type": float, "metavar": "S", "default_help": "never"},
+    # The first two have flags of their own below, and the others are for Python alone.
+    **dict.fromkeys(("workers", "resources", "avoid", "env_vars", "startup_timeout")),
+}
 
 
-@click.command(short_help="Play a policy, or random actions, in Gymnasium environments.")
+@click.command()
 @click.option(
     "--envs",
     "n_envs",
@@ -72,51 +82,14 @@ _NOT_TRAINED = dict.fromkeys(("sites", "rounds", "subrounds", "bytes"))
 @env_options
 @click.option(
     "--seed",
-    type=click.IntRange(0, 2**32 - 1),
+    type=SEED,
     default=0,
     metavar="N",
     help="Seeds the environments and the actions.  [default: 0]",
 )
-@click.option(
-    "--hosts",
-    "n_hosts",
-    type=COUNT,
-    metavar="N",
-    help="How many tasks share the environments.  [default: one per worker]",
-)
-@click.option(
-    "--timeout",
-    type=float,
-    metavar="S",
-    help="Give up on a reset or a step after this long.  [default: never]",
-)
-@click.option(
-    "--on-failure",
-    type=click.Choice(["raise", "restart"]),
-    help="What a crash or a timeout leads to.  [default: raise]",
-)
-@click.option(
-    "--max-restarts",
-    type=click.IntRange(min=0),
-    metavar="N",
-    help="Fail when one environment needs more restarts than this.  [default: 5]",
-)
-@click.option(
-    "--isolation",
-    type=click.Choice(["host", "process"]),
-    help="With process, each environment has a process of its own.  [default: host]",
-)
-@click.option(
-    "--backend",
-    type=click.Choice(["dask", "inline"]),
-    help="With inline, the hosts run in this process.  [default: dask]",
-)
 @json_option
 @cluster_options
-@placement_options(
-    "Use only the workers with these names, addresses or hosts.",
-    "Use only workers that offer this Dask resource. Repeatable.",
-)
+@placement_options()
 def rollout(
     n_envs: int,
     steps: int,
@@ -144,7 +117,7 @@ def rollout(
     from .rollout_steps import RolloutDisplay, RolloutTotals, step_randomly
 
     env, cluster = EnvFlags.take(flags), ClusterFlags.take(flags)
-    settings = read_settings(flags)
+    settings = given_settings(flags)
     _check(settings, cluster)
     steps_source = click.get_current_context().get_parameter_source("steps")
     if n_episodes and steps_source is not ParameterSource.DEFAULT:
@@ -154,7 +127,7 @@ def rollout(
             raise click.UsageError("--save writes whole episodes, so it needs --episodes")
         check_writable("--save", save, save.parent)
     inline = settings.get("backend") == "inline"
-    if local := inline or _is_local(cluster):
+    if local := inline or cluster.is_local:
         # Its workers inherit sys.path. An upload would run the module twice, and Gymnasium warns.
         cluster = replace(cluster, uploads=())
         if video:
@@ -206,13 +179,16 @@ def rollout(
     summary |= {"env": env.env_id, "envs": n_envs, "hosts": n_hosts, "interrupted": interrupted}
     click.echo(json.dumps(summary) if as_json else _describe(summary))
     if interrupted:
-        click.echo("Interrupted.", err=True)
-        raise click.exceptions.Exit(INTERRUPTED)
+        exit_interrupted()
+
+
+rollout.params += setting_options(FleetSettings, _SETTING_FLAGS)
 
 
 def _check(settings: dict[str, Any], cluster: ClusterFlags) -> None:
-    if not (timeout := settings.get("timeout", 1)) > 0:
-        raise click.UsageError(f"--timeout must be a positive number of seconds, got {timeout:g}")
+    """Refuse bad settings now, before a cluster is started for them."""
+    for name, declared in FleetSettings.declarations().items():
+        declared.rule.check(name, settings.get(name, declared.default))
     if settings.get("backend") != "inline":
         return
     of_a_cluster = {
@@ -240,11 +216,7 @@ def _recorded(spec: dict[str, Any], folder: Path, index: int) -> dict[str, Any]:
 
 
 def _is_local(cluster: ClusterFlags) -> bool:
-    """Whether the workers will be started here, and so have this process's packages."""
-    import dask.config
-
-    configured = any(dask.config.get(f"scheduler-{key}", None) for key in ("address", "file"))
-    return bool(cluster.n_workers) or not (cluster.address or cluster.scheduler_file or configured)
+    return cluster.is_local
 
 
 def _describe(summary: dict[str, Any]) -> str:

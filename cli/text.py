@@ -11,6 +11,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _HARMLESS = re.compile(r"[+-](\d*\.?\d+([eE][+-]?\d+)?)?")
 _LISTED_LOSSES = 5
+NOT_SAVED = "the model won't be saved: --out RUN_DIR would keep it"
 
 
 def printable(text: str) -> str:

@@ -3,32 +3,55 @@
 from __future__ import annotations
 
 import json
+import math
+import pkgutil
 from contextlib import nullcontext
-from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from .exits import INTERRUPTED
+from ..coordinator.runs.base.settings import RunSettings
+from .exits import exit_interrupted
+from .flags import flag_speller, setting_options
 from .options import (
     COUNT,
+    SEED,
     ClusterFlags,
     cluster_options,
     comma_separated,
+    given_settings,
     json_option,
     key_values,
-    read_settings,
-    settings_options,
+    placement_options,
+    take_fields,
 )
-from .text import count, describe
+from .text import NOT_SAVED, count, describe
 
 if TYPE_CHECKING:
-    from ..coordinator.tables.training import Training
+    from ..coordinator.tables.training import Training, TrainingRequest
     from .display import Display
 
+#: The run settings whose flags don't simply follow from their declarations.
+_SETTING_FLAGS: dict[str, dict[str, Any] | None] = {
+    "safe_function": {"help": "ball, variance, norm, or MODULE:FUNCTION for your own."},
+    "passes": {"default_help": "1, or more for a small table"},
+    "shuffle": {"default_help": "yes, unless --time-by"},
+    "max_round_seconds": {
+        "help": "End a round after this many seconds; inf for never.",
+        "callback": lambda ctx, flag, seconds: None if seconds == math.inf else seconds,
+    },
+    "random_state": {
+        "flags": ["--seed", "--random-state"],
+        "type": SEED,
+        "help": "Seeds the holdout and the order of rows.",
+    },
+    # These have flags of their own below, and --out is the checkpoint's folder.
+    **dict.fromkeys(("checkpoint", "resume", "detach", "workers", "resources")),
+}
 
-@click.command(short_help="Train a model on files.")
+
+@click.command()
 @click.argument("data", nargs=-1, required=True)
 @click.option("--target", metavar="COLUMN", help="The column to predict.")
 @click.option(
@@ -97,68 +120,85 @@ if TYPE_CHECKING:
 )
 @json_option
 @cluster_options
-@settings_options
-def train(
-    model: str | None,
-    parameters: dict[str, Any],
-    metric: str | None,
-    out: Path | None,
-    follow: bool,
-    as_json: bool,
-    **flags: Any,
-) -> None:
+@placement_options()
+def train(out: Path | None, as_json: bool, **flags: Any) -> None:
     """Train a model on DATA: files, folders, globs or URLs.
 
     With neither --test nor --holdout, every row is trained on and the score is on those rows.
     Ctrl-C stops the run and saves the model so far. The same command with --resume goes on.
     """
-    from ..coordinator.runs.base.settings import RunSettings
-    from ..coordinator.tables.plan import TableSpec
     from ..coordinator.tables.resuming import open_origin
     from ..coordinator.tables.run_directory import RunWriter
-    from ..coordinator.tables.training import Training, TrainingRequest
+    from ..coordinator.tables.training import Training
     from .display import Display
 
     if flags["resume"] and out is None:
         raise click.UsageError("--resume needs --out, the run directory to go on from")
     flags["checkpoint"] = str(out.absolute()) if out else None
-    cluster = ClusterFlags.take(flags)
-    tables = {
-        field.name: flags.pop(field.name) for field in fields(TableSpec) if field.name in flags
-    }
-    spec = TableSpec(**tables, seed=flags["random_state"])
-    job = TrainingRequest(spec, model, parameters, metric, read_settings(flags), follow)
+    cluster, request = ClusterFlags.take(flags), read_request(flags)
     with Display() as display:
         display.phase("Checking the files")
-        job.check()
+        request.check()
         with RunWriter(out) if out else nullcontext() as writer:
-            origin, notices = (
-                open_origin(RunSettings(**job.settings), writer) if writer else (None, [])
-            )
-            for notice in notices:
-                display.notice(notice)
+            settings = RunSettings(**request.settings)
+            origin = open_origin(settings, writer, display.notice) if writer else None
             display.phase(cluster.phase)
             with cluster.connect() as client:
+                if origin and origin.saved and client is not None:
+                    _check_not_running(origin.saved.heading.run_id, client)
                 display.phase("Scanning the files")
-                training = Training(job, client, origin)
+                training = Training(request, client, origin)
                 announce(training, display)
-                if out is None and not training.settings.detach:
-                    display.notice("the model won't be saved: --out RUN_DIR would keep it")
-                if training.settings.detach:
+                if settings.detach:
                     run_id = training.detach(out)
                     if writer:
                         writer.keep_directory()
                     display.say(f"driftsync watch {run_id} follows it; driftsync stop ends it")
                 else:
-                    summary = training.run(display, writer).summary
-    if training.settings.detach:
+                    if out is None:
+                        display.notice(NOT_SAVED)
+                    summary = training.run(display, writer)
+    if settings.detach:
         click.echo(json.dumps({"id": run_id}) if as_json else run_id)
         return
     click.echo(json.dumps(summary) if as_json else describe(summary, out))
     if summary["interrupted"]:
         saved = " The model so far is saved, and --resume goes on." if out else ""
-        click.echo(f"Interrupted.{saved}", err=True)
-        raise click.exceptions.Exit(INTERRUPTED)
+        exit_interrupted(f"Interrupted.{saved}")
+
+
+train.params += setting_options(RunSettings, _SETTING_FLAGS)
+
+
+def read_request(flags: dict[str, Any]) -> TrainingRequest:
+    """What to train, from the keywords that are left once a command has taken its own."""
+    from ..coordinator.tables.spec import TableSpec
+    from ..coordinator.tables.training import TrainingRequest
+
+    tables, choices = take_fields(TableSpec, flags), take_fields(TrainingRequest, flags)
+    settings = given_settings(flags)
+    if "period" in settings and settings.get("sync") != "periodic":
+        raise click.UsageError("--period has no effect without --sync periodic")
+    if ":" in (name := settings.get("safe_function", "")):
+        try:
+            settings["safe_function"] = pkgutil.resolve_name(name)
+        except Exception as error:  # whatever the user's module raises
+            raise click.UsageError(
+                f"can't import --safe-function {name} ({error!r}): --upload makes a module known"
+            ) from error
+    seed: Any = settings.get("random_state", RunSettings.random_state)
+    spec = TableSpec(**tables, seed=seed)
+    return TrainingRequest(spec, **choices, settings=settings, speller=flag_speller())
+
+
+def _check_not_running(run_id: str, client: Any) -> None:
+    """Refuse to resume a detached run that is still going. It holds no lock on its directory."""
+    from ..coordinator import list_runs
+
+    if any(
+        run.id == run_id and run.state == "running" and run.detached for run in list_runs(client)
+    ):
+        raise click.UsageError(f"run {run_id} is still going: driftsync watch {run_id} follows it")
 
 
 def announce(training: Training, display: Display) -> None:

@@ -10,9 +10,12 @@ from typing import Any
 
 import click
 
-from .exits import INTERRUPTED
+from ..common.errors import describe_error
+from .exits import exit_interrupted
+from .flags import flag_speller
 from .options import ClusterFlags, json_option, scheduler_options
-from .text import describe, size
+from .text import NOT_SAVED, describe, size
+from .train import train
 
 _out_option = click.option(
     "--out",
@@ -22,7 +25,7 @@ _out_option = click.option(
 )
 
 
-@click.command(short_help="List a cluster's runs, or follow one.")
+@click.command()
 @click.argument("run_id", required=False)
 @_out_option
 @json_option
@@ -41,11 +44,10 @@ def watch(run_id: str | None, out: Path | None, as_json: bool, **flags: Any) -> 
     try:
         _see_to_end(cluster, run_id, out, as_json, stopping=False)
     except KeyboardInterrupt:
-        click.echo("Stopped watching. The run is left as it is.", err=True)
-        raise click.exceptions.Exit(INTERRUPTED) from None
+        exit_interrupted("Stopped watching. The run is left as it is.")
 
 
-@click.command(short_help="End a run on a cluster, and save it.")
+@click.command()
 @click.argument("run_id")
 @_out_option
 @json_option
@@ -82,7 +84,7 @@ def _list(cluster: ClusterFlags, as_json: bool) -> None:
 def _see_to_end(
     cluster: ClusterFlags, run_id: str, out: Path | None, as_json: bool, stopping: bool
 ) -> None:
-    from ..coordinator import attach_run
+    from ..coordinator import RunError, attach_run
     from ..coordinator.tables.record import RunDescription
     from ..coordinator.tables.run_directory import RunWriter
     from ..coordinator.tables.watching import see_to_end
@@ -103,9 +105,13 @@ def _see_to_end(
         if out is None and record and record.description["settings"]["detach"]:
             out = Path(record.out) if record.out else None
             if out is None:
-                display.notice("the model won't be saved: --out RUN_DIR would keep it")
+                display.notice(NOT_SAVED)
         writer = stack.enter_context(RunWriter(out)) if out else None
         if stopping:  # only now, so that a wrong --out leaves the run running
             run.stop()
-        summary = see_to_end(run, client, display, writer)
+        try:
+            summary = see_to_end(run, client, display, writer)
+        except RunError as error:  # it names the flags of the command that started the run
+            error.args = (describe_error(error, flag_speller(click.Context(train))),)
+            raise
     click.echo(json.dumps(summary) if as_json else describe(summary, out))

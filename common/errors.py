@@ -21,11 +21,18 @@ class InputError(ParameterError, ValueError):
     """A mistake in a file or an argument. It names the place and the cause."""
 
 
-def did_you_mean(name: str, names: Iterable[str]) -> str:
-    """A sentence's end that suggests the names most like ``name``, or nothing."""
-    by_case = {known.lower(): known for known in names}
-    close = difflib.get_close_matches(name.lower(), by_case, n=3, cutoff=0.5)
-    return f"; did you mean {' or '.join(by_case[known] for known in close)}?" if close else ""
+def nearest_names(name: str, names: Iterable[str], cutoff: float = 0.5) -> list[str]:
+    """Up to three names that are like ``name`` in any letter case, the most alike first."""
+    by_case = {known.casefold(): known for known in names}
+    return [by_case[key] for key in difflib.get_close_matches(name.casefold(), by_case, 3, cutoff)]
+
+
+def did_you_mean(name: str, names: Iterable[str], *, or_list: bool = False) -> str:
+    """A sentence's end that suggests the nearest names. If none is near, it may list all."""
+    names = list(names)
+    if nearest := nearest_names(name, names):
+        return f"; did you mean {' or '.join(nearest)}?"
+    return f"; there are {', '.join(names)}" if or_list else ""
 
 
 def describe_error(error: BaseException, speller: Speller) -> str:

@@ -193,7 +193,7 @@ class Settings:
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
         names = list(cls.declarations())
         for name in keywords.keys() - names:
-            hint = did_you_mean(name, names) or f"; there are {', '.join(names)}"
+            hint = did_you_mean(name, names, or_list=True)
             raise TypeError(f"there is no setting {name!r}{hint}")
         return cls(**keywords)
 

@@ -9,7 +9,7 @@ import click
 from ..text import one_line
 
 
-@click.command(short_help="Write a saved run's report, as one HTML file.")
+@click.command()
 @click.argument("run_dir", type=click.Path(path_type=Path))
 @click.option(
     "--out",

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...common.errors import InputError
+from ...common.parameters import parameter
 from ...workers.tables import spelling
 from ...workers.tables.cells import Field
 from ...workers.tables.encoding import DENSE_CATEGORIES, Encoding, Target
@@ -60,7 +61,7 @@ def _fit(field: Field, summary: Any, n_rows: int, spec: TableSpec, notices: list
     if not spec.features and _is_id(field, summary):
         notices.append(
             f"Column {field.name!r} looks like an id, and is left out. "
-            "Name it in --features to keep it."
+            f"Name it in {parameter('features')} to keep it."
         )
         return None
     if field.kind != "text":
@@ -113,7 +114,7 @@ def _fit_target(spec: TableSpec, field: Field, scan: Scan, notices: list[str]) -
             guess, other = ("classes", "regression") if is_few else ("amounts", "classification")
             notices.append(
                 f"The target {name} has {len(values):,} different whole numbers, taken as {guess}. "
-                f"If they are not, give --task {other}."
+                f"If they are not, give {parameter('task', other)}."
             )
         if spec.task == "regression" or not (is_whole and is_few):
             moments = scan.summaries["target"]
@@ -127,20 +128,24 @@ def _fit_target(spec: TableSpec, field: Field, scan: Scan, notices: list[str]) -
     if spec.classes is not None:
         given = {_given_label(label, field) for label in spec.classes}
         if unknown := natural_labels(sorted(labels - given)):
-            raise InputError(f"the target {name} has labels not in --classes: {listed(unknown)}")
+            raise InputError(
+                f"the target {name} has labels not in {parameter('classes')}: {listed(unknown)}"
+            )
         labels = given
     elif len(scan.summaries["train"].counts) < 2:
         only = listed(natural_labels(list(scan.summaries["train"].counts)))
         raise InputError(f"the target {name} has a single class, {only}; at least two are needed")
     if len(labels) < 2:
-        raise InputError("--classes names a single class; at least two are needed")
+        raise InputError(f"{parameter('classes')} names a single class; at least two are needed")
     return Target(field, natural_labels(sorted(labels)))
 
 
 def _given_label(label: Any, field: Field) -> Any:
     value = spelling.label(str(label)) if field.kind == "text" else spelling.number(str(label), ".")
     if value is None:
-        raise InputError(f"--classes has {label!r}, which cannot be a value of {field.name!r}")
+        raise InputError(
+            f"{parameter('classes')} has {label!r}, which cannot be a value of {field.name!r}"
+        )
     return value
 
 
@@ -168,11 +173,12 @@ def check_test_labels(target: Target, tally: Tally, notices: list[str]) -> None:
     together = natural_labels([*known, *unseen])
     if tally.counts is None or type(together[0]) is not type(target.labels[0]):
         raise InputError(
-            f"the target {target.field.name!r} in --test has other values than classes like "
-            f"{listed(target.labels, 3)}"
+            f"the target {target.field.name!r} in {parameter('test')} has other values than "
+            f"classes like {listed(target.labels, 3)}"
         )
     if unseen:
-        notices.append(f"--test has labels that training lacks: {listed(together[len(known) :])}.")
+        lacking = listed(together[len(known) :])
+        notices.append(f"{parameter('test')} has labels that training lacks: {lacking}.")
 
 
 def _check_size(encoding: Encoding) -> None:

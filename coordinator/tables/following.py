@@ -1,4 +1,4 @@
-"""Planning ``--follow``: fix what the files hold now, and give each site a feed that goes on."""
+"""Planning for files that grow: plan the rows there are now, and feed sites those that follow."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...common.errors import InputError
+from ...common.parameters import parameter
 from ...workers.sites.feeds import ShareFeed
 from ...workers.sites.runner import SiteSpec
 from ...workers.tables.follow import Dealer, FollowFeed
@@ -14,22 +15,23 @@ from ...workers.tables.followed_file import Cursor, FollowedFile
 from ...workers.tables.locations import Location, expand
 from ...workers.tables.spool import Spool
 from ..runs import RunSettings
-from .plan import TablePlan, TableSpec, check_inputs, plan_tables
-from .spec import absolute_paths
+from .plan import TablePlan, check_inputs, plan_tables
+from .spec import TableSpec, absolute_paths
 from .tasks import TaskPool
 
 
 def check_following(spec: TableSpec, settings: RunSettings) -> None:
-    """Raise `InputError` for flags that can't go with it, and for what the first rows show."""
+    """Raise `InputError` for what can't go with following, and for mistakes in the first rows."""
     scored = "the loss of each round is measured on rows before they are trained on"
-    for flag, given, reason in [
-        ("--holdout", spec.holdout, scored),
-        ("--test", spec.test, scored),
-        ("--passes", settings.passes > 1, "each row is trained on once"),
-        ("--backend simulator", settings.backend == "simulator", "it can't wait for new rows"),
+    simulated = settings.backend == "simulator"
+    for named, given, reason in [
+        (parameter("holdout"), spec.holdout, scored),
+        (parameter("test"), spec.test, scored),
+        (parameter("passes"), settings.passes > 1, "each row is trained on once"),
+        (parameter("backend", "simulator"), simulated, "it can't wait for new rows"),
     ]:
         if given:
-            raise InputError(f"{flag} can't be used with --follow: {reason}")
+            raise InputError(f"{named} can't be used with {parameter('follow')}: {reason}")
     tops = (FollowedFile(file).take_all([], just_top=True) for file in _files(spec, []))
     check_inputs(_with_data(spec, [next(filter(None, tops), None)]))
 
@@ -115,7 +117,7 @@ def _take_again(earlier: Sequence[Any], spool: Spool) -> tuple[list[Any], list[s
 def _with_data(spec: TableSpec, whole: Sequence[Location | None]) -> TableSpec:
     if not (data := tuple(filter(None, whole))):
         raise InputError(
-            f"{spec.data[0]} has no whole row yet: --follow needs some, to fit the scaling and "
-            "the categories"
+            f"{spec.data[0]} has no whole row yet: {parameter('follow')} needs some, to fit the "
+            "scaling and the categories"
         )
     return replace(spec, data=data)

@@ -1,8 +1,7 @@
-"""The models that ``--model`` names, and defaults for them that need no tuning."""
+"""The models that can be asked for by name, and defaults for them that need no tuning."""
 
 from __future__ import annotations
 
-import difflib
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -13,7 +12,8 @@ from scipy import sparse
 from sklearn.linear_model import Perceptron, SGDClassifier, SGDRegressor
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-from ...common.errors import InputError
+from ...common.errors import InputError, did_you_mean
+from ...common.parameters import parameter
 from ...workers.models.choose import make_trainer
 from ...workers.models.rows import Rows
 from ...workers.models.trainer import Trainer
@@ -49,12 +49,12 @@ _KINDS = {
 }
 DEFAULT_MODELS = {"classification": "logistic", "regression": "linear"}
 
-#: Parameters that only ``fit`` reads, and the flag that does their job here.
-_FLAGS = {
-    "max_iter": "--passes",
-    "shuffle": "--no-shuffle",
-    "random_state": "--seed",
-    "batch_size": "--batch-size",
+#: An estimator's parameters that only its ``fit`` reads, and the setting that does each one's job.
+_REPLACED = {
+    "max_iter": parameter("passes"),
+    "shuffle": parameter("shuffle", False),
+    "random_state": parameter("random_state"),
+    "batch_size": parameter("batch_size"),
 }
 
 
@@ -79,7 +79,7 @@ class ModelSpec:
 
     @property
     def rate(self) -> str:
-        """A tuned model's learning rate, as ``--param`` would set it."""
+        """A tuned model's learning rate, as KEY=VALUE."""
         key = _KINDS[self.name].rate
         return f"{key}={self.parameters[key]}"
 
@@ -88,12 +88,14 @@ class ModelSpec:
         make = kind.estimators[self.task]
         known = list(make().get_params())
         for key in self.parameters:
-            if key in _FLAGS:
-                raise InputError(f"--param {key} has no effect here: use {_FLAGS[key]}")
+            if key in _REPLACED:
+                raise InputError(
+                    f"{parameter('parameters')} {key} has no effect here: use {_REPLACED[key]}"
+                )
             if key not in known:
                 raise InputError(
-                    f"the {self.name} model ({make.__name__}) has no parameter {key!r}; "
-                    f"did you mean {nearest(key, known)}?"
+                    f"the {self.name} model ({make.__name__}) has no parameter {key!r}"
+                    + did_you_mean(key, known, or_list=True)
                 )
         return make(**{**kind.parameters, **self.parameters})
 
@@ -102,7 +104,7 @@ class ModelSpec:
         try:
             return make_trainer(estimator, classes, seed)
         except (TypeError, ValueError) as error:
-            raise InputError(f"--param: {error}") from None
+            raise InputError(f"{parameter('parameters')}: {error}") from None
 
     def check(self) -> None:
         """Raise `InputError` for a parameter that is wrong whatever the data."""
@@ -179,8 +181,3 @@ def measure_rows(blocks: Iterable[Rows]) -> RowSize:
 def default_passes(site_rows: float) -> int:
     """One pass, or several over a table too small for one to be enough."""
     return min(math.ceil(_ENOUGH_ROWS / site_rows), _MOST_PASSES)
-
-
-def nearest(name: str, known: list[str]) -> str:
-    """The names that a misspelt one may have meant, for a message."""
-    return ", ".join(difflib.get_close_matches(name, known, n=3, cutoff=0.4) or known)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...common.errors import InputError
+from ...common.parameters import parameter
 from ...workers.models.rows import Part, Share
 from ...workers.tables.encoding import Encoding
 from ...workers.tables.files import Piece, TableFile
@@ -25,8 +26,6 @@ from .fitting import check_test_labels, count_classes, fit_encoding
 from .schema import decide, open_inputs
 from .spec import TableSpec
 from .tasks import TaskPool
-
-__all__ = ["TablePlan", "TableSpec", "check_inputs", "plan_tables"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,7 @@ class TablePlan:
     class_counts: np.ndarray | None
     n_features: int
     dtype: np.dtype
+    #: For the user, with parameters marked: `parameters.spell` makes them fit to show or store.
     notices: list[str]
     #: "skipped_rows" have no target; "imputed_cells" are the missing features of the others.
     counts: dict[str, int]
@@ -81,7 +81,9 @@ def plan_tables(
             raise InputError(f"no row of {test[0].name} has a value for {encoding.target!r}")
         check_test_labels(encoding.outcome, test_scan.summaries["held"], notices)
     elif spec.holdout and not test_parts:
-        raise InputError(f"--holdout {spec.holdout} of so few rows leaves none to test on")
+        raise InputError(
+            f"{parameter('holdout', spec.holdout)} of so few rows leaves none to test on"
+        )
     missing = scan.missing + test_scan.missing
     return TablePlan(
         encoding=encoding,
@@ -149,7 +151,7 @@ def _scan_data(
         splits = _split_by_time(pieces, scan, schema, holdout)
         scan = replace(_scan(tasks, splits, schema), missing=scan.missing)
     if not any(piece.train for piece in scan.pieces):
-        raise InputError(f"--holdout {holdout} of so few rows leaves none to train on")
+        raise InputError(f"{parameter('holdout', holdout)} of so few rows leaves none to train on")
     return schema, splits, scan
 
 

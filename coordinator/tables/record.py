@@ -26,7 +26,7 @@ class RunDescription:
     facts: dict[str, Any]
     #: The rows to train on in all passes. None for a run that has no end.
     total_rows: int | None
-    #: The absolute path of ``--out``.
+    #: The absolute path of the run directory to save in, for a detached run.
     out: str | None
 
     @property
@@ -44,7 +44,7 @@ class RunDescription:
         return self.total_rows is None or (report.rows < self.total_rows and not rows_lost)
 
     def summary(self, report: Report, score: float | None, interrupted: bool) -> dict[str, Any]:
-        """What ``--json`` prints."""
+        """The run's figures, as result.json has them."""
         return {"score": score, **figures(report), **self.facts, "interrupted": interrupted}
 
     def save(self, run: Run, summary: Mapping[str, Any], writer: RunWriter) -> None:

@@ -1,43 +1,35 @@
-"""What a run directory needs, beside its checkpoint, for ``--resume``."""
+"""Resuming in a run directory: finding the checkpoint, and carrying over the earlier rounds."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from ...common.errors import InputError
+from ...common.parameters import parameter
 from ...common.run_directory import RunReader
-from .. import list_runs
 from ..runs import Checkpoint, Origin, RunSettings, read_checkpoint
 from .run_directory import LINEAGE, ROUNDS, RunWriter
 
 
-def open_origin(settings: RunSettings, writer: RunWriter) -> tuple[Origin, list[str]]:
-    """Where the run in ``writer`` starts from, and notices for its user."""
+def open_origin(settings: RunSettings, writer: RunWriter, notice: Callable[[str], None]) -> Origin:
+    """Where the run in ``writer`` starts from."""
     origin = Origin.find(settings, overwrite=True)
-    notices = []
     if saved := origin.saved:
         if LINEAGE not in saved.heading.notes:
             raise InputError(f"driftsync train didn't make the checkpoint in {writer.directory}")
         writer.take_over(saved.heading.notes[LINEAGE])
         writer.write_lines(ROUNDS, _rounds_up_to(saved, writer))
         commit = saved.snapshot.commit
-        notices.append(f"resuming after round {commit.round:,}, with {commit.rows:,} rows done")
+        notice(f"resuming after round {commit.round:,}, with {commit.rows:,} rows done")
     elif (earlier := read_checkpoint(writer.directory)) and not earlier.finished:
-        notices.append(
+        notice(
             f"this run replaces an unfinished one in {writer.directory}, of "
-            f"{earlier.snapshot.commit.rows:,} rows; --resume would go on with that"
+            f"{earlier.snapshot.commit.rows:,} rows; {parameter('resume')} would go on with that"
         )
-    return origin.knowing({}, **{LINEAGE: writer.lineage}), notices
-
-
-def check_not_running(saved: Checkpoint, client: Any) -> None:
-    """A detached run holds no lock on its directory, but its cluster knows it."""
-    for run in list_runs(client):
-        if (run.id, run.state, run.detached) == (saved.heading.run_id, "running", True):
-            raise InputError(f"run {run.id} is still going: driftsync watch {run.id} follows it")
+    return origin.knowing({}, **{LINEAGE: writer.lineage})
 
 
 def _rounds_up_to(saved: Checkpoint, writer: RunWriter) -> Iterator[dict[str, Any]]:

@@ -6,7 +6,7 @@ is the one step that makes it count; its files then move up, one at a time. Read
 itself is never renamed or emptied: it may be a mount point, and may hold the user's own files.
 
 The checkpoint lies beside these files, and is replaced on its own. It names the draft that has
-its rounds, which is kept for ``--resume``.
+its rounds, which is kept so that the run can be resumed.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from pathlib import Path
 
 from ...common.atomic import DRAFT, claimed, sync_folder
 from ...common.errors import InputError
+from ...common.parameters import parameter
 from ...common.run_directory import COMMIT, REPORT, RUN, DirectoryWriter, RunReader
 from ..runs import CHECKPOINT_FILE, CheckpointError, read_checkpoint
 
@@ -102,7 +103,9 @@ class RunWriter(DirectoryWriter):
             try:
                 RunReader(self.directory)
             except InputError as error:
-                raise InputError(f"--out must be new, empty or an earlier run; {error}") from None
+                raise InputError(
+                    f"{parameter('out')} must be new, empty or an earlier run; {error}"
+                ) from None
 
     def commit(self) -> None:
         """Make what has been written the directory's run, in place of any earlier one."""

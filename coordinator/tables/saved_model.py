@@ -29,7 +29,7 @@ class SavedModel:
     report_: Report
     #: The run's settings, by their names in the library.
     settings: dict[str, Any] = field(repr=False)
-    #: What ``driftsync train --json`` printed.
+    #: The run's score and figures, as ``driftsync train`` prints them in JSON.
     summary: dict[str, Any] = field(repr=False)
     _encoding: Encoding = field(repr=False)
 
@@ -101,7 +101,7 @@ def prediction_blocks(model: SavedModel, data: Any, proba: bool) -> Iterator[dic
 
 
 def load_run(directory: str | os.PathLike[str]) -> SavedModel:
-    """Open what ``driftsync train --out`` saved. Nothing in it is unpickled or run.
+    """Open a run directory of ``driftsync train``. Nothing in it is unpickled or run.
 
     A missing, damaged or newer directory raises a `ValueError` that names the file.
     """

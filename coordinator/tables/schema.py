@@ -11,12 +11,13 @@ from typing import Any
 import pyarrow as pa
 
 from ...common.errors import InputError
+from ...common.parameters import parameter
 from ...workers.tables import spelling
 from ...workers.tables.cells import Field, is_text
 from ...workers.tables.files import TableFile, find_column, listed
 from ...workers.tables.reader import check_columns, open_files
 from ...workers.tables.scan import Schema
-from .spec import TableSpec, check_arguments
+from .spec import TableSpec
 
 
 def open_inputs(
@@ -26,7 +27,7 @@ def open_inputs(
 
     ``survey`` may complete the training files' columns, where their tops don't show them all.
     """
-    check_arguments(spec)
+    spec.check()
     data = survey(open_files(spec.data, notices, need_target=True))
     test = open_files(spec.test, notices, need_target=True) if spec.test else []
     named = [spec.target, spec.site_by, spec.time_by, *(spec.features or [])]
@@ -57,11 +58,11 @@ def _first_rows(files: Sequence[TableFile]) -> tuple[TableFile, dict[str, Any]]:
 
 def _matrix_schema(spec: TableSpec, file: TableFile, sample: Any, notices: list[str]) -> Schema:
     assert file.matrix is not None
-    named = {"--features": spec.features, "--site-by": spec.site_by, "--time-by": spec.time_by}
-    named["--target"] = None if spec.target == "y" else spec.target
-    for flag, value in named.items():
-        if value:
-            raise InputError(f"{flag} does not apply: the columns of {file.name} have no names")
+    for name in "features", "site_by", "time_by", "target":
+        if (value := getattr(spec, name)) and (name, value) != ("target", "y"):
+            raise InputError(
+                f"{parameter(name)} does not apply: the columns of {file.name} have no names"
+            )
     is_label = is_text(sample["y"].type) or pa.types.is_boolean(sample["y"].type)
     return Schema((file.matrix,), Field("y", "text" if is_label else "number"))
 
@@ -75,15 +76,19 @@ def _table_schema(spec: TableSpec, file: TableFile, sample: Any, notices: list[s
     ):
         raise InputError(f"{file.name} has no header; add a first line that names the columns")
     if spec.target is None:
-        raise InputError(f"--target must name a column of {file.name}: {listed(file.columns)}")
+        raise InputError(
+            f"{parameter('target')} must name a column of {file.name}: {listed(file.columns)}"
+        )
     target = find_column(spec.target, file.columns, file.name)
     site_by, time_by = find(spec.site_by), find(spec.time_by)
     if time_by == target:
-        raise InputError(f"--time-by and --target are both {target!r}")
+        raise InputError(f"{parameter('time_by')} and {parameter('target')} are both {target!r}")
     if spec.features:
         names = list(dict.fromkeys(find_column(n, file.columns, file.name) for n in spec.features))
         if target in names:
-            raise InputError(f"{target!r} is the target, so it cannot be among --features")
+            raise InputError(
+                f"{target!r} is the target, so it cannot be among {parameter('features')}"
+            )
     else:
         names = [name for name in file.columns if name != target]
         for name in [name for name in names if not name or _is_nested(sample[name].type)]:
@@ -138,7 +143,9 @@ def decide(
 def _checked(schema: Schema, name: str) -> Schema:
     time = schema.time_by
     if time and time.kind == "text" and time.name not in schema.undecided:
-        raise InputError(f"{name}, column {time.name!r}: --time-by needs dates or numbers")
+        raise InputError(
+            f"{name}, column {time.name!r}: {parameter('time_by')} needs dates or numbers"
+        )
     if schema.target.kind == "date":
         raise InputError(f"{name}, column {schema.target.name!r}: the target cannot be a date")
     return schema

@@ -17,10 +17,11 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from ...common.errors import InputError
+from ...common.errors import InputError, did_you_mean
+from ...common.parameters import parameter
 from ...workers.models.rows import Rows
 from ...workers.tables.encoding import Encoding
-from .models import ModelSpec, nearest
+from .models import ModelSpec
 from .totals import EveryRow, Total, total_for
 
 DEFAULT_METRICS = {"classification": "accuracy", "regression": "r2"}
@@ -36,8 +37,8 @@ Outputs = Total | str
 def check_metric_name(name: str) -> None:
     if name not in (known := get_scorer_names()):
         raise InputError(
-            f"--metric {name!r} isn't the name of a scikit-learn scorer; "
-            f"did you mean {nearest(name, known)}?"
+            f"{parameter('metric')} {name!r} isn't the name of a scikit-learn scorer"
+            + did_you_mean(name, known, or_list=True)
         )
 
 
@@ -53,7 +54,8 @@ class Metric:
         if _scores_numbers(name) != (self._classes is None):
             other = "logistic" if self._classes is None else "linear"
             raise InputError(
-                f"--metric {name} doesn't score {model.task}: choose another, or --model {other}"
+                f"{parameter('metric', name)} doesn't score {model.task}: choose another, or "
+                f"{parameter('model', other)}"
             )
         self._method = "predict" if self._classes is None else self._rehearse(model, self._classes)
         self._scorer = partial(_apply_scorer, self._classes, self._method)
@@ -77,14 +79,14 @@ class Metric:
                 get_scorer(self.name)(_StandIn(classes, methods, answer), X, classes)
         except AttributeError:
             raise InputError(
-                f"--metric {self.name} needs probabilities, and this {model.name} model gives "
-                "none: use --model logistic"
+                f"{parameter('metric', self.name)} needs probabilities, and this {model.name} "
+                f"model gives none: use {parameter('model', 'logistic')}"
             ) from None
         except ValueError as error:
             variants = [name for name in get_scorer_names() if name.startswith(f"{self.name}_")]
             advice = f"try {', '.join(v for v in variants if not v.endswith('_samples'))}"
             raise InputError(
-                f"--metric {self.name} can't score {len(classes)} classes: "
+                f"{parameter('metric', self.name)} can't score {len(classes)} classes: "
                 f"{advice if variants else error}"
             ) from None
         return called[0]

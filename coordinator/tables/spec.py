@@ -8,12 +8,16 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ...common.errors import InputError
+from ...common.parameters import parameter
+from ...common.settings import COUNT, NONE, OneOf, whole_number
 from ...workers.tables.locations import Location
+
+_TASKS = OneOf("auto", "classification", "regression")
 
 
 @dataclass(frozen=True)
 class TableSpec:
-    """What to train on, and how to divide it. The fields are the flags of ``driftsync train``."""
+    """What to train on, and how to divide it."""
 
     data: tuple[str | Location, ...]
     target: str | None = None
@@ -33,23 +37,21 @@ class TableSpec:
         """Whether classification is asked for, whatever the target looks like."""
         return self.task == "classification" or self.classes is not None
 
+    def check(self) -> None:
+        (COUNT | NONE).check("sites", self.sites)
+        whole_number("seed", self.seed, least=0)
+        _TASKS.check("task", self.task)
+        if self.holdout is not None and not 0 <= self.holdout < 1:
+            raise InputError(
+                f"{parameter('holdout')} must be at least 0 and less than 1, not {self.holdout}"
+            )
+        if self.holdout and self.test:
+            raise InputError(f"give {parameter('test')} or {parameter('holdout')}, not both")
+        if self.task == "regression" and self.classes is not None:
+            raise InputError(f"{parameter('classes')} is for classification, not regression")
+
 
 def absolute_paths(paths: Sequence[Any]) -> tuple[str, ...]:
     """Paths, globs and URLs as any process finds them, whatever its current folder."""
     given = map(os.fspath, paths)
     return tuple(p if "://" in p else os.path.abspath(os.path.expanduser(p)) for p in given)
-
-
-def check_arguments(spec: TableSpec) -> None:
-    if spec.holdout is not None and not 0 <= spec.holdout < 1:
-        raise InputError(f"--holdout must be at least 0 and less than 1, not {spec.holdout}")
-    if spec.holdout and spec.test:
-        raise InputError("give --test or --holdout, not both")
-    if spec.sites is not None and spec.sites < 1:
-        raise InputError(f"--sites must be at least 1, not {spec.sites}")
-    if spec.seed < 0:
-        raise InputError(f"--seed must be at least 0, not {spec.seed}")
-    if spec.task not in ("auto", "classification", "regression"):
-        raise InputError(f"--task must be auto, classification or regression, not {spec.task!r}")
-    if spec.task == "regression" and spec.classes is not None:
-        raise InputError("--classes is for classification, not regression")

@@ -72,7 +72,7 @@ class _OpaqueCall:
         try:
             return self._function(*self._args)
         except InputError as error:
-            return InputError(str(error))
+            return InputError(error.marked_message)
 
 
 def _same(spool: Spool) -> Spool:

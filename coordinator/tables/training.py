@@ -15,6 +15,7 @@ import numpy as np
 
 from ...cluster.checks import check_cluster
 from ...common.errors import InputError
+from ...common.parameters import Speller, as_keyword, parameter, spell
 from ...common.run_directory import TABLE_RUN
 from ...common.signals import wait_interruptibly
 from ...workers.models.rows import ArrayPart, Part, Rows
@@ -33,20 +34,19 @@ from ..runs import (
 from . import run_directory as files
 from .following import Following, check_following
 from .models import DEFAULT_MODELS, ModelSpec, default_passes, measure_rows
-from .plan import TablePlan, TableSpec, check_inputs, plan_tables
+from .plan import TablePlan, check_inputs, plan_tables
 from .record import RunDescription
-from .resuming import check_not_running
 from .run_directory import RunWriter
 from .scoring import DEFAULT_METRICS, Metric, check_metric_name
-from .spec import absolute_paths
+from .spec import TableSpec, absolute_paths
 from .tasks import TaskPool
 
 #: How many parts are read to choose the learning rate.
 _SAMPLED_PARTS = 2
-#: Under ``--follow``, the rate is tuned for at least this many rows a site.
+#: When files are followed, the rate is tuned for at least this many rows a site.
 _FOLLOWED_ROWS = 10_000
-#: The fields of `TableSpec` that an error can name when a resumed run changes them.
-_NAMED_FLAGS = ("target", "features", "holdout", "site_by", "time_by", "task", "classes", "seed")
+#: The fields of `TableSpec` that a resumed run may not change.
+_FIXED_FIELDS = ("target", "features", "holdout", "site_by", "time_by", "task", "classes", "seed")
 
 
 @dataclass(frozen=True)
@@ -61,13 +61,12 @@ class TrainingRequest:
     settings: Mapping[str, Any] = field(default_factory=dict)
     #: Whether to go on with rows that are added to the data.
     follow: bool = False
+    #: How the notices that are saved with the run name parameters.
+    speller: Speller = as_keyword
 
     def check(self) -> None:
         """Raise `InputError` for every mistake that can be found without a cluster."""
-        try:
-            settings = RunSettings.from_keywords(self.settings)
-        except (TypeError, ValueError) as error:
-            raise InputError(str(error)) from None
+        settings = RunSettings.from_keywords(self.settings)
         if self.metric is not None:
             check_metric_name(self.metric)
         faults = []
@@ -93,17 +92,11 @@ class TrainingRequest:
         if task == "auto":
             return self.tables
         if self.tables.task not in ("auto", task):
-            raise InputError(f"--model {self.model} is for {task}, not --task {self.tables.task}")
+            raise InputError(
+                f"{parameter('model', self.model)} is for {task}, "
+                f"not {parameter('task', self.tables.task)}"
+            )
         return dataclasses.replace(self.tables, task=task)
-
-
-@dataclass(frozen=True)
-class TrainingResult:
-    """A finished or interrupted run."""
-
-    report: Report
-    #: What ``--json`` prints.
-    summary: dict[str, Any]
 
 
 class Watcher(Protocol):
@@ -137,10 +130,8 @@ class Training:
         origin: Origin | None = None,
         adapt: Callable[[TablePlan], TablePlan] = lambda plan: plan,
     ) -> None:
-        self._client = client
-        origin = (origin or Origin()).knowing(_flags(job))
-        if origin.saved and client is not None:
-            check_not_running(origin.saved, client)
+        self._client, self._speller = client, job.speller
+        origin = (origin or Origin()).knowing(_identity(job))
         self._spec = dataclasses.replace(job.spec, sites=origin.sites(job.spec.sites))
         settings = RunSettings.from_keywords(job.settings)
         self._workers = (
@@ -186,8 +177,9 @@ class Training:
         size = max(self._on_workers(measure_rows, sample))
         site_rows = max(site_rows * self.settings.passes, _FOLLOWED_ROWS if following else 0)
         self.model = model.tuned(size, site_rows, plan.classes, plan.class_counts)
+        parameters = self.model.estimator().get_params()
         self._origin = origin.knowing_settings(self.settings).knowing(
-            {f"--param {key}": value for key, value in self.model.estimator().get_params().items()}
+            {f"{parameter('parameters')} {key}": value for key, value in parameters.items()}
         )
         self.metric = Metric(job.metric or DEFAULT_METRICS[task], self.model, plan.encoding)
 
@@ -196,8 +188,8 @@ class Training:
 
     def run(
         self, watcher: Watcher, writer: RunWriter | None = None, **changes: Any
-    ) -> TrainingResult:
-        """Train, score and save. ``changes`` replace settings.
+    ) -> dict[str, Any]:
+        """Train, score and save, and return the summary. ``changes`` replace settings.
 
         A `KeyboardInterrupt` closes the round, skips the score and saves the model so far. A
         second one, or one that comes before any row has been trained on, is raised.
@@ -207,7 +199,7 @@ class Training:
 
     def _run(
         self, watcher: Watcher, writer: RunWriter | None, settings: RunSettings
-    ) -> TrainingResult:
+    ) -> dict[str, Any]:
         record = self._record(settings)
         after = saved.snapshot.commit.round if (saved := self._origin.saved) else 0
         watcher.phase("Starting the sites")
@@ -241,7 +233,7 @@ class Training:
         summary = record.summary(report, score, cut_short)
         if writer is not None:
             record.save(run, summary, writer)
-        return TrainingResult(report, summary)
+        return summary
 
     def detach(self, out: Path | None) -> str:
         """Start a run whose settings have ``detach``, and return its id. It is for ``out``."""
@@ -297,7 +289,7 @@ class Training:
             "tables": vars(self._spec) | paths,
             "fingerprint": self.plan.fingerprint,
             "sites": [{"name": share.name, "rows": share.n_rows} for share in self.plan.shares],
-            "notices": self.plan.notices,
+            "notices": [spell(notice, self._speller) for notice in self.plan.notices],
             "model": self.model.to_json(),
             "metric": self.metric.name,
             "settings": vars(settings),
@@ -318,12 +310,14 @@ def save_after_failure(
         error.args = (f"{error}. The model so far is saved in {writer.directory}",)
 
 
-def _flags(job: TrainingRequest) -> dict[str, Any]:
+def _identity(job: TrainingRequest) -> dict[str, Any]:
     """The part of a run's identity that is known before the files are scanned."""
-    flags = {f"--{name.replace('_', '-')}": getattr(job.tables, name) for name in _NAMED_FLAGS}
-    flags |= {"the input": "driftsync train", "--model": job.model, "--follow": job.follow}
-    # Positions in followed files go by their paths. Other files may move.
-    return flags | ({"the followed paths": absolute_paths(job.tables.data)} if job.follow else {})
+    identity = {parameter(name): getattr(job.tables, name) for name in _FIXED_FIELDS}
+    identity["the input"] = "driftsync train"
+    identity |= {parameter("model"): job.model, parameter("follow"): job.follow}
+    if job.follow:  # Positions in followed files go by their paths. Other files may move.
+        identity["the followed paths"] = absolute_paths(job.tables.data)
+    return identity
 
 
 def _record_rounds(run: Run, watcher: Watcher, writer: RunWriter | None, after: int) -> None:

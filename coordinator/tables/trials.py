@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...common.errors import InputError
+from ...common.parameters import parameter
 from ...workers.models.rows import ArrayPart, Part, Rows, Share
 from ..runs import SIMULATED_SITES, Run, start_on_shares
 from .plan import TablePlan
@@ -47,12 +48,15 @@ class Trials:
         if self.served:
             if settings.setdefault("passes", 1) > 1 or settings.get("shuffle"):
                 raise InputError(
-                    "--time-by scores each row before it is trained on, which takes one pass in "
-                    "order: drop --passes and --shuffle, or give --holdout"
+                    f"{parameter('time_by')} scores each row before it is trained on, which "
+                    f"takes one pass in order: drop {parameter('passes')} and "
+                    f"{parameter('shuffle')}, or give {parameter('holdout')}"
                 )
         elif not spec.test:
             if spec.holdout == 0:
-                raise InputError("--holdout 0 leaves no rows to compare the schedules on")
+                raise InputError(
+                    f"{parameter('holdout', 0)} leaves no rows to compare the schedules on"
+                )
             spec = dataclasses.replace(spec, holdout=spec.holdout or _HOLDOUT)
         if spec.sites is None and spec.site_by is None:
             spec = dataclasses.replace(spec, sites=SIMULATED_SITES)
@@ -64,7 +68,9 @@ class Trials:
         plan = training.plan
         self._sites = [share.parts[0].load() for share in plan.shares]
         if len(self._sites) < 2:
-            raise InputError("one site has nobody to talk to: give --sites 2 or more")
+            raise InputError(
+                f"one site has nobody to talk to: give {parameter('sites', 2)} or more"
+            )
         # Left to itself, "auto" would correct under FGM alone.
         rules = training.settings.rules(
             training.model.trainer(plan.classes), [len(rows) for rows in self._sites]
@@ -112,7 +118,9 @@ class Trials:
                 outputs = training.metric.outputs([plan.test_parts[0].load()], run.result())
             report = run.report
         if (score := training.metric.score(outputs)) is None:
-            raise InputError(f"these rows have no {training.metric.name}: choose another --metric")
+            raise InputError(
+                f"these rows have no {training.metric.name}: choose another {parameter('metric')}"
+            )
         return Trial(score, report.bytes, report.rounds)
 
     def _serve(self, run: Run) -> list[Outputs]:
@@ -151,7 +159,8 @@ def _in_memory(plan: TablePlan, max_rows: int, seed: int) -> TablePlan:
     if n_train > max_rows:
         notices.append(
             f"Training on a random {sum(share.n_rows for share in shares):,} of {n_train:,} rows, "
-            "in their order. On all of them the bytes and the best period differ: see --max-rows."
+            "in their order. On all of them the bytes and the best period differ: see "
+            f"{parameter('max_rows')}."
         )
     if n_test > max_rows:
         notices.append(f"Scoring on a random {max_rows:,} of {n_test:,} rows.")

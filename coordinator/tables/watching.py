@@ -39,7 +39,7 @@ def see_to_end(run: Run, client: Any, watcher: Watcher, writer: RunWriter | None
             watcher.phase("Scoring")
             score = _score(run, record, client)
         except (InputError, ClusterError) as error:
-            watcher.notice(f"there is no score: {error}")
+            watcher.notice(f"there is no score: {error.marked_message}")
     summary = record.summary(report, score, cut_short)
     if writer is not None:
         if not report.rows:

@@ -1,11 +1,17 @@
 import json
+import re
 import sys
+from contextlib import contextmanager
 
+import click
 import numpy as np
 import pandas as pd
+import pytest
 from click.testing import CliRunner
 
+from driftsync.cli.flags import flag_speller
 from driftsync.cli.main import main
+from driftsync.common.errors import describe_error
 
 COMMAND = [sys.executable, "-m", "driftsync.cli"]
 SIMULATED = ["--backend", "simulator", "--sites", "2"]
@@ -44,6 +50,15 @@ def error_of(result, status=2):
     assert "Traceback" not in result.stderr
     assert result.stderr.splitlines()[-1].startswith("Error: ")
     return result.stderr.splitlines()[-1]
+
+
+@contextmanager
+def raises_in_train(kind, match):
+    """As `pytest.raises`, but it matches the message as ``driftsync train`` shows it."""
+    with pytest.raises(kind) as caught:
+        yield
+    shown = describe_error(caught.value, flag_speller(click.Context(main.commands["train"])))
+    assert re.search(match, shown), shown
 
 
 def contents(folder):

@@ -1,6 +1,8 @@
 """Flags that are made from settings, and parameters that are shown as flags."""
 
 import json
+import subprocess
+import sys
 import warnings
 from dataclasses import dataclass
 
@@ -25,7 +27,10 @@ from driftsync.common.settings import (
     Settings,
     setting,
 )
-from tests.cli.helpers import error_of
+from driftsync.coordinator.runs import read_checkpoint
+from driftsync.coordinator.tables.plan import plan_tables
+from driftsync.coordinator.tables.spec import TableSpec
+from tests.cli.helpers import COMMAND, SIMULATED, error_of, invoke, orders
 
 
 @dataclass(frozen=True)
@@ -137,3 +142,30 @@ def test_notices_warnings_and_quoted_errors_show_flags():
 
     lines = run(stumble).stderr.splitlines()
     assert lines == ["Note: see --steps", "Note: try --no-sing", "Error: can't go: --pace is odd"]
+
+
+def test_a_workers_error_names_flags_in_a_command_and_parameters_in_python(client, folder):
+    (folder / "gap.csv").write_text("at,x,y\n1,1,a\n,2,b\n3,3,a\n")
+    data = str(folder / "gap.csv")
+    flags = ["--target", "y", "--time-by", "at", "--scheduler", client.scheduler.address]
+    assert "missing, and --time-by needs one" in error_of(invoke("train", data, *flags))
+    with pytest.raises(InputError, match="missing, and time_by needs one"):
+        plan_tables(TableSpec((data,), "y", time_by="at"), client, [])
+
+
+def test_no_mark_is_printed_or_saved(folder):
+    orders(60).assign(id=range(60)).to_csv("ids.csv", index=False)
+    result = invoke("train", "ids.csv", "--target", "late", *SIMULATED, "--out", "run")
+    (notice,) = json.loads((folder / "run/run.json").read_text())["notices"]
+    assert notice.endswith("Name it in --features to keep it.")
+    assert f"Note: {notice}" in result.stderr
+    identity = read_checkpoint(folder / "run").heading.identity
+    assert {"site_by", "parameters alpha"} <= identity.keys()
+    assert "".join(identity).isascii()
+
+
+def test_the_list_of_commands_imports_none_of_them():
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Train a model on files." in result.stdout
+    assert "driftsync.cli.options" not in result.stderr

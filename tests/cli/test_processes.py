@@ -21,7 +21,7 @@ from tests.cli.helpers import COMMAND, SIMULATED, error_of, invoke
 from tests.clusters import signal_beside_the_main_thread
 
 CHECKOUT = Path(__file__).parents[2]
-PACKAGES = ["protocol", "pubsub", "workers", "coordinator", "cli"]
+PACKAGES = ["common", "protocol", "pubsub", "cluster", "workers", "coordinator", "cli"]
 DASK = [sys.executable, "-m", "dask"]
 TRAIN = ["train", "late.csv", "--target", "late", "--json"]
 

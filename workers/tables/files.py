@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from ...common.errors import InputError
+from ...common.errors import InputError, nearest_names
 from .cells import BadCell, Cells, Field, convert
 from .locations import Location
 from .spool import Spool
@@ -40,6 +39,13 @@ class Piece:
 
     def read(self, fields: Sequence[Field], spool: Spool) -> Cells:
         return self.table.read(self.span, fields, spool)
+
+    def locate(self, bad: BadCell, spool: Spool) -> InputError:
+        """The error for one of this piece's cells, with its file and its line or row."""
+        assert isinstance(self.table, TableFile)
+        return InputError(
+            bad.at(f"{self.table.name}, {self.table.place(self.span, bad.row, spool)}")
+        )
 
 
 class TableFile(ABC):
@@ -104,7 +110,7 @@ class TableFile(ABC):
                 is_matrix = field.kind in ("matrix", "sparse")
                 columns[field] = column if is_matrix else convert(column, field, self.mark)
         except BadCell as bad:
-            raise InputError(bad.at(f"{self.name}, {self.place(span, bad.row, spool)}")) from None
+            raise Piece(self, span).locate(bad, spool) from None
         return Cells(columns, n_rows)
 
 
@@ -116,8 +122,7 @@ def find_column(name: str, columns: Sequence[str], table: str) -> str:
         return fits[0]
     if fits:
         raise InputError(f"{table} has more than one column that {name!r} fits: {listed(fits)}")
-    by_case = {column.casefold(): column for column in columns}
-    nearest = [by_case[c] for c in difflib.get_close_matches(name.casefold(), by_case)]
+    nearest = nearest_names(name, columns, cutoff=0.6)
     hint = f"nearest: {listed(nearest)}" if nearest else f"its columns are {listed(columns)}"
     raise InputError(f"{table} has no column {name!r}; {hint}")
 

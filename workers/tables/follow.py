@@ -1,4 +1,4 @@
-"""The feed of ``--follow``: a site's share of the first rows, and then of all that are added.
+"""The feed of files that grow: a site's share of the first rows, and then of all that are added.
 
 Every site reads what is added and keeps its own rows. A row's site depends on the row alone, so
 sites needn't agree on when they look, or in which order they find files.
@@ -14,19 +14,19 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import Any
 
 import fsspec
 import numpy as np
 
 from ...common.errors import InputError
+from ...common.parameters import parameter
 from ...protocol.messages import Position
 from ..models import Block, Rows
 from ..sites import Prepare, Segment, ShareFeed, abandoned
-from .cells import Cells, Field
+from .cells import BadCell, Cells, Field
 from .encoding import Encoding
 from .files import Piece, listed
-from .followed_file import Cursor, FollowedFile, file_key
+from .followed_file import Cursor, FollowedFile, changed_error, file_key
 from .locations import Location, expand
 from .parts import bucket
 from .spool import Spool
@@ -105,9 +105,8 @@ class FollowFeed:
         self._discover(files)
         for cursor in cursors:
             if cursor.key not in files:
-                raise InputError(
-                    f"a file that was trained on is no longer in {listed(self.paths)}; --follow "
-                    "can't tell which rows are new unless files are only added or appended to"
+                raise changed_error(
+                    f"a file that was trained on is no longer in {listed(self.paths)}"
                 )
             files[cursor.key].cursor = moved[cursor.key] = cursor
         file = files[before.key]
@@ -164,11 +163,10 @@ class FollowFeed:
             values = values.map(str, "")
             labels = [str(label).lower() if isinstance(label, bool) else label for label in labels]
         if len(unknown := rows[~np.isin(values[rows], labels)]):
-            table: Any = piece.table
             label = values[unknown[0]].item()
             label = int(label) if isinstance(label, float) and label.is_integer() else label
-            raise InputError(
-                f"{table.name}, {table.place(piece.span, int(unknown[0]), spool)}, column "
-                f"{target.field.name!r}: {listed([label])} is a new class, and the model has only "
-                f"{listed(labels)}; name every class with --classes"
+            problem = (
+                f"{listed([label])} is a new class, and the model has only {listed(labels)}; "
+                f"name every class with {parameter('classes')}"
             )
+            raise piece.locate(BadCell(unknown[0], target.field.name, problem), spool)

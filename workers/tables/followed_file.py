@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import fsspec
 
 from ...common.errors import InputError
+from ...common.parameters import parameter
 from . import files
 from .cells import Cells, Field
 from .encoding import Encoding
@@ -49,6 +50,13 @@ class Cursor(NamedTuple):
 def file_key(location: Location) -> int:
     digest = hashlib.sha256(location.url.encode(errors="surrogateescape")).digest()
     return int.from_bytes(digest[:8]) >> 1
+
+
+def changed_error(what_happened: str) -> InputError:
+    return InputError(
+        f"{what_happened}; {parameter('follow')} can't tell which rows are new unless files are "
+        "only added or appended to"
+    )
 
 
 @dataclass(frozen=True)
@@ -160,10 +168,7 @@ class FollowedFile:
             return None
 
     def _changed(self, how: str) -> InputError:
-        return InputError(
-            f"{self.location.name} {how}; --follow can't tell which rows are new unless files "
-            "are only added or appended to"
-        )
+        return changed_error(f"{self.location.name} {how}")
 
     def _move(self, size: int, taken: int) -> None:
         self.cursor = Cursor(self.cursor.key, size, self._checksum(size), taken)
@@ -180,7 +185,8 @@ class FollowedFile:
         head = self.location.head(_MAGIC_BYTES)
         if head == b"\x93NUMPY":
             raise InputError(
-                f"--follow can't pair .npy files such as {self.location.name}: use .npz"
+                f"{parameter('follow')} can't pair .npy files such as {self.location.name}: "
+                "use .npz"
             )
         is_parquet = head.startswith(b"PAR1") and not head[4:].isalnum()
         if is_parquet or head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
@@ -221,8 +227,8 @@ class FollowedFile:
         # The last byte may be a carriage return whose line feed is yet to come.
         if as_text(_Prefix(**vars(self.location), size=size - 1)).recode:
             raise InputError(
-                f"--follow can't read {self.location.name} as it grows: write it in UTF-8, with "
-                "lines that end in a line feed"
+                f"{parameter('follow')} can't read {self.location.name} as it grows: write it in "
+                "UTF-8, with lines that end in a line feed"
             )
         length = self._whole_rows(lambda data: data.rfind(b"\n") + 1, 0, size)
         if not self.location.head(length).strip(b"\xef\xbb\xbf \t\r\n"):

@@ -34,16 +34,15 @@ class JsonFile(TextFile):
     def survey(self, spool: Spool) -> None:
         if self.surveyed:
             return
-        for span in self._spans():
-            data = self._bytes(span, spool)
+        for piece in self.pieces():
+            data = self._bytes(piece.span, spool)
             try:
                 _read_with_arrow(data, self._types, "error")
             except pa.ArrowInvalid:  # a new key, or a value of another type
                 try:
                     self._add_keys(_objects(data))
                 except BadCell as bad:
-                    place = self.place(span, bad.row, spool)
-                    raise InputError(bad.at(f"{self.name}, {place}")) from None
+                    raise piece.locate(bad, spool) from None
         self.columns += [name for name in self._late if name not in self._constants]
         self.surveyed = True
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ...common.errors import InputError
-from .cells import Field, Labels
+from ...common.parameters import parameter
+from .cells import BadCell, Field, Labels
 from .files import Piece, TableFile
 from .parts import GROUP_LIMIT, Split, bucket, rows_with
 from .spool import Spool
@@ -106,12 +106,9 @@ def _scan_split(split: Split, spool: Spool, schema: Schema) -> Scan:
     times = None
     if schema.time_by and schema.time_by.kind != "text":
         if (timeless := cells.missing(schema.time_by) & has_target).any():
-            table: Any = split.piece.table
-            place = table.place(split.piece.span, int(timeless.argmax()), spool)
-            raise InputError(
-                f"{table.name}, {place}, column {schema.time_by.name!r}: the time is missing, "
-                "and --time-by needs one in every row"
-            )
+            problem = f"the time is missing, and {parameter('time_by')} needs one in every row"
+            bad = BadCell(int(timeless.argmax()), schema.time_by.name, problem)
+            raise split.piece.locate(bad, spool)
         moments = cells.columns[schema.time_by][has_target]
         if len(moments) and (moments[1:] >= moments[:-1]).all():
             times = (float(moments[0]), float(moments[-1]))

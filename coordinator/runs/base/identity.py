@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ....common.parameters import spell
+
 #: Parameters of an estimator that don't change what it learns.
 _INCIDENTAL = ("verbose", "n_jobs", "memory")
 #: A value that takes more characters than this isn't shown in an error.
@@ -54,11 +56,14 @@ def plain(value: Any) -> Any:
 
 
 def differences(saved: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """A phrase for each entry that both have, with different values."""
+    """A phrase for each entry that both have, with different values.
+
+    The names in ``now`` may mark parameters, which are saved as their keywords.
+    """
     found = []
-    for name in now:
-        if name in saved and saved[name] != now[name]:
-            was, is_now = repr(saved[name]), repr(now[name])
+    for name, value in now.items():
+        if (earlier := saved.get(spell(name), value)) != value:
+            was, is_now = repr(earlier), repr(value)
             is_short = max(len(was), len(is_now)) <= _SHOWN
             found.append(f"{name} was {was} and is {is_now}" if is_short else f"{name} changed")
     return found

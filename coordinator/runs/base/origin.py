@@ -8,6 +8,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from ....common.parameters import parameter, spell
 from .checkpoint import (
     CHECKPOINT_FILE,
     Checkpoint,
@@ -22,11 +23,11 @@ from .identity import differences, plain
 from .plan import Launch
 from .settings import RunSettings
 
-#: The settings that a resumed run may not change. The others say where and how patiently it runs.
-_TRAINING = (
-    *("threshold", "budget", "safe_function", "min_radius", "sync", "period"),
-    *("batch_size", "passes", "shuffle", "correction", "momentum", "compression"),
-)
+#: The settings that a resumed run may change, since they say only where and how patiently it runs.
+_MAY_CHANGE = {
+    *("max_round_seconds", "publish_estimate", "site_timeout", "max_restarts"),
+    *("checkpoint", "resume", "detach", "backend", "workers", "resources"),
+}
 _MOST_DIFFERENCES = 6
 
 
@@ -62,7 +63,8 @@ class Origin:
         if saved and not (settings.resume or overwrite or saved.finished):
             raise CheckpointError(
                 f"{folder} holds an unfinished run of {saved.snapshot.commit.rows:,} rows: pass "
-                f"resume=True to go on with it, or delete its {CHECKPOINT_FILE} to start again"
+                f"{parameter('resume', True)} to go on with it, or delete its {CHECKPOINT_FILE} to "
+                "start again"
             )
         prepare_folder(folder)
         return cls(folder, saved if settings.resume else None)
@@ -86,7 +88,8 @@ class Origin:
         return replace(self, identity={**self.identity, **identity}, notes={**self.notes, **notes})
 
     def knowing_settings(self, settings: RunSettings) -> Origin:
-        return self.knowing({name: getattr(settings, name) for name in _TRAINING})
+        left_out = {*_MAY_CHANGE, "random_state"}  # `apply` adds the seed that is drawn from it
+        return self.knowing({k: v for k, v in vars(settings).items() if k not in left_out})
 
     def check_sites(self, count: int) -> None:
         if self.saved and count != self.saved.sites:
@@ -98,7 +101,8 @@ class Origin:
             return launch
         plan = launch.plan
         known = self.knowing_settings(launch.settings).knowing({"random_state": plan.seed})
-        heading = Heading(plan.id, plan.seed, known.identity, known.notes)
+        identity = {spell(name): value for name, value in known.identity.items()}
+        heading = Heading(plan.id, plan.seed, identity, known.notes)
         plan = replace(plan, checkpointer=Checkpointer(self.folder, heading))
         launch = replace(launch, plan=plan)
         return self._resumed(launch, self.saved) if self.saved else launch

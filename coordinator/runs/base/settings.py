@@ -1,4 +1,8 @@
-"""The settings of a run, checked in one place."""
+"""The settings of a run. Its flags and its table in docs/reference.md are made from these.
+
+The command line reads this module to print its help, so NumPy and the protocol are imported only
+where they are used.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +10,9 @@ import math
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import numpy as np
-
+from ....common.errors import InputError
 from ....common.parameters import parameter
 from ....common.settings import (
     BOOLEAN,
@@ -24,37 +28,50 @@ from ....common.settings import (
     Settings,
     setting,
 )
-from ....protocol.rules import Rules
-from ....protocol.safe_functions import BUILT_IN, SafeFunction
-from ....protocol.vectors import BITS
-from ....workers.models.trainer import Trainer
+
+if TYPE_CHECKING:
+    from numpy.random import RandomState
+
+    from ....protocol.rules import Rules
+    from ....protocol.safe_functions import SafeFunction
+    from ....workers.models.trainer import Trainer
 
 #: How far a site may run ahead of the slowest, as a share of one pass.
 _LEAD = 0.02
-#: Where shares differ by more, a small site's few rows can't undo a correction that is out of date.
+#: "auto" corrects only while the largest share is within this factor of the smallest. A smaller
+#: site has too few rows to undo a correction that is out of date.
 _UNEVEN = 3
 
 #: The simulator has no workers to count, and must give the same model on every machine.
 SIMULATED_SITES = 4
 
+
+def _is_random_state(value: object) -> bool:
+    from numpy.random import RandomState
+
+    return isinstance(value, RandomState)
+
+
 _FUNCTION = Satisfies("a function phi(x, E, T)", callable)
 _FOLDER = Satisfies("a folder's path", lambda v: isinstance(v, str | os.PathLike) and v != "")
-_RANDOM_STATE = Satisfies("a RandomState", lambda v: isinstance(v, np.random.RandomState))
+_RANDOM_STATE = Satisfies("a RandomState", _is_random_state)
 _BELOW_ONE = Number(least=0, below=1, allowed="a number of at least 0 and below 1")
 
 
 @dataclass(frozen=True)
 class RunSettings(Settings):
     threshold: float | str = setting(
-        Rules.threshold,
+        0.2,
         POSITIVE | OneOf("auto"),
-        "The safe zone's radius, relative to the model's norm.",
+        "The safe zone's radius relative to the model's norm, or auto.",
     )
     budget: float | None = setting(
         None, POSITIVE | NONE, "Steer the threshold to send about this many bytes a row."
     )
     safe_function: str | SafeFunction = setting(
-        "ball", OneOf(*BUILT_IN) | _FUNCTION, "The safe function: a built-in one, or your own."
+        "ball",
+        OneOf("ball", "variance", "norm") | _FUNCTION,
+        "A built-in safe function, or your own.",
     )
     min_radius: float = setting(1e-3, POSITIVE, "The least radius, for a model that is near zero.")
     sync: str = setting("fgm", OneOf("fgm", "periodic", "once"), "When sites average their models.")
@@ -68,11 +85,15 @@ class RunSettings(Settings):
         "auto", OneOf("auto", True, False), "Undo each site's pull toward its own data."
     )
     momentum: float = setting(0.0, _BELOW_ONE, "Push the shared model on along its recent changes.")
-    compression: str | None = setting(None, OneOf(*BITS), "Round models as they travel.")
-    max_round_seconds: float | None = setting(
-        5.0, POSITIVE | NONE, "End a round after this long, if anyone has trained."
+    compression: str | None = setting(
+        None, OneOf(None, "int8", "int4"), "Quantise models as they travel."
     )
-    publish_estimate: bool = setting(False, BOOLEAN, "Put the model in each round's summary.")
+    max_round_seconds: float | None = setting(
+        5.0, POSITIVE | NONE, "End a round after this many seconds, if anyone has trained."
+    )
+    publish_estimate: bool = setting(
+        False, BOOLEAN, "Add the model to each round's summary on the run's results topic."
+    )
     site_timeout: float = setting(
         60.0, POSITIVE, "Replace a site or the coordinator after this many seconds of silence."
     )
@@ -87,7 +108,7 @@ class RunSettings(Settings):
     backend: str = setting(
         "dask", OneOf("dask", "simulator"), "The simulator runs in this process, reproducibly."
     )
-    random_state: int | np.random.RandomState | None = setting(
+    random_state: int | RandomState | None = setting(
         0, Integer(0) | _RANDOM_STATE | NONE, "Seeds the order of rows, and the simulator."
     )
     workers: str | int | Collection[str | int] | None = setting(
@@ -100,16 +121,21 @@ class RunSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.budget is not None and self.sync != "fgm":
-            raise ValueError(
-                f"budget steers the threshold, which sync={self.sync!r} doesn't use: "
-                "leave out one of the two"
+            raise InputError(
+                f"{parameter('budget')} steers the threshold, which {parameter('sync', self.sync)} "
+                "doesn't use: leave out one of the two"
             )
         if self.resume and self.checkpoint is None:
-            raise ValueError("resume=True needs checkpoint=, the folder to resume from")
+            raise InputError(
+                f"{parameter('resume', True)} needs {parameter('checkpoint')}, the folder to "
+                "resume from"
+            )
         if isinstance(self.checkpoint, str) and "://" in self.checkpoint:
-            raise ValueError(f"checkpoint must be a folder, not a URL; got {self.checkpoint!r}")
+            raise InputError(
+                f"{parameter('checkpoint')} must be a folder, not a URL; got {self.checkpoint!r}"
+            )
         if self.detach and self.backend == "simulator":
-            raise ValueError("a simulated run ends with its process, so it can't be detached")
+            raise InputError("a simulated run ends with its process, so it can't be detached")
 
     @property
     def worker_names(self) -> list[str] | None:
@@ -120,6 +146,8 @@ class RunSettings(Settings):
         return [str(name) for name in self.workers]
 
     def draw_seed(self) -> int:
+        import numpy as np
+
         if isinstance(self.random_state, np.random.RandomState):
             return int(self.random_state.randint(2**31))
         if self.random_state is None:
@@ -131,6 +159,9 @@ class RunSettings(Settings):
 
     def rules(self, trainer: Trainer, shares: Sequence[int] = ()) -> Rules:
         """The rules for this model. ``shares`` are the sites' numbers of rows, if known."""
+        from ....protocol.rules import Rules
+        from ....protocol.vectors import BITS
+
         paced = self.sync == "fgm" and any(shares)
         corrects = paced and trainer.gradient and max(shares) <= _UNEVEN * min(filter(None, shares))
         auto = self.threshold == "auto"
@@ -138,16 +169,16 @@ class RunSettings(Settings):
             sync=self.sync,
             threshold=Rules.threshold if auto else float(self.threshold),
             auto=auto,
-            budget=float(self.budget or 0),
+            budget=self.budget or 0.0,
             rows=int(sum(shares) * self.passes),
             safe_function=self.safe_function,
-            min_radius=float(self.min_radius),
-            period=int(self.period),
+            min_radius=self.min_radius,
+            period=self.period,
             lead=math.ceil(_LEAD * self.steps_per_pass(shares)) if paced else 0,
             correction=corrects if self.correction == "auto" else bool(self.correction),
-            momentum=float(self.momentum),
+            momentum=self.momentum,
             bits=BITS[self.compression],
             warm_up=not trainer.fitted,
             max_round_seconds=None if self.sync == "once" else self.max_round_seconds,
-            site_timeout=float(self.site_timeout),
+            site_timeout=self.site_timeout,
         )

@@ -14,6 +14,7 @@ from driftsync.coordinator.runs.base.settings import RunSettings
 from driftsync.coordinator.tables.following import Following
 from driftsync.coordinator.tables.spec import TableSpec
 from driftsync.workers.tables import encoding, files, follow
+from tests.cli.helpers import raises_in_train
 
 HEADER = "n,depot,late\n"
 
@@ -153,7 +154,7 @@ def test_a_new_class_is_an_error_with_its_line(folder, yes, no, new):
     append(folder / "m.csv", f"20.5,a,{yes}\n21.5,a,{no}\n")
     assert len(reader.new_rows()) == 22
     append(folder / "m.csv", f"22.5,a,{new}\n")
-    with pytest.raises(InputError, match=rf"m\.csv, line 24.*{new}.* new class.*--classes"):
+    with raises_in_train(InputError, match=rf"m\.csv, line 24.*{new}.* new class.*--classes"):
         reader.new_rows()
 
 

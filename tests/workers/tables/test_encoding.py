@@ -12,6 +12,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from driftsync.common.errors import InputError
 from driftsync.workers.tables import encoding as encoding_module
 from driftsync.workers.tables.encoding import Encoding, read_features
+from tests.cli.helpers import raises_in_train
 
 from .samples import load, plan, shop, training_rows, write
 
@@ -129,7 +130,7 @@ def test_a_guessed_task_comes_with_a_notice_and_can_be_overruled(tmp_path):
     path = write(tmp_path / "a.csv", shop().assign(y=np.arange(200) % 5))
     assert "taken as classes" in plan(path).notices[0]
     assert plan(path, task="regression").classes is None
-    with pytest.raises(InputError, match="labels not in --classes: 3, 4"):
+    with raises_in_train(InputError, match="labels not in --classes: 3, 4"):
         plan(path, classes=[0, 1, 2])
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from driftsync.common.errors import InputError
 from driftsync.coordinator.tables.plan import TableSpec, check_inputs
+from tests.cli.helpers import raises_in_train
 
 from .samples import plan, shop, training_rows, write
 
@@ -97,7 +98,7 @@ def test_a_name_in_another_case_is_accepted_if_one_column_fits(tmp_path):
 )
 def test_wrong_arguments_are_found_without_a_scan(options, message, tmp_path):
     path = str(write(tmp_path / "a.csv", shop()))
-    with pytest.raises(InputError, match=message):
+    with raises_in_train(InputError, match=message):
         check_inputs(TableSpec(**{"data": (path,), "target": "y", **options}))
 
 
