@@ -118,7 +118,7 @@ def test_the_wheel_holds_every_module_and_trains_outside_the_checkout(folder):
         shutil.copytree(CHECKOUT / package, source / package, ignore=lambda *_: ["__pycache__"])
     for name in "setup.cfg", "pyproject.toml", "README.md", "LICENSE":
         shutil.copy(CHECKOUT / name, source)
-    expected = {f"driftsync/{path.relative_to(source)}" for path in source.rglob("*.py")}
+    expected = {f"driftsync/{path.relative_to(source)}" for path in source.rglob("*.py*")}
     expected |= {f"driftsync/{package}/py.typed" for package in PACKAGES}
 
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"]
