@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from numbers import Integral
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from ..common.parameters import parameter
 from .errors import ClusterError, root_cause, unreachable
+from .placement import matching_workers
+from .task import Placement, listed
 
 if TYPE_CHECKING:
     from distributed import Client
 
 _ANSWER_SECONDS = 10
 
-#: For each client, the ids of the scheduler and workers that have the right version.
+#: For each client, the ids of the workers that have the right version.
+#: A client is listed once its scheduler has.
 _verified: weakref.WeakKeyDictionary[Client, set[str]] = weakref.WeakKeyDictionary()
 
 
@@ -28,9 +30,7 @@ def check_cluster(
     As in `Client.submit`, ``workers`` is one or several names, addresses or hosts, and
     ``resources`` is the least that a worker must offer.
     """
-    if workers is not None:
-        workers = [workers] if isinstance(workers, str | Integral) else list(workers)
-    faults = worker_faults(client, workers, dict(resources or {}))
+    faults = worker_faults(client, listed(workers), dict(resources or {}))
     for address in sorted(faults):
         if fault := faults[address]:
             raise ClusterError(fault)
@@ -72,7 +72,7 @@ def worker_faults(
                 "try again, or restart it"
             ) from error
         for address in new:
-            faults[address] = _version_fault(f"the worker at {address}", versions[address])
+            faults[address] = version_fault(f"the worker at {address}", versions[address])
             if not faults[address]:
                 _verified[client].add(matching[address])
     return faults
@@ -83,37 +83,21 @@ def _matching_workers(
 ) -> tuple[dict[str, str], int]:
     """Check the scheduler. Returns the matching workers' ids by address, and how many run."""
     _check_client(client)
-    verified = _verified.setdefault(client, set())
-    probe = _version_probe()
-
-    # Being nested, this travels by value, and so runs on a scheduler that lacks driftsync.
-    def survey(known: set[str], dask_scheduler: Any) -> tuple[str, str | None, dict[str, str], int]:
-        scheduler = dask_scheduler
-        places = set(map(str, workers or ()))
-        for name in workers or ():
-            with suppress(ValueError, TypeError, OSError):  # a host's name is no address
-                places.add(scheduler.coerce_address(name))
-        matching = {
-            worker.address: worker.server_id
-            for worker in scheduler.running
-            if (workers is None or {worker.address, worker.host, str(worker.name)} & places)
-            and all(worker.resources.get(key, -1) >= need for key, need in resources.items())
-        }
-        version = None if scheduler.id in known else probe()
-        return scheduler.id, version, matching, len(scheduler.running)
-
     address = client.scheduler.address
     try:
-        identity, version, matching, total = _ask(
-            client, client.run_on_scheduler, survey, set(verified)
-        )
+        if client not in _verified:
+            version = _ask(client, client.run_on_scheduler, _version_probe())
+            if fault := version_fault(f"the Dask scheduler at {address}", version):
+                raise ClusterError(fault)
+            _verified[client] = set()
+        return _ask(client, client.run_on_scheduler, _survey, Placement.of(workers, resources))
     except OSError as error:
         raise unreachable(address, error) from error
-    if identity not in verified:
-        if fault := _version_fault(f"the Dask scheduler at {address}", version):
-            raise ClusterError(fault)
-        verified.add(identity)
-    return matching, total
+
+
+def _survey(placement: Placement, dask_scheduler: Any) -> tuple[dict[str, str], int]:
+    matching = matching_workers(dask_scheduler, placement)
+    return {worker.address: worker.server_id for worker in matching}, len(dask_scheduler.running)
 
 
 def _check_client(client: Client) -> None:
@@ -156,8 +140,13 @@ def _version_probe() -> Callable[[], str | None]:
     return driftsync_version
 
 
-def _version_fault(who: str, version: str | None) -> str | None:
-    ours = _version_probe()()
+@cache
+def own_version() -> str | None:
+    return _version_probe()()
+
+
+def version_fault(who: str, version: str | None) -> str | None:
+    ours = own_version()
     if version == ours:
         return None
     found = "lacks driftsync" if version is None else f"has driftsync {version}"

@@ -28,9 +28,9 @@ class PackedError(NamedTuple):
     pickled: bytes | None
 
     @classmethod
-    def of(cls, error: BaseException, *, frames: bool = True) -> Self:
+    def of(cls, error: BaseException, *, summary: str = "", frames: bool = True) -> Self:
         """With ``frames``, the unpacked exception has its traceback and its causes."""
-        summary = f"{type(error).__name__}: {error}"
+        summary = summary or f"{type(error).__name__}: {error}"
         try:
             if frames:
                 pickling_support.install(error)

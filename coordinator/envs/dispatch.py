@@ -7,13 +7,13 @@ import math
 import pickle
 import time
 import warnings
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ...cluster.errors import ClusterError
+from ...cluster.restarts import RestartLimit
 from ...common.pickling import pickled
 from ...common.signals import Interrupts
 from ...workers.envs import batches, shared, wire
@@ -51,7 +51,8 @@ class Dispatcher:
         self.hosts = hosts
         self.blueprints = blueprints
         self.interrupts = interrupts
-        self.restarts: Counter[int] = Counter()
+        self._limit = RestartLimit(settings.max_restarts)
+        self.restarts = self._limit.counts
         #: For each environment, a number that changes whenever it is built.
         self.builds = [0] * len(blueprints)
         #: How many resets, steps and restores have been sent.
@@ -275,7 +276,7 @@ class Dispatcher:
 
     def _check_hosts(self) -> None:
         now = self._checked = time.monotonic()
-        dead = {link for link in self.links if link and not self.hosts.alive(link)}
+        dead = {link: why for link in self.links if link and (why := self.hosts.loss(link))}
         if not dead and not self.ledger.overdue(now):
             return
         while (message := self.hosts.receive(0)) is not None:  # what came in time counts
@@ -283,7 +284,7 @@ class Dispatcher:
         late = self.ledger.overdue(now)
         for seat, link in enumerate(self.links):
             if link and link in dead:
-                self._lose_host(seat, link, f"{link.place} died or left", hung=False)
+                self._lose_host(seat, link, dead[link], hung=False)
             elif link and link in late:
                 setting = "startup_timeout" if late[link].builds else "timeout"
                 reason = f"no answer from {link.place} in {setting}={late[link].limit:g} s"
@@ -307,10 +308,9 @@ class Dispatcher:
         self.lost.update(dict.fromkeys(indices, reason))
         wanted = self._restarting and not self._gone
         wanted = wanted and not any(r.builds and not r.restarts for r, _ in unanswered)
-        cap = self._settings.max_restarts
         try:
-            if wanted and max(self.restarts[index] for index in indices) >= cap:
-                reason += f", and max_restarts={cap} is used up"
+            if wanted and not self._limit.allow(indices):
+                reason += f", and max_restarts={self._limit.most} is used up"
             elif wanted:
                 self._restart(indices, [pair for pair in unanswered if _repeatable(pair[0])])
                 unanswered = [(r, left) for r, left in unanswered if not _repeatable(r) | r.builds]
@@ -325,7 +325,6 @@ class Dispatcher:
 
     def _restart(self, indices: Sequence[int], again: list[tuple[Request, list[int]]]) -> None:
         """Rebuild, and queue the unanswered commands behind that. A new slot reports the crash."""
-        self.restarts.update(indices)
         errors = again[0][0].call.errors if again else {}
         self.build(Call("to restart", errors=errors), indices, crashed=True)
         for index in indices:

@@ -49,8 +49,9 @@ class Hosts(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def alive(self, link: HostLink) -> bool:
-        return True
+    def loss(self, link: HostLink) -> str | None:
+        """Why the host is gone, if it is."""
+        return None
 
     def drop(self, link: HostLink, *, hung: bool) -> None:  # noqa: B027
         """Give up a host that has died or doesn't answer."""

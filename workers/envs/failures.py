@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import pickle
 import traceback
 from typing import NamedTuple
 
-import cloudpickle
+from ...common.pickling import PackedError
 
 RAISED, CRASHED, HUNG = "raised", "crashed", "hung"
 
@@ -34,15 +33,4 @@ def raised(index: int, error: BaseException) -> Failure:
     summary = "".join(traceback.format_exception_only(error)).strip()
     if _NO_CHILDREN in summary:
         summary += _ALLOW_CHILDREN
-    try:
-        pickled = cloudpickle.dumps(error)
-        pickle.loads(pickled)
-    except Exception as reason:
-        pickled = None
-        summary += f" (the exception can't be pickled: {reason})"
-    trace = "".join(traceback.format_exception(error))
-    return Failure(index, RAISED, _encodable(summary), _encodable(trace), pickled)
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
+    return Failure(index, RAISED, *PackedError.of(error, summary=summary, frames=False))

@@ -12,8 +12,10 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from distributed import get_worker, secede
+from distributed import get_worker
 
+from ...cluster.member import Member, topic
+from ...cluster.task import Task
 from ...common.signals import leave_process_group
 from ...pubsub import Pub, Sub
 from . import shortcut
@@ -30,8 +32,6 @@ _held: dict[str, tuple[int, str | None]] = {}
 
 @dataclass(frozen=True)
 class HostSpec:
-    fleet: str
-    number: int
     isolated: bool
     variables: Mapping[str, str]
     #: Whether driftsync started the worker, and so may take it out of the terminal's reach.
@@ -39,21 +39,15 @@ class HostSpec:
     pipes: shortcut.Address | None
 
 
-def commands_topic(fleet: str, number: int) -> str:
-    return f"{fleet}/host/{number}"
+def commands_topic(host: Task) -> str:
+    return topic(host.group, f"host/{host.number}")
 
 
 def observations_topic(fleet: str) -> str:
-    return f"{fleet}/observations"
+    return topic(fleet, "observations")
 
 
-def owner_topic(fleet: str) -> str:
-    """Nothing is put on it. The client subscribes, and the hosts end when it no longer does."""
-    return f"{fleet}/owner"
-
-
-def run_host(spec: HostSpec) -> None:
-    secede()
+def run_host(member: Member, spec: HostSpec) -> None:
     if spec.own_worker:
         leave_process_group()
     if not get_worker().address.startswith("inproc://"):
@@ -61,20 +55,13 @@ def run_host(spec: HostSpec) -> None:
     with ExitStack() as stack:
         if not spec.isolated:
             stack.enter_context(_variables(spec.variables))
-        owner = stack.enter_context(Pub(owner_topic(spec.fleet)))
-        replies = stack.enter_context(Pub(observations_topic(spec.fleet)))
-
-        def wanted() -> bool:
-            try:
-                return bool(owner.subscribers)
-            except ConnectionError:
-                return False
-
+        replies = stack.enter_context(Pub(observations_topic(member.task.group)))
+        wanted = member.wanted
         slots = ProcessSlots(spec.variables, wanted) if spec.isolated else ThreadSlots()
         if pipes := shortcut.take(spec.pipes):
             stack.callback(pipes.close)
         # It comes last, since the client takes the subscription to mean that the host is ready.
-        commands = stack.enter_context(Sub(commands_topic(spec.fleet, spec.number)))
+        commands = stack.enter_context(Sub(commands_topic(member.task)))
         mailbox = Mailbox(commands, replies, pipes)
         host = Host(slots, mailbox.put, lambda ticket: mailbox.cancels(ticket) or not wanted())
         stack.callback(host.close)

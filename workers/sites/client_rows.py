@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...cluster.member import over_link, topic
 from ...pubsub import Pub, Sub
 from ..models import Rows
-from .contact import ROWS, over_link, topic
 from .read_ahead import abandoned
+from .topics import ROWS
 
 #: How often a wait for the client looks whether its site has ended.
 _LOOK_SECONDS = 0.1

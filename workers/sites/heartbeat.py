@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from .contact import LinkLost
+from ...cluster.member import LinkLost
 
 _LONGEST_PAUSE = 5.0
 

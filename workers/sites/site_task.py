@@ -5,12 +5,11 @@ from __future__ import annotations
 import pickle
 import time
 from functools import partial
-from typing import Any
 
+from ...cluster.member import Member
 from ...protocol import messages as m
 from ...protocol import wire
 from ...pubsub import Pub
-from .contact import Post, take_post
 from .heartbeat import HeartbeatThread
 from .read_ahead import ReadAhead
 from .runner import Runner, SiteSpec
@@ -20,41 +19,41 @@ from .threads import single_threaded
 _IDLE_SECONDS = 0.05
 
 
-def run_site(run_id: str, site: int, feed: bytes) -> None:
-    topics = (*m.BROADCAST_TOPICS, m.personal_topic(site))
-    take_post(run_id, site, topics, partial(_work, site, feed))
-
-
-def _work(site: int, feed: bytes, post: Post, welcome: dict[str, Any]) -> None:
-    pubs = {m.Heartbeat.topic: post.publisher(m.Heartbeat.topic, lossy=True)}
+def run_site(member: Member, feed: bytes) -> None:
+    site, incarnation = member.task.number, member.task.incarnation
+    assert site is not None
+    pickled_plan, timeout = member.welcome
+    pubs = {m.Heartbeat.topic: member.publisher(m.Heartbeat.topic, lossy=True)}
     runner: Runner | None = None
 
     def beat(busy: float) -> None:
         steps = runner.machine.mark.steps if runner else 0
-        message = m.Heartbeat(site, post.incarnation, 0, 0, 0, steps, m.Status.ACTIVE, busy)
-        post.put(pubs[message.topic], wire.encode(message))
+        message = m.Heartbeat(site, incarnation, 0, 0, 0, steps, m.Status.ACTIVE, busy)
+        member.put(pubs[message.topic], wire.encode(message))
 
     # It comes first, since loading the user's modules may take long.
-    heartbeat = HeartbeatThread(welcome["timeout"], beat)
-    post.stack.callback(heartbeat.close)
-    pubs |= {name: post.publisher(name) for name in m.NOTICE_TOPICS if name not in pubs}
-    plan = pickle.loads(welcome["plan"])
-    read = partial(ReadAhead, wake=post.sub.wake)
+    heartbeat = HeartbeatThread(timeout, beat)
+    member.stack.callback(heartbeat.close)
+    pubs |= {name: member.publisher(name) for name in m.NOTICE_TOPICS if name not in pubs}
+    plan = pickle.loads(pickled_plan)
+    read = partial(ReadAhead, wake=member.sub.wake)
     spec = SiteSpec(site, pickle.loads(feed))
-    runner = Runner(spec, post.incarnation, plan.rules, plan.trainer, read, post.report)
-    post.stack.callback(runner.trainer.close)
-    post.stack.callback(runner.close)
+    runner = Runner(spec, incarnation, plan.rules, plan.trainer, read, member.report)
+    member.stack.callback(runner.trainer.close)
+    member.stack.callback(runner.close)
     with single_threaded():
-        _serve(runner, post, pubs, heartbeat)
-    post.ask("check_out", path=runner.trainer.path)
+        _serve(runner, member, pubs, heartbeat)
+    member.ask("check_out", runner.trainer.path)
 
 
-def _serve(runner: Runner, post: Post, pubs: dict[str, Pub], heartbeat: HeartbeatThread) -> None:
+def _serve(
+    runner: Runner, member: Member, pubs: dict[str, Pub], heartbeat: HeartbeatThread
+) -> None:
     machine, live = runner.machine, runner.spec.feed.live
     notices, fed_at = machine.start(), time.monotonic()
     while not runner.stopped:
         for notice in notices:
-            post.put(pubs[notice.topic], wire.encode(notice))
+            member.put(pubs[notice.topic], wire.encode(notice))
             heartbeat.spoke = True
         timeout: float | None = None
         if not runner.starved:
@@ -64,7 +63,7 @@ def _serve(runner: Runner, post: Post, pubs: dict[str, Pub], heartbeat: Heartbea
             timeout = max(1e-3, fed_at + _IDLE_SECONDS - time.monotonic())
         # Waiting for rows that are known to exist is part of the minibatch.
         heartbeat.busy_since = fed_at if runner.starved and not live else None
-        if order := post.get(timeout):
+        if order := member.get(timeout):
             notices = runner.receive(wire.decode(order))
             continue
         heartbeat.busy_since = time.monotonic()

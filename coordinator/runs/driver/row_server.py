@@ -13,10 +13,11 @@ from typing import Any
 import cloudpickle
 from distributed import Client
 
+from ....cluster.member import topic
 from ....pubsub import Pub, Sub
 from ....workers.models.rows import ArrayPart, Rows
 from ....workers.sites.client_rows import ClientPart, fetch
-from ....workers.sites.contact import ROWS, topic
+from ....workers.sites.topics import ROWS
 from ..base.feeder import Backlog
 
 #: A part up to this size travels with its task.

@@ -14,20 +14,23 @@ from typing import Any
 
 from distributed import Client
 
+from ....cluster.client import GroupClient
+from ....cluster.member import topic
+from ....cluster.task import Placement
 from ....common.errors import with_cause
 from ....common.pickling import pickled
 from ....common.signals import wait_interruptibly
 from ....pubsub import Sub
-from ....workers.sites.contact import NEWS, RESULTS, ask, topic
 from ....workers.sites.feeds import Source
+from ....workers.sites.topics import NEWS, RESULTS
 from ..base.errors import RunError
 from ..base.journal import RunSnapshot
 from ..base.plan import Launch, RunPlan
-from ..base.report import LostSite, Progress, Report, RoundSummary
+from ..base.report import Progress, Report, RoundSummary
 from ..base.run import Run, Summaries
 from ..base.sources import source_spec
-from .submit import describe, submit_site
-from .supervisor import ENDED, STOP_FEEDING
+from .group import ENDED, STOP_FEEDING, RunRecord
+from .site_tasks import site_task, submit_site
 
 logger = logging.getLogger("driftsync")
 
@@ -45,14 +48,14 @@ class ClusterRun(Run):
     def __init__(
         self,
         plan: RunPlan,
-        client: Client,
+        group: GroupClient,
         sub: Sub,
         start: RunSnapshot,
         stack: ExitStack,
         launch: Launch | None,
     ) -> None:
         super().__init__(plan, launch.feeder if launch else None)
-        self._client = client
+        self._group = group
         self._sub = sub
         self._stack = stack
         self._owned = launch is not None and not launch.settings.detach
@@ -68,7 +71,6 @@ class ClusterRun(Run):
         self._final: Report | None = None
         self._error: RunError | None = None
         self._ended = threading.Event()
-        stack.callback(self._release)
         self._listener = threading.Thread(target=self._listen, name="driftsync-run", daemon=True)
         self._listener.start()
 
@@ -85,33 +87,30 @@ class ClusterRun(Run):
         self._wait(None)
 
     def _sync(self, steps: Sequence[int]) -> None:
-        self._ask("request", kind="sync", steps=steps)
+        self._ask("request", "sync", steps)
         self._fetch(history=False)
         if self._error:
             raise self._error
 
     def _stop(self) -> None:
-        self._ask("request", kind="stop")
+        self._ask("request", "stop")
 
     def add_site(self, source: Source) -> int:
         spec = source_spec(0, source, self._passes, "the source")
         feed = pickled(spec.feed, "the source")
-        if place := self._ask("add_site", **describe(spec)):
-            site: int = place.pop("site")
-            future = submit_site(self._client, self.id, site, feed, **place)
-            joined = self._ask("await_site", site=site)
-            future.release()  # the registry wants it now
-            if joined:
-                return site
+        if task := self._ask("add_site", site_task(self.id, spec, Placement())):
+            submit_site(self._group, task, feed)
+            if self._ask("await_site", task):
+                return int(task.number)
         self._wait(None)
         raise RunError("the run has ended, so no site can be added")
 
     def remove_site(self, site: int) -> None:
-        self._ask("remove_site", site=site)
+        self._ask("remove_site", site)
 
     def close(self) -> None:
         if self._owned:
-            self._ask("abort")
+            self._ask("abandon")
         elif not self._final:
             self._error = RunError("this handle on the run was closed; attach_run gives a new one")
             self._sub.close()
@@ -135,17 +134,11 @@ class ClusterRun(Run):
         with self._changed:
             wait_interruptibly(lambda seconds: self._changed.wait_for(holds, seconds))
 
-    def _release(self) -> None:
-        with suppress(ConnectionError):  # then the registry forgets by itself, or is gone
-            if self._owned and not self._final:
-                ask("abort", self.id, self._client)
-            ask("release", self.id, self._client, holder=self._client.id)
-
     def _listen(self) -> None:
         try:
             with self._stack:
                 self._follow()
-                self._conclude(ask("fetch", self.id, self._client, history=True))
+                self._conclude(self._group.ask("record"))
         except Exception as error:
             self._error = self._error or with_cause(
                 RunError, f"lost touch with the run: {error}", error
@@ -166,11 +159,10 @@ class ClusterRun(Run):
                     return
                 self._take(message)
             if time.monotonic() >= save_at:
-                newer = {"history": True, "unless_round": self._saved_round}
-                record = ask("fetch", self.id, self._client, **newer)
+                record = self._group.ask("record", unless_round=self._saved_round)
                 if record and (error := self._save(record)):
                     self._error = error
-                    ask("abort", self.id, self._client, why=str(error))
+                    self._group.ask("abandon", str(error))
                 save_at = time.monotonic() + period
 
     def _take(self, message: Progress | RoundSummary | bytes) -> None:
@@ -188,64 +180,53 @@ class ClusterRun(Run):
         elif self._feeder:
             self._feeder.close()
 
-    def _save(self, record: dict[str, Any]) -> RunError | None:
+    def _save(self, record: RunRecord) -> RunError | None:
         if self._checkpointer:
             snapshot = _snapshot_in(record)
             try:
-                self._checkpointer.save(snapshot, [pickle.loads(s) for s in record["history"]])
+                self._checkpointer.save(snapshot, record.history)
             except OSError as error:
                 return with_cause(RunError, str(error), error)
             self._saved_round = snapshot.commit.round
         return None
 
-    def _conclude(self, record: dict[str, Any] | None) -> None:
+    def _conclude(self, record: RunRecord | None) -> None:
         if record is None:
             raise ConnectionError("the scheduler has forgotten it")
         self._last = _snapshot_in(record)
-        unsaved, (message, cause) = self._save(record), record["outcome"]
+        unsaved, (message, cause) = self._save(record), record.outcome or (None, None)
         self._error = self._error or (
-            with_cause(RunError, message, _load_cause(cause)) if message else unsaved
+            with_cause(RunError, message, cause.unpack() if cause else None) if message else unsaved
         )
         self._final = report = self._report_of(record)
         self._progress = Progress(report.rows, report.rounds, report.bytes)
         for summary in report.history:  # the end can overtake the last summaries
             self._take(summary)
 
-    def _ask(self, operation: str, **arguments: Any) -> Any:
-        """The registry's answer, or None once the run has ended."""
+    def _ask(self, method: str, *arguments: Any) -> Any:
+        """The group's answer, or None once the run has ended."""
         with suppress(ConnectionError):  # the listener meets it too, and makes it the run's error
-            return None if self._final else ask(operation, self.id, self._client, **arguments)
+            return None if self._final else self._group.ask(method, *arguments)
         wait_interruptibly(self._ended.wait)
 
-    def _fetch(self, history: bool) -> dict[str, Any] | None:
-        self._ask("request", kind="save")
-        record: dict[str, Any] | None = self._ask("fetch", history=history)
-        if record is None or record["outcome"]:
+    def _fetch(self, history: bool) -> RunRecord | None:
+        self._ask("request", "save")
+        record: RunRecord | None = self._ask("record", history)
+        if record is None or record.outcome:
             wait_interruptibly(self._ended.wait)
             return None
         self._last = _snapshot_in(record)
         return record
 
-    def _report_of(self, record: dict[str, Any] | None) -> Report:
+    def _report_of(self, record: RunRecord | None) -> Report:
         if record is None and self._final:
             return self._final
-        history = map(pickle.loads, record["history"]) if record else self._summaries.latest()
-        path = "+".join(record["paths"] if record else ()) or self._plan.trainer.path
+        history = record.history if record else self._summaries.latest()
+        path = "+".join(record.paths if record else ()) or self._plan.trainer.path
         seconds = time.monotonic() - self._began if self._began else self._last.totals.seconds
         return self._last.report(history, path, seconds)
 
 
-def _snapshot_in(record: dict[str, Any]) -> RunSnapshot:
-    lost = tuple(LostSite(*fields) for fields in record["lost"])
-    snapshot: RunSnapshot = pickle.loads(record["snapshot"])
-    return replace(snapshot, lost_sites=lost)
-
-
-def _load_cause(data: bytes | None) -> BaseException | None:
-    if data is None:
-        return None
-    try:
-        cause: BaseException = pickle.loads(data)
-    except Exception as unpickling:  # its class may exist on the workers alone
-        return unpickling
-    return cause
+def _snapshot_in(record: RunRecord) -> RunSnapshot:
+    snapshot: RunSnapshot = pickle.loads(record.snapshot)
+    return replace(snapshot, lost_sites=record.lost)

@@ -12,7 +12,7 @@ _SLOW_SECONDS = 10.0
 _ROLL_CALLS = 4
 
 
-class Watch:
+class RollCall:
     """A site is silent once it has missed a timeout's worth of roll calls in a row.
 
     Counting calls rather than seconds means that a coordinator that stalls blames no site for it.

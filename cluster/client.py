@@ -1,0 +1,122 @@
+"""A client's side of a `TaskGroup`: submitting its tasks, and hearing what becomes of them."""
+
+from __future__ import annotations
+
+import pickle
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from typing import Any, Self
+
+from distributed import Client, Future
+
+from ..common.signals import Interrupts
+from ..pubsub import Pub, Sub
+from .checks import check_cluster, check_scheduler, version_fault
+from .errors import ClusterError
+from .group import TaskGroup
+from .member import CHANGES, STOP, ask, run_member, topic
+from .supervisor import Supervisor
+from .task import Task
+
+_POLL_SECONDS = 0.1
+#: The address of no worker. A task that is restricted to it waits until the group has placed it.
+_NOWHERE = "driftsync-unplaced"
+
+
+def install(client: Client) -> None:
+    """Give the scheduler a `Supervisor`, unless it has one."""
+    check_scheduler(client)
+    client.register_plugin(Supervisor())
+
+
+class GroupClient:
+    """A handle on the group with this id. Closing the one from `open` ends it, unless detached."""
+
+    def __init__(self, client: Client, group_id: str) -> None:
+        self.client, self.id = client, group_id
+        self._tasks: dict[str, Task] = {}
+        self._futures: dict[str, Future] = {}
+        self._changes: Sub | None = None
+
+    @classmethod
+    def open(cls, client: Client, group: TaskGroup) -> Self:
+        install(client)
+        self = cls(client, group.id)
+        with ExitStack() as on_failure:
+            self._changes = on_failure.enter_context(Sub(topic(group.id, CHANGES), client=client))
+            ask(None, "open_group", group, client.id, client=client)
+            on_failure.pop_all()
+        return self
+
+    def ask(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        return ask(self.id, method, *arguments, client=self.client, **keywords)
+
+    def add(self, tasks: list[Task], replacing: bool = False) -> list[Task]:
+        """The tasks as `TaskGroup.add` has placed them, ready for `submit`."""
+        if (placed := self.ask("add", tasks, replacing)) is None:
+            raise ConnectionError("the scheduler has forgotten these tasks")
+        return list(placed)
+
+    def submit(
+        self,
+        task: Task,
+        work: Callable[..., None],
+        *arguments: Any,
+        topics: Iterable[str] = (STOP,),
+    ) -> None:
+        """Have each incarnation call ``work(member, *arguments)``, listening to ``topics``."""
+        self._tasks.setdefault(task.key, task)
+        self._futures[task.key] = self.client.submit(
+            run_member,
+            self.id,
+            tuple(topics),
+            work,
+            *arguments,
+            key=task.key,
+            workers=[task.worker or _NOWHERE],
+            resources=dict(task.placement.resources) or None,
+        )
+
+    def latest(self, task: Task) -> Task:
+        """The task as the group last told of it. Raises ConnectionError if the cluster is gone."""
+        with suppress(TimeoutError):
+            while self._changes:
+                changed: Task = pickle.loads(self._changes.get(0))
+                self._tasks[changed.key] = changed
+        return self._tasks[task.key]
+
+    def await_start(
+        self, task: Task, pub: Pub, deadline: float, interrupts: Interrupts
+    ) -> Task | None:
+        """The task, once it has subscribed to ``pub`` or is gone; or None at the deadline."""
+        while not (self.latest(task).loss or pub.subscribers):
+            if time.monotonic() >= deadline:
+                check_cluster(self.client, task.placement.workers, task.placement.resources)
+                return None
+            with suppress(TimeoutError):
+                pub.wait_for_subscribers(1, _POLL_SECONDS)
+            interrupts.deliver()
+        task = self.latest(task)
+        # Its worker may have joined since the cluster was checked.
+        if task.started and (fault := version_fault(task.place, task.version)):
+            raise ClusterError(fault)
+        return task
+
+    def dismiss(self, task: Task, hung: bool = False) -> None:
+        """Give a task up. Its worker is avoided from now on if its thread is ``hung`` there."""
+        with suppress(ConnectionError):
+            self.ask("dismiss", task.key, hung)
+        self._tasks.pop(task.key, None)
+        if future := self._futures.pop(task.key, None):
+            future.release()
+
+    def close(self) -> None:
+        with suppress(ConnectionError):  # then the group ends by itself, or is gone
+            if self._changes:
+                self.ask("abandon")
+            self.ask("release", self.client.id)
+        while self._futures:
+            self._futures.popitem()[1].release()
+        if self._changes:
+            self._changes.close()

@@ -1,0 +1,296 @@
+"""A run's `TaskGroup`: its last commit, what clients ask of it, and how it ended.
+
+It outlives any worker and any client, so it is where they meet. The bytes in it are pickles that
+may need a user's modules, so only clients and tasks open them.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import pickle
+import sys
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from distributed.metrics import time
+
+from ....cluster.errors import ClusterError
+from ....cluster.group import GRACE_SECONDS, Outcome, TaskGroup
+from ....cluster.task import Placement, Task
+from ....protocol import messages as m
+from ....protocol import wire
+from ....workers.sites.standby import stand_by
+from ....workers.sites.topics import NEWS, REQUESTS
+from ..base.errors import FIXED_SITES
+from ..base.report import HISTORY, LostSite, RoundSummary, RunStatus
+
+#: News for a run's clients: it is over, or whoever feeds it should stop. Other bytes are a notice.
+ENDED, STOP_FEEDING = b"ended", b"stop feeding"
+#: A run that has lasted this long is worth keeping a spare worker ready for.
+_STANDBY_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where a run stood at its coordinator's last commit."""
+
+    rows: int = 0
+    rounds: int = 0
+    bytes: int = 0
+    seconds: float = 0.0
+    #: Each site's committed steps.
+    steps: dict[int, int] = field(default_factory=dict)
+    present: Sequence[int] = ()
+    finished: Sequence[int] = ()
+    #: The last ticket of each kind that has been served.
+    served: dict[str, int] = field(default_factory=dict)
+
+
+class Requests(NamedTuple):
+    """All that is asked of the coordinator. A new one can take it as well as the old."""
+
+    #: The last ticket of each kind: "sync", "save" and "stop".
+    tickets: Counter[str]
+    #: What the latest "sync" waits for: each site's steps.
+    steps: list[int]
+    names: dict[int, str]
+    #: Of the sites that are running, or are to run again.
+    incarnations: dict[int, int]
+    #: The sites that were removed or given up.
+    leaving: list[int]
+    lost: tuple[LostSite, ...]
+
+
+class RunRecord(NamedTuple):
+    """What a client or a new coordinator learns of the run so far."""
+
+    snapshot: bytes
+    history: list[RoundSummary]
+    lost: tuple[LostSite, ...]
+    #: How the sites trained, such as "compiled".
+    paths: list[str]
+    outcome: Outcome | None
+
+
+class RunGroup(TaskGroup):
+    """The coordinator and the sites. If one of them fails, so does the run."""
+
+    noun = "run"
+
+    def __init__(
+        self,
+        run_id: str,
+        plan: bytes,
+        coordinator_plan: bytes,
+        start: RunRecord,
+        *,
+        placement: Placement,
+        left: Iterable[int],
+        fed: bool,
+        **limits: float,
+    ) -> None:
+        super().__init__(run_id, **limits)
+        self._plan, self._coordinator_plan = plan, coordinator_plan
+        self._snapshot = start.snapshot
+        self._history, self._lost = deque(start.history, HISTORY), deque(start.lost, HISTORY)
+        self._placement, self._leaving, self._fed = placement, sorted(left), fed
+        self._names: dict[int, str] = {}
+        self._paths: set[str] = set()
+        self._standing = Standing()
+        self._tickets: Counter[str] = Counter()
+        self._sync_steps: list[int] = []
+        #: The outcome to come, while a failed run closes its last round.
+        self._failure: Outcome | None = None
+        #: The free worker that was last told to get ready for a lost site, and that call.
+        self._spare: str | None = None
+        self._readying: asyncio.Future[Any] | None = None
+
+    # Asked by clients
+
+    def add(self, tasks: list[Task], replacing: bool = False) -> list[Task]:
+        super().add(tasks, replacing)
+        for task in tasks:
+            if task.number is not None:
+                self._names[task.number], task.leaving = task.name, task.number in self._leaving
+        return tasks
+
+    def add_site(self, task: Task) -> Task | None:
+        """The site's task, with its number and its worker; or None if the run has ended."""
+        if self._fed:
+            raise RuntimeError(FIXED_SITES)
+        if self.outcome:
+            return None
+        site = max(self._names) + 1
+        (task,) = self.add(
+            [replace(task, number=site, name=f"site {site}", placement=self._placement)]
+        )
+        self.publish(REQUESTS)
+        return task
+
+    async def await_site(self, task: Task) -> bool:
+        """Whether the new site got into the run."""
+
+        def joined() -> bool:
+            return task.number in (*self._standing.present, *self._standing.finished)
+
+        await self.keep([task.key])
+        await self.until(joined)
+        return joined()
+
+    async def remove_site(self, site: int) -> None:
+        if self._fed:
+            raise RuntimeError(FIXED_SITES)
+        if site not in self._names:
+            raise ValueError(f"the run has no site {site!r}; it has {sorted(self._names)}")
+        if task := self._sites().get(site):
+            task.leaving = True
+        self._leave(site)
+        await self.until(
+            lambda: site in self._standing.finished and site not in self._standing.present
+        )
+
+    async def request(self, kind: str, steps: Sequence[int] = ()) -> None:
+        """Pass a request to the coordinator, and unless it is "stop", wait until it is served."""
+        if kind == "stop" and self._fed:  # it ends when it has trained on what its client holds
+            self.publish(NEWS, STOP_FEEDING)
+            return
+        self._tickets[kind] += 1
+        ticket, self._sync_steps = self._tickets[kind], max(self._sync_steps, list(steps))
+        self.publish(REQUESTS)
+        if kind != "stop":
+            await self.until(lambda: self._standing.served.get(kind, 0) >= ticket)
+
+    def record(self, history: bool = True, unless_round: int = -1) -> RunRecord | None:
+        if self._standing.rounds == unless_round:
+            return None
+        summaries = list(self._history) if history else []
+        lost, paths = tuple(self._lost), sorted(self._paths)
+        return RunRecord(self._snapshot, summaries, lost, paths, self.outcome)
+
+    def attach(self, holder: str) -> tuple[bytes, bytes]:
+        """The plan and the latest snapshot."""
+        self.holders[holder] += 1
+        if self.ended:
+            self.on_ended()
+        return self._plan, self._snapshot
+
+    def status(self) -> RunStatus:
+        outcome, at = self.outcome, self._standing
+        state = "running" if outcome is None else "failed" if outcome.message else "finished"
+        figures = at.rows, at.rounds, at.bytes, at.seconds
+        return RunStatus(self.id, state, self.detached, len(self._names), *figures)
+
+    # Asked by tasks
+
+    def welcome(self, task: Task) -> Any:
+        if task.number is None:
+            return self._coordinator_plan, self.record(), self._requests()
+        return self._plan, self.timeout
+
+    def check_out(self, path: str) -> None:
+        self._paths.add(path)
+
+    def commit(
+        self,
+        coordinator: Task,
+        standing: Standing,
+        snapshot: bytes | None,
+        summaries: list[RoundSummary],
+        silent: list[int],
+        final: bool,
+    ) -> Requests | None:
+        """Returns what is asked of the coordinator, or None if it should end."""
+        if not self.current(coordinator.key, coordinator.incarnation):
+            return None
+        before, self._standing, sites = self._standing, standing, self._sites()
+        self._snapshot = snapshot or self._snapshot
+        self._history.extend(summaries)
+        if standing.rounds > before.rounds:
+            self.restarts.note_progress(coordinator.key)
+        for site, task in sites.items():
+            task.finished = site in standing.finished
+            if standing.steps.get(site, 0) > before.steps.get(site, 0):
+                self.restarts.note_progress(task.key)
+        self.notify()
+        if final:
+            self.end()
+        for task in filter(None, map(sites.get, silent)):
+            if task.started and time() - task.since > self.timeout:
+                self.lose(task, f"it was silent for {self.timeout:g} s")
+        return self._requests()
+
+    # The group's events
+
+    def on_lost(self, task: Task, cause: str, planned: bool) -> None:
+        if not planned:
+            self._note_loss(task, cause, rows_lost=False)
+        self.publish(REQUESTS)
+
+    def on_given_up(self, task: Task, cause: str) -> None:
+        assert task.number is not None
+        if task.started and not task.restartable:
+            cause += "; its source can't replay"
+        self._note_loss(task, cause, not (task.finished or (task.leaving and task.restartable)))
+        self._leave(task.number)
+
+    def on_failed(self, task: Task, outcome: Outcome, running: bool) -> None:
+        if not running:
+            self.end(outcome)
+        elif not self._failure:  # a last round keeps what was learnt so far
+            self._failure = outcome
+            self._tickets["stop"] += 1
+            self.publish(REQUESTS)
+            asyncio.get_running_loop().call_later(GRACE_SECONDS, self.end)
+
+    def on_ending(self) -> None:
+        self.outcome = self._failure or self.outcome
+        self.publish(m.Stop.topic, wire.encode(m.Stop(sys.maxsize, 0, 0)))
+        self.publish(REQUESTS)
+
+    def on_ended(self) -> None:
+        self.publish(NEWS, ENDED)
+
+    def on_inspected(self) -> None:
+        """Have the worker that a lost site would go to load its code, if that worker is free."""
+        if not self.restarts.most or self._standing.seconds <= _STANDBY_SECONDS:
+            return
+        try:
+            spare = self.choose_worker(Task(self.id, "site", -1, "a spare", self._placement))
+        except ClusterError:
+            return
+        if spare == self._spare or any(task.worker == spare for task in self.every_task.values()):
+            return
+        call = {
+            "op": "run",
+            "function": pickle.dumps(stand_by),
+            "args": pickle.dumps((self._plan,)),
+        }
+        # Whatever fails here fails again, and is reported, if a site does start there.
+        sending = self.scheduler.broadcast(msg=call, workers=[spare], on_error="ignore")
+        self._spare, self._readying = spare, asyncio.ensure_future(sending)
+
+    def _sites(self) -> dict[int, Task]:
+        return {task.number: task for task in self.tasks.values() if task.number is not None}
+
+    def _requests(self) -> Requests:
+        incarnations = {site: task.incarnation for site, task in self._sites().items()}
+        return Requests(
+            self._tickets,
+            self._sync_steps,
+            self._names,
+            incarnations,
+            self._leaving,
+            tuple(self._lost),
+        )
+
+    def _leave(self, site: int) -> None:
+        if site not in self._leaving:
+            self._leaving.append(site)
+        self.publish(REQUESTS)
+
+    def _note_loss(self, task: Task, cause: str, rows_lost: bool) -> None:
+        if task.number is not None:
+            self._lost.append(LostSite(task.number, cause, rows_lost))
+        self.publish(NEWS, f"{task.name} was lost: {cause}".encode())

@@ -1,0 +1,10 @@
+"""A run's topics, besides those of the protocol's messages."""
+
+#: Each round's summary, for any listener.
+RESULTS = "results"
+#: What only the run's own clients follow: its progress, notices, and its end.
+NEWS = "news"
+#: An empty message from the scheduler: it has new requests for the coordinator.
+REQUESTS = "orders"
+#: Sites' requests for rows that the client holds.
+ROWS = "rows"
