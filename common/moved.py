@@ -26,6 +26,8 @@ MOVED = {
     "coordinator.learning.report": "coordinator.runs.base.report",
     "coordinator.learning.sources": "coordinator.runs.base.sources",
     "workers.tables.errors": "common.errors",
+    "workers.wrappers.atari": "workers.envs.atari_preprocessing",
+    "workers.wrappers.takes:Studio": "workers.wrappers.episode_files:RecordingFolder",
 }
 
 _OLD_MODULES = {"driftsync." + path.partition(":")[0] for path in MOVED}

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
-from ...common.errors import RemoteError, with_cause
+from ...common.errors import ParameterError, RemoteError, with_cause
+from ...common.parameters import parameter, spell
 from ...workers.envs.failures import Failure
 
 
@@ -32,8 +33,14 @@ class EnvTimeoutError(EnvCrashError, TimeoutError):
     """Environments were given up, since a call took longer than ``timeout``."""
 
 
+class EnvImportError(EnvError, ParameterError):
+    """A host lacks a module. The message ends with advice, which each front end spells its way."""
+
+    marked_message = f"ship it through {parameter('uploads')} (in Python, Client.upload_file)"
+
+
 def named(indices: Iterable[int]) -> str:
-    """Environments by name.
+    """Environments' indices as a phrase for a message.
 
     >>> named([4]), named([0, 1, 2, 3, 7, 8])
     ('environment 4', 'environments 0, 1, 2, 3, 7, 8')
@@ -51,16 +58,19 @@ def named(indices: Iterable[int]) -> str:
 def raised_error(
     failure: Failure, doing: str, place: str, original: BaseException | None = None
 ) -> EnvError:
+    """The error for an exception on a host. ``original`` is that exception, if it is at hand."""
     cause, summary, doing = original, failure.summary, failure.doing or doing
     if cause is None and failure.pickled:
         try:
             cause = pickle.loads(failure.pickled)
         except Exception as reason:
             summary += f" (the exception can't be unpickled here: {reason})"
+    kind: type[EnvError] = EnvError
     if isinstance(cause, ModuleNotFoundError):
-        summary += f"; install it on {place}, or ship it with Client.upload_file or --upload"
+        kind = EnvImportError
+        summary += f"; install it on {place}, or {spell(EnvImportError.marked_message)}"
     indices = tuple(failure.among) or (failure.env,)
-    error = with_cause(EnvError, f"{named(indices)} failed {doing}: {summary}", cause)
+    error = with_cause(kind, f"{named(indices)} failed {doing}: {summary}", cause)
     error.indices = indices
     if failure.traceback and original is None:
         error.add_note(f"On {place}:\n{failure.traceback.rstrip()}")
@@ -68,6 +78,7 @@ def raised_error(
 
 
 def lost_error(indices: Iterable[int], reason: str, *, hung: bool = False) -> EnvCrashError:
+    """The error for environments that died, or that ``hung`` and were given up."""
     indices = tuple(sorted(indices))
     error = (EnvTimeoutError if hung else EnvCrashError)(f"lost {named(indices)}: {reason}")
     error.indices = indices

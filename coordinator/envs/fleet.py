@@ -1,4 +1,4 @@
-"""`EnvFleet`: environments on a cluster, each on its own."""
+"""`EnvFleet`: environments on a cluster, which are addressed by index and may differ."""
 
 from __future__ import annotations
 
@@ -10,24 +10,23 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 from gymnasium import Space
 from gymnasium.error import ClosedEnvironmentError
 from gymnasium.vector import AutoresetMode
 
-from ...workers.envs.batches import Tree
+from ...workers.envs.batches import Tree, one_each
 from ...workers.envs.recipes import Source
 from ...workers.envs.slot import Step
-from . import snapshots
-from .blueprints import Arguments, blueprints, revised
+from . import snapshots, steps
 from .calls import Call
 from .dispatch import Dispatcher
 from .errors import EnvCrashError, named
 from .lifetime import Lifetime
-from .overlap import Overlap
+from .pending import PendingSteps
+from .plans import Arguments, env_plans, revised_plans
 from .settings import FleetSettings, Variables
 from .snapshots import Snapshot
-from .steps import STEP_OPERATIONS, Autoreset, Steps, autoreset_mode, each_step, gathered, seeds
+from .steps import STEP_OPERATIONS, Autoreset, Steps, autoreset_mode
 from .tiles import tile
 
 if TYPE_CHECKING:
@@ -98,8 +97,8 @@ class EnvFleet:
     ) -> None:
         avoid = [avoid] if isinstance(avoid, str) else list(avoid)
         self._settings = FleetSettings.picked_from(locals())
-        self._blueprints = blueprints(envs, n_envs, env_kwargs, planner)
-        self._all = self._active = tuple(range(len(self._blueprints)))
+        self._plans = env_plans(envs, n_envs, env_kwargs, planner)
+        self._all = self._active = tuple(range(len(self._plans)))
         self._open(client)
 
     @staticmethod
@@ -109,9 +108,9 @@ class EnvFleet:
         """For each worker's address, why it can't import the environment, or None if it can."""
         from .dask_hosts import import_faults
 
-        return import_faults(blueprints(env, 1, None, None)[0].recipe, client, workers, resources)
+        return import_faults(env_plans(env, 1, None, None)[0].recipe, client, workers, resources)
 
-    # What it holds
+    # State
 
     def __len__(self) -> int:
         return len(self._all)
@@ -136,7 +135,7 @@ class EnvFleet:
     @property
     def pending(self) -> tuple[int, ...]:
         """The indices of the environments whose step was sent and not yet received."""
-        return tuple(sorted(self._overlap.pending))
+        return tuple(sorted(self._pending.indices))
 
     @property
     def workers(self) -> list[str | None]:
@@ -156,9 +155,9 @@ class EnvFleet:
     ) -> tuple[Any, Any]:
         """Observations and infos. Environment i gets ``seed + i``; a list gives each its own."""
         chosen = self._unpaused(indices)
-        arguments = [(own, options) for own in seeds(seed, chosen)]
-        steps = self._observing(Call("in reset"), "reset", indices, chosen, arguments)
-        return steps[0], steps[4]
+        arguments = [(own, options) for own in steps.seeds(seed, chosen)]
+        result = self._steps("reset", "in reset", indices, chosen, arguments)
+        return result[0], result[4]
 
     def step(
         self,
@@ -169,15 +168,12 @@ class EnvFleet:
     ) -> Any:
         """`Steps`. ``autoreset`` is a mode of Gymnasium's, True for SAME_STEP, or False."""
         chosen, operation = self._unpaused(indices), STEP_OPERATIONS[autoreset_mode(autoreset)]
-        given = _actions(actions, indices, chosen)
-        return self._observing(Call("in step"), operation, indices, chosen, given)
+        return self._steps(operation, "in step", indices, chosen, _rows(actions, indices, chosen))
 
     def observe(self, indices: Indices = None) -> Any:
         """The latest observations."""
         chosen = self._chosen(indices)
-        return self._observing(Call("to observe"), "observe", indices, chosen, [()] * len(chosen))[
-            0
-        ]
+        return self._steps("observe", "to observe", indices, chosen, [()] * len(chosen))[0]
 
     def send(
         self,
@@ -188,31 +184,31 @@ class EnvFleet:
     ) -> None:
         """Start a `step`, for `receive` or `receive_ready` to collect."""
         chosen, operation = self._unpaused(indices), STEP_OPERATIONS[autoreset_mode(autoreset)]
-        self._overlap.check_free(chosen)
-        self._overlap.send(operation, chosen, _actions(actions, indices, chosen))
+        self._pending.check_idle(chosen)
+        self._pending.send(operation, chosen, _rows(actions, indices, chosen))
 
     def receive(self, indices: Indices = None, *, timeout: float | None = None) -> Any:
         """The steps that were sent, by default all in `pending`. They stay after a TimeoutError."""
         chosen = self._chosen((self.pending or None) if indices is None else indices)
-        return _shaped(self._overlap.receive(chosen, timeout), indices)
+        return _shaped(self._pending.receive(chosen, timeout), indices)
 
     def receive_ready(self, n: int = 1, *, timeout: float | None = None) -> tuple[list[int], Steps]:
         """The indices and the steps of the ``n`` environments that are ready first."""
         self._use()
-        indices, steps = self._overlap.first_ready(n, timeout)
-        return indices, gathered(steps)
+        indices, ready = self._pending.first_ready(n, timeout)
+        return indices, steps.gathered(ready)
 
     def pause(self, indices: int | Iterable[int]) -> None:
         """Take environments out of the batch. They keep their state and their indices."""
         paused = set(self._chosen(indices))
-        self._overlap.check_free(tuple(paused))
+        self._pending.check_idle(tuple(paused))
         self._active = tuple(index for index in self._active if index not in paused)
 
     def resume(self) -> None:
         """Put all environments back, in their old order."""
         self._active = self._all
 
-    # Reaching in
+    # Calls and attributes
 
     def call(self, name: str, /, *args: Any, indices: Indices = None, **kwargs: Any) -> Any:
         """Call a method of each environment or its wrappers. An attribute gives its value."""
@@ -238,7 +234,7 @@ class EnvFleet:
         chosen = self._chosen(indices)
         if isinstance(indices, Integral) or not isinstance(values, list | tuple):
             values = [values] * len(chosen)
-        arguments = [(name, value) for value in _one_each(values, chosen, "a value")]
+        arguments = [(name, value) for value in one_each(values, len(chosen), "a value")]
         self._run(Call(f"to set {name}"), "set_attr", chosen, arguments)
 
     def apply(self, function: Callable[..., Any], /, *args: Any, indices: Indices = None) -> Any:
@@ -261,8 +257,8 @@ class EnvFleet:
         """For each host and package of its environments: worker, package, version and commit."""
         found = self._values("provenance", "to name its package", self._all)
         records = {
-            (seat, found[index]["package"]): {"worker": worker, **found[index]}
-            for seat, members in enumerate(self._dispatcher.seats)
+            (host, found[index]["package"]): {"worker": worker, **found[index]}
+            for host, members in enumerate(self._dispatcher.seats)
             for index, worker in zip(members, self.workers[members.start :], strict=False)
         }
         return list(records.values())
@@ -275,27 +271,27 @@ class EnvFleet:
         One that can't be built leaves the old in its place. The new ones need a `reset`.
         """
         chosen = self._chosen(indices)
-        self._overlap.check_free(chosen)
-        plans = revised([self._blueprints[index] for index in chosen], env, env_kwargs)
+        self._pending.check_idle(chosen)
+        plans = revised_plans([self._plans[index] for index in chosen], env, env_kwargs)
         call = Call("to build")
         try:
             self._dispatcher.build(call, chosen, plans, then_wait=True)
         finally:
             for index, plan in zip(chosen, plans, strict=True):
                 if index in call.values:
-                    self._blueprints[index], self._descriptions[index] = plan, call.values[index]
+                    self._plans[index], self._descriptions[index] = plan, call.values[index]
 
-    # Going back, and looking ahead
+    # Snapshots and simulated steps
 
     def snapshot(self, indices: Indices = None) -> Snapshot:
         """The environments' states. One that fails is reported in the result, with a warning."""
-        return _reported(self._capture(indices), "saved")
+        return _warn_of_errors(self._capture(indices), "saved")
 
     def save(self, folder: str | os.PathLike[str], indices: Indices = None) -> Snapshot:
         """As `snapshot`, and write each state to a folder of its own in ``folder``."""
         snapshot = self._capture(indices)
         snapshots.write(snapshot, Path(folder))
-        return _reported(snapshot, "saved")
+        return _warn_of_errors(snapshot, "saved")
 
     def restore(
         self, source: Snapshot | str | os.PathLike[str], indices: Indices = None
@@ -312,7 +308,7 @@ class EnvFleet:
         )
         absent = LookupError("the snapshot has no state for it")
         errors = {i: source.errors.get(i, absent) for i in chosen if i not in states}
-        return _reported(Snapshot(states, {**errors, **call.errors}), "restored")
+        return _warn_of_errors(Snapshot(states, {**errors, **call.errors}), "restored")
 
     def can_simulate(self, indices: Indices = None) -> Any:
         return self._values("can_simulate", "in can_simulate", indices)
@@ -320,8 +316,8 @@ class EnvFleet:
     def simulate(self, actions: Any, indices: Indices = None) -> Any:
         """As `step`, but the real state stays. Tried steps chain until a real one, or a rewind."""
         chosen = self._chosen(indices)
-        given = _actions(actions, indices, chosen)
-        return self._observing(Call("to simulate"), "simulate", indices, chosen, given)
+        given = _rows(actions, indices, chosen)
+        return self._steps("simulate", "to simulate", indices, chosen, given)
 
     def reset_simulation(self, indices: Indices = None) -> None:
         """Rewind the tried steps."""
@@ -348,14 +344,14 @@ class EnvFleet:
     def __reduce__(self) -> Any:
         raise TypeError("a fleet can't be pickled: use snapshot() for its environments' states")
 
-    # Beneath
+    # Internals, which vector environments and samplers use too
 
     def _open(self, client: Client | None) -> None:
-        self._lifetime = Lifetime(self._blueprints, self._settings, client)
+        self._lifetime = Lifetime(self._plans, self._settings, client)
         weakref.finalize(self, self._lifetime.close_soon).atexit = False
         self._dispatcher = self._lifetime.dispatcher
         self._descriptions = self._lifetime.descriptions
-        self._overlap = Overlap(self._dispatcher)
+        self._pending = PendingSteps(self._dispatcher)
         self.closed = False
 
     def _use(self) -> Dispatcher:
@@ -384,7 +380,7 @@ class EnvFleet:
         return chosen
 
     def _start(self, call: Call, operation: str, chosen: tuple[int, ...], arguments: Tree) -> Call:
-        self._overlap.check_free(chosen)
+        self._pending.check_idle(chosen)
         return self._use().send(call, operation, chosen, arguments)
 
     def _run(
@@ -395,6 +391,7 @@ class EnvFleet:
         arguments: Tree,
         strict: bool = True,
     ) -> Call:
+        """Start a call and wait for it. Unless ``strict``, only a lost environment raises."""
         with self._dispatcher.interrupts:
             self._dispatcher.finish(self._start(call, operation, chosen, arguments))
         if strict or any(isinstance(error, EnvCrashError) for error in call.errors.values()):
@@ -402,15 +399,17 @@ class EnvFleet:
         return call
 
     def _values(self, operation: str, doing: str, indices: Indices, *arguments: Any) -> Any:
+        """Run an operation with the same arguments on each environment, and return its values."""
         chosen = self._chosen(indices)
         values = self._run(Call(doing), operation, chosen, [arguments] * len(chosen)).values
         return values[chosen[0]] if isinstance(indices, Integral) else [values[i] for i in chosen]
 
-    def _observing(
-        self, call: Call, operation: str, indices: Indices, chosen: tuple[int, ...], arguments: Tree
+    def _steps(
+        self, operation: str, doing: str, indices: Indices, chosen: tuple[int, ...], arguments: Tree
     ) -> Any:
-        steps = dict(each_step(self._run(call, operation, chosen, arguments).rows))
-        return _shaped([steps[index] for index in chosen], indices)
+        """Run an operation that is answered with steps, such as "reset"."""
+        found = dict(steps.each_step(self._run(Call(doing), operation, chosen, arguments).rows))
+        return _shaped([found[index] for index in chosen], indices)
 
     def _capture(self, indices: Indices) -> Snapshot:
         chosen = self._chosen(indices)
@@ -418,29 +417,15 @@ class EnvFleet:
         return Snapshot(dict(sorted(call.values.items())), dict(call.errors))
 
 
-def _actions(actions: Any, indices: Indices, chosen: tuple[int, ...]) -> Tree:
-    if isinstance(indices, Integral):
-        actions = [actions]
-    if type(actions) is np.ndarray and actions.ndim and not actions.dtype.hasobject:
-        return _one_each(actions, chosen, "an action")
-    if isinstance(actions, str | Mapping) or not np.iterable(actions):
-        raise TypeError(f"expected a list with an action for each environment, got {actions!r}")
-    return _one_each(list(actions), chosen, "an action")
+def _rows(actions: Any, indices: Indices, chosen: tuple[int, ...]) -> Tree:
+    return steps.action_rows([actions] if isinstance(indices, Integral) else actions, len(chosen))
 
 
-def _one_each(values: Any, chosen: tuple[int, ...], what: str) -> Any:
-    if len(values) != len(chosen):
-        raise ValueError(
-            f"expected {what} for each of {len(chosen)} environments, got {len(values)}"
-        )
-    return values
+def _shaped(results: list[Step], indices: Indices) -> Any:
+    return results[0] if isinstance(indices, Integral) else steps.gathered(results)
 
 
-def _shaped(steps: list[Step], indices: Indices) -> Any:
-    return steps[0] if isinstance(indices, Integral) else gathered(steps)
-
-
-def _reported(snapshot: Snapshot, verb: str) -> Snapshot:
+def _warn_of_errors(snapshot: Snapshot, verb: str) -> Snapshot:
     if snapshot.errors:
         first = snapshot.errors[min(snapshot.errors)]
         message = f"{named(snapshot.errors)} couldn't be {verb}: {first}"

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import VectorEnv
 from stable_baselines3.common.preprocessing import check_for_nested_spaces
 from stable_baselines3.common.vec_env import VecEnv
 
+from ...workers.envs.batches import one_each
 from . import steps
 from .calls import Call
 from .fleet import Indices
-from .vector import DaskVectorEnv
+from .vector_calls import VectorCalls
 
 _Step = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
 
@@ -26,45 +27,41 @@ class SB3VecEnv(VecEnv):
     The workers don't need Stable-Baselines3. Closing this closes ``envs``.
     """
 
-    def __init__(self, envs: DaskVectorEnv) -> None:
-        if not isinstance(envs, DaskVectorEnv):
+    def __init__(self, envs: VectorEnv) -> None:
+        if not isinstance(calls := getattr(envs, "_calls", None), VectorCalls):
             raise TypeError(
                 f"envs must be a DaskVectorEnv, got {envs!r}; put Stable-Baselines3's wrappers "
                 "around the adaptor, in the place of Gymnasium's vector wrappers"
             )
         check_for_nested_spaces(envs.single_observation_space)
         self.vector_env = envs
+        self._calls, self._fleet = calls, calls.fleet
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
         self.metadata = {k: v for k, v in envs.metadata.items() if k != "autoreset_mode"}
 
     def reset(self) -> Any:
-        envs, fleet = self.vector_env, self.vector_env.fleet
-        if len(self._options) != self.num_envs:
-            raise ValueError(
-                f"expected options for each of {self.num_envs} environments, "
-                f"got {len(self._options)}"
-            )
-        seeds = steps.seeds(self._seeds, fleet._all)
-        arguments = [(seed, own or None) for seed, own in zip(seeds, self._options, strict=True)]
-        with fleet._dispatcher.interrupts:
-            if envs._pending and envs._pending[0] == "step":  # a VecEnv's reset drops it
-                envs._finish(envs._claim("step"), None)
-            envs._check_idle("reset")
-            call = fleet._start(Call("in reset"), "reset", fleet._all, arguments)
-            observations, *_, self.reset_infos = self._collect(call)
+        calls, options = self._calls, one_each(self._options, self.num_envs, "options")
+        seeds = steps.seeds(self._seeds, range(self.num_envs))
+        arguments = [(seed, own or None) for seed, own in zip(seeds, options, strict=True)]
+        with self._fleet._dispatcher.interrupts:
+            if calls.pending and calls.pending[0] == "step":  # a VecEnv's reset drops it
+                calls.finish(calls.take_pending("step"))
+            calls.check_idle("reset")
+            observations, *_, infos = calls.steps(calls.start(Call("in reset"), "reset", arguments))
+            self.reset_infos = self._copied(infos)
         self._reset_seeds()
         self._reset_options()
         return observations
 
     def step(self, actions: Any) -> _Step:
-        with self.vector_env.fleet._dispatcher.interrupts:
+        with self._fleet._dispatcher.interrupts:
             return self._finish_step(self._start_step(actions))
 
     def step_async(self, actions: Any) -> None:
-        self.vector_env._pending = "step", self._start_step(actions)
+        self._calls.pending = "step", self._start_step(actions)
 
     def step_wait(self) -> _Step:
-        return self._finish_step(self.vector_env._claim("step"))
+        return self._finish_step(self._calls.take_pending("step"))
 
     def close(self) -> None:
         self.vector_env.close()
@@ -80,11 +77,10 @@ class SB3VecEnv(VecEnv):
         return all(self.env_method("has_wrapper_attr", attr_name))
 
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
-        envs = self.vector_env
-        if attr_name == "render_mode" and envs.render_mode == "human":
+        if attr_name == "render_mode" and self.vector_env.render_mode == "human":
             # Only environment 0 opens a window, and a VecEnv insists on one mode for all.
             return self._each(lambda chosen: ["human"] * len(chosen), indices)
-        return self._each(lambda chosen: envs.fleet.get_attr(attr_name, chosen), indices)
+        return self._each(lambda chosen: self._fleet.get_attr(attr_name, chosen), indices)
 
     def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
         """As in Stable-Baselines3, it is set on the outermost wrapper."""
@@ -114,18 +110,13 @@ class SB3VecEnv(VecEnv):
         return self._apply(is_wrapped, indices=indices)
 
     def _start_step(self, actions: Any) -> Call:
-        fleet = self.vector_env.fleet
-        self.vector_env._check_idle("step_async")
-        if type(actions) is not np.ndarray or actions.dtype.hasobject:
-            actions = list(actions)
-        if len(actions) != self.num_envs:
-            raise ValueError(
-                f"expected an action for each of {self.num_envs} environments, got {len(actions)}"
-            )
-        return fleet._start(Call("in step", sharing=True), "step_same", fleet._all, actions)
+        self._calls.check_idle("step_async")
+        rows = steps.action_rows(actions, self.num_envs)
+        return self._calls.start(Call("in step", sharing=True), "step_same", rows)
 
     def _finish_step(self, call: Call) -> _Step:
-        observations, rewards, terminations, truncations, infos = self._collect(call)
+        observations, rewards, terminations, truncations, given = self._calls.steps(call)
+        infos = self._copied(given)
         dones = terminations | truncations
         for index in np.flatnonzero(dones).tolist():
             fresh = self.reset_infos[index] = infos[index]
@@ -135,23 +126,18 @@ class SB3VecEnv(VecEnv):
             info["TimeLimit.truncated"] = cut_short
         return observations, rewards.astype(np.float32), dones, infos
 
-    def _collect(self, call: Call) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, list[Any]]:
-        envs = self.vector_env
-        observations, rewards, terminations, truncations, infos = envs._collect(
-            call, None, lambda pairs, n: dict(pairs)
-        )
-        # Environments may return one and the same info, and each gets keys of its own here.
-        each = [dict(infos.get(index, ())) for index in range(self.num_envs)]
-        observations = observations if envs.copy else deepcopy(observations)
-        return observations, rewards, terminations, truncations, each
+    def _copied(self, infos: list[tuple[int, dict[str, Any]]]) -> list[dict[str, Any]]:
+        """A new dict for each environment, since several may return one and the same info."""
+        by_index = dict(infos)
+        return [dict(by_index.get(index, ())) for index in range(self.num_envs)]
 
     def _apply(self, function: Callable[..., Any], *args: Any, indices: Indices) -> list[Any]:
-        """``function`` must not be one of this module's globals, which a worker would import."""
-        fleet = self.vector_env.fleet
-        return self._each(lambda chosen: fleet.apply(function, *args, indices=chosen), indices)
+        """Run it on the hosts. It mustn't be a global here, or they would import this module."""
+        apply = self._fleet.apply
+        return self._each(lambda chosen: apply(function, *args, indices=chosen), indices)
 
     def _each(self, ask: Callable[[list[int]], list[Any]], indices: Indices) -> list[Any]:
-        """A VecEnv's indices may count from the end, and may repeat."""
+        """Call ``ask`` with a VecEnv's indices, which may count from the end and may repeat."""
         n = self.num_envs
         given = range(n) if indices is None else indices
         chosen = [

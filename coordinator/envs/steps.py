@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -42,7 +42,7 @@ def autoreset_mode(mode: Autoreset) -> AutoresetMode:
 
 
 def seeds(seed: Any, indices: Sequence[int]) -> list[int | None]:
-    """A number gives each environment that plus its index."""
+    """A seed for each environment. For a single number, that is the number plus the index."""
     if seed is None:
         return [None] * len(indices)
     if isinstance(seed, Integral):
@@ -50,15 +50,21 @@ def seeds(seed: Any, indices: Sequence[int]) -> list[int | None]:
     each = list(seed) if isinstance(seed, Iterable) else [seed]
     if not all(one is None or isinstance(one, Integral) for one in each):
         raise TypeError(f"seed must be a whole number, or a list of them, got {seed!r}")
-    if len(each) != len(indices):
-        raise ValueError(
-            f"expected a seed for each of {len(indices)} environments, got {len(each)}"
-        )
+    batches.one_each(each, len(indices), "a seed")
     return [None if one is None else int(one) for one in each]
 
 
+def action_rows(actions: Any, n: int) -> batches.Tree:
+    """An action for each of ``n`` environments, as a numeric array or else as a list."""
+    if type(actions) is not np.ndarray or not actions.ndim or actions.dtype.hasobject:
+        if isinstance(actions, str | Mapping) or not np.iterable(actions):
+            raise TypeError(f"expected a list with an action for each environment, got {actions!r}")
+        actions = list(actions)
+    return batches.one_each(actions, n, "an action")
+
+
 def each_step(parts: Iterable[wire.StepBatch]) -> Iterator[tuple[int, Step]]:
-    """Each environment's index, and its step with an observation of its own."""
+    """Each environment's index, and its step with a copy of the observation."""
     for indices, tree, rewards, endings, infos in parts:
         own = batches.each_leaf(lambda leaf: leaf.copy(), tree)
         columns = (

@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
-import multiprocessing
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import cloudpickle
 import gymnasium as gym
 import numpy as np
 from gymnasium import Space
-from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
 from gymnasium.spaces.utils import is_space_dtype_shape_equiv
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
 from ...common.settings import whole_number
 from ...workers.envs import batches
-from ...workers.envs.recipes import Source, recipe
+from ...workers.envs.recipes import Source, Wrap, recipe
 from . import steps
 from .calls import Call
 from .fleet import EnvFleet
 from .infos import batch_infos
+from .vector_calls import VectorCalls
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -31,11 +29,6 @@ if TYPE_CHECKING:
     from .sb3 import SB3VecEnv
 
 _Step = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[Any, Any]]
-_Merge = Callable[[list[tuple[int, dict[str, Any]]], int], dict[Any, Any]]
-
-
-class _WaitTimeoutError(multiprocessing.TimeoutError, TimeoutError):
-    """`AsyncVectorEnv` raises the first, and most callers expect the second."""
 
 
 class DaskVectorEnv(VectorEnv):
@@ -95,9 +88,7 @@ class DaskVectorEnv(VectorEnv):
         except BaseException:
             self.fleet.close()
             raise
-        self._buffer: Any = None
-        #: The call that was started and not yet waited for: its kind, and where it gathers.
-        self._pending: tuple[str, Call] | None = None
+        self._calls = VectorCalls(self.fleet)
 
     @classmethod
     def from_id(
@@ -106,16 +97,13 @@ class DaskVectorEnv(VectorEnv):
         num_envs: int = 1,
         client: Client | None = None,
         *,
-        wrappers: Sequence[Callable[[gym.Env], gym.Env]] = (),
+        wrappers: Sequence[Wrap] = (),
         **kwargs: Any,
     ) -> Self:
         """``num_envs`` of one environment. Keywords that aren't settings go to `gymnasium.make`."""
         settings = {*inspect.signature(cls).parameters, *inspect.signature(EnvFleet).parameters}
         options = {name: kwargs.pop(name) for name in kwargs.keys() & settings}
-        base = recipe(id)
-        full = dataclasses.replace(
-            base, kwargs={**base.kwargs, **kwargs}, wrappers=(*base.wrappers, *wrappers)
-        )
+        full = recipe(id).extended(wrappers, kwargs)
         sources: list[Any] = [full] * whole_number("num_envs", num_envs, 1)
         envs = cls(sources, client, **options)
         if isinstance(full.base, gym.envs.registration.EnvSpec):
@@ -136,46 +124,46 @@ class DaskVectorEnv(VectorEnv):
         self, *, seed: Any = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         with self.fleet._dispatcher.interrupts:
-            step = self._collect(self._start_reset(seed, options), None)
+            step = self._collect(self._start_reset(seed, options))
         return step[0], step[4]
 
     def step(self, actions: Any) -> _Step:
         with self.fleet._dispatcher.interrupts:
-            return self._collect(self._start_step(actions), None)
+            return self._collect(self._start_step(actions))
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Call a method of each environment or its wrappers. An attribute gives its value."""
-        return self._results(self._start_call(name, args, kwargs), None)
+        return self._calls.values(self._start_call(name, args, kwargs))
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         return self.call(name)
 
     def set_attr(self, name: str, values: Any) -> None:
         """A list or a tuple has a value for each environment. Anything else goes to all."""
-        self._check_idle("set_attr")
+        self._calls.check_idle("set_attr")
         self.fleet.set_attr(name, values)
 
     def render(self) -> tuple[Any, ...]:
         return self.call("render")
 
     def reset_async(self, seed: Any = None, options: dict[str, Any] | None = None) -> None:
-        self._pending = "reset", self._start_reset(seed, options)
+        self._calls.pending = "reset", self._start_reset(seed, options)
 
     def reset_wait(self, timeout: float | None = None) -> tuple[Any, dict[str, Any]]:
-        step = self._collect(self._claim("reset"), timeout)
+        step = self._collect(self._calls.take_pending("reset"), timeout)
         return step[0], step[4]
 
     def step_async(self, actions: Any) -> None:
-        self._pending = "step", self._start_step(actions)
+        self._calls.pending = "step", self._start_step(actions)
 
     def step_wait(self, timeout: float | None = None) -> _Step:
-        return self._collect(self._claim("step"), timeout)
+        return self._collect(self._calls.take_pending("step"), timeout)
 
     def call_async(self, name: str, /, *args: Any, **kwargs: Any) -> None:
-        self._pending = "call", self._start_call(name, args, kwargs)
+        self._calls.pending = "call", self._start_call(name, args, kwargs)
 
     def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
-        return self._results(self._claim("call"), timeout)
+        return self._calls.values(self._calls.take_pending("call"), timeout)
 
     def to_sb3(self) -> SB3VecEnv:
         """These environments as a `VecEnv` of Stable-Baselines3, which closes them in the end."""
@@ -192,7 +180,7 @@ class DaskVectorEnv(VectorEnv):
     def close_extras(
         self, timeout: float | None = None, terminate: bool = False, **kwargs: Any
     ) -> None:
-        self._pending = None
+        self._calls.pending = None
         self.fleet.close(0 if terminate else timeout)
 
     def __enter__(self) -> Self:
@@ -202,16 +190,13 @@ class DaskVectorEnv(VectorEnv):
         self.close()
 
     def __del__(self) -> None:
-        """Some versions of Gymnasium close here. The fleet does, once nothing else uses it."""
-
-    # Starting
+        """Don't close here, as some versions of Gymnasium do: the fleet may still be in use."""
 
     def _start_reset(self, seed: Any, options: dict[str, Any] | None) -> Call:
-        self._check_idle("reset_async")
-        everyone = self.fleet._all
-        each, call = steps.seeds(seed, everyone), Call("in reset")
+        self._calls.check_idle("reset_async")
+        each, call = steps.seeds(seed, range(self.num_envs)), Call("in reset")
         if options is None or "reset_mask" not in options:
-            return self.fleet._start(call, "reset", everyone, [(own, options) for own in each])
+            return self._calls.start(call, "reset", [(own, options) for own in each])
         options = dict(options)
         mask = _checked_mask(options.pop("reset_mask"), self.num_envs)
         chosen, others = (tuple(np.flatnonzero(part).tolist()) for part in (mask, ~mask))
@@ -219,75 +204,28 @@ class DaskVectorEnv(VectorEnv):
         return self.fleet._start(call, "reset", chosen, [(each[i], options) for i in chosen])
 
     def _start_step(self, actions: Any) -> Call:
-        self._check_idle("step_async")
+        self._calls.check_idle("step_async")
         tree = batches.from_batch(
             self.single_action_space, self.action_space, actions, self.num_envs
         )
         operation = steps.STEP_OPERATIONS[self.autoreset_mode]
-        return self.fleet._start(Call("in step", sharing=True), operation, self.fleet._all, tree)
+        return self._calls.start(Call("in step", sharing=True), operation, tree)
 
     def _start_call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        self._check_idle("call_async")
+        self._calls.check_idle("call_async")
         arguments = [(name, args, kwargs)] * self.num_envs
-        return self.fleet._start(Call(f"in {name}"), "call", self.fleet._all, arguments)
+        return self._calls.start(Call(f"in {name}"), "call", arguments)
 
-    def _check_idle(self, method: str) -> None:
-        if self.fleet.closed:
-            raise ClosedEnvironmentError(f"{method} was called after close()")
-        if self._pending:
-            kind = self._pending[0]
-            raise AlreadyPendingCallError(
-                f"{method} was called while a {kind} is pending: call {kind}_wait first", kind
-            )
-        if len(self.fleet._active) < self.num_envs:
-            raise ValueError("a vector environment needs the whole fleet: call fleet.resume()")
-
-    # Finishing
-
-    def _claim(self, kind: str) -> Call:
-        if self.fleet.closed:
-            raise ClosedEnvironmentError(f"{kind}_wait was called after close()")
-        if not self._pending or self._pending[0] != kind:
-            raise NoAsyncCallError(f"{kind}_wait was called without a {kind}_async before", kind)
-        call, self._pending = self._pending[1], None
-        return call
-
-    def _finish(self, call: Call, timeout: float | None) -> None:
-        try:
-            self.fleet._dispatcher.finish(call, timeout)
-        except TimeoutError as error:
-            if timeout is None:  # a signal's handler raised it
-                raise
-            raise _WaitTimeoutError(f"{error}, so the call was given up") from None
-        call.check()
-
-    def _results(self, call: Call, timeout: float | None) -> tuple[Any, ...]:
-        self._finish(call, timeout)
-        return tuple(call.values[index] for index in range(self.num_envs))
-
-    def _collect(self, call: Call, timeout: float | None, merge: _Merge = batch_infos) -> _Step:
-        self._finish(call, timeout)
-        n, parts = self.num_envs, call.rows
-        observations = self._buffer
-        if observations is None:
-            observations = batches.like(parts[0].observations, n)
-            self._buffer = None if self.copy else observations
-        rewards, endings = np.empty(n), np.empty((2, n), np.bool_)
-        infos: list[tuple[int, dict[str, Any]]] = []
-        for part in parts:
-            where = batches.as_where(part.indices)
-            batches.put(observations, where, part.observations)
-            rewards[where] = part.rewards
-            endings[:, where] = part.endings
-            if part.infos:
-                infos += zip(part.indices, part.infos, strict=True)
-        batch = batches.to_batch(self._own_space, observations)
-        return batch, rewards, endings[0], endings[1], merge(sorted(infos), n) if infos else {}
+    def _collect(self, call: Call, timeout: float | None = None) -> _Step:
+        step = self._calls.steps(call, timeout, self.copy)
+        observations, rewards, terminations, truncations, infos = step
+        batched = batch_infos(sorted(infos), self.num_envs) if infos else {}
+        return observations, rewards, terminations, truncations, batched
 
     def _set_spaces(self) -> None:
         mode, n = self.observation_mode, self.num_envs
         observations, actions = self.fleet.observation_spaces, self.fleet.action_spaces
-        self._own_space = single = observations[0]
+        single = observations[0]
         if isinstance(mode, tuple):
             single = mode[1]
         for index in range(n):
@@ -318,7 +256,7 @@ class DaskVectorEnv(VectorEnv):
 
 
 def _same_space(a: Space, b: Space) -> bool:
-    """Hosts send copies, which are never equal if a space of the user's own has no `__eq__`."""
+    """Whether spaces are equal, or pickle alike: a user's own space may lack `__eq__`."""
     return a == b or cloudpickle.dumps(a) == cloudpickle.dumps(b)
 
 

@@ -1,7 +1,20 @@
 from . import batches
+from .atari_preprocessing import AtariError
 from .batches import Tree
 from .failures import Failure
 from .jobs import JobFailed, Stage
+from .lookup import find, find_wrapper, parameters_of
 from .slots import ThreadSlots
 
-__all__ = ["Failure", "JobFailed", "Stage", "ThreadSlots", "Tree", "batches"]
+__all__ = [
+    "AtariError",
+    "Failure",
+    "JobFailed",
+    "Stage",
+    "ThreadSlots",
+    "Tree",
+    "batches",
+    "find",
+    "find_wrapper",
+    "parameters_of",
+]

@@ -54,9 +54,14 @@ def from_batch(space: Space, batched: Space, batch: Any, n: int) -> Tree:
         return tuple(from_batch(part, batched[i], batch[i], n) for i, part in enumerate(space))
     else:
         leaf = list(iterate(batched, batch))
-    if len(leaf) != n:
-        raise ValueError(f"expected an action for each of {n} environments, got {len(leaf)}")
-    return leaf
+    return one_each(leaf, n, "an action")
+
+
+def one_each(values: Any, n: int, what: str) -> Any:
+    """``values``, checked to have an entry for each of ``n`` environments."""
+    if len(values) != n:
+        raise ValueError(f"expected {what} for each of {n} environments, got {len(values)}")
+    return values
 
 
 def to_batch(space: Space, tree: Tree) -> Any:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import importlib.util
-import inspect
 import pkgutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -17,10 +16,13 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from ...common.errors import did_you_mean
-from ..wrappers import WORKERS, ActionRepeat, atari, find_wrapper, positive
+from ...common.settings import whole_number
+from . import atari_preprocessing as atari
+from .lookup import WORKERS, find_wrapper, parameters_of
 
 #: An id, an `EnvSpec`, a plain-dict spec or a factory.
 Source = str | EnvSpec | Mapping[str, Any] | Callable[..., gym.Env]
+Wrap = Callable[[gym.Env], gym.Env]
 
 _SPEC_KEYS = (
     "id",
@@ -39,12 +41,19 @@ class UnknownEnvError(gym.error.UnregisteredEnv, ValueError):
 
 @dataclass(frozen=True)
 class Recipe:
+    """An environment's constructor, with its arguments and the wrappers to put around it."""
+
     #: An id is left as it is when only the workers have its module.
     base: str | EnvSpec | Callable[..., gym.Env]
     kwargs: Mapping[str, Any] = field(default_factory=dict)
-    wrappers: tuple[Callable[[gym.Env], gym.Env], ...] = ()
+    wrappers: tuple[Wrap, ...] = ()
     #: The module that a ``module:Env-v0`` id names.
     module: str | None = None
+
+    def extended(self, wrappers: Iterable[Wrap], kwargs: Mapping[str, Any] | None = None) -> Recipe:
+        """This recipe with more wrappers around it, and more arguments."""
+        merged = {**self.kwargs, **(kwargs or {})}
+        return dataclasses.replace(self, kwargs=merged, wrappers=(*self.wrappers, *wrappers))
 
     def load(self) -> None:
         """Import what `build` needs, without building."""
@@ -69,7 +78,7 @@ class Recipe:
 
 
 def recipe(source: Source | Recipe) -> Recipe:
-    """Look ids up here, so that one registered in this process alone works on any host."""
+    """The recipe of a source. Ids are looked up now, since the hosts may not have them."""
     if isinstance(source, Recipe):
         return source
     if isinstance(source, str):
@@ -142,7 +151,7 @@ def _from_dict(spec: Mapping[str, Any]) -> Recipe:
     else:
         entry = spec["entry_point"]
         base = recipe(pkgutil.resolve_name(entry) if isinstance(entry, str) else entry)
-    wrappers: list[Callable[[gym.Env], gym.Env]] = []
+    wrappers: list[Wrap] = []
     stack = None
     if preprocessed := spec.get("atari") is not None and spec["atari"] is not False:
         arguments, stack = atari.read_settings(spec["atari"])
@@ -156,7 +165,8 @@ def _from_dict(spec: Mapping[str, Any]) -> Recipe:
         if "id" not in spec or (preprocessed and limit != -1):
             wrappers.append(partial(gym.wrappers.TimeLimit, max_episode_steps=limit))
     if (repeat := spec.get("action_repeat")) is not None:
-        wrappers.append(partial(ActionRepeat, repeat=positive("action_repeat", repeat)))
+        repeat = whole_number("action_repeat", repeat, 1)
+        wrappers.append(find_wrapper({"name": "ActionRepeat", "repeat": repeat}))
     if stack:
         wrappers.append(partial(gym.wrappers.FrameStackObservation, stack_size=stack))
     if isinstance(entries := spec.get("wrappers") or (), str | Mapping):
@@ -167,24 +177,17 @@ def _from_dict(spec: Mapping[str, Any]) -> Recipe:
 
 def _wrap(wrapper: Callable[..., gym.Env], env: gym.Env, index: int) -> gym.Env:
     """A wrapper with a parameter ``index`` gets the environment's, unless the spec sets it."""
-    try:
-        unfilled = "index" in list(inspect.signature(wrapper).parameters)[1:]
-    except (TypeError, ValueError):  # a compiled function may not say
-        unfilled = False
-    if unfilled and "index" not in getattr(wrapper, "keywords", ()):
+    takes_index = "index" in list(parameters_of(wrapper))[1:]
+    if takes_index and "index" not in getattr(wrapper, "keywords", ()):
         return _checked(wrapper(env, index=index), wrapper)
     return _checked(wrapper(env), wrapper)
 
 
 def _call_factory(factory: Callable[..., gym.Env], index: int, kwargs: dict[str, Any]) -> gym.Env:
     """A factory that lacks exactly one argument gets the index for it."""
-    try:
-        parameters = list(inspect.signature(factory).parameters.values())
-    except (TypeError, ValueError):  # a compiled function may not say
-        parameters = []
     lacking = [
         p
-        for p in parameters
+        for p in parameters_of(factory).values()
         if p.default is p.empty
         and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         and p.name not in kwargs
@@ -194,7 +197,7 @@ def _call_factory(factory: Callable[..., gym.Env], index: int, kwargs: dict[str,
         isinstance(factory, type) and lacking[0].name not in ("index", "rank")
     ):
         env = factory(**kwargs)
-    elif lacking[0].kind is inspect.Parameter.POSITIONAL_ONLY:
+    elif lacking[0].kind is lacking[0].POSITIONAL_ONLY:
         env = factory(index, **kwargs)
     else:
         env = factory(**kwargs, **{lacking[0].name: index})
@@ -208,6 +211,7 @@ def _checked(env: Any, maker: Any) -> gym.Env:
 
 
 def _without_window(env: gym.Env) -> gym.Env:
+    """Turn off ``render_mode="human"``, so that only environment 0 opens a window."""
     if isinstance(env, gym.wrappers.HumanRendering):
         return env.env
     if env.unwrapped.render_mode == "human":

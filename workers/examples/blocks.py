@@ -8,9 +8,14 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from ...common.settings import OneOf, Satisfies
 from .drawn import COLOURS, GREY, DrawnEnv, canvas
 
-_GOALS = "build", "take_apart"
+_GOAL = OneOf("build", "take_apart")
+_N_BLOCKS = Satisfies(
+    f"from 2 to {len(COLOURS)}",
+    lambda n: isinstance(n, int | np.integer) and n in range(2, len(COLOURS) + 1),
+)
 _CELL = 8
 
 
@@ -33,10 +38,8 @@ class BlocksEnv(DrawnEnv):
         self, n_blocks: int = 4, goal: str = "build", render_mode: str | None = None
     ) -> None:
         super().__init__(render_mode)
-        if not isinstance(n_blocks, int | np.integer) or not 2 <= n_blocks <= len(COLOURS):
-            raise ValueError(f"n_blocks must be from 2 to {len(COLOURS)}, got {n_blocks!r}")
-        if goal not in _GOALS:
-            raise ValueError(f"goal must be one of {_GOALS}, got {goal!r}")
+        _N_BLOCKS.check("n_blocks", n_blocks)
+        _GOAL.check("goal", goal)
         self.n_blocks, self.n_columns, self.goal = n_blocks, n_blocks + 1, goal
         self._size = _CELL * (n_blocks + 2)
         self.action_space = spaces.Discrete(self.n_columns)
@@ -59,7 +62,7 @@ class BlocksEnv(DrawnEnv):
         else:
             column = self.np_random.integers(self.n_columns)
             state = [(column, level) for level in self.np_random.permutation(n)]
-        self._piles = self._piled(np.asarray(state))
+        self._piles = self._piles_of(np.asarray(state))
         return self._observe(), {}
 
     def step(self, action: int) -> tuple[dict[str, np.ndarray], float, bool, bool, dict[str, Any]]:
@@ -85,7 +88,7 @@ class BlocksEnv(DrawnEnv):
     def draw(self) -> np.ndarray:
         return self._image().repeat(2, axis=0).repeat(2, axis=1)
 
-    def _piled(self, state: np.ndarray) -> list[list[int]]:
+    def _piles_of(self, state: np.ndarray) -> list[list[int]]:
         if state.shape == (self.n_blocks, 2):
             upwards = np.argsort(state[:, 1]).tolist()
             piles = [[b for b in upwards if state[b, 0] == c] for c in range(self.n_columns + 1)]

@@ -7,6 +7,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from ...common.settings import OneOf
+
 Colour = tuple[int, int, int]
 
 PAPER, GREY = (245, 245, 240), (130, 130, 130)
@@ -20,9 +22,8 @@ class DrawnEnv(gym.Env):
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 5}  # noqa: RUF012
 
     def __init__(self, render_mode: str | None) -> None:
-        if render_mode not in (None, "rgb_array"):
-            raise ValueError(f'render_mode must be None or "rgb_array", got {render_mode!r}')
-        self.render_mode = render_mode
+        modes = OneOf(None, "rgb_array", allowed='None or "rgb_array"')
+        self.render_mode = modes.check("render_mode", render_mode)
 
     def render(self) -> Any:
         return self.draw() if self.render_mode else None

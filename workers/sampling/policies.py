@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from ..envs import Tree, batches
+from ..envs import Tree, batches, parameters_of
 
 #: ``policy(observations, params)`` gives actions, or actions and a dict of extras. It may also
 #: take ``rngs`` and ``state``.
@@ -31,15 +30,12 @@ def to_numpy(value: Any) -> Any:
 
 def takes(function: Callable[..., Any], name: str) -> bool:
     """Whether it has a parameter of this name. A torch module's are those of its ``forward``."""
-    try:
-        return name in inspect.signature(getattr(function, "forward", function)).parameters
-    except (TypeError, ValueError):
-        return False
+    return name in parameters_of(getattr(function, "forward", function))
 
 
-def generator(seed: int | None, stream: int) -> np.random.Generator:
-    """Randomness that depends on the seed alone, and isn't the environment's own."""
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream,)))
+def generator(seed: int | None, *stream: int) -> np.random.Generator:
+    """A generator that is independent of the environment's and of other streams of the seed."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=stream))
 
 
 def with_tasks(space: Space, observations: Any, vectors: np.ndarray) -> Any:

@@ -1,5 +1,1 @@
 """Gymnasium wrappers that run on the hosts, so that only finished observations travel."""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -6,14 +6,15 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from .checks import image_space, parts, positive
-from .names import find
+from ...common.settings import Number, whole_number
+from ..envs import find
+from ..sampling import generator
+from .subspaces import image_space, parts
 
 Change = Callable[[np.ndarray], np.ndarray]
 Augmentation = Callable[[np.random.Generator], Change]
@@ -53,15 +54,14 @@ class AugmentEpisodes(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
         self._augmentation_depth: int = nested and env.get_wrapper_attr("_augmentation_depth") + 1
         self._rng = np.random.default_rng()
         self._changes: list[Change] = []
-        #: The latest image (of the first key) and its space, which `RecordEpisodes` films.
+        #: The latest image (of the first key) and its space, which `RecordEpisodes` records.
         self.augmented_frame: np.ndarray | None = None
         self.augmented_space = images[0]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         if seed is not None:
-            stream = _STREAM, int(self._augmentation_depth)
-            self._rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=stream))
+            self._rng = generator(seed, _STREAM, int(self._augmentation_depth))
         self._changes = [draw(self._rng) for draw in self._augmentations]
         for draw, change in zip(self._augmentations, self._changes, strict=True):
             if not callable(change):
@@ -95,7 +95,7 @@ class RandomShift:
     pixels: int = 4
 
     def __post_init__(self) -> None:
-        positive("pixels", self.pixels)
+        whole_number("pixels", self.pixels, 1)
 
     def __call__(self, rng: np.random.Generator) -> Change:
         return partial(_shift, *rng.integers(-self.pixels, self.pixels + 1, 2).tolist())
@@ -114,8 +114,7 @@ class ColourJitter:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if not isinstance(value, Real) or not 0 <= float(value) <= 1:
-                raise ValueError(f"{name} must be a number from 0 to 1, got {value!r}")
+            Number(least=0, most=1, allowed="a number from 0 to 1").check(name, value)
 
     def __call__(self, rng: np.random.Generator) -> Change:
         spreads = np.array([self.brightness, self.contrast, self.saturation])
@@ -136,16 +135,16 @@ def _shift(down: int, right: int, image: np.ndarray) -> np.ndarray:
 
 
 def _jitter(brightness: float, contrast: float, saturation: float, image: np.ndarray) -> np.ndarray:
-    whole = image.dtype == np.uint8
+    is_uint8 = image.dtype == np.uint8
     if image.shape[2:] not in ((), (1,), (3,)):
         raise ValueError(f"ColourJitter needs grey or RGB, channels last, got {image.shape}")
-    if not whole and (image.dtype.kind != "f" or image.min() < 0 or image.max() > 1):
+    if not is_uint8 and (image.dtype.kind != "f" or image.min() < 0 or image.max() > 1):
         raise ValueError(
             "ColourJitter needs uint8, or floats from 0 to 1, "
             f"got {image.dtype} from {image.min()} to {image.max()}"
         )
-    white = 255 if whole else 1
+    white = 255 if is_uint8 else 1
     values = image.astype(np.float32) * (brightness * contrast) + white / 2 * (1 - contrast)
     if image.shape[2:] == (3,):
         values = values * saturation + (values @ _LUMINANCE)[..., None] * (1 - saturation)
-    return (values.round() if whole else values).clip(0, white).astype(image.dtype)
+    return (values.round() if is_uint8 else values).clip(0, white).astype(image.dtype)

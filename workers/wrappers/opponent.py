@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from ...common.settings import Satisfies
 from ..envs import batches
 from ..sampling import Caller, Policy, generator, hook
 
@@ -26,17 +27,15 @@ class Opponent(gym.Wrapper):
 
     def __init__(self, env: gym.Env, opponents: Opponents, player: int = 0) -> None:
         super().__init__(env)
-        seen, done = env.observation_space, env.action_space
-        if not (_is_pair(seen) and _is_pair(done)):
+        observations: Any = env.observation_space
+        actions: Any = env.action_space
+        if not (_is_pair(observations) and _is_pair(actions)):
             raise ValueError(
                 "an opponent needs a two-player environment, whose observation and action spaces "
-                f"are Tuples of two; {type(env.unwrapped).__name__} has {seen} and {done}"
+                f"are Tuples of two; {type(env.unwrapped).__name__} has {observations} and "
+                f"{actions}"
             )
-        if player not in (0, 1):
-            raise ValueError(f"player must be 0 or 1, got {player!r}")
-        self._player = player
-        observations: Any = seen
-        actions: Any = done
+        self._player = Satisfies("0 or 1", lambda value: value in (0, 1)).check("player", player)
         self.observation_space, self._their_space = observations[player], observations[1 - player]
         self.action_space = actions[player]
         pool = [opponents] if callable(opponents) else opponents
@@ -73,7 +72,7 @@ class Opponent(gym.Wrapper):
         if seed is not None:
             self._rng = generator(seed, 1)
         pair, info = self.env.reset(seed=seed, options=options)
-        return self._ours(pair), info
+        return self._own_observation(pair), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         space = self._their_space
@@ -84,9 +83,10 @@ class Opponent(gym.Wrapper):
         )
         given: Any = reward
         rewards = given if np.ndim(given) else (given, -given)
-        return self._ours(pair), rewards[self._player], terminated, truncated, info
+        return self._own_observation(pair), rewards[self._player], terminated, truncated, info
 
-    def _ours(self, pair: Any) -> Any:
+    def _own_observation(self, pair: Any) -> Any:
+        """This player's entry. The other is kept for the opponent's next move."""
         self._theirs = pair[1 - self._player]
         return pair[self._player]
 

@@ -13,8 +13,8 @@ from gymnasium import spaces
 from gymnasium.utils import RecordConstructorArgs
 from gymnasium.wrappers import TransformObservation
 
-from .checks import image_space, parts, replaced
-from .names import find_wrapper
+from ..envs import find_wrapper
+from .subspaces import image_space, parts, replaced
 
 
 class _Entry(gym.Env):
@@ -59,7 +59,7 @@ class TransformKeys(gym.Wrapper, RecordConstructorArgs):
             several = isinstance(given, list | tuple) and not _has_space(given)
             for number, stage in enumerate(given if several else [given]):
                 try:
-                    end = _staged(end, stage)
+                    end = _with_stage(end, stage)
                 except Exception as error:  # whatever the user's function raises
                     raise ValueError(
                         f"stage {number} of {key!r} can't be applied to {end.observation_space} "
@@ -90,7 +90,7 @@ def _has_space(stage: Any) -> bool:
     return isinstance(stage, tuple | list) and len(stage) == 2 and isinstance(stage[1], gym.Space)
 
 
-def _staged(env: gym.Env, stage: Any) -> gym.Env:
+def _with_stage(env: gym.Env, stage: Any) -> gym.Env:
     function, space = stage if _has_space(stage) else (stage, None)
     function = inner = find_wrapper(function)
     while isinstance(inner, partial):

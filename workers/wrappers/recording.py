@@ -1,16 +1,14 @@
 """Videos and a JSON file for each episode.
 
 A frame that has gone to the encoder can't be taken back, and looking ahead is a snapshot, a step
-and a restore. So the step after a snapshot or a restore is held, until the next call shows
-whether it stands. Every step has a mark, which is all that a restore changes here: a step is
-recorded only if it starts from the mark at which the recording stands.
+and a restore. So the step after a snapshot or a restore is held back, until the next call shows
+whether it was undone. Each state of the environment gets an id, which is all that a restore
+changes here. A step is recorded only if it starts from the state that was recorded last.
 """
 
 from __future__ import annotations
 
-import math
 import os
-from numbers import Real
 from pathlib import Path
 from typing import Any
 from uuid import UUID, uuid4
@@ -18,9 +16,18 @@ from uuid import UUID, uuid4
 import gymnasium as gym
 import numpy as np
 
-from .checks import image_space
-from .takes import Frames, Moment, Studio, Take
+from ...common.settings import Number
+from .episode_files import EpisodeRecording, Frames, RecordedStep, RecordingFolder
+from .subspaces import image_space
 from .video import ffmpeg, is_picture
+
+#: The attributes that have other names in the pickles and snapshots of release 0.1.0.
+_RENAMED = {
+    "_studio": "_folder",
+    "_take": "_episode",
+    "_mark": "_state_id",
+    "_recorded": "_recorded_id",
+}
 
 
 class RecordEpisodes(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -50,45 +57,45 @@ class RecordEpisodes(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.Wrapper.__init__(self, env)
         ffmpeg()
         rate = (env.metadata.get("render_fps") or 30) if fps is None else fps
-        if not isinstance(rate, Real) or not 0 < float(rate) < math.inf:
-            raise ValueError(f"fps must be a positive number, got {rate!r}")
+        rate = Number(above=0, allowed="a positive number").check("fps", rate)
         self._key = key
-        self._augmented = key is None and _can_film(_attribute(env, "augmented_space"))
+        self._augmented = key is None and _can_record(_attribute(env, "augmented_space"))
         space: Any = env.observation_space
-        if key is not None and not _can_film(image := image_space(space, key, (2, 3))):
+        if key is not None and not _can_record(image := image_space(space, key, (2, 3))):
             raise ValueError(f"{key!r} must be grey or RGB, uint8 or from 0 to 1, got {image}")
-        self._observed = key is not None or (_can_film(space) and space.dtype == np.uint8)
+        self._observed = key is not None or (_can_record(space) and space.dtype == np.uint8)
         if not (self._observed or self._augmented or env.render_mode == "rgb_array"):
             raise ValueError('recording needs render_mode="rgb_array", or an image\'s key')
         names = _attribute(env, "skill_names")
         home = Path(folder).absolute() / f"env_{index}"
-        self._studio = Studio(home, float(rate), lossless, () if names is None else list(names))
-        self._take: Take | None = None
-        #: Where the environment stands, and where the recording does.
-        self._mark: UUID | None = None
-        self._recorded: UUID | None = None
-        self._held: tuple[UUID, Moment] | None = None
+        self._folder = RecordingFolder(home, rate, lossless, () if names is None else list(names))
+        self._episode: EpisodeRecording | None = None
+        #: The ids of the environment's state, and of the last one that was recorded.
+        self._state_id: UUID | None = None
+        self._recorded_id: UUID | None = None
+        #: A step that a restore may yet undo, with the id of the state that it led to.
+        self._held: tuple[UUID, RecordedStep] | None = None
         self._may_be_undone = False
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._finish()
         observation, info = self.env.reset(seed=seed, options=options)
-        self._take = Take(self._studio, seed, self._frames(observation))
-        self._mark = self._recorded = uuid4()
+        self._episode = EpisodeRecording(self._folder, seed, self._frames(observation))
+        self._state_id = self._recorded_id = uuid4()
         self._may_be_undone = False
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        self._release()
-        start, self._mark = self._mark, uuid4()  # a step that raises ends the recording too
+        self._record_held()
+        start, self._state_id = self._state_id, uuid4()  # a step that raises ends the recording too
         observation, reward, terminated, truncated, info = result = self.env.step(action)
-        if self._take and not self._take.ended and start == self._recorded:
+        if self._episode and not self._episode.ended and start == self._recorded_id:
             outcome = "terminated" if terminated else "truncated" if truncated else None
             success = bool(info["is_success"]) if "is_success" in info else None
-            frames = self._frames(observation)
-            self._held = self._mark, Moment(frames, reward, outcome, success, _skill(info))
+            step = RecordedStep(self._frames(observation), reward, outcome, success, _skill(info))
+            self._held = self._state_id, step
             if not self._may_be_undone:
-                self._release()
+                self._record_held()
         self._may_be_undone = False
         return result
 
@@ -100,24 +107,25 @@ class RecordEpisodes(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def __getstate__(self) -> dict[str, Any]:
         self._may_be_undone = True
-        return vars(self) | {"_take": None, "_held": None}
+        return vars(self) | {"_episode": None, "_held": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = {_RENAMED.get(name, name): value for name, value in state.items()}
         if not vars(self):  # a copy, which records from its next reset on
             vars(self).update(state)
-        self._mark, self._may_be_undone = state["_mark"], True
-        if self._held and self._held[0] != self._mark:
+        self._state_id, self._may_be_undone = state["_state_id"], True
+        if self._held and self._held[0] != self._state_id:
             self._held = None
 
-    def _release(self) -> None:
-        if self._held and self._take:
-            (self._recorded, moment), self._held = self._held, None
-            self._take.add(moment)
+    def _record_held(self) -> None:
+        if self._held and self._episode:
+            (self._recorded_id, step), self._held = self._held, None
+            self._episode.add(step)
 
     def _finish(self) -> None:
-        self._release()
-        if self._take:
-            self._take.finish("unfinished")
+        self._record_held()
+        if self._episode:
+            self._episode.finish("unfinished")
 
     def _frames(self, observation: Any) -> Frames:
         frames = {}
@@ -126,10 +134,10 @@ class RecordEpisodes(gym.Wrapper, gym.utils.RecordConstructorArgs):
             if raw.dtype != np.uint8 or not is_picture(raw.shape):
                 raise ValueError(f"render must give grey or RGB uint8, got {raw.dtype} {raw.shape}")
         if self._augmented:
-            frames["augmented"] = _bytes(self.env.get_wrapper_attr("augmented_frame"))
+            frames["augmented"] = _as_uint8(self.env.get_wrapper_attr("augmented_frame"))
         elif self._observed:
             image = observation if self._key is None else observation[self._key]
-            frames["augmented"] = _bytes(image)
+            frames["augmented"] = _as_uint8(image)
         return frames
 
 
@@ -137,19 +145,20 @@ def _attribute(env: gym.Env, name: str) -> Any:
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
 
 
-def _can_film(space: Any) -> bool:
+def _can_record(space: Any) -> bool:
     if not isinstance(space, gym.spaces.Box) or not is_picture(space.shape):
         return False
     fractions = space.low.dtype.kind == "f" and space.low.min() >= 0 and space.high.max() <= 1
     return bool(space.dtype == np.uint8 or fractions)
 
 
-def _bytes(image: Any) -> np.ndarray:
+def _as_uint8(image: Any) -> np.ndarray:
     image = np.asarray(image)
     return ((image.clip(0, 1) * 255).round() if image.dtype.kind == "f" else image).astype(np.uint8)
 
 
 def _skill(info: dict[str, Any]) -> tuple[int, int] | None:
+    """The running skill and the step at which it was chosen, if `Skills` wrote the info."""
     if not {"skill", "length", "length_after_new_action"} <= info.keys():
         return None
     return int(info["skill"]), int(info["length"] - info["length_after_new_action"])

@@ -7,11 +7,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from .checks import positive
+from ...common.settings import whole_number
 
 
 def add_reward(total: Any, reward: Any) -> Any:
-    """A two-player environment may pay a pair."""
+    """``total + reward``, as a float, or as an array if each player has a reward."""
     several = isinstance(reward, tuple | list | np.ndarray) and np.size(reward) > 1
     return total + (np.asarray(reward, float) if several else float(np.asarray(reward).item()))
 
@@ -22,7 +22,7 @@ class ActionRepeat(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def __init__(self, env: gym.Env, repeat: int) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, repeat=repeat)
         gym.Wrapper.__init__(self, env)
-        self.repeat = positive("repeat", repeat)
+        self.repeat = whole_number("repeat", repeat, 1)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         total = 0.0

@@ -9,7 +9,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from .checks import positive
+from ...common.settings import whole_number
 
 Script = Iterable[Any] | Callable[[gym.Env], Iterable[Any] | None]
 
@@ -40,21 +40,22 @@ class Skills(gym.Wrapper, gym.utils.RecordConstructorArgs):
             n_skills = env.get_wrapper_attr("n_skills")
         if n_skills is None:
             raise ValueError(f"give n_skills, since {env.unwrapped} has no such attribute")
-        self.n_skills = positive("n_skills", n_skills)
+        self.n_skills = whole_number("n_skills", n_skills, 1)
         if skill_names is not None:
             if isinstance(skill_names, str) or len(skill_names) != n_skills:
                 raise ValueError(f"skill_names must be {n_skills} names, got {skill_names!r}")
             self.skill_names = tuple(skill_names)
         given: Any = 1 if lengths is None else lengths
         each = given if isinstance(given, Iterable) else [given] * self.n_skills
-        self._lengths = [positive("a skill's length", length) for length in each]
+        self._lengths = [whole_number("a skill's length", length, 1) for length in each]
         if len(self._lengths) != self.n_skills:
             raise ValueError(f"lengths must be one number or {n_skills}, got {lengths!r}")
         self._hooked = scripts is None and env.has_wrapper_attr("skill_script")
         if scripts is not None and not isinstance(scripts, Mapping):
             raise ValueError(f"scripts must be a dict from skills to scripts, got {scripts!r}")
+        # A spec from JSON has the skills as text.
         self._scripts: dict[int, Script] = {
-            int(skill): script if callable(script) else _read(skill, script)  # JSON's keys are text
+            int(skill): script if callable(script) else _script_actions(skill, script)
             for skill, script in (scripts or {}).items()
         }
         if unknown := set(self._scripts) - set(range(self.n_skills)):
@@ -102,7 +103,7 @@ class Skills(gym.Wrapper, gym.utils.RecordConstructorArgs):
             actions = self.env.get_wrapper_attr("skill_script")(self._skill)
         else:
             actions = script(self.env) if callable(script) else script
-        self._script = deque(_read(self._skill, actions))
+        self._script = deque(_script_actions(self._skill, actions))
         self._left = len(self._script) or self._lengths[self._skill]
 
     def _info(self) -> dict[str, Any]:
@@ -114,7 +115,7 @@ class Skills(gym.Wrapper, gym.utils.RecordConstructorArgs):
         }
 
 
-def _read(skill: int, script: Any) -> list[Any]:
+def _script_actions(skill: int, script: Any) -> list[Any]:
     if script is not None and not isinstance(script, Iterable):
         raise ValueError(f"the script of skill {skill} must be a list of actions, got {script!r}")
     actions = [] if script is None else list(islice(script, _LONGEST_SCRIPT + 1))

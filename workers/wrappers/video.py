@@ -27,7 +27,10 @@ def is_picture(shape: tuple[int, ...]) -> bool:
 
 
 class Video:
-    """The file gets its name once it is whole. imageio's writer ignores ffmpeg's exit status."""
+    """An MP4 file, which gets its name once it is whole.
+
+    It starts ffmpeg itself, since imageio's writer ignores the exit status.
+    """
 
     def __init__(self, path: Path, size: tuple[int, ...], fps: float, lossless: bool) -> None:
         self._path, self._draft, self._size = path, path.with_name(f".{path.name}"), size

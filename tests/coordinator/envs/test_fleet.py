@@ -19,6 +19,7 @@ from gymnasium.error import (
     ResetNeeded,
 )
 
+from driftsync.common.errors import describe_error
 from driftsync.coordinator import ClusterError, EnvError, EnvFleet, EnvTimeoutError
 from tests.clusters import eventually, local_cluster
 from tests.coordinator.envs.fleet_checks import hosts
@@ -406,3 +407,12 @@ def test_an_environment_that_fails_to_close_is_reported_and_the_others_close(tmp
         fleet.close()
     assert (tmp_path / "closed_10").exists()
     fleet.close()
+
+
+def test_the_advice_on_a_missing_module_is_in_each_front_ends_terms():
+    with pytest.raises(EnvError, match=r"Client\.upload_file") as caught:
+        inline("absent_module:Env-v0")
+    for error in caught.value, pickle.loads(pickle.dumps(caught.value)):
+        assert isinstance(error, ModuleNotFoundError)
+        assert "through uploads " in str(error)
+        assert "through <uploads> " in describe_error(error, lambda name, value: f"<{name}>")

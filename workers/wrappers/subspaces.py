@@ -1,18 +1,11 @@
-"""Checks of the arguments that several wrappers take."""
+"""Picks entries and images out of an observation space, and checks the keys that name them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from numbers import Integral
 from typing import Any
 
 from gymnasium import spaces
-
-
-def positive(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1, got {value!r}")
-    return int(value)
 
 
 def parts(space: spaces.Space, keys: str | Iterable[str] | None) -> dict[str, spaces.Space]:

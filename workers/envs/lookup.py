@@ -1,8 +1,9 @@
-"""Wrappers and their parts, as a plain-dict spec names them."""
+"""Looks up the functions that a plain-dict spec names, and the parameters that they take."""
 
 from __future__ import annotations
 
 import importlib
+import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -17,7 +18,10 @@ _NOT_WRAPPERS = "vector", "Learner", "TorchLearner", "ColourJitter", "RandomShif
 
 
 def find(kind: str, entry: Any, homes: Mapping[str, Any]) -> partial[Any]:
-    """What a name stands for, or a dict of a "name" and arguments. ``homes`` has its module."""
+    """The function for a name, or for a dict of a "name" and arguments.
+
+    A name is ``module:function``, or a key of ``homes``, which gives the module that has it.
+    """
     arguments = dict(entry) if isinstance(entry, Mapping) else {"name": entry}
     name = arguments.pop("name", None)
     if not isinstance(name, str):
@@ -30,8 +34,17 @@ def find(kind: str, entry: Any, homes: Mapping[str, Any]) -> partial[Any]:
 
 
 def find_wrapper(entry: Any) -> Callable[..., Any]:
+    """One of Gymnasium's wrappers or of driftsync's, which are imported only when named."""
     if callable(entry):
         return entry
     modules = gym.wrappers, importlib.import_module(WORKERS)
     homes = {name: home for home in modules for name in home.__all__ if name not in _NOT_WRAPPERS}
     return find("wrapper", entry, homes)
+
+
+def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
+    """Its parameters by name. A compiled function may not tell, and then there are none."""
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return {}

@@ -11,17 +11,19 @@ from typing import Any
 
 import numpy as np
 
+from ...common.atomic import replacing
+from ...common.formats import Format
 from .repeat import add_reward
 from .video import Video
 
-VERSION = 1
+FORMAT = Format("driftsync-recording", 1)
 
 #: By the name of their video.
 Frames = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Moment:
+class RecordedStep:
     """What a recording keeps of one step."""
 
     frames: Frames
@@ -33,7 +35,7 @@ class Moment:
     skill: tuple[int, int] | None
 
 
-class Studio:
+class RecordingFolder:
     """One environment's folder, and the settings that its episodes share."""
 
     def __init__(self, folder: Path, fps: float, lossless: bool, names: Sequence[Any]) -> None:
@@ -41,8 +43,8 @@ class Studio:
         self.skill_names = {skill: str(name) for skill, name in enumerate(names)}
         self._number = -1
 
-    def claim(self) -> Path:
-        """A new folder. Making one is atomic, so no two episodes share it."""
+    def new_episode(self) -> Path:
+        """Make an episode's folder. That is atomic, so two recorders never get the same one."""
         self.folder.mkdir(parents=True, exist_ok=True)
         while True:
             self._number += 1
@@ -54,11 +56,11 @@ class Studio:
             return path
 
 
-class Take:
+class EpisodeRecording:
     """An episode from its reset on. Nothing is written before its first step or after an error."""
 
-    def __init__(self, studio: Studio, seed: int | None, frames: Frames) -> None:
-        self._studio, self._first = studio, frames
+    def __init__(self, parent: RecordingFolder, seed: int | None, frames: Frames) -> None:
+        self._parent, self._first_frames = parent, frames
         self._seed = None if seed is None else int(seed)
         self._folder: Path | None = None
         self._videos: dict[str, Video] = {}
@@ -68,53 +70,52 @@ class Take:
         self._skills: list[dict[str, Any]] = []
         self.ended = False
 
-    def add(self, moment: Moment) -> None:
-        with self._or_discard():
+    def add(self, step: RecordedStep) -> None:
+        parent = self._parent
+        with self._discarding_on_error():
             if self._folder is None:
-                self._folder = self._studio.claim()
-                for name, frame in self._first.items():
-                    path, studio = self._folder / f"{name}.mp4", self._studio
-                    self._videos[name] = Video(path, frame.shape[:2], studio.fps, studio.lossless)
+                self._folder = parent.new_episode()
+                for name, frame in self._first_frames.items():
+                    path = self._folder / f"{name}.mp4"
+                    self._videos[name] = Video(path, frame.shape[:2], parent.fps, parent.lossless)
                     self._videos[name].write(frame)
-            for name, frame in moment.frames.items():
+            for name, frame in step.frames.items():
                 self._videos[name].write(frame)
         self._length += 1
-        self._return = add_reward(self._return, moment.reward)
-        if moment.success is not None:
-            self._success = moment.success
-        if moment.skill is not None:
-            if moment.skill != self._skill:
-                self._skill, skill = moment.skill, moment.skill[0]
-                label = self._studio.skill_names.get(skill)
+        self._return = add_reward(self._return, step.reward)
+        if step.success is not None:
+            self._success = step.success
+        if step.skill is not None:
+            if step.skill != self._skill:
+                self._skill, skill = step.skill, step.skill[0]
+                label = parent.skill_names.get(skill)
                 self._skills.append({"skill": skill, "name": label, "duration": 0})
             self._skills[-1]["duration"] += 1
-        if moment.outcome:
-            self.finish(moment.outcome)
+        if step.outcome:
+            self.finish(step.outcome)
 
     def finish(self, outcome: str) -> None:
         ended, self.ended = self.ended, True
         if ended or self._folder is None:
             return
-        with self._or_discard():
+        with self._discarding_on_error():
             for video in self._videos.values():
                 video.finish()
-        total: Any = self._return
+        total = np.asarray(self._return)
         record = {
-            "format": "driftsync-recording",
-            "version": VERSION,
+            **FORMAT.header,
             "seed": self._seed,
             "outcome": outcome,
             "success": self._success,
             "length": self._length,
-            "return": np.asarray(total).tolist() if np.isfinite(total).all() else None,
+            "return": total.tolist() if np.isfinite(total).all() else None,
             "skills": self._skills,
         }
-        draft = self._folder / ".episode.json"
-        draft.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
-        draft.replace(self._folder / "episode.json")
+        with replacing(self._folder / "episode.json") as file:
+            file.write(json.dumps(record, indent=2).encode() + b"\n")
 
     @contextmanager
-    def _or_discard(self) -> Iterator[None]:
+    def _discarding_on_error(self) -> Iterator[None]:
         try:
             yield
         except BaseException:

@@ -1,4 +1,4 @@
-"""Turns what users give for environments into what travels to the hosts."""
+"""Turns a user's ids, specs and factories into the pickled plans that hosts build from."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .dispatch import EnvPlan
 Arguments = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
 
 
-def blueprints(
+def env_plans(
     envs: Source | Recipe | Iterable[Source],
     n_envs: int | None,
     env_kwargs: Arguments,
@@ -28,29 +28,29 @@ def blueprints(
         sources = [envs] * (1 if n_envs is None else whole_number("n_envs", n_envs, 1))
     if planner is not None and not callable(planner):
         raise TypeError(f"planner must be a function of the environment, got {planner!r}")
-    planned = None if planner is None else pickled(planner, "the planner")
+    pickled_planner = None if planner is None else pickled(planner, "the planner")
     recipes: dict[int, bytes] = {}
     for index, source in enumerate(sources):
         if id(source) not in recipes:
             recipes[id(source)] = pickled(recipe(source), f"the factory of environment {index}")
     return [
-        EnvPlan(recipes[id(source)], kwargs, planned)
-        for source, kwargs in zip(sources, _each(env_kwargs, len(sources)), strict=True)
+        EnvPlan(recipes[id(source)], kwargs, pickled_planner)
+        for source, kwargs in zip(sources, _kwargs_of_each(env_kwargs, len(sources)), strict=True)
     ]
 
 
-def revised(plans: list[EnvPlan], env: Source | None, env_kwargs: Arguments) -> list[EnvPlan]:
-    """The blueprints with new arguments, or with a new factory and its arguments."""
+def revised_plans(plans: list[EnvPlan], env: Source | None, env_kwargs: Arguments) -> list[EnvPlan]:
+    """The plans with new arguments, or with a new factory and its arguments."""
     if env is not None:
-        made = pickled(recipe(env), "the factory")
-        plans = [plan._replace(recipe=made) for plan in plans]
+        pickled_recipe = pickled(recipe(env), "the factory")
+        plans = [plan._replace(recipe=pickled_recipe) for plan in plans]
     elif env_kwargs is None:
         return plans
-    pairs = zip(plans, _each(env_kwargs, len(plans)), strict=True)
+    pairs = zip(plans, _kwargs_of_each(env_kwargs, len(plans)), strict=True)
     return [plan._replace(kwargs=kwargs) for plan, kwargs in pairs]
 
 
-def _each(env_kwargs: Arguments, n: int) -> list[dict[str, Any] | None]:
+def _kwargs_of_each(env_kwargs: Arguments, n: int) -> list[dict[str, Any] | None]:
     if env_kwargs is None or isinstance(env_kwargs, Mapping):
         env_kwargs = [env_kwargs] * n
     if len(env_kwargs) != n:

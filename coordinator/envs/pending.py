@@ -16,15 +16,17 @@ from .errors import named
 from .steps import each_step
 
 
-class Overlap:
+class PendingSteps:
+    """The state behind `EnvFleet.send`, `receive` and `receive_ready`."""
+
     def __init__(self, dispatcher: Dispatcher) -> None:
-        self.pending: set[int] = set()
+        self.indices: set[int] = set()
         self._dispatcher = dispatcher
         self._call = Call("in step", eager=True)
         self._ready: dict[int, Step] = {}  # in the order of their arrival
 
-    def check_free(self, indices: Sequence[int]) -> None:
-        if self.pending and (busy := self.pending.intersection(indices)):
+    def check_idle(self, indices: Sequence[int]) -> None:
+        if self.indices and (busy := self.indices.intersection(indices)):
             raise AlreadyPendingCallError(
                 f"a step was sent to {named(busy)} and not yet received", "step"
             )
@@ -35,30 +37,30 @@ class Overlap:
                 for index in indices:
                     errors.pop(index, None)
             self._dispatcher.send(self._call, operation, indices, actions)
-            self.pending.update(indices)
+            self.indices.update(indices)
 
     def receive(self, indices: Sequence[int], timeout: float | None) -> list[Step]:
-        """If one has failed, the steps of the others stay to be received."""
-        if idle := set(indices) - self.pending:
+        """Wait for these steps. If one has failed, the others can still be received."""
+        if idle := set(indices) - self.indices:
             raise NoAsyncCallError(f"no step was sent to {named(idle)}", "step")
 
-        def over() -> bool:
+        def answered() -> bool:
             ready, errors = self._arrivals(), self._call.errors
             return all(i in ready for i in indices) or not errors.keys().isdisjoint(indices)
 
-        self._dispatcher.wait(over, timeout)
-        return self._take(indices)
+        self._dispatcher.wait(answered, timeout)
+        return self._pop(indices)
 
     def first_ready(self, n: int, timeout: float | None) -> tuple[list[int], list[Step]]:
-        if whole_number("n", n, 1) > len(self.pending):
-            raise NoAsyncCallError(f"{n} steps were asked for, of {len(self.pending)} sent", "step")
+        if whole_number("n", n, 1) > len(self.indices):
+            raise NoAsyncCallError(f"{n} steps were asked for, of {len(self.indices)} sent", "step")
         self._dispatcher.wait(lambda: len(self._arrivals()) >= n or self._failed(), timeout)
         indices = list(self._failed() or islice(self._ready, n))
-        return indices, self._take(indices)
+        return indices, self._pop(indices)
 
     def _failed(self) -> Collection[int]:
         errors = self._call.errors
-        return errors and self.pending.intersection(errors)
+        return errors and self.indices.intersection(errors)
 
     def _arrivals(self) -> dict[int, Step]:
         if rows := self._call.rows:
@@ -66,10 +68,10 @@ class Overlap:
             rows.clear()
         return self._ready
 
-    def _take(self, indices: Sequence[int]) -> list[Step]:
+    def _pop(self, indices: Sequence[int]) -> list[Step]:
         if errors := self._call.errors:
             failed = Call("in step", errors={i: errors.pop(i) for i in indices if i in errors})
-            self.pending.difference_update(failed.errors)
+            self.indices.difference_update(failed.errors)
             failed.check()
-        self.pending.difference_update(indices)
+        self.indices.difference_update(indices)
         return [self._ready.pop(index) for index in indices]
