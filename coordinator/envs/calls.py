@@ -1,4 +1,4 @@
-"""The commands that await an answer, and the calls that their answers gather in."""
+"""The commands that await an answer, and the calls that collect the answers."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .hosts import HostLink
 
 @dataclass(eq=False, slots=True)
 class Call:
-    """Where the answers to one or more commands gather."""
+    """Collects the answers to one or more commands."""
 
     #: For messages, as in "failed in step".
     doing: str
@@ -70,7 +70,7 @@ class Request:
 
 
 class Ledger:
-    """Every request has a ticket, so a late answer is never taken for another call's."""
+    """The unanswered requests by their tickets, which keep a late answer from another call."""
 
     def __init__(self) -> None:
         self.open: dict[int, Request] = {}
@@ -91,7 +91,7 @@ class Ledger:
             self.open.pop(request.ticket, None)
 
     def abandon(self, call: Call) -> None:
-        """Builds go on, since their answers say which environments exist."""
+        """Stop waiting for a call, except for builds, whose answers say what exists."""
         for request in list(self.open.values()):
             if request.call is call and not request.builds:
                 request.link.busy = True
@@ -113,7 +113,7 @@ class Ledger:
         return unanswered
 
     def overdue(self, now: float) -> dict[HostLink, Request]:
-        """What waits behind a build isn't late: building has a limit of its own."""
+        """A late request of each host that has one. Those that wait behind a build aren't late."""
         building = {request.link for request in self.open.values() if request.builds}
         return {
             request.link: request

@@ -314,13 +314,13 @@ class EnvFleet:
         return self._values("can_simulate", "in can_simulate", indices)
 
     def simulate(self, actions: Any, indices: Indices = None) -> Any:
-        """As `step`, but the real state stays. Tried steps chain until a real one, or a rewind."""
+        """As `step`, but the real state stays. Calls chain until a real step or a rewind."""
         chosen = self._chosen(indices)
         given = _rows(actions, indices, chosen)
         return self._steps("simulate", "to simulate", indices, chosen, given)
 
     def reset_simulation(self, indices: Indices = None) -> None:
-        """Rewind the tried steps."""
+        """Rewind the simulated steps."""
         self._values("reset_simulation", "in reset_simulation", indices)
 
     # Lifetime

@@ -14,7 +14,7 @@ import numpy as np
 
 
 def batch_infos(infos: Iterable[tuple[int, dict[str, Any]]], n: int) -> dict[str, Any]:
-    """``infos`` are pairs of an index and its info, in the order of the indices."""
+    """Batch pairs of an index and its info, which come in the order of the indices."""
     columns: dict[str, tuple[list[int], list[Any]]] = {}
     for index, info in infos:
         for key, value in info.items():
@@ -72,7 +72,7 @@ def _exact(values: list[Any]) -> np.ndarray | None:
 
 
 def _same(a: np.ndarray, b: np.ndarray) -> bool:
-    """Python compares an int with a float exactly, where NumPy would round it first."""
+    """Whether the values are exactly equal. NumPy would round an int to compare it to a float."""
     pairs = zip(a.ravel().tolist(), b.ravel().tolist(), strict=True)
     return all(x == y or (x != x and y != y) for x, y in pairs)
 

@@ -30,7 +30,7 @@ class Snapshot:
 
 
 def write(snapshot: Snapshot, folder: Path) -> None:
-    """A file is a line of JSON, and then the state. What can't be written joins the errors."""
+    """Write each state after a line of JSON. A failure is added to the snapshot's errors."""
     for index, state in snapshot.states.items():
         header = {**FORMAT.header, "crc32": zlib.crc32(state)}
         path = _path(folder, index)

@@ -55,7 +55,10 @@ def read(path: str | os.PathLike[str], names: Sequence[str]) -> dict[str, Any]:
 
 
 def _encode(value: Any, name: str, arrays: dict[str, Any], apart: bool) -> Any:
-    """Arrays that are reached through dicts and tuples alone are stored ``apart``, by name."""
+    """``value`` as JSON. Large arrays go into ``arrays``, and with ``apart`` small ones too.
+
+    ``apart`` holds for what is reached through dicts and tuples alone.
+    """
     if isinstance(value, str):  # NumPy's too, whose empty one has no size to read back
         return value
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufcU":

@@ -53,29 +53,32 @@ class Unroll:
         return "<Unroll: {} steps of {} environments>".format(*self.rewards.shape)
 
 
-def unroll_of(pieces: Sequence[UnrollPart], n_steps: int) -> Unroll:
-    def timed(piece: UnrollPart) -> dict[str, Tree]:
-        columns = dict(piece.columns)
-        columns |= batches.join([{name: columns[name] for name in piece.last}, piece.last])
-        n = len(piece.indices)
+def unroll_of(parts: Sequence[UnrollPart], n_steps: int) -> Unroll:
+    """The hosts' parts side by side. They come in the order of their environments."""
+
+    def by_time(part: UnrollPart) -> dict[str, Tree]:
+        columns = dict(part.columns)
+        columns |= batches.join([{name: columns[name] for name in part.last}, part.last])
+        n = len(part.indices)
         return batches.each_leaf(lambda leaf: _grid(as_array(leaf), n), columns)
 
-    columns = batches.each_leaf(lambda *leaves: np.concatenate(leaves, 1), *map(timed, pieces))
+    columns = batches.each_leaf(lambda *leaves: np.concatenate(leaves, 1), *map(by_time, parts))
     infos = [
-        [info or {} for info in (piece.infos or [None] * n_steps * n)[position::n]]
-        for piece in pieces
-        for n in [len(piece.indices)]
+        [info or {} for info in (part.infos or [None] * n_steps * n)[position::n]]
+        for part in parts
+        for n in [len(part.indices)]
         for position in range(n)
     ]
     return Unroll(
         **{"side_observations": None, "extras": {}} | columns,
-        state=None if pieces[0].state is None else batches.join([p.state for p in pieces]),
-        final_observations={at: seen for piece in pieces for at, seen in piece.finals.items()},
+        state=None if parts[0].state is None else batches.join([p.state for p in parts]),
+        final_observations={at: seen for part in parts for at, seen in part.finals.items()},
         infos=infos,
     )
 
 
 def _grid(rows: np.ndarray, n: int) -> np.ndarray:
+    """Time-major rows of ``n`` environments as ``[time, environment, …]``."""
     return rows.reshape(len(rows) // n, n, *rows.shape[1:])
 
 
@@ -102,7 +105,7 @@ def episodes_of(
     tasks: Sequence[Any],
     vectors: Mapping[int, np.ndarray] | None,
 ) -> Episodes:
-    """``tasks`` has an entry for each environment."""
+    """The episodes ``numbers``, from chunks with all their steps. ``tasks`` is by environment."""
     n = len(numbers)
     episode = np.concatenate([chunk.numbers for chunk in chunks]) - numbers.start
     lengths = np.bincount(episode, minlength=n)

@@ -12,23 +12,26 @@ from .jobs import SamplingJobs
 
 
 def results(
-    crew: SamplingJobs, job: Any, numbers: Sequence[int], seed: int
+    jobs: SamplingJobs, job: Any, numbers: Sequence[int], seed: int
 ) -> Iterator[tuple[int, Any]]:
-    """A job counts as done only when its result has arrived, so each number comes exactly once."""
-    crew.revive()
-    fleet = crew.fleet
+    """Each job's number and result, as they finish.
+
+    A job counts as done only when its result has arrived, so each number comes exactly once.
+    """
+    jobs.rebuild_lost()
+    fleet = jobs.fleet
     dispatcher = fleet._dispatcher
     waiting = deque(numbers)
     # Taken from the hosts in turn, so that a few jobs spread over all of them.
-    free = deque(sorted(range(len(fleet)), key=lambda i: _rank(dispatcher.seats, i)))
+    free = deque(sorted(range(len(fleet)), key=lambda i: _position_on_host(dispatcher.seats, i)))
     if fleet._settings.timeout is not None:  # a job that queued on its host would seem late
         free = deque(members.start for members in dispatcher.seats)
     running: dict[int, tuple[int, Call]] = {}
 
     def hand_out() -> None:
         while waiting and free:
-            crew.prepare([index := free.popleft()])
-            crew.unrolled = {}  # the consumer may have begun one
+            jobs.prepare([index := free.popleft()])
+            jobs.unroll_builds = {}  # the consumer may have unroll_builds since the last result
             number = waiting.popleft()
             running[index] = number, Call(f"in job {number}")
             arguments = [(generate, (job, number, seed + number))]
@@ -50,7 +53,7 @@ def results(
                     call.check()
                 except EnvCrashError as error:
                     error.add_note(f"It was at job {number}.")
-                    crew.check_restarted(error)
+                    jobs.check_restarted(error)
                     waiting.appendleft(number)
             hand_out()
     finally:
@@ -58,5 +61,5 @@ def results(
             dispatcher.ledger.abandon(call)
 
 
-def _rank(seats: Sequence[range], index: int) -> int:
-    return next(index - members.start for members in seats if index in members)
+def _position_on_host(hosts: Sequence[range], index: int) -> int:
+    return next(index - members.start for members in hosts if index in members)

@@ -1,4 +1,4 @@
-"""Runs jobs on a fleet's hosts, and again for what a lost host left undone."""
+"""Runs jobs on a fleet's hosts, and reruns what a lost host left undone."""
 
 from __future__ import annotations
 
@@ -11,24 +11,28 @@ from gymnasium import Space
 
 from ...common.pickling import pickled
 from ...workers.envs import wire
-from ...workers.envs.jobs import DOING, Job, JobFailed, Stage
+from ...workers.envs.jobs import DOING, Job, JobContext, JobFailed
 from ...workers.sampling.hooks import reset_task
 from ..envs import Call, EnvCrashError, EnvFleet, each_step, lost_error, raised_error
 
-#: A host holds this many policies, so that two which take turns don't travel each time.
-_POLICIES = 4
+#: A host caches this many policies, so that two which take turns aren't sent each time.
+_CACHED_POLICIES = 4
+#: The key in a job's cache of a policy that stays in the caller.
+CALLERS_POLICY = "policy"
 
 
 class Attempt(NamedTuple):
+    """One run of a job, and the parts that it emitted. One that a crash ended isn't completed."""
+
     members: range
     parts: list[Any]
     completed: bool
 
 
 class PickledPolicy(NamedTuple):
-    """A policy. Its name is a digest, so one that has changed in place travels again."""
+    """A pickled policy and its hash. Hosts cache policies by hash, so each is sent once."""
 
-    name: str
+    digest: str
     pickled: bytes
 
     @classmethod
@@ -42,14 +46,17 @@ Plan = Callable[[range], Job | None]
 
 
 class SamplingJobs:
+    """Runs jobs on a fleet, and gives restarted environments their tasks and policy again."""
+
     def __init__(self, fleet: EnvFleet) -> None:
         self.fleet = fleet
         self.tasks: dict[int, Any] = {}
         #: Which build of each environment has been given its task.
-        self._tasked: dict[int, int] = {}
-        #: For the environments of each job, their builds when their last unroll ended.
-        self.unrolled: dict[tuple[str, range], list[int]] = {}
-        self._stage = _CallerStage(fleet)
+        self._task_builds: dict[int, int] = {}
+        #: Each environment's build number after its last unroll, to detect a restart since then.
+        #: The keys are where the job ran, and its environments.
+        self.unroll_builds: dict[tuple[str, range], list[int]] = {}
+        self._context = _CallerContext(fleet)
 
     def host_of(self, members: range) -> int:
         """The number of the host that owns these environments. A replacement keeps it."""
@@ -66,18 +73,18 @@ class SamplingJobs:
 
     def set_tasks(self, tasks: dict[int, Any]) -> None:
         earlier, self.tasks = self.tasks, tasks
-        self._tasked.clear()
+        self._task_builds.clear()
         try:
-            self.revive()
+            self.rebuild_lost()
             self.prepare(list(tasks))
         except BaseException:
             # With no earlier tasks to go back to, those that were accepted stay.
-            self.tasks = earlier or {index: tasks[index] for index in self._tasked}
-            self._tasked.clear()
+            self.tasks = earlier or {index: tasks[index] for index in self._task_builds}
+            self._task_builds.clear()
             raise
 
-    def revive(self) -> None:
-        """Build again what an earlier call lost."""
+    def rebuild_lost(self) -> None:
+        """Rebuild the environments that an earlier call lost."""
         if len(self.fleet.active) < len(self.fleet):
             raise ValueError("a sampler needs the whole fleet: call fleet.resume()")
         if lost := sorted(self.fleet._use().lost):
@@ -95,6 +102,7 @@ class SamplingJobs:
                 self.check_restarted(error)
 
     def check_restarted(self, error: EnvCrashError) -> None:
+        """Raise the error, unless all its environments have been restarted."""
         if not self.fleet._dispatcher.lost.keys().isdisjoint(error.indices):
             raise error
 
@@ -102,11 +110,11 @@ class SamplingJobs:
         self,
         plan: Plan,
         policy: PickledPolicy | None,
-        done: Callable[[Attempt], None],
-        heard: Callable[[Any], None],
+        on_attempt: Callable[[Attempt], None],
+        on_part: Callable[[Any], None],
     ) -> None:
-        """Run a job on each host. ``heard`` gets each part, and ``done`` each attempt."""
-        self.revive()
+        """Run jobs on each host until ``plan`` has no more for it."""
+        self.rebuild_lost()
         dispatcher = self.fleet._dispatcher
         idle = list(dispatcher.seats)
         running: dict[range, tuple[Call, list[Any]]] = {}
@@ -125,41 +133,44 @@ class SamplingJobs:
                 for members, (call, parts) in list(running.items()):
                     while call.parts:
                         parts.append(call.parts.pop(0))
-                        heard(parts[-1])
+                        on_part(parts[-1])
                     if call.settled():
                         del running[members]
-                        done(Attempt(members, parts, self._completed(call)))
+                        on_attempt(Attempt(members, parts, self._completed(call)))
                         idle.append(members)
         finally:
             for call, _ in running.values():
                 dispatcher.cancel(call)
 
     def in_caller(
-        self, plan: Plan, policy: Any, done: Callable[[Attempt], None], heard: Callable[[Any], None]
+        self,
+        plan: Plan,
+        policy: Any,
+        on_attempt: Callable[[Attempt], None],
+        on_part: Callable[[Any], None],
     ) -> None:
-        """Run one job here, on all environments."""
-        self.revive()
-        members, stage = range(len(self.fleet)), self._stage
-        stage.kept[CALLERS_POLICY] = policy
+        """As `on_hosts`, but each job runs in this process, on all environments."""
+        self.rebuild_lost()
+        members, context = range(len(self.fleet)), self._context
+        context.cache[CALLERS_POLICY] = policy
         while True:
             self.prepare(members)
             if not (job := plan(members)):
                 return
-            stage.begin(heard)
+            context.begin(on_part)
             try:
-                stage.emit(job.run(stage))
+                context.emit(job.run(context))
             except JobFailed as failed:
-                raise raised_error(
-                    failed.failures[0], "", "", failed.__cause__
-                ) from failed.__cause__
+                cause = failed.__cause__
+                raise raised_error(failed.failures[0], "", "", cause) from cause
             except EnvCrashError as error:
                 self.check_restarted(error)
-                done(Attempt(members, stage.parts, False))
+                on_attempt(Attempt(members, context.parts, False))
             else:
-                done(Attempt(members, stage.parts, True))
+                on_attempt(Attempt(members, context.parts, True))
 
     def _completed(self, call: Call) -> bool:
-        """Raises what a restart doesn't mend."""
+        """Whether the job ran to its end. Raises any error but the loss of a restarted host."""
         losses = {i: e for i, e in call.errors.items() if isinstance(e, EnvCrashError)}
         for index, error in losses.items():
             self.check_restarted(error)
@@ -169,18 +180,19 @@ class SamplingJobs:
 
     def _give_tasks(self, members: Sequence[int]) -> None:
         builds = dict(zip(members, self.builds(members), strict=True))
-        if stale := tuple(
-            i for i in members if i in self.tasks and self._tasked.get(i) != builds[i]
-        ):
+        stale = tuple(
+            i for i in members if i in self.tasks and self._task_builds.get(i) != builds[i]
+        )
+        if stale:
             arguments = [(reset_task, (self.tasks[index],)) for index in stale]
             call = self.fleet._run(Call("in reset_task"), "apply", stale, arguments, strict=False)
-            self._tasked.update((index, builds[index]) for index in call.values)
+            self._task_builds.update((index, builds[index]) for index in call.values)
             call.check()
 
     def _give_policy(self, members: Sequence[int], policy: PickledPolicy) -> None:
         link = self.fleet._dispatcher.link_of(members[0])
-        if link is None or policy.name not in link.policies:
-            held = [*(link.policies[1 - _POLICIES :] if link else ()), policy.name]
+        if link is None or policy.digest not in link.policies:
+            held = [*(link.policies[1 - _CACHED_POLICIES :] if link else ()), policy.digest]
             arguments = [(*policy, held)] * len(members)
             if link:  # the host drops the oldest even if this call is interrupted
                 link.policies = held[:-1]
@@ -189,21 +201,18 @@ class SamplingJobs:
                 link.policies = held
 
 
-CALLERS_POLICY = "policy"
-
-
-class _CallerStage(Stage):
-    """Each operation is a message to the hosts."""
+class _CallerContext(JobContext):
+    """The context of a job in this process, where each operation is a message to the hosts."""
 
     interval = 0.25
 
     def __init__(self, fleet: EnvFleet) -> None:
-        self.kept = {}
+        self.cache = {}
         self.parts: list[Any] = []
         self._fleet = fleet
 
-    def begin(self, heard: Callable[[Any], None]) -> None:
-        self.parts, self._heard = [], heard
+    def begin(self, on_part: Callable[[Any], None]) -> None:
+        self.parts, self._on_part = [], on_part
         self._restarts = self._fleet.restarts
 
     def run(
@@ -224,4 +233,4 @@ class _CallerStage(Stage):
     def emit(self, part: Any) -> None:
         if part is not None:
             self.parts.append(part)
-            self._heard(part)
+            self._on_part(part)

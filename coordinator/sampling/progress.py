@@ -1,4 +1,4 @@
-"""Says how far a call has come."""
+"""Reports a sampler's progress, to a bar or to the caller's function."""
 
 from __future__ import annotations
 

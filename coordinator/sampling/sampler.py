@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from functools import partial
-from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 import gymnasium as gym
 import numpy as np
 
 from ...common.pickling import pickled
-from ...common.settings import whole_number
+from ...common.settings import Number, OneOf, whole_number
 from ...workers.envs import batches
-from ...workers.envs.recipes import Source, recipe
+from ...workers.envs.recipes import Source, Wrap, recipe
 from ...workers.sampling import hooks
+from ...workers.sampling.env_batch import PolicySpec
 from ...workers.sampling.episodes import Chunk, PlayEpisodes
-from ...workers.sampling.lanes import Acting
 from ...workers.sampling.policies import Policy, takes, to_numpy
 from ...workers.sampling.unrolls import PlayUnroll, UnrollPart
 from ...workers.wrappers.opponent import Opponent, Opponents
@@ -35,11 +33,18 @@ from .progress import Progress, counting
 if TYPE_CHECKING:
     from distributed import Client
 
+_GAMMA = Number(least=0, most=1, allowed="a number from 0 to 1")
+_RUN_ON = OneOf("hosts", "caller", allowed='"hosts" or "caller"')
+
 
 class TooFewDemonstrationsError(EnvError):
     """The attempts ran out. ``episodes`` holds those that passed."""
 
     episodes: Episodes
+
+    def _own_state(self) -> dict[str, Any]:
+        episodes = {"episodes": self.episodes} if hasattr(self, "episodes") else {}
+        return super()._own_state() | episodes
 
 
 class EpisodeSampler:
@@ -86,24 +91,24 @@ class EpisodeSampler:
         **options: Any,
     ) -> None:
         self.max_steps = whole_number("max_steps", max_steps, 1)
-        wrappers: list[Callable[[gym.Env], gym.Env]] = []
+        wrappers: list[Wrap] = []
         if opponent is not None:
             wrappers.append(partial(Opponent, opponents=opponent))
         if side_observation is not None:
             wrappers.append(partial(SideObservation, source=side_observation))
         if isinstance(env_fn, list | tuple):
-            envs: Any = [_wrapped(one, wrappers) for one in env_fn]
+            envs: Any = [recipe(one).extended(wrappers) for one in env_fn]
         else:
-            envs, n_envs = _wrapped(env_fn, wrappers), 8 if n_envs is None else n_envs
+            envs, n_envs = recipe(env_fn).extended(wrappers), 8 if n_envs is None else n_envs
         options.setdefault("on_failure", "restart")
         self.fleet = EnvFleet(envs, n_envs, client=client, **options)
         self.n_envs = len(self.fleet)
         self.observation_space = self.fleet.observation_spaces[0]
         self.action_space = self.fleet.action_spaces[0]
         self._check_alike()
-        self._crew = SamplingJobs(self.fleet)
+        self._jobs = SamplingJobs(self.fleet)
         self._encoder = task_encoder
-        #: The fleet's count of moves when the last unroll ended.
+        #: How many resets, steps and restores the fleet had been sent when the last unroll ended.
         self._moves = 0
         self._vectors: dict[int, np.ndarray] | None = None
 
@@ -126,9 +131,9 @@ class EpisodeSampler:
         policy in this process, at the cost of a message for each step.
         """
         numbers = range(whole_number("n_episodes", n_episodes, 1))
-        acting, run = self._acting(policy, params, initial_state, run_on)
+        spec, run = self._policy_spec(policy, params, initial_state, run_on)
         with counting(progress, "episodes", len(numbers)) as count:
-            return self._play(acting, run, numbers, _seed(seed), gamma, max_steps, count)
+            return self._play(spec, run, numbers, _seed(seed), gamma, max_steps, count)
 
     def unroll(
         self,
@@ -146,39 +151,39 @@ class EpisodeSampler:
         other call that uses the environments, and on a host that was lost.
         """
         n_steps = whole_number("n_steps", n_steps, 1)
-        acting, run = self._acting(policy, params, initial_state, run_on)
+        spec, run = self._policy_spec(policy, params, initial_state, run_on)
         first = None if seed is None else _seed(seed)
         unmoved = seed is None and self._moves == self.fleet._dispatcher.moves
-        earlier, self._crew.unrolled = self._crew.unrolled if unmoved else {}, {}
-        pieces: dict[range, UnrollPart] = {}
+        earlier, self._jobs.unroll_builds = self._jobs.unroll_builds if unmoved else {}, {}
+        parts: dict[range, UnrollPart] = {}
         reached = {}
 
         def plan(members: range) -> PlayUnroll | None:
-            if members in pieces:
+            if members in parts:
                 return None
-            builds = reached[run_on, members] = self._crew.builds(members)
+            builds = reached[run_on, members] = self._jobs.builds(members)
             goes_on = earlier.pop((run_on, members), None) == builds
             seeds = [None if first is None else first + index for index in members]
-            return PlayUnroll(members, n_steps, acting, None if goes_on else seeds)
+            return PlayUnroll(members, n_steps, spec, None if goes_on else seeds)
 
-        def done(attempt: Attempt) -> None:
+        def on_attempt(attempt: Attempt) -> None:
             if attempt.completed:
-                pieces[attempt.members] = attempt.parts[-1]
+                parts[attempt.members] = attempt.parts[-1]
 
-        run(plan, done=done, heard=lambda part: None)
-        self._crew.unrolled, self._moves = reached, self.fleet._dispatcher.moves
-        return unroll_of([pieces[m] for m in sorted(pieces, key=lambda m: m.start)], n_steps)
+        run(plan, on_attempt=on_attempt, on_part=lambda part: None)
+        self._jobs.unroll_builds, self._moves = reached, self.fleet._dispatcher.moves
+        return unroll_of([parts[m] for m in sorted(parts, key=lambda m: m.start)], n_steps)
 
     # Tasks
 
     @property
     def tasks(self) -> list[Any]:
         """Each environment's task, or None before one is set."""
-        return [deepcopy(self._crew.tasks.get(index)) for index in range(self.n_envs)]
+        return [deepcopy(self._jobs.tasks.get(index)) for index in range(self.n_envs)]
 
     def sample_tasks(self, n: int, seed: int | None = None, **options: Any) -> list[Any]:
         """What the environment's ``sample_tasks(n, **options)`` draws. See also `Tasks`."""
-        self._crew.revive()
+        self._jobs.rebuild_lost()
         arguments = whole_number("n", n, 1), None if seed is None else _seed(seed), options
         return list(self.fleet.apply(hooks.sample_tasks, *arguments, indices=0))
 
@@ -189,10 +194,7 @@ class EpisodeSampler:
     def reset_tasks(self, tasks: Iterable[Any]) -> None:
         """Set a task on each environment."""
         each = dict(enumerate(map(deepcopy, tasks)))  # a rebuilt environment gets them again
-        if len(each) != self.n_envs:
-            raise ValueError(
-                f"expected a task for each of {self.n_envs} environments, got {len(each)}"
-            )
+        batches.one_each(each, self.n_envs, "a task")
         vectors = None
         if self._encoder:
             vectors = {
@@ -202,8 +204,8 @@ class EpisodeSampler:
                 raise ValueError(
                     f"task_encoder must give vectors of one length, got {sorted(sizes)}"
                 )
-        self._crew.unrolled = {}
-        self._crew.set_tasks(each)
+        self._jobs.unroll_builds = {}
+        self._jobs.set_tasks(each)
         self._vectors = vectors
 
     # Experts and generated data
@@ -227,14 +229,14 @@ class EpisodeSampler:
         """
         wanted = whole_number("n_episodes", n_episodes, 1)
         cap = whole_number("max_attempts", 10 * wanted if max_attempts is None else max_attempts, 1)
-        acting = Acting(None, task_vectors=self._vectors)
-        run = partial(self._crew.on_hosts, policy=None)
+        spec = PolicySpec(None, task_vectors=self._vectors)
+        run = partial(self._jobs.on_hosts, policy=None)
         first, tried, found, parts = _seed(seed), 0, 0, []
         with counting(progress, "demonstrations", wanted) as count:
             while found < wanted and tried < cap:
-                likely = math.ceil((wanted - found) * (tried + 1) / (found + 1))
-                numbers = range(tried, min(cap, tried + min(likely, 8 * self.n_envs)))
-                played = self._play(acting, run, numbers, first, gamma, max_steps, lambda n: None)
+                estimate = math.ceil((wanted - found) * (tried + 1) / (found + 1))
+                numbers = range(tried, min(cap, tried + min(estimate, 8 * self.n_envs)))
+                played = self._play(spec, run, numbers, first, gamma, max_steps, lambda n: None)
                 passed = np.array([bool(keep(one)) for one in played]) if keep else ~played.cut_off
                 parts.append(played[np.flatnonzero(passed)[: wanted - found]])
                 tried, found = numbers.stop, found + len(parts[-1])
@@ -270,7 +272,7 @@ class EpisodeSampler:
         if not (callable(job) or isinstance(job, str)):
             raise TypeError(f"job must be a function or a method's name, got {job!r}")
         pickled(job, "the job")
-        return generation.results(self._crew, job, listed, _seed(seed))
+        return generation.results(self._jobs, job, listed, _seed(seed))
 
     # Lifetime
 
@@ -283,11 +285,12 @@ class EpisodeSampler:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    # Beneath
+    # Internals
 
-    def _acting(
+    def _policy_spec(
         self, policy: Policy, params: Any, initial_state: Any, run_on: str
-    ) -> tuple[Acting, Callable[..., None]]:
+    ) -> tuple[PolicySpec, Callable[..., None]]:
+        """The policy as jobs are told of it, and the function that runs those jobs."""
         if not callable(policy):
             raise TypeError(f"policy must be a function of (observations, params), got {policy!r}")
         if takes(policy, "state") and initial_state is None:
@@ -297,18 +300,16 @@ class EpisodeSampler:
         if self._encoder and not self._vectors:
             raise ValueError("task_encoder needs tasks: call reset_task or reset_tasks first")
         state = to_numpy(initial_state)
-        if run_on == "caller":
-            acting = Acting(CALLERS_POLICY, params, state, self._vectors)
-            return acting, partial(self._crew.in_caller, policy=policy)
-        if run_on != "hosts":
-            raise ValueError(f'run_on must be "hosts" or "caller", got {run_on!r}')
-        shipment = PickledPolicy.of(policy)
-        acting = Acting(shipment.name, to_numpy(params), state, self._vectors)
-        return acting, partial(self._crew.on_hosts, policy=shipment)
+        if _RUN_ON.check("run_on", run_on) == "caller":
+            spec = PolicySpec(CALLERS_POLICY, params, state, self._vectors)
+            return spec, partial(self._jobs.in_caller, policy=policy)
+        pickled_policy = PickledPolicy.of(policy)
+        spec = PolicySpec(pickled_policy.digest, to_numpy(params), state, self._vectors)
+        return spec, partial(self._jobs.on_hosts, policy=pickled_policy)
 
     def _play(
         self,
-        acting: Acting,
+        spec: PolicySpec,
         run: Callable[..., None],
         numbers: range,
         seed: int,
@@ -316,10 +317,9 @@ class EpisodeSampler:
         max_steps: int | None,
         count: Callable[[int], object],
     ) -> Episodes:
-        if not isinstance(gamma, Real) or not 0 <= gamma <= 1:
-            raise ValueError(f"gamma must be a number from 0 to 1, got {gamma!r}")
+        gamma = _GAMMA.check("gamma", gamma)
         limit = self.max_steps if max_steps is None else whole_number("max_steps", max_steps, 1)
-        self._crew.unrolled = {}
+        self._jobs.unroll_builds = {}
         chunks: list[Chunk] = []
         ended: set[int] = set()
         n = self.n_envs
@@ -328,14 +328,17 @@ class EpisodeSampler:
             own = {i: numbers[(i - numbers.start) % n :: n] for i in members}
             left = {i: [j for j in own[i] if j not in ended] for i in members}
             left = {index: todo for index, todo in left.items() if todo}
-            return PlayEpisodes(left, seed, limit, acting) if left else None
+            return PlayEpisodes(left, seed, limit, spec) if left else None
 
-        def heard(chunk: Chunk) -> None:
+        def on_part(chunk: Chunk) -> None:
             ended.update(ending.number for ending in chunk.endings)
             count(len(ended))
 
-        run(plan, done=lambda attempt: chunks.extend(finished(attempt.parts)), heard=heard)
-        episodes = episodes_of(chunks, numbers, seed, float(gamma), self.tasks, self._vectors)
+        def on_attempt(attempt: Attempt) -> None:
+            chunks.extend(finished(attempt.parts))
+
+        run(plan, on_attempt=on_attempt, on_part=on_part)
+        episodes = episodes_of(chunks, numbers, seed, gamma, self.tasks, self._vectors)
         if episodes.cut_off.any():
             warnings.warn(
                 f"{episodes.cut_off.sum()} of {len(episodes)} episodes didn't end in max_steps="
@@ -355,11 +358,6 @@ class EpisodeSampler:
                 f"the spaces of {named(odd)} differ from those of environment 0 in shape or type, "
                 "so one policy can't play them in a batch"
             )
-
-
-def _wrapped(source: Any, wrappers: list[Callable[[gym.Env], gym.Env]]) -> Any:
-    base = recipe(source)
-    return dataclasses.replace(base, wrappers=(*base.wrappers, *wrappers))
 
 
 def _seed(seed: int | None) -> int:

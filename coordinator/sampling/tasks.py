@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...common.settings import whole_number
+from ...common.settings import OneOf, whole_number
 
 
 class Tasks:
@@ -30,10 +30,8 @@ class Tasks:
         self._tasks = list(tasks)
         n = len(self._tasks)
         self._weights = np.ones(n) if weights is None else np.array(weights, float)
-        if (
-            self._weights.shape != (n,)
-            or not (np.isfinite(self._weights) & (self._weights >= 0)).all()
-        ):
+        valid = np.isfinite(self._weights) & (self._weights >= 0)
+        if valid.shape != (n,) or not valid.all():
             raise ValueError(f"weights must be {n} finite numbers of at least 0, got {weights!r}")
         self._rng = np.random.default_rng(seed)
         if isinstance(test, Iterable):
@@ -57,8 +55,7 @@ class Tasks:
 
     def draw(self, n: int = 1, split: str = "train", *, replace: bool = True) -> list[Any]:
         """``n`` tasks of the split, each with a chance in proportion to its weight."""
-        if split not in self._splits:
-            raise ValueError(f'split must be "train" or "test", got {split!r}')
+        OneOf("train", "test", allowed='"train" or "test"').check("split", split)
         positions = self._splits[split]
         weights = self._weights[positions]
         available = np.count_nonzero(weights)

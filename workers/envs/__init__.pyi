@@ -2,13 +2,14 @@ from . import batches
 from .atari_preprocessing import AtariError
 from .batches import Tree
 from .failures import Failure
-from .jobs import JobFailed, Stage
+from .jobs import JobContext, JobFailed, Stage
 from .lookup import find, find_wrapper, parameters_of
 from .slots import ThreadSlots
 
 __all__ = [
     "AtariError",
     "Failure",
+    "JobContext",
     "JobFailed",
     "Stage",
     "ThreadSlots",

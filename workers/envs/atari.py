@@ -27,7 +27,7 @@ def get_state(env: Any) -> dict[str, Any]:
 
 
 def set_state(env: Any, state: dict[str, Any]) -> None:
-    _put(env.ale, state["emulator"], state["action"])
+    _restore_emulator(env.ale, state["emulator"], state["action"])
     env._restored_screen = _fingerprint(env.ale), state["screen"]
     if env.render_mode == "rgb_array":
         env.render = partial(_screen, env)
@@ -42,16 +42,16 @@ def _screen(env: Any) -> Any:
 
 
 def _last_action(ale: Any, emulator: Any) -> int:
-    """It can't be read, so this finds an action after which the game goes on as it would now."""
+    """An action with the effect of the last one, found by trial since the emulator hides it."""
     real = _probe(ale)
     for action in [*ale.getMinimalActionSet(), *ale.getLegalActionSet()]:
-        _put(ale, emulator, action.value)
+        _restore_emulator(ale, emulator, action.value)
         if _probe(ale) == real:
             return int(action.value)
     return _NO_ACTION  # a continuous action, of some other strength
 
 
-def _put(ale: Any, emulator: Any, action: int | None) -> None:
+def _restore_emulator(ale: Any, emulator: Any, action: int | None) -> None:
     if action is not None:
         for _ in range(_frames_to_hold(ale)):
             ale.act(action)

@@ -30,15 +30,15 @@ serve(int(sys.argv[1]))
 """
 
 
-class Child:
-    """The host's handle. Each `begin` is answered by one `finish`, in order."""
+class SlotProcess:
+    """The host's handle on the process. Each `begin` is answered by one `finish`, in order."""
 
     def __init__(self, index: int, variables: Mapping[str, str]) -> None:
         if os.name != "posix":
             raise OSError('isolation="process" needs Linux or macOS')
         self.index = index
         #: How many answers are to come. It exceeds one after a wait that Ctrl-C cut short.
-        self.owed = 0
+        self.unanswered = 0
         ours, theirs = socket.socketpair()
         with ours, theirs:
             self._process = subprocess.Popen(
@@ -59,13 +59,13 @@ class Child:
 
     def begin(self, operation: str, arguments: tuple[Any, ...]) -> None:
         message = cloudpickle.dumps((self.index, operation, arguments))
-        self.owed += 1
+        self.unanswered += 1
         with suppress(OSError):  # it has died, and `finish` says so
             self._connection.send_bytes(message)
 
     def finish(self) -> Any:
         """The result, or a `Failure`. It blocks unless the child has answered or died."""
-        self.owed -= 1
+        self.unanswered -= 1
         try:
             if self.running or self._connection.poll():
                 return pickle.loads(self._connection.recv_bytes())
@@ -82,7 +82,7 @@ class Child:
 
     def kill(self) -> None:
         """End the process, and any that the environment started."""
-        self.owed = 0
+        self.unanswered = 0
         if not self._connection.closed:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
@@ -91,6 +91,7 @@ class Child:
 
 
 def serve(descriptor: int) -> None:
+    """The child process: runs each operation that arrives on the socket, and sends its result."""
     os.set_inheritable(descriptor, False)
     threading.Thread(target=_die_with_host, args=(os.dup(0),), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -117,6 +118,6 @@ def dumps_result(value: Any) -> bytes:
         raise TypeError(f"its result can't be pickled: {error}") from error
 
 
-def _die_with_host(lifeline: int) -> None:
-    os.read(lifeline, 1)
+def _die_with_host(stdin: int) -> None:
+    os.read(stdin, 1)  # nothing is written to it, so this returns when the host is gone
     os.killpg(0, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""A host: commands in, replies out. It knows nothing of Dask."""
+"""A host: carries out commands on its environments, and sends replies. It doesn't use Dask."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from . import batches, shared, wire
 from .child import dumps_result
 from .failures import Failure, raised
-from .host_stage import HostStage
+from .host_context import HostContext
 from .slot import Description
 from .slots import ProcessSlots, SlotResults, ThreadSlots
 from .wire import Command, Reply
@@ -22,7 +22,10 @@ _HOLD_SECONDS = 0.0005
 
 
 class Host:
-    """``cancelled`` says whether the client has given up the job with a ticket."""
+    """Handles one command at a time.
+
+    ``send`` takes a reply, and ``cancelled`` says whether the client gave up a ticket's job.
+    """
 
     def __init__(
         self,
@@ -33,17 +36,17 @@ class Host:
         self._slots = slots
         self._send = send
         self._descriptions: dict[int, Description] = {}
-        self._stage = HostStage(
+        self._context = HostContext(
             slots, self._descriptions, lambda reply: send(wire.write(reply)), cancelled
         )
         self._layouts: dict[int, Hashable] = {}
-        self._alike = True
+        self._same_layout = True
         #: How long each environment's last eager step took.
         self._seconds: dict[int, float] = {}
         #: For each child process, a thread that waits for its eager steps.
         self._waiters: dict[int, ThreadPoolExecutor] = {}
         self._region: shared.Region | None = None
-        self._sized = False
+        self._region_tried = False
 
     def handle(self, message: bytes) -> bool:
         """Carry out a command. Returns whether the host goes on."""
@@ -60,12 +63,12 @@ class Host:
             if command.eager:
                 self._run_eagerly(command, dict(zip(command.indices, arguments, strict=True)))
                 return True
-            self._settle(command.indices)
+            self._await_eager_steps(command.indices)
             if command.operation == "work":
-                self._stage.work(command, *tree[0])
+                self._context.run_job(command, *tree[0])
                 return True
             if command.operation == "keep":
-                self._stage.keep(*tree[0])
+                self._context.cache_policy(*tree[0])
                 outcome = SlotResults(command.indices, [None] * len(command.indices), [])
             elif command.operation == "build":
                 outcome = self._build(command, arguments)
@@ -79,7 +82,7 @@ class Host:
         return True
 
     def close(self) -> SlotResults:
-        self._settle(list(self._waiters))
+        self._await_eager_steps(list(self._waiters))
         if self._region:
             self._region.close()
             self._region = None
@@ -90,12 +93,13 @@ class Host:
         for index, description in zip(outcome.indices, outcome.results, strict=True):
             self._descriptions[index] = description
             self._layouts[index] = batches.layout(description.observation_space)
-        self._alike = len(set(self._layouts.values())) <= 1
+        self._same_layout = len(set(self._layouts.values())) <= 1
         return outcome
 
     # Answering for each environment as soon as it is done
 
     def _run_eagerly(self, command: Command, arguments: dict[int, tuple[Any, ...]]) -> None:
+        """Step the fastest environments first, and reply whenever the next would delay them."""
         if self._slots.parallel:
             for index, given in arguments.items():
                 if index not in self._waiters:
@@ -127,7 +131,7 @@ class Host:
             outcome = SlotResults((), [], [raised(index, error)])
         self._reply(command, outcome)
 
-    def _settle(self, indices: Sequence[int]) -> None:
+    def _await_eager_steps(self, indices: Sequence[int]) -> None:
         """Wait for the eager steps of these environments, which the client may have given up."""
         if self._waiters:
             for index in self._waiters.keys() & indices:
@@ -145,7 +149,7 @@ class Host:
             self._send(wire.write(Reply(command.ticket, indices, payload, failures, offer)))
 
     def _reply_singly(self, command: Command, outcome: SlotResults, error: Exception) -> None:
-        """Some result can't be sent: find out whose."""
+        """Send the results one by one, so that one that can't be packed fails alone."""
         indices, results, failures = outcome
         command = command._replace(sharing=wire.NO_SHARING)
         if len(indices) == 1:
@@ -162,7 +166,7 @@ class Host:
         if command.operation not in wire.OBSERVING:
             return [dumps_result(result) for result in results], None
         items, *columns = zip(*results, strict=True)
-        if self._alike or len({self._layouts[index] for index in indices}) == 1:
+        if self._same_layout or len({self._layouts[index] for index in indices}) == 1:
             observations = batches.stack(self._descriptions[indices[0]].observation_space, items)
         else:
             observations = list(items)
@@ -170,13 +174,14 @@ class Host:
         if command.sharing == wire.SHARING and (region := self._region):
             region.used = 0
         elif command.sharing == wire.MAY_SHARE:
-            if not self._sized:
+            if not self._region_tried:
                 self._make_region(observations, len(indices))
-            offer = self._region.offer if self._region else None  # again, if the last was missed
+            # It is offered again, since the client may have given up the last reply.
+            offer = self._region.offer if self._region else None
         return wire.pack_rows(observations, columns, region), offer
 
     def _make_region(self, observations: batches.Tree, n: int) -> None:
-        self._sized = True
+        self._region_tried = True
         sizes = [leaf.nbytes for leaf in batches.leaves(observations) if type(leaf) is np.ndarray]
         size = sum(sizes) // n * len(self._descriptions)
         if size >= shared.WORTH_SHARING:

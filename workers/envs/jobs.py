@@ -19,11 +19,11 @@ DOING = {
 }
 
 
-class Stage(ABC):
-    """What a job can do. A job that runs in the caller has a stage too."""
+class JobContext(ABC):
+    """A job's access to its environments, whether it runs on their host or in the caller."""
 
-    #: What outlasts a job: policies, and where an unroll stands.
-    kept: dict[str, Any]
+    #: What is kept between jobs: policies by their hash, and the state of an unroll.
+    cache: dict[str, Any]
     #: A job emits about this often, in seconds. What it has emitted is safe from a crash.
     interval: float
 
@@ -42,22 +42,27 @@ class Stage(ABC):
         """Hand over a part of the result. Raises `JobCancelled` if nobody wants the rest."""
 
 
+Stage = JobContext
+
+
 class Job(Protocol):
-    def run(self, stage: Stage) -> Any:
+    def run(self, context: JobContext) -> Any:
         """Returns the last part of the result."""
 
 
 class JobCancelled(BaseException):
-    pass
+    """Unwinds a job that the client gave up. A policy's ``except Exception`` doesn't catch it."""
 
 
 class JobFailed(Exception):
+    """Ends a job, and carries the failures of its environments to the client."""
+
     def __init__(self, failures: list[Failure]) -> None:
         super().__init__(failures[0].summary)
         self.failures = failures
 
     @classmethod
-    def blaming(cls, indices: Sequence[int], error: BaseException, doing: str) -> Self:
-        """An error that concerns all of these environments."""
+    def of_all(cls, indices: Sequence[int], error: BaseException, doing: str) -> Self:
+        """A failure of all these environments, for an error such as their policy's."""
         failure = raised(indices[0], error)._replace(doing=doing, among=tuple(indices))
         return cls([failure._replace(env=index) for index in indices])

@@ -15,7 +15,8 @@ class Mailbox:
     def __init__(self, commands: Sub, replies: Pub, shortcut: Shortcut | None) -> None:
         self._commands, self._replies, self._shortcut = commands, replies, shortcut
         self._listening = shortcut is not None
-        self._quick = False
+        #: Whether the current command came through the shortcut.
+        self._by_shortcut = False
         self._sending = threading.Lock()
         #: Commands that came during a job.
         self._early: deque[bytes] = deque()
@@ -29,30 +30,30 @@ class Mailbox:
         with suppress(TimeoutError):
             while True:
                 self._early.append(self._receive(0))
-        self._quick = False  # a job's parts must keep their order
+        self._by_shortcut = False  # a job's parts must keep their order
         commands = [wire.Command._make(wire.read(message)) for message in self._early]
         return any(c.operation == "close" or c[:2] == (ticket, "cancel") for c in commands)
 
     def _receive(self, timeout: float) -> bytes:
         shortcut = self._shortcut
         if shortcut is None or not self._listening:
-            self._quick = False
+            self._by_shortcut = False
             return self._commands.get(timeout)
         while not shortcut.arrived:
             if not shortcut.wait(timeout):
                 raise TimeoutError
-            if not shortcut.read():  # the client has let go, and its last words are on the topic
+            if not shortcut.read():  # the client closed its pipe, and the rest is on the topic
                 self._listening = False
                 return self._receive(timeout)
-        self._quick = shortcut.arrived[0] != ON_TOPIC
-        message = shortcut.arrived[0] if self._quick else self._commands.get(timeout)
+        self._by_shortcut = shortcut.arrived[0] != ON_TOPIC
+        message = shortcut.arrived[0] if self._by_shortcut else self._commands.get(timeout)
         shortcut.arrived.popleft()
         return message
 
     def put(self, reply: bytes) -> None:
-        """A command that came through the shortcut is answered that way."""
+        """Send a reply, through the shortcut if its command came that way."""
         with self._sending:
-            if not (self._quick and self._shortcut and self._shortcut.send(reply)):
+            if not (self._by_shortcut and self._shortcut and self._shortcut.send(reply)):
                 self._replies.put(reply)
                 if self._shortcut:
                     self._shortcut.send(ON_TOPIC)

@@ -17,7 +17,7 @@ Offer = tuple[str, str]  # the file's path and its name
 
 
 class Region:
-    """The host's side. Each reply overwrites the last."""
+    """The shared memory as the host writes it. Each reply overwrites the last."""
 
     def __init__(self, size: int) -> None:
         name = f"driftsync-{secrets.token_hex(16)}"
@@ -47,7 +47,7 @@ def create(size: int) -> Region | None:
 
 
 def attach(offer: Offer) -> mmap.mmap | None:
-    """The client's side, or None if the host is on another machine or another user's."""
+    """Map a host's region for reading. None if the host is on another machine or another user's."""
     path, name = offer
     try:
         if name not in os.readlink(path):

@@ -19,7 +19,7 @@ from typing import NamedTuple
 #: In place of a message: there is one on the topic.
 ON_TOPIC = b""
 
-#: A larger fleet gets none. A user's pipes may hold 64 MB in all, and this takes a quarter.
+#: A larger fleet gets no pipes. A user's may hold 64 MB in all, and these take a quarter.
 MOST_HOSTS = 32
 
 _CAPACITY = 2**18
@@ -30,7 +30,10 @@ _LENGTH = struct.Struct("<I")
 
 
 class Address(NamedTuple):
-    """Paths in /proc. Only the same user on the same machine finds ``name`` behind ``proof``."""
+    """Where a host finds the pipes in /proc.
+
+    ``proof`` links to a file called ``name``, which only the same user on the same machine sees.
+    """
 
     proof: str
     name: str
@@ -39,18 +42,19 @@ class Address(NamedTuple):
 
 
 class Shortcut:
-    """One side's ends."""
+    """The pipe that one side reads and the one that it writes, for length-prefixed messages."""
 
     def __init__(self, reading: int, writing: int, *spare: int) -> None:
         self.reading, self._writing, self._spare = reading, writing, spare
         self.arrived: deque[bytes] = deque()
         self._partial = b""
-        self._unread = 0  # at most
+        #: An upper bound on the bytes that were written and not yet read.
+        self._unread = 0
         self._poll = select.poll()
         self._poll.register(reading, select.POLLIN)
 
     def send(self, message: bytes) -> bool:
-        """Returns False if it doesn't fit. With no reader, it is lost as on a topic."""
+        """Write a message, or return False if it doesn't fit. With no reader it is lost."""
         if self._unread > _BACKLOG:
             self._unread = _unread(self._writing)
         if message and (len(message) > _LARGEST or self._unread > _BACKLOG):
@@ -124,6 +128,7 @@ class Offered:
 
 
 def offer() -> Offered | None:
+    """Pipes for a host that is about to start, or None if this machine can't make them."""
     if sys.platform == "linux":
         with suppress(OSError):  # this user's pipes may hold no more
             return Offered()
@@ -131,7 +136,7 @@ def offer() -> Offered | None:
 
 
 def take(address: Address | None) -> Shortcut | None:
-    """The host's ends, or None if the client is elsewhere."""
+    """Open the host's ends of the pipes. None if the client is on another machine."""
     opened: list[int] = []
     try:
         if address is None or address.name not in os.readlink(address.proof):

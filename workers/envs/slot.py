@@ -23,7 +23,7 @@ class Description(NamedTuple):
 
 
 class Slot:
-    """Each public method is an operation that a command may name."""
+    """Holds one environment. Each public method is an operation that a command may name."""
 
     env: gym.Env
 
@@ -33,8 +33,8 @@ class Slot:
         self._ended = False
         #: The environment stands in for one that was lost, and its next step must say so.
         self._crashed = False
-        #: The steps tried since the last real one: a snapshot, or True if the environment has them.
-        self._tried: bytes | bool = False
+        #: The state after simulated steps: a snapshot, or True if the environment keeps it.
+        self._simulated: bytes | bool = False
 
     def build(
         self,
@@ -63,13 +63,13 @@ class Slot:
     # Stepping
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Step:
-        if self._tried:
+        if self._simulated:
             self.reset_simulation()
         self._observation, info = self.env.reset(seed=seed, options=options)
         if self._crashed:
             info = {**info, "crashed": True}
         self._ended = self._crashed = False
-        self._replan()
+        self._reset_planner()
         return self._observation, 0.0, False, False, info
 
     def observe(self) -> Step:
@@ -78,17 +78,19 @@ class Slot:
         return self._observation, 0.0, False, False, {}
 
     def step_only(self, action: Any) -> Step:
+        """Step with autoreset off."""
         if self._ended:
             raise gym.error.ResetNeeded("its episode has ended and autoreset is off: reset it")
         return self.step_next(action)
 
     def step_next(self, action: Any) -> Step:
+        """Step, or reset if the last step ended the episode."""
         if self._ended:
             return self.reset()
         if self._crashed:
             self._crashed, self._ended = False, True
             return self._observation, 0.0, False, True, {"crashed": True}
-        if self._tried:
+        if self._simulated:
             self.reset_simulation()
         step = self.env.step(action)
         self._observation, _, terminated, truncated, _ = step
@@ -96,26 +98,25 @@ class Slot:
         return step
 
     def step_same(self, action: Any) -> Step:
+        """Step, and reset at once if that ends the episode."""
         crashed = self._crashed
         step = self.step_next(action)
         if not self._ended:
             return step
         observation, reward, terminated, truncated, info = step
         # `reset` may write into the very objects that `step` returned.
-        final = {"final_obs": deepcopy(observation), "final_info": _copy(info)}
+        final = {"final_obs": deepcopy(observation), "final_info": _copy_info(info)}
         if crashed:
             self._ended = False
             return observation, reward, terminated, truncated, {**final, **info}
         observation, _, _, _, info = self.reset()
         return observation, reward, terminated, truncated, {**final, **info}
 
-    # Reaching in
+    # Calls and attributes
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         value = self.env.get_wrapper_attr(name)
-        if callable(value):
-            return value(*args, **kwargs)
-        return value
+        return value(*args, **kwargs) if callable(value) else value
 
     def get_attr(self, name: str) -> Any:
         return self.env.get_wrapper_attr(name)
@@ -134,7 +135,7 @@ class Slot:
             raise ValueError("it has no planner: pass planner=, a function that makes one")
         return self._planner(self.observe()[0])
 
-    # Going back
+    # Snapshots and simulated steps
 
     def snapshot(self) -> bytes:
         return snapshots.capture(self.env, (self._observation, self._ended))
@@ -143,7 +144,7 @@ class Slot:
         self.reset_simulation()
         self._observation, self._ended = snapshots.restore(self.env, snapshot)
         self._crashed = False
-        self._replan()
+        self._reset_planner()
 
     def can_simulate(self) -> bool:
         if self._has("can_simulate"):
@@ -160,32 +161,32 @@ class Slot:
         if self._has("can_simulate") and not self.can_simulate():
             raise ValueError("its can_simulate says that it can't look ahead")
         if self._has("simulate"):
-            self._tried = True
+            self._simulated = True
             return self.call("simulate", (action,), {})
         real = self.snapshot()
         try:
-            if isinstance(self._tried, bytes):
-                snapshots.restore(self.env, self._tried)
+            if isinstance(self._simulated, bytes):
+                snapshots.restore(self.env, self._simulated)
             step = deepcopy(self.env.step(action))
-            self._tried = snapshots.capture(self.env)
+            self._simulated = snapshots.capture(self.env)
             return step
         finally:
             self._observation, _ = snapshots.restore(self.env, real)
 
     def reset_simulation(self) -> None:
-        if self._tried is True and self._has("reset_simulation"):
+        if self._simulated is True and self._has("reset_simulation"):
             self.call("reset_simulation", (), {})
-        self._tried = False
+        self._simulated = False
 
     def _has(self, name: str) -> bool:
         return self.env.has_wrapper_attr(name)
 
-    def _replan(self) -> None:
-        if self._planner is not None and hasattr(self._planner, "reset"):
+    def _reset_planner(self) -> None:
+        if hasattr(self._planner, "reset"):
             self._planner.reset()
 
 
-def _copy(info: dict[str, Any]) -> dict[str, Any]:
+def _copy_info(info: dict[str, Any]) -> dict[str, Any]:
     try:
         return deepcopy(info)
     except TypeError as error:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from multiprocessing.connection import wait
 from typing import Any, NamedTuple
 
-from .child import Child
+from .child import SlotProcess
 from .failures import HUNG, RAISED, Failure, raised
 from .slot import Slot
 
@@ -40,10 +40,10 @@ class ThreadSlots:
     def build(
         self, indices: Sequence[int], arguments: Arguments, timeout: Any = None
     ) -> SlotResults:
-        """An environment that is there is replaced only if the new one can be built."""
+        """Build environments. An existing one is replaced only if its successor can be built."""
         fresh = {index: Slot() for index in indices}
         built = self._run(fresh, "build", indices, arguments)
-        _log(self.close([index for index in built.indices if index in self._slots]))
+        _log_unclosed(self.close([index for index in built.indices if index in self._slots]))
         self._slots.update((index, fresh[index]) for index in built.indices)
         return built
 
@@ -80,7 +80,7 @@ class ProcessSlots:
     parallel = True
 
     def __init__(self, variables: Mapping[str, str], wanted: Callable[[], bool]) -> None:
-        self._children: dict[int, Child] = {}
+        self._children: dict[int, SlotProcess] = {}
         self._variables = variables
         #: False once nobody waits for the answers.
         self._wanted = wanted
@@ -88,12 +88,12 @@ class ProcessSlots:
     def build(
         self, indices: Sequence[int], arguments: Arguments, timeout: float | None = None
     ) -> SlotResults:
-        fresh: dict[int, Child] = {}
+        fresh: dict[int, SlotProcess] = {}
         try:
             for index in indices:
-                fresh[index] = Child(index, self._variables)
+                fresh[index] = SlotProcess(index, self._variables)
             built = self._run(fresh, "build", indices, arguments, timeout, self._wanted)
-            _log(self.close([index for index in built.indices if index in self._children]))
+            _log_unclosed(self.close([index for index in built.indices if index in self._children]))
             self._children.update((index, fresh.pop(index)) for index in built.indices)
         finally:
             for child in fresh.values():
@@ -122,7 +122,7 @@ class ProcessSlots:
 
     def _run(
         self,
-        children: dict[int, Child],
+        children: dict[int, SlotProcess],
         operation: str,
         indices: Sequence[int],
         arguments: Arguments,
@@ -144,7 +144,7 @@ class ProcessSlots:
             # A process that the environment started may hold a dead child's connection open.
             ready = ready or [child for child in busy if not child.running]
             answers.update((child.index, child.finish()) for child in ready)
-            busy.difference_update(child for child in ready if not child.owed)
+            busy.difference_update(child for child in ready if not child.unanswered)
             if not ready and (left <= 0 or not wanted()):
                 for child in busy:
                     child.kill()
@@ -162,7 +162,7 @@ def _absent(index: int) -> Failure:
     return Failure(index, RAISED, "it isn't there: it was lost, or couldn't be built")
 
 
-def _log(closed: SlotResults) -> None:
-    """A new environment is in place even if the old one didn't close, so that is no failure."""
+def _log_unclosed(closed: SlotResults) -> None:
+    """Log the replaced environments that didn't close. The build has succeeded all the same."""
     for failure in closed.failures:
         logger.warning("The replaced environment %d didn't close: %s", failure.env, failure.summary)

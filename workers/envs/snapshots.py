@@ -1,8 +1,9 @@
 """The state of an environment and its wrappers, taken out and put back in place.
 
-The outermost layer with a pair of hooks answers for itself and all that it wraps. The layers
-around it, or all if none has hooks, have their attributes pickled. Pickling a whole environment
-wouldn't do: MuJoCo's and Atari's come back as they were built, not as they were.
+Hooks are a pair of methods that get and set a state. The outermost layer that has them saves
+itself and all that it wraps. The layers around it, or all if none has hooks, have their attributes
+pickled. A whole environment can't be pickled instead, since MuJoCo's and Atari's would lose their
+state and be built afresh.
 """
 
 from __future__ import annotations
@@ -26,10 +27,11 @@ from . import atari
 
 _Hooks = tuple[Callable[[], Any], Callable[[Any], object]]
 _WINDOW = "window"
+_NOT_PHYSICS = ("model", "mujoco_renderer")
 
 
 def capture(env: gym.Env, extra: Any = None) -> bytes:
-    """The state, with ``extra`` beside it."""
+    """The pickled state of the environment, together with ``extra``."""
     layers, hooks = _layers(env)
     states = [_attributes(layer) for layer in layers[:-1]]
     states.append(hooks[0]() if hooks else _attributes(layers[-1]))
@@ -51,7 +53,7 @@ def capture(env: gym.Env, extra: Any = None) -> bytes:
 
 
 def restore(env: gym.Env, snapshot: bytes) -> Any:
-    """Put a captured state back, and return what was beside it."""
+    """Put a captured state back, and return its ``extra``."""
     layers, hooks = _layers(env)
     file = io.BytesIO(snapshot)
     if (names := pickle.load(file)) != _names(layers):
@@ -74,6 +76,7 @@ def _names(layers: list[gym.Env]) -> str:
 
 
 def _layers(env: gym.Env) -> tuple[list[gym.Env], _Hooks | None]:
+    """The layers from the outside in, up to the first that has hooks, and those hooks."""
     layers = [env]
     while not (hooks := _hooks(env)) and isinstance(env, gym.Wrapper):
         env = env.env
@@ -84,9 +87,9 @@ def _layers(env: gym.Env) -> tuple[list[gym.Env], _Hooks | None]:
 
 
 def _hooks(env: Any) -> _Hooks | None:
-    if _takes(env, "get_state") and _takes(env, "set_state", None):
+    if _accepts(env, "get_state") and _accepts(env, "set_state", None):
         return env.get_state, env.set_state
-    if _takes(env, "save_state", None) and _takes(env, "load_state", None):
+    if _accepts(env, "save_state", None) and _accepts(env, "load_state", None):
         return partial(_save_files, env), partial(_load_files, env)
     if hasattr(getattr(env, "ale", None), "cloneState") and not isinstance(env, gym.Wrapper):
         return partial(atari.get_state, env), partial(atari.set_state, env)
@@ -96,7 +99,7 @@ def _hooks(env: Any) -> _Hooks | None:
     return None
 
 
-def _takes(env: Any, name: str, *arguments: Any) -> bool:
+def _accepts(env: Any, name: str, *arguments: Any) -> bool:
     try:
         inspect.signature(getattr(env, name)).bind(*arguments)
     except (AttributeError, TypeError, ValueError):
@@ -127,9 +130,6 @@ def _get_physics(env: Any) -> dict[str, Any]:
 def _set_physics(mujoco: Any, env: Any, state: dict[str, Any]) -> None:
     mujoco.mj_copyData(env.data, env.model, state.pop("data"))  # the renderer holds env.data
     vars(env).update(state)
-
-
-_NOT_PHYSICS = ("model", "mujoco_renderer")
 
 
 def _has_own_pickling(layer: Any) -> bool:

@@ -1,5 +1,5 @@
+from .env_batch import SIDE
 from .hooks import hook
-from .lanes import SIDE
-from .policies import Caller, Policy, generator
+from .policies import CheckedPolicy, Policy, generator
 
-__all__ = ["SIDE", "Caller", "Policy", "generator", "hook"]
+__all__ = ["SIDE", "CheckedPolicy", "Policy", "generator", "hook"]

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..envs import Stage, Tree, batches
-from .lanes import Acting, Lanes, Tick
+from ..envs import JobContext, Tree, batches
+from .env_batch import EnvBatch, PolicySpec, Timestep
 
 
 class Ending(NamedTuple):
+    """How an episode ended."""
+
     number: int
     terminated: bool
     truncated: bool
@@ -36,95 +38,98 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True)
 class PlayEpisodes:
-    """Which environment plays which episode is settled beforehand, and each is played to its end.
+    """Plays the episodes that were assigned to each environment, each to its end.
 
-    So short episodes aren't favoured, and the number of hosts makes no difference.
+    Since they are assigned beforehand, short episodes aren't favoured, and the number of hosts
+    makes no difference.
     """
 
     #: For each environment, the numbers of its episodes. Episode j is reset with ``seed + j``.
     numbers: Mapping[int, Sequence[int]]
     seed: int
     max_steps: int
-    acting: Acting
+    spec: PolicySpec
 
-    def run(self, stage: Stage) -> Chunk | None:
-        log = _Log()
+    def run(self, context: JobContext) -> Chunk | None:
+        chunk = _ChunkBuilder()
         try:
-            self._play(stage, log)
+            self._play(context, chunk)
         except Exception:
-            stage.emit(log.take())  # the episodes that have ended are good
+            context.emit(chunk.take())  # the episodes that have ended are good
             raise
-        return log.take()
+        return chunk.take()
 
-    def _play(self, stage: Stage, log: _Log) -> None:
+    def _play(self, context: JobContext, chunk: _ChunkBuilder) -> None:
         queues = {index: deque(own) for index, own in self.numbers.items()}
-        lanes = Lanes(stage, list(queues), self.acting)
+        envs = EnvBatch(context, list(queues), self.spec)
         numbers = [queue.popleft() for queue in queues.values()]
-        lanes.reset(range(len(numbers)), [self.seed + number for number in numbers])
-        limits = [self.max_steps] * len(numbers)  # the tick at which each lane is cut off
-        soonest, due = self.max_steps, time.monotonic() + stage.interval
+        envs.reset(range(len(numbers)), [self.seed + number for number in numbers])
+        limits = [self.max_steps] * len(numbers)  # the step at which each episode is cut off
+        next_limit, due = self.max_steps, time.monotonic() + context.interval
         for count in itertools.count(1):
-            tick = lanes.step()
-            log.ticks.append((numbers, tick))
-            if count >= soonest or any(tick.terminations) or any(tick.truncations):
-                numbers, again, playing = list(numbers), [], []
-                for position, index in enumerate(lanes.indices):
-                    ended = bool(tick.terminations[position]), bool(tick.truncations[position])
+            step = envs.step()
+            chunk.steps.append((numbers, step))
+            if count >= next_limit or any(step.terminations) or any(step.truncations):
+                numbers, to_reset, playing = list(numbers), [], []
+                for position, index in enumerate(envs.indices):
+                    ended = bool(step.terminations[position]), bool(step.truncations[position])
                     cut_off = count >= limits[position] and not any(ended)
                     if cut_off or any(ended):
-                        final = lanes.view([position])
-                        log.endings.append(
+                        final = envs.observe([position])
+                        chunk.endings.append(
                             Ending(numbers[position], ended[0], ended[1] or cut_off, cut_off, final)
                         )
                         if not queues[index]:
                             continue
                         numbers[position] = queues[index].popleft()
                         limits[position] = count + self.max_steps
-                        again.append(position)
+                        to_reset.append(position)
                     playing.append(position)
                 if not playing:
                     return
-                if again:
-                    lanes.reset(again, [self.seed + numbers[position] for position in again])
+                if to_reset:
+                    envs.reset(to_reset, [self.seed + numbers[position] for position in to_reset])
                 if len(playing) < len(numbers):
-                    lanes.keep(playing)
+                    envs.keep(playing)
                     numbers, limits = batches.take(numbers, playing), batches.take(limits, playing)
-                soonest = min(limits)
+                next_limit = min(limits)
             if time.monotonic() >= due:
-                stage.emit(log.take())
-                due = time.monotonic() + stage.interval
+                context.emit(chunk.take())
+                due = time.monotonic() + context.interval
 
 
-class _Log:
+class _ChunkBuilder:
+    """Collects steps and endings until they are taken as a `Chunk`."""
+
     def __init__(self) -> None:
-        self.ticks: list[tuple[list[int], Tick]] = []
+        self.steps: list[tuple[list[int], Timestep]] = []
         self.endings: list[Ending] = []
 
     def take(self) -> Chunk | None:
-        if not self.ticks:
+        if not self.steps:
             return None
-        numbers, ticks = zip(*self.ticks, strict=True)
-        endings, self.ticks, self.endings = self.endings, [], []
-        return Chunk(np.fromiter(itertools.chain(*numbers), int), *joined(ticks), endings)
+        numbers, steps = zip(*self.steps, strict=True)
+        endings, self.steps, self.endings = self.endings, [], []
+        return Chunk(np.fromiter(itertools.chain(*numbers), int), *joined(steps), endings)
 
 
-def joined(ticks: Sequence[Tick]) -> tuple[dict[str, Tree], list[Any] | None]:
-    """The ticks' rows one after the other: their columns with the rewards, and their infos."""
+def joined(steps: Sequence[Timestep]) -> tuple[dict[str, Tree], list[Any] | None]:
+    """The steps' rows one after the other: their columns with the rewards, and their infos."""
     try:
-        columns = batches.join([tick.columns for tick in ticks])
+        columns = batches.join([step.columns for step in steps])
     except (KeyError, ValueError) as error:
         raise ValueError(
             f"extras and side observations must keep their keys and shapes at every step: {error}"
         ) from error
-    rewards = itertools.chain.from_iterable(tick.rewards for tick in ticks)
+    rewards = itertools.chain.from_iterable(step.rewards for step in steps)
     try:
         columns["rewards"] = np.fromiter(rewards, np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"a reward must be one number; a two-player environment needs opponent= ({error})"
         ) from error
-    if not any(tick.infos for tick in ticks):
+    if not any(step.infos for step in steps):
         return columns, None
     empty: list[Any] = [None]
-    each = [tick.infos or empty * len(tick.rewards) for tick in ticks]
+    each = [step.infos or empty * len(step.rewards) for step in steps]
     return columns, list(itertools.chain(*each))

@@ -50,7 +50,9 @@ def with_tasks(space: Space, observations: Any, vectors: np.ndarray) -> Any:
     return np.concatenate([observations.reshape(len(vectors), -1), vectors], axis=1, dtype=dtype)
 
 
-class Caller:
+class CheckedPolicy:
+    """A user's policy with its parameters, whose results are checked against the action space."""
+
     def __init__(self, policy: Policy, params: Any, action_space: Space) -> None:
         self.wants_rngs = takes(policy, "rngs")
         self.recurrent = takes(policy, "state")
@@ -86,12 +88,11 @@ class Caller:
         return checked, extras, state
 
     def _has_extras(self, first: Any, second: Any) -> bool:
-        """A pair of actions whose second is a dict looks the same but for its keys."""
+        """Whether a pair is actions and extras, rather than a Tuple's actions with a Dict last."""
         space = self._space
         if not isinstance(second, Mapping):
             return False
-        is_pair = isinstance(space, spaces.Tuple) and len(space) == 2
-        last = space[1] if isinstance(space, spaces.Tuple) and is_pair else None
+        last = space[1] if isinstance(space, spaces.Tuple) and len(space) == 2 else None
         return not (isinstance(last, spaces.Dict) and set(last) == set(second))
 
 

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..envs import Stage, Tree, batches
+from ..envs import JobContext, Tree, batches
+from .env_batch import EnvBatch, PolicySpec
 from .episodes import joined
-from .lanes import Acting, Lanes
 
-_CARRIED = "unroll"
+_CACHE_KEY = "unroll"
 
 
 class UnrollPart(NamedTuple):
-    """One host's part. ``columns`` has its rows time by time, and ``last`` follows them."""
+    """One host's part of an unroll. ``columns`` is time-major, and ``last`` is its next row."""
 
     indices: Sequence[int]
     columns: dict[str, Tree]
@@ -29,8 +29,10 @@ class UnrollPart(NamedTuple):
 
 
 @dataclass
-class _Carried:
-    lanes: Lanes
+class _UnrollState:
+    """What the next unroll goes on from."""
+
+    envs: EnvBatch
     returns: np.ndarray
     starts: np.ndarray
 
@@ -39,47 +41,47 @@ class _Carried:
 class PlayUnroll:
     indices: Sequence[int]
     n_steps: int
-    acting: Acting
-    #: To start afresh, a seed for each environment. None goes on.
+    spec: PolicySpec
+    #: A seed for each environment to start afresh, or None to go on from the last unroll.
     seeds: Sequence[int | None] | None
 
-    def run(self, stage: Stage) -> UnrollPart:
-        carried = self._begin(stage)
-        lanes, returns, starts = carried.lanes, carried.returns, carried.starts
-        state = None if lanes.state is None else batches.each_leaf(np.copy, lanes.state)
+    def run(self, context: JobContext) -> UnrollPart:
+        saved = self._begin(context)
+        envs, returns, starts = saved.envs, saved.returns, saved.starts
+        state = None if envs.state is None else batches.each_leaf(np.copy, envs.state)
         finals: dict[tuple[int, int], Any] = {}
-        ticks, due = [], time.monotonic() + stage.interval
+        steps, due = [], time.monotonic() + context.interval
         for t in range(self.n_steps):
-            tick = lanes.step()
-            endings = np.array((tick.terminations, tick.truncations), np.bool_)
-            returns = returns + np.asarray(tick.rewards, np.float64)
-            tick.columns.update(
+            step = envs.step()
+            endings = np.array((step.terminations, step.truncations), np.bool_)
+            returns = returns + np.asarray(step.rewards, np.float64)
+            step.columns.update(
                 terminations=endings[0],
                 truncations=endings[1],
                 starts=starts,
                 running_returns=returns,
             )
-            ticks.append(tick)
+            steps.append(step)
             starts = endings[0] | endings[1]
             if ended := np.flatnonzero(starts).tolist():
-                seen = batches.rows(lanes.view(ended)["observations"], len(ended))
-                finals.update(((t, lanes.indices[p]), o) for p, o in zip(ended, seen, strict=True))
-                lanes.reset(ended, [None] * len(ended))
+                seen = batches.rows(envs.observe(ended)["observations"], len(ended))
+                finals.update(((t, envs.indices[p]), o) for p, o in zip(ended, seen, strict=True))
+                envs.reset(ended, [None] * len(ended))
                 returns = np.where(starts, 0.0, returns)
             if time.monotonic() >= due:
-                stage.emit(None)  # it shows that nothing hangs
-                due = time.monotonic() + stage.interval
-        stage.kept[_CARRIED] = _Carried(lanes, returns, starts)
+                context.emit(None)  # a heartbeat, so that the client sees no hang
+                due = time.monotonic() + context.interval
+        context.cache[_CACHE_KEY] = _UnrollState(envs, returns, starts)
         return UnrollPart(
-            self.indices, *joined(ticks), lanes.view() | {"starts": starts}, finals, state
+            self.indices, *joined(steps), envs.observe() | {"starts": starts}, finals, state
         )
 
-    def _begin(self, stage: Stage) -> _Carried:
-        carried: _Carried | None = stage.kept.pop(_CARRIED, None)
-        if carried and self.seeds is None:
-            carried.lanes.direct(stage, self.acting)
-            return carried
+    def _begin(self, context: JobContext) -> _UnrollState:
+        saved: _UnrollState | None = context.cache.pop(_CACHE_KEY, None)
+        if saved and self.seeds is None:
+            saved.envs.set_policy(context, self.spec)
+            return saved
         n = len(self.indices)
-        lanes = Lanes(stage, self.indices, self.acting)
-        lanes.reset(range(n), self.seeds or [None] * n)
-        return _Carried(lanes, np.zeros(n), np.ones(n, np.bool_))
+        envs = EnvBatch(context, self.indices, self.spec)
+        envs.reset(range(n), self.seeds or [None] * n)
+        return _UnrollState(envs, np.zeros(n), np.ones(n, np.bool_))

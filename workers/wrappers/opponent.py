@@ -10,7 +10,7 @@ import numpy as np
 
 from ...common.settings import Satisfies
 from ..envs import batches
-from ..sampling import Caller, Policy, generator, hook
+from ..sampling import CheckedPolicy, Policy, generator, hook
 
 Opponents = Policy | Sequence[Policy] | Mapping[Any, Policy]
 
@@ -42,8 +42,9 @@ class Opponent(gym.Wrapper):
         named = dict(pool if isinstance(pool, Mapping) else enumerate(pool))
         if not named or not all(map(callable, named.values())):
             raise ValueError(f"expected a policy, or a list or a dict of them, got {opponents!r}")
-        self._pool = {name: Caller(one, None, actions[1 - player]) for name, one in named.items()}
-        if any(caller.recurrent for caller in self._pool.values()):
+        theirs = actions[1 - player]
+        self._pool = {name: CheckedPolicy(one, None, theirs) for name, one in named.items()}
+        if any(policy.recurrent for policy in self._pool.values()):
             raise ValueError("an opponent can't take state=")
         #: The name or the position of the one that plays.
         self.opponent: Hashable = next(iter(named))

@@ -37,7 +37,7 @@ class RecordEpisodes(gym.Wrapper, gym.utils.RecordConstructorArgs):
     ``key``; or else what an `AugmentEpisodes` inside this wrapper gives; or else the observation,
     if it is a uint8 image. ``episode.json`` comes last.
 
-    Tried steps aren't recorded. An episode that a reset, a close or a restore to another moment
+    Simulated steps aren't recorded. An episode that a reset, a close or a restore to another state
     cuts short is "unfinished", and recording starts again at the next reset.
     """
 

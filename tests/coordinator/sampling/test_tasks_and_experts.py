@@ -1,5 +1,6 @@
 """Tasks, side observations, opponents, demonstrations and numbered jobs."""
 
+import pickle
 from functools import partial
 
 import numpy as np
@@ -121,6 +122,12 @@ def test_demonstrations_are_the_first_that_pass_until_the_cap(experts, capsys):
     assert "2/6" in capsys.readouterr().err
     with pytest.raises(TooFewDemonstrationsError, match="0 of 1"):
         experts.demonstrations(1, lambda one: False, reverse=True, progress=False)
+
+
+def test_too_few_demonstrations_keep_their_episodes_when_pickled(experts):
+    with pytest.raises(TooFewDemonstrationsError) as caught:
+        experts.demonstrations(3, max_attempts=2, progress=False)
+    assert_plain(pickle.loads(pickle.dumps(caught.value)).episodes, range(2))
 
 
 def test_reversal_matches_a_direct_computation(experts):

@@ -9,27 +9,27 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from ..envs import JobFailed, Stage, Tree, batches
-from .policies import Caller, Policy, generator, with_tasks
+from ..envs import JobContext, JobFailed, Tree, batches
+from .policies import CheckedPolicy, Policy, generator, with_tasks
 
 #: The key of an info under which an environment gives its side observation.
 SIDE = "side_observation"
 
 
 @dataclass(frozen=True)
-class Acting:
-    """Who acts, and on what."""
+class PolicySpec:
+    """The policy that a job plays, and its inputs apart from the observations."""
 
-    #: The name under which the stage holds the policy, or None for the environments' planners.
-    policy: str | None
+    #: The policy's key in the job's cache, or None for the environments' planners.
+    key: str | None
     params: Any = None
     initial_state: Any = None
     #: For each environment, its task as a vector.
     task_vectors: Mapping[int, np.ndarray] | None = None
 
 
-class Tick(NamedTuple):
-    """One step of every lane. ``columns`` is a tree of what was seen and done before it."""
+class Timestep(NamedTuple):
+    """One step of every environment. ``columns`` has the observations acted on, and the actions."""
 
     columns: dict[str, Tree]
     rewards: Sequence[Any]
@@ -38,121 +38,126 @@ class Tick(NamedTuple):
     infos: Sequence[dict[str, Any]] | None
 
 
-class Lanes:
-    """Each list has an entry for each environment that is still playing."""
+class EnvBatch:
+    """Environments that step together. Each list has an entry for each one that is still playing.
 
-    def __init__(self, stage: Stage, indices: Sequence[int], acting: Acting) -> None:
+    A *position* is a place in those lists, and an *index* is an environment's in the fleet.
+    """
+
+    def __init__(self, context: JobContext, indices: Sequence[int], spec: PolicySpec) -> None:
         self.indices = list(indices)
         self.observations: list[Any] = [None] * len(indices)
         self.sides: list[Any] = [None] * len(indices)
         self.state: Tree = None
         self._rngs: list[Any] = [None] * len(indices)
-        self._sided = False
-        self.direct(stage, acting)
+        self._has_sides = False
+        self.set_policy(context, spec)
 
-    def direct(self, stage: Stage, acting: Acting) -> None:
-        """Go on under another policy, or with other parameters."""
-        self._stage, self._acting = stage, acting
-        self.space, actions = stage.spaces(self.indices[0])
+    def set_policy(self, context: JobContext, spec: PolicySpec) -> None:
+        """Set the policy, or change it without ending the episodes."""
+        self._context, self._spec = context, spec
+        self.space, actions = context.spaces(self.indices[0])
         self._action_space: Space = actions
         self._discrete = isinstance(actions, spaces.Discrete)
-        policy: Policy | None = stage.kept[acting.policy] if acting.policy else None
-        self._caller = None if policy is None else Caller(policy, acting.params, actions)
-        self._start = None
-        if self._caller and self._caller.recurrent:
-            self._start = _stacked([acting.initial_state])
+        policy: Policy | None = context.cache[spec.key] if spec.key else None
+        self._policy = None if policy is None else CheckedPolicy(policy, spec.params, actions)
+        self._initial_state = None
+        if self._policy and self._policy.recurrent:
+            self._initial_state = _stacked([spec.initial_state])
             if self.state is None:
-                self.state = batches.take(self._start, [0] * len(self.indices))
+                self.state = batches.take(self._initial_state, [0] * len(self.indices))
         else:
             self.state = None
         self._gather_tasks()
 
     def reset(self, positions: Sequence[int], seeds: Sequence[int | None]) -> None:
         indices = [self.indices[position] for position in positions]
-        steps = self._stage.run("reset", indices, [(seed,) for seed in seeds])
+        steps = self._context.run("reset", indices, [(seed,) for seed in seeds])
         for position, seed, step in zip(positions, seeds, steps, strict=True):
             self.observations[position] = step[0]
             if SIDE in step[4]:
-                self._sided, self.sides[position] = True, _copy(step[4][SIDE])
+                self._has_sides, self.sides[position] = True, _copy(step[4][SIDE])
             if seed is not None:
                 self._rngs[position] = seed
-            if self._start is not None:
-                batches.put(self.state, [position], self._start)
+            if self._initial_state is not None:
+                batches.put(self.state, [position], self._initial_state)
 
     def keep(self, positions: list[int]) -> None:
-        """Drop all other lanes."""
+        """Drop the environments at all other positions."""
         for name in ("indices", "observations", "sides", "_rngs"):
             setattr(self, name, batches.take(getattr(self, name), positions))
         if self.state is not None:
             self.state = batches.take(self.state, positions)
         self._gather_tasks()
 
-    def view(self, positions: Sequence[int] | None = None) -> dict[str, Tree]:
-        """Copies of what the lanes see now."""
+    def observe(self, positions: Sequence[int] | None = None) -> dict[str, Tree]:
+        """Copies of the current observations and side observations."""
         observations, sides = self.observations, self.sides
         if positions is not None:
             observations, sides = ([own[i] for i in positions] for own in (observations, sides))
         try:
             columns = {"observations": batches.stack(self.space, observations)}
-            if self._sided:
+            if self._has_sides:
                 columns["side_observations"] = _stacked(sides)
         except Exception as error:
-            raise JobFailed.blaming(self.indices, error, "to give its observation") from error
+            raise JobFailed.of_all(self.indices, error, "to give its observation") from error
         return columns
 
-    def step(self) -> Tick:
-        columns, n = self.view(), len(self.indices)
-        if self._caller is None:
-            planned = self._stage.run("expert_action", self.indices, [()] * n)
+    def step(self) -> Timestep:
+        columns, n = self.observe(), len(self.indices)
+        if self._policy is None:
+            planned = self._context.run("expert_action", self.indices, [()] * n)
             try:
                 actions = batches.stack(self._action_space, planned)
             except Exception as error:
-                raise JobFailed.blaming(self.indices, error, "in its planner") from error
+                raise JobFailed.of_all(self.indices, error, "in its planner") from error
         else:
-            actions, extras = self._ask(self._caller, columns["observations"], n)
+            actions, extras = self._call_policy(self._policy, columns["observations"], n)
             if extras:
                 columns["extras"] = extras
         if self._discrete:  # environments check and use Python's integers faster than NumPy's
             columns["actions"], given = actions, actions.tolist()
         else:  # an environment may change what it is given
-            columns["actions"], given = _copied(actions), batches.rows(actions, n)
-        steps = self._stage.run("step_next", self.indices, zip(given))
+            columns["actions"], given = _copy_tree(actions), batches.rows(actions, n)
+        steps = self._context.run("step_next", self.indices, zip(given))
         observations, rewards, terminations, truncations, infos = zip(*steps, strict=True)
         self.observations = list(observations)
         if not any(infos):
-            return Tick(columns, rewards, terminations, truncations, None)
+            return Timestep(columns, rewards, terminations, truncations, None)
         own = [_copy(info) for info in infos]
-        if self._sided:
+        if self._has_sides:
             self.sides = [info.pop(SIDE, None) for info in own]
-        return Tick(columns, rewards, terminations, truncations, own)
+        return Timestep(columns, rewards, terminations, truncations, own)
 
-    def _ask(self, caller: Caller, observations: Tree, n: int) -> tuple[Tree, dict[str, Tree]]:
+    def _call_policy(
+        self, policy: CheckedPolicy, observations: Tree, n: int
+    ) -> tuple[Tree, dict[str, Tree]]:
         try:
             if type(observations) is np.ndarray:
                 batch = observations.copy()
             else:
-                batch = batches.to_batch(self.space, _copied(observations))
+                batch = batches.to_batch(self.space, _copy_tree(observations))
             if self._tasks is not None:
                 batch = with_tasks(self.space, batch, self._tasks)
-            if caller.wants_rngs:
+            if policy.wants_rngs:
                 self._rngs = [_generator(seed) for seed in self._rngs]
-            actions, extras, self.state = caller(batch, n, self._rngs, self.state)
+            actions, extras, self.state = policy(batch, n, self._rngs, self.state)
         except Exception as error:
-            raise JobFailed.blaming(self.indices, error, "in the policy") from error
+            raise JobFailed.of_all(self.indices, error, "in the policy") from error
         return actions, extras
 
     def _gather_tasks(self) -> None:
-        vectors = self._acting.task_vectors
+        vectors = self._spec.task_vectors
         self._tasks = np.array([vectors[index] for index in self.indices]) if vectors else None
 
 
 def _generator(seed: Any) -> np.random.Generator:
-    """A lane holds its seed until a policy asks for randomness."""
+    """The generator for an entry of `_rngs`, which is just a seed until a policy needs one."""
     return seed if isinstance(seed, np.random.Generator) else generator(seed, 0)
 
 
 def _stacked(items: Sequence[Any]) -> Tree:
-    """The tree of values that have no space."""
+    """As `batches.stack`, for values that have no space."""
     first = items[0]
     if isinstance(first, Mapping):
         return {key: _stacked([item[key] for item in items]) for key in first}
@@ -164,12 +169,12 @@ def _stacked(items: Sequence[Any]) -> Tree:
     return array if array is not None and array.dtype.kind in "biufc" else list(items)
 
 
-def _copied(tree: Tree) -> Tree:
+def _copy_tree(tree: Tree) -> Tree:
     return tree.copy() if type(tree) is np.ndarray else batches.each_leaf(_copy, tree)
 
 
 def _copy(value: Any) -> Any:
-    """Deep enough for an environment that reuses its arrays, dicts and lists, and much faster."""
+    """Copy the arrays, dicts and lists that an environment may reuse. `deepcopy` is slower."""
     if type(value) is dict:
         return {key: _copy(item) for key, item in value.items()}
     if type(value) in (list, tuple):

@@ -1,4 +1,4 @@
-"""The stage that a host gives its jobs."""
+"""Runs jobs on a host, and caches the policies that they use."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from gymnasium import Space
 
 from .child import dumps_result
 from .failures import Failure
-from .jobs import DOING, Job, JobCancelled, JobFailed, Stage
+from .jobs import DOING, Job, JobCancelled, JobContext, JobFailed
 from .slot import Description
 from .slots import ProcessSlots, ThreadSlots
 from .wire import Command, Reply
@@ -18,7 +18,7 @@ from .wire import Command, Reply
 _INTERVAL_SECONDS = 0.5
 
 
-class HostStage(Stage):
+class HostContext(JobContext):
     def __init__(
         self,
         slots: ThreadSlots | ProcessSlots,
@@ -26,21 +26,22 @@ class HostStage(Stage):
         send: Callable[[Reply], object],
         cancelled: Callable[[int], bool],
     ) -> None:
-        self.kept = {}
+        self.cache = {}
         self._slots = slots
         self._descriptions = descriptions
         self._send = send
         self._cancelled = cancelled
         self._policies: list[str] = []
 
-    def keep(self, name: str, pickled: bytes, held: list[str]) -> None:
-        """Hold a policy, and of the earlier ones only those in ``held``."""
-        self.kept[name] = pickle.loads(pickled)
+    def cache_policy(self, name: str, pickled: bytes, held: list[str]) -> None:
+        """Cache a policy, and drop the earlier ones that aren't in ``held``."""
+        self.cache[name] = pickle.loads(pickled)
         for old in set(self._policies) - set(held):
-            del self.kept[old]
+            del self.cache[old]
         self._policies = held
 
-    def work(self, command: Command, job: Job) -> None:
+    def run_job(self, command: Command, job: Job) -> None:
+        """Run a job, and reply with the last part of its result or with its failures."""
         self._command = command
         # The client takes each part as a sign of life.
         self.interval = min(_INTERVAL_SECONDS, (command.timeout or float("inf")) / 8)
@@ -54,9 +55,9 @@ class HostStage(Stage):
         except KeyboardInterrupt:  # the caller's, if the host is inline
             raise
         except BaseException as error:  # a policy's SystemExit mustn't end the host
-            last, failures = None, JobFailed.blaming(command.indices, error, "").failures
-        blamed = {failure.env for failure in failures}
-        others = [index for index in command.indices if index not in blamed]
+            last, failures = None, JobFailed.of_all(command.indices, error, "").failures
+        failed_indices = {failure.env for failure in failures}
+        others = [index for index in command.indices if index not in failed_indices]
         self._send(Reply(command.ticket, others, dumps_result(last), failures))
 
     def run(
