@@ -96,10 +96,11 @@ class EpisodeSampler:
             wrappers.append(partial(Opponent, opponents=opponent))
         if side_observation is not None:
             wrappers.append(partial(SideObservation, source=side_observation))
-        if isinstance(env_fn, list | tuple):
-            envs: Any = [recipe(one).extended(wrappers) for one in env_fn]
+        given: Any = env_fn
+        if isinstance(given, list | tuple):
+            envs: Any = [recipe(one).extended(wrappers) for one in given]
         else:
-            envs, n_envs = recipe(env_fn).extended(wrappers), 8 if n_envs is None else n_envs
+            envs, n_envs = recipe(given).extended(wrappers), 8 if n_envs is None else n_envs
         options.setdefault("on_failure", "restart")
         self.fleet = EnvFleet(envs, n_envs, client=client, **options)
         self.n_envs = len(self.fleet)
