@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,26 +34,19 @@ class MeanDrift:
 
 
 class DriftCollection:
-    """The drifts of one round as they arrive, and which members have yet to send theirs."""
+    """The drifts of one round, as they arrive."""
 
-    def __init__(self, rules: Rules, marks: Mapping[int, m.Mark], active: Iterable[int]) -> None:
+    def __init__(self, rules: Rules, marks: Mapping[int, m.Mark]) -> None:
         self.received: dict[int, m.Xs] = {}
-        #: The members that have data, and haven't sent their drift.
-        self.working = set(active)
         #: Whether any member has reported a step in this round.
         self.trained = False
         self._rules = rules
         self._marks = marks  # where each member stood as the round began
 
     def note(self, notice: m.Notice) -> None:
-        """Record the steps and status that each of a member's messages carries."""
-        site = notice.site
-        if notice.steps > self._marks[site].steps:
+        """Record the steps that each of a member's messages carries."""
+        if self._steps(notice) > 0:
             self.trained = True
-        if site in self.received or notice.status is not m.Status.ACTIVE:
-            self.working.discard(site)
-        else:
-            self.working.add(site)
 
     def add(self, xs: m.Xs) -> None:
         self.received[xs.site] = xs
@@ -74,14 +67,19 @@ class DriftCollection:
                 drifts[xs.site] = drift
         k = max(1, sum(map(self._counts_in_mean, messages)))
         vector /= k
-        steps = [xs.steps - self._marks[xs.site].steps for xs in messages]
+        steps = list(map(self._steps, messages))
         rows = sum(xs.rows - self._marks[xs.site].rows for xs in messages)
         return MeanDrift(vector, messages, drifts, rows, max(steps), sum(steps) / k, rows / k)
 
-    def _counts_in_mean(self, xs: m.Xs) -> bool:
-        """A site that had no data all round would only hold E back, so it isn't counted.
+    def _steps(self, notice: m.Notice) -> int:
+        """The steps that the sender has taken in this round."""
+        return notice.steps - self._marks[notice.site].steps
 
-        One that has finished a paced share is: the others' last rows must weigh what its own did.
+    def _counts_in_mean(self, xs: m.Xs) -> bool:
+        """Whether the site counts in k. One that had no data all round would only hold E back.
+
+        One that has finished a paced share counts, so that the others' last rows weigh as much as
+        its own did.
         """
-        trained = xs.steps > self._marks[xs.site].steps
-        return trained or xs.status is m.Status.ACTIVE or bool(self._rules.lead and xs.steps)
+        paced = bool(self._rules.lead and xs.steps)
+        return self._steps(xs) > 0 or xs.status is m.Status.ACTIVE or paced

@@ -15,11 +15,13 @@ phase       condition                                sends        next phase
 ==========  =======================================  ===========  ==========
 GATHERING   stopped, or every site is finished       Stop         FINISHED
 GATHERING   E is known, and the sites are there      Initialize   TRAINING
+GATHERING   the same, but only a poll can find ψ     Initialize   POLLING
 TRAINING    an increment, and c ≤ k                  Resume       TRAINING
 TRAINING    c > k                                    EndSubRound  POLLING
 POLLING     every φ is in, and ψ < ε·kφ(0)           Theta        TRAINING
 POLLING     every φ is in, otherwise                 EndRound     COLLECTING
-either      the round is due for another reason      EndRound     COLLECTING
+either      `_round_is_due` for another reason       EndRound     COLLECTING
+COLLECTING  every member is lost                                  GATHERING
 COLLECTING  every drift is in: E ← E + ΣXᵢ/k                      GATHERING
 ==========  =======================================  ===========  ==========
 """
@@ -195,7 +197,7 @@ class Coordinator:
         return self._advance()
 
     def lose(self, site: int, incarnation: int) -> list[Output]:
-        """The site's incarnations up to this one are dead, or as good as dead."""
+        """Give up the site's incarnations up to this one: they are dead, frozen or cut off."""
         if site in self.roster.records:
             self._dismiss(site, incarnation)
         return self._advance()
@@ -243,6 +245,7 @@ class Coordinator:
             self._syncs.roll_back()
 
     def _on_member_notice(self, notice: m.Notice) -> None:
+        """Take an increment, a φ or a drift unless it is stale, and resume who may go on."""
         site, fgm = notice.site, self._round
         training = self.phase is Phase.TRAINING
         if notice.round == self.round:
@@ -338,14 +341,13 @@ class Coordinator:
         must_poll = (self.epoch > 1 and not roster.started) or (regrouped and bool(errors))
 
         marks = roster.start_round()
-        self._drifts = DriftCollection(rules, marks, roster.active)
+        self._drifts = DriftCollection(rules, marks)
         self._round = fgm = Round(zone, len(marks))
         self.phase, self.round, self.subround = Phase.TRAINING, self.round + 1, 0
         self._overdue_at = self._now + (rules.max_round_seconds or math.inf)
 
-        monitored = rules.sync == "fgm" and not (rules.warm_up and not rows)
         period = tuning.longest if tuning else 0
-        if not monitored:
+        if rules.sync != "fgm" or (rules.warm_up and not rows):  # a baseline, or the warm-up
             fgm.leave_unmonitored()
             period = {"fgm": 1, "periodic": rules.period, "once": 0}[rules.sync]
             if errors and self._needs_exact_estimate():
@@ -357,18 +359,20 @@ class Coordinator:
             self.subround = 1
 
         estimate, pushed = self._outer.broadcast(full=regrouped)
+        mean_steps, mean_rows = self._correction_means
         self._send(
             m.Initialize,
-            estimate,
-            fgm.theta,
-            self._gate.grant_all(paced=monitored),
-            period,
-            rows,
-            fgm.k,
-            *self._correction_means,
-            regrouped,
-            zone.radius if tuning else 0.0,
-            pushed,
+            estimate=estimate,
+            theta=fgm.theta,
+            limit=self._gate.grant_all(paced=fgm.monitored),
+            period=period,
+            rows=rows,
+            sites=fgm.k,
+            mean_steps=mean_steps,
+            mean_rows=mean_rows,
+            regrouped=regrouped,
+            radius=zone.radius if tuning else 0.0,
+            pushed=pushed,
         )
 
     def _finish_poll(self) -> None:
@@ -388,9 +392,9 @@ class Coordinator:
         if self._stop_asked and all(roster.records[s].replayable for s in roster.unfinished):
             return True
         # One drift sent unasked ends a monitored round. Other rounds wait for every site with data.
-        if drifts.received and (math.isfinite(self._round.theta) or not drifts.working):
+        if drifts.received and (self._round.monitored or roster.active <= drifts.received.keys()):
             return True
-        return self._now >= self._overdue_at and (drifts.trained or bool(drifts.working))
+        return self._now >= self._overdue_at and (drifts.trained or bool(roster.active))
 
     def _needs_exact_estimate(self) -> bool:
         """Whether someone waits for E to hold everything, rounding errors included."""
@@ -408,14 +412,13 @@ class Coordinator:
         assert self.estimate is not None
         roster, used_up, threshold = self.roster, self._round.used_up, self._tuner.threshold
         mean = self._drifts.take_mean(len(self.estimate))
-        roster.advance_marks(mean.messages, self._stop_asked)
+        roster.close_round(mean.messages, self._stop_asked)
         self._outer.apply(mean, last=self._needs_exact_estimate() or not roster.unfinished)
         self._tuner.update(mean, used_up, roster.rows, self.bytes_spent, self.estimate.nbytes)
         if self.rules.correction:
             self._correction_means = (mean.mean_steps, mean.mean_rows)
         if not self._outer.site_errors:
             self._syncs.serve_collected()
-        roster.close_round()
         self.phase = Phase.GATHERING
         self._out.append(
             RoundClosed(
@@ -430,5 +433,5 @@ class Coordinator:
             )
         )
 
-    def _send(self, kind: type[m.Order], *fields: Any) -> None:
-        self._out.append(kind(self.epoch, self.round, self.subround, *fields))
+    def _send(self, kind: type[m.Order], *fields: Any, **named: Any) -> None:
+        self._out.append(kind(self.epoch, self.round, self.subround, *fields, **named))

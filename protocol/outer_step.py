@@ -46,9 +46,9 @@ class OuterStep:
         self.estimate = estimate
 
     def broadcast(self, full: bool) -> tuple[bytes, bool]:
-        """What gives the sites this E, and whether they must add momentum to it.
+        """The packed vector to send to the sites, and whether they must add momentum to it.
 
-        That is the latest change, or if ``full`` E itself, from which momentum starts again.
+        It is the latest change in E. If ``full`` it is E itself, and momentum starts again.
         """
         assert self.estimate is not None
         if not full:

@@ -37,7 +37,7 @@ class SiteRecord:
 
     mark: Mark
     finished: bool
-    #: The latest that has joined or been lost. They count from 1.
+    #: The latest incarnation that has joined or been lost. Incarnations count from 1.
     incarnation: int = 0
     #: Whether that incarnation is admitted and alive.
     present: bool = False
@@ -80,14 +80,14 @@ class Roster:
         self._set_absent(site)
 
     def admit(self, site: int, incarnation: int, replayable: bool) -> None:
-        """An incarnation has joined, and is a member from the next round on."""
+        """Record that an incarnation has joined. It is a member from the next round on."""
         record = self.records[site]
         record.incarnation, record.present, record.replayable = incarnation, True, replayable
         self.note(site, record.mark.steps, Status.ACTIVE)
         self._regroup()
 
     def drop(self, site: int) -> None:
-        """The present incarnation is lost, with all that it did since the site's mark."""
+        """Give up the present incarnation, with all that it did since the site's mark."""
         self._set_absent(site)
         self.members.discard(site)
         self._regroup()
@@ -97,7 +97,7 @@ class Roster:
         self.leaving.add(site)
 
     def retire(self, site: int) -> None:
-        """A site that was asked to leave does so, for good."""
+        """Remove for good a site that was asked to leave."""
         record = self.records[site]
         record.finished, record.cut_short = True, False
         self._set_absent(site)
@@ -121,11 +121,9 @@ class Roster:
         self.started, self.regrouped = True, False
         return {site: self.records[site].mark for site in self.members}
 
-    def close_round(self) -> None:
+    def close_round(self, drifts: Iterable[Xs], stopping: bool) -> None:
+        """Move the members' marks past the rows in these drifts, and leave no members."""
         self.members = set()
-
-    def advance_marks(self, drifts: Iterable[Xs], stopping: bool) -> None:
-        """Move the members' marks past the rows in these drifts."""
         for xs in drifts:
             record = self.records[xs.site]
             record.mark = Mark(xs.position, xs.steps, xs.rows)
@@ -149,7 +147,7 @@ class Roster:
         return Commit(round, estimate, marks, finished, left, tuning)
 
     def _set_absent(self, site: int) -> None:
-        """Until the site is back, the others keep pace with its committed steps."""
+        """Mark the site absent. Until it is back, the others keep pace with its mark."""
         record = self.records[site]
         record.present, record.steps = False, record.mark.steps
         self.unfinished.discard(site)

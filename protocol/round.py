@@ -77,6 +77,7 @@ class Round:
         return self.c > self.k
 
     def record_phi(self, site: int, phi: float) -> None:
+        """Step 4: note a site's answer to the poll."""
         self._phis[site] = phi
 
     def poll_is_complete(self) -> bool:
@@ -99,9 +100,13 @@ class Round:
         self.theta = math.inf
 
     @property
+    def monitored(self) -> bool:
+        return self.theta < math.inf
+
+    @property
     def zone_used(self) -> float:
         """1 − ψ/(kφ(0)), as far as the counters tell."""
-        if not 0 < self.theta < math.inf:
+        if not (self.theta and self.monitored):
             return 0.0
         psi = self.psi + self.c * self.theta
         return min(1.0, max(0.0, 1 - psi / (self.k * self.zone.phi_zero)))

@@ -8,20 +8,23 @@ import numpy as np
 
 from .safe_functions import SafeFunction, Zone
 
+DIVERGED = (
+    "the model diverged: its weights are no longer finite. "
+    "Scale the features and the target, or use a smaller learning rate"
+)
+
 
 class DivergedError(FloatingPointError):
     """A model's weights stopped being finite."""
 
-    def __init__(
-        self,
-        message: str = "the model diverged: its weights are no longer finite. "
-        "Scale the features and the target, or use a smaller learning rate",
-    ) -> None:
+    def __init__(self, message: str = DIVERGED) -> None:
         super().__init__(message)
 
 
 @dataclass(frozen=True)
 class Rules:
+    """The settings that the state machines read, with every default resolved."""
+
     sync: str = "fgm"
     #: A ``budget`` starts from it, and ``auto`` ignores it.
     threshold: float = 0.2

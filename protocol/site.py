@@ -1,4 +1,4 @@
-"""A site's state machine.
+"""A site's state machine. The numbered steps are those in round.py.
 
 ========  ===================  =================================  ==========
 phase     event                answer                             next phase
@@ -111,7 +111,7 @@ class Site:
     def trained(
         self, mark: m.Mark, phi: float, loss: float, loss_weight: float, done: bool
     ) -> list[m.Notice]:
-        """The model has been trained up to ``mark``, and its drift now has this φ."""
+        """Step 3: record that the model is trained up to ``mark``, and now has this φ."""
         was = self.status
         self.mark, self.status = mark, m.Status.DONE if done else m.Status.ACTIVE
         self._loss += loss
@@ -169,6 +169,7 @@ class Site:
         return [] if self.status is m.Status.ACTIVE else [self._notice(m.StatusUpdate)]
 
     def _start_round(self, order: m.Initialize) -> list[m.Notice]:
+        """Step 1: adopt E, plus whatever of the site's last drift didn't get into it."""
         estimate = vectors.unpack(order.estimate)
         if order.regrouped:
             self._correction = None
@@ -199,7 +200,7 @@ class Site:
         return self._send_drift() if self.mark.steps >= self._last_step else []
 
     def _correct(self, change: np.ndarray, order: m.Initialize) -> None:
-        """hᵢ ← hᵢ + 0.5·((rᵢ/r̄)·Δ − Xᵢ)/s̄, which keeps Σhᵢ = 0."""
+        """Update the drift correction: hᵢ ← hᵢ + 0.5·((rᵢ/r̄)·Δ − Xᵢ)/s̄, which keeps Σhᵢ = 0."""
         rows = self.mark.rows - self._in_estimate.rows
         sent = self._drift() if self._error is None else self._drift() - self._error
         pull = (rows / order.mean_rows * change - sent)[: self.zone.weights]
@@ -207,6 +208,7 @@ class Site:
         self._correction = pull if self._correction is None else self._correction + pull
 
     def _start_subround(self, order: m.Initialize | m.Theta) -> None:
+        """Step 2: note zᵢ = φ(Xᵢ), and start a counter at 0."""
         self.phase, self.subround = SitePhase.TRAINING, order.subround
         self._limit = order.limit if math.isfinite(order.theta) else 0
         self._counter = SiteCounter(order.theta, self._phi, self._sites)

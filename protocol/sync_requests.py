@@ -42,9 +42,9 @@ class SyncRequests:
         self.served = self._collected
 
     def serve_due(self) -> None:
-        """For when no site has a drift to give."""
+        """Serve without a round, as no site has a drift to give."""
         self.served = self._due
 
     def roll_back(self) -> None:
-        """A site is lost with its drift, so the steps must be taken again."""
+        """Make open tickets wait for their steps again, as a site is lost with its drift."""
         self._due = self._collected = self.served
