@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import cloudpickle
 from distributed.core import Status
 from distributed.diagnostics.plugin import SchedulerPlugin
 
+from ..common.pickling import PackedError
 from . import wire
 from .channel import Channel, Subscription, pack, unpack
 
@@ -34,7 +34,7 @@ class _SessionRecord:
 class _SubRecord:
     """What the directory knows of a Sub."""
 
-    member: _SessionRecord
+    session: _SessionRecord
     subscription: Subscription
     linked: set[_SessionRecord] = field(default_factory=set)  # the publishers that were told of it
     awaited: set[_SessionRecord] = field(default_factory=set)  # those that have yet to answer
@@ -48,7 +48,7 @@ class Directory(SchedulerPlugin):
     name = NAME
 
     def __init__(self) -> None:
-        self._members: dict[str, _SessionRecord] = {}
+        self._sessions: dict[str, _SessionRecord] = {}
         self._publishers: dict[str, set[_SessionRecord]] = {}
         self._subscribers: dict[str, set[_SubRecord]] = {}
         self._calls: set[asyncio.Task[None]] = set()
@@ -60,8 +60,8 @@ class Directory(SchedulerPlugin):
     def publish(self, topic: str, message: bytes) -> None:
         """Send a message to the topic's present subscribers, in order and without blocking."""
         frames = [bytes(frame) for frame in wire.encode(message)]
-        for entry in self._subscribers.get(topic, ()):
-            entry.member.channel.send("message", entry.subscription.id, NAME, frames)
+        for sub in self._subscribers.get(topic, ()):
+            sub.session.channel.send("message", sub.subscription.id, NAME, frames)
 
     def start(self, scheduler: Any) -> None:
         self._scheduler = scheduler
@@ -69,18 +69,18 @@ class Directory(SchedulerPlugin):
 
     def remove_worker(self, scheduler: Any, worker: str, **kwargs: Any) -> None:
         # A worker that froze, or whose host vanished, leaves its comm open.
-        for member in self._members.values():
-            if member.worker == worker:
-                member.channel.close()
+        for session in self._sessions.values():
+            if session.worker == worker:
+                session.channel.close()
 
     async def close(self) -> None:
-        for member in self._members.values():
-            member.channel.close()
+        for session in self._sessions.values():
+            session.channel.close()
         for task in self._calls:
             task.cancel()
 
     async def _serve(self, comm: Any, session: str, worker: str | None) -> Status:
-        member = self._members[session] = _SessionRecord(session, worker, Channel(comm))
+        record = self._sessions[session] = _SessionRecord(session, worker, Channel(comm))
         handlers: dict[str, Any] = {
             "publish": self._add_publisher,
             "unpublish": self._remove_publisher,
@@ -89,103 +89,103 @@ class Directory(SchedulerPlugin):
             "linked": self._linked,
             "forward": self._forward,
             "call": self._start_call,
-            "leave": lambda member: member.channel.close(),
+            "leave": lambda leaving: leaving.channel.close(),
         }
         try:
-            await member.channel.serve({op: partial(f, member) for op, f in handlers.items()})
+            await record.channel.serve({op: partial(f, record) for op, f in handlers.items()})
         finally:
-            self._remove(member)
+            self._remove(record)
         return Status.dont_reply
 
-    def _remove(self, member: _SessionRecord) -> None:
-        del self._members[member.id]
-        for topic in list(member.topics):
-            self._remove_publisher(member, topic)
-        for sub in list(member.subs):
-            self._unsubscribe(member, sub)
-        for entry in member.links:
-            entry.linked.remove(member)
-            entry.member.channel.send("left", entry.subscription.id, member.id)
-            self._stop_awaiting(entry, member)
+    def _remove(self, session: _SessionRecord) -> None:
+        del self._sessions[session.id]
+        for topic in list(session.topics):
+            self._remove_publisher(session, topic)
+        for sub_id in list(session.subs):
+            self._unsubscribe(session, sub_id)
+        for sub in session.links:
+            sub.linked.remove(session)
+            sub.session.channel.send("left", sub.subscription.id, session.id)
+            self._stop_awaiting(sub, session)
 
-    def _add_publisher(self, member: _SessionRecord, request: int, topic: str) -> None:
-        member.topics.add(topic)
-        self._publishers.setdefault(topic, set()).add(member)
-        for entry in self._subscribers.get(topic, set()) - member.links:
-            self._link(member, entry, answer=False)
-        member.channel.send("reply", request, None)
+    def _add_publisher(self, session: _SessionRecord, request: int, topic: str) -> None:
+        session.topics.add(topic)
+        self._publishers.setdefault(topic, set()).add(session)
+        for sub in self._subscribers.get(topic, set()) - session.links:
+            self._link(session, sub, answer=False)
+        session.channel.send("reply", request, None)
 
-    def _remove_publisher(self, member: _SessionRecord, topic: str) -> None:
-        member.topics.discard(topic)
-        _discard(self._publishers, topic, member)
+    def _remove_publisher(self, session: _SessionRecord, topic: str) -> None:
+        session.topics.discard(topic)
+        _discard(self._publishers, topic, session)
 
     def _subscribe(
-        self, member: _SessionRecord, request: int, fields: Sequence[Any], timeout: float
+        self, session: _SessionRecord, request: int, fields: Sequence[Any], timeout: float
     ) -> None:
         """Reply once every publisher has a link to the Sub, or has had `timeout` to make one."""
-        entry = _SubRecord(member, Subscription(*fields), request=request)
-        member.subs[entry.subscription.id] = entry
-        for topic in entry.subscription.topics:
-            self._subscribers.setdefault(topic, set()).add(entry)
-            entry.awaited.update(self._publishers.get(topic, ()))
-        for publisher in entry.awaited:
-            self._link(publisher, entry, answer=True)
-        if entry.awaited:
-            entry.timer = asyncio.get_running_loop().call_later(timeout, self._confirm, entry)
+        sub = _SubRecord(session, Subscription(*fields), request=request)
+        session.subs[sub.subscription.id] = sub
+        for topic in sub.subscription.topics:
+            self._subscribers.setdefault(topic, set()).add(sub)
+            sub.awaited.update(self._publishers.get(topic, ()))
+        for publisher in sub.awaited:
+            self._link(publisher, sub, answer=True)
+        if sub.awaited:
+            sub.timer = asyncio.get_running_loop().call_later(timeout, self._confirm, sub)
         else:
-            self._confirm(entry)
+            self._confirm(sub)
 
-    def _unsubscribe(self, member: _SessionRecord, sub: str) -> None:
-        if entry := member.subs.pop(sub, None):
-            self._confirm(entry)
-            for topic in entry.subscription.topics:
-                _discard(self._subscribers, topic, entry)
-            for publisher in entry.linked:
-                publisher.links.remove(entry)
-                publisher.channel.send("unlink", sub)
+    def _unsubscribe(self, session: _SessionRecord, sub_id: str) -> None:
+        if sub := session.subs.pop(sub_id, None):
+            self._confirm(sub)
+            for topic in sub.subscription.topics:
+                _discard(self._subscribers, topic, sub)
+            for publisher in sub.linked:
+                publisher.links.remove(sub)
+                publisher.channel.send("unlink", sub_id)
 
-    def _link(self, publisher: _SessionRecord, entry: _SubRecord, answer: bool) -> None:
-        publisher.links.add(entry)
-        entry.linked.add(publisher)
-        publisher.channel.send("link", tuple(entry.subscription), answer)
+    def _link(self, publisher: _SessionRecord, sub: _SubRecord, answer: bool) -> None:
+        publisher.links.add(sub)
+        sub.linked.add(publisher)
+        publisher.channel.send("link", tuple(sub.subscription), answer)
 
-    def _linked(self, publisher: _SessionRecord, session: str, sub: str) -> None:
-        if (member := self._members.get(session)) and (entry := member.subs.get(sub)):
-            self._stop_awaiting(entry, publisher)
+    def _linked(self, publisher: _SessionRecord, session_id: str, sub_id: str) -> None:
+        if (session := self._sessions.get(session_id)) and (sub := session.subs.get(sub_id)):
+            self._stop_awaiting(sub, publisher)
 
-    def _stop_awaiting(self, entry: _SubRecord, publisher: _SessionRecord) -> None:
-        entry.awaited.discard(publisher)
-        if not entry.awaited:
-            self._confirm(entry)
+    def _stop_awaiting(self, sub: _SubRecord, publisher: _SessionRecord) -> None:
+        sub.awaited.discard(publisher)
+        if not sub.awaited:
+            self._confirm(sub)
 
-    def _confirm(self, entry: _SubRecord) -> None:
-        if entry.timer:
-            entry.timer.cancel()
-        if entry.request is not None:
-            silent = [publisher.worker or "a client" for publisher in entry.awaited]
-            entry.member.channel.send("reply", entry.request, silent)
-            entry.request = None
+    def _confirm(self, sub: _SubRecord) -> None:
+        if sub.timer:
+            sub.timer.cancel()
+        if sub.request is not None:
+            silent = [publisher.worker or "a client" for publisher in sub.awaited]
+            sub.session.channel.send("reply", sub.request, silent)
+            sub.request = None
 
-    def _forward(self, sender: _SessionRecord, session: str, *message: Any) -> None:
-        if member := self._members.get(session):
-            member.channel.send(*message)
+    def _forward(self, sender: _SessionRecord, session_id: str, *message: Any) -> None:
+        if session := self._sessions.get(session_id):
+            session.channel.send(*message)
 
-    def _start_call(self, member: _SessionRecord, request: int, name: str, kwargs: bytes) -> None:
-        task = asyncio.create_task(self._call(member, request, name, kwargs))
+    def _start_call(self, session: _SessionRecord, request: int, name: str, kwargs: bytes) -> None:
+        task = asyncio.create_task(self._call(session, request, name, kwargs))
         self._calls.add(task)
         task.add_done_callback(self._calls.discard)
 
-    async def _call(self, member: _SessionRecord, request: int, name: str, kwargs: bytes) -> None:
+    async def _call(self, session: _SessionRecord, request: int, name: str, kwargs: bytes) -> None:
         try:
             handler = self._scheduler.handlers.get(name)
             if handler is None or name in self._scheduler.blocked_handlers:
                 raise LookupError(f"the scheduler has no handler {name!r}, or blocks it")
             comm = [None] if "comm" in inspect.signature(handler).parameters else []
             result = handler(*comm, **unpack(kwargs))
-            reply = True, pack(await result if inspect.isawaitable(result) else result)
+            reply: Any = True, pack(await result if inspect.isawaitable(result) else result)
         except Exception as error:
-            reply = False, _pickle_error(error)
-        member.channel.send("reply", request, reply)
+            reply = False, tuple(PackedError.of(error, frames=False))
+        session.channel.send("reply", request, reply)
 
 
 def install(scheduler: Any) -> Directory:
@@ -195,15 +195,6 @@ def install(scheduler: Any) -> Directory:
         directory.start(scheduler)
         scheduler.add_plugin(directory, name=NAME)
     return scheduler.plugins[NAME]
-
-
-def _pickle_error(error: Exception) -> bytes:
-    try:
-        pickled = cloudpickle.dumps(error)
-        cloudpickle.loads(pickled)
-    except Exception:
-        return cloudpickle.dumps(RuntimeError(repr(error)))
-    return pickled
 
 
 def _discard(index: dict[str, set[Any]], topic: str, item: object) -> None:

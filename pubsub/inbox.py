@@ -30,11 +30,12 @@ class _Peer:
 
 
 class Inbox:
-    """The thread that calls `get` reads the socket itself, so no other thread is in its way.
+    """The messages that have arrived for a Sub, and the socket that they arrive on.
 
-    The session's loop reads it too, but only when messages must move while nobody is in `get`:
-    for a lossy or an awaited Sub, and while a publisher waits to close. Whichever thread reads,
-    it holds the lock, fills the queue and wakes the other.
+    The thread that calls `get` reads the socket itself, which spares it a switch of threads. The
+    session's loop reads it too, but only when messages must move while nobody is in `get`: for a
+    lossy or an awaited Sub, and while a publisher waits to close. Whichever thread reads, it
+    holds the lock, fills the queue and wakes the other.
     """
 
     def __init__(self, transport: Transport, sub: str, lossy: bool) -> None:
@@ -133,9 +134,8 @@ class Inbox:
                 pass
             self._error = reason
             self._wake_readers()
-            self._poll_ended.wait_for(
-                lambda: not self._polling
-            )  # no descriptor closes under a poll
+            # A descriptor must not close while a thread polls it.
+            self._poll_ended.wait_for(lambda: not self._polling)
             if self._socket:
                 self._transport.loop.asyncio_loop.remove_reader(self._socket.fileno())
                 self._socket.close()
@@ -148,13 +148,12 @@ class Inbox:
         with self._lock:
             if self._socket is None:
                 return
+            loop = self._transport.loop.asyncio_loop
             if self._always_watch or any(peer.to_confirm for peer in self._peers.values()):
-                self._transport.loop.asyncio_loop.add_reader(
-                    self._socket.fileno(), self._on_readable
-                )
+                loop.add_reader(self._socket.fileno(), self._on_readable)
                 self._read_socket()
             else:
-                self._transport.loop.asyncio_loop.remove_reader(self._socket.fileno())
+                loop.remove_reader(self._socket.fileno())
 
     def _on_readable(self) -> None:
         with self._lock:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -111,21 +112,20 @@ class Link:
     def ask_for_confirmation(self) -> None:
         if self._asked < self._accepted:
             if self._confirmed >= self._asked:
-                self._deadline = self._transport.loop.asyncio_loop.time() + self._timeout
+                self._deadline = time.monotonic() + self._timeout
             self._asked = self._accepted
             self._send_to_sub("confirm", self._asked)
 
     def confirm(self, count: int) -> None:
         self._confirmed = count
-        self._deadline = self._transport.loop.asyncio_loop.time() + self._timeout
+        self._deadline = time.monotonic() + self._timeout
         self.changed.notify()
 
     async def confirmation(self) -> None:
         """Wait for the Sub to confirm. A silent one costs one timeout, however many Pubs close."""
         asked = self._asked
         if self._confirmed < asked:
-            timeout = self._deadline - self._transport.loop.asyncio_loop.time()
-            await self.until(lambda: self._confirmed >= asked, timeout)
+            await self.until(lambda: self._confirmed >= asked, self._deadline - time.monotonic())
 
     def close(self) -> None:
         with self._lock:

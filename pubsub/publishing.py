@@ -24,9 +24,10 @@ class _Topic:
 
 
 class Publishing:
-    """Any thread may call `links` and `send`; the rest belongs to the session's loop.
+    """The topics that a session publishes on, and one link to each of their Subs.
 
     A link lasts as long as both its Sub and the session, so order holds from one Pub to the next.
+    Any thread may call `links` and `send`; the rest belongs to the session's loop.
     """
 
     def __init__(self, transport: Transport, on_delivery: Callable[[], None]) -> None:

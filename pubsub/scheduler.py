@@ -1,8 +1,8 @@
 """Calls to the handlers of scheduler plugins, from any thread of a worker or a client."""
 
-import pickle
 from typing import Any
 
+from ..common.pickling import PackedError
 from .channel import pack, unpack
 from .owner import Owner
 from .session import Session
@@ -26,4 +26,4 @@ def call(handler: str, *, worker: Any = None, client: Any = None, **kwargs: Any)
         session.loop.finish(session.loop.submit(session.release))
     if succeeded:
         return unpack(result)
-    raise pickle.loads(result)
+    raise PackedError(*result).unpack()

@@ -31,7 +31,7 @@ _sessions: dict[Owner, "Session"] = {}
 
 
 class Session:
-    """Any thread may call `acquire`; the rest belongs to the session's loop."""
+    """An owner's connection, with a count of its users. Only `acquire` is for any thread."""
 
     def __init__(self, owner: Owner) -> None:
         self.loop = SessionLoop()

@@ -22,7 +22,7 @@ _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)  # arithmetic on enums takes
 
 
 def readable(socket: zmq.Socket) -> bool:
-    """Whether a message is there. The socket's descriptor signals again only after a False."""
+    """Whether a message is there. The socket's descriptor is edge-triggered: ask until False."""
     events: Any = socket.get(_EVENTS)
     return bool(events & _POLLIN)
 

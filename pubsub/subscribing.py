@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 
 class Subscribing:
-    """Belongs to the session's loop."""
+    """A session's inboxes, by their Subs' ids. It belongs to the session's loop."""
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport

@@ -14,7 +14,7 @@ from .sockets import Sockets
 
 
 class Transport:
-    """Any thread may call `forward`; the rest belongs to the session's loop."""
+    """A session's channel, with its open requests. Only `forward` is for any thread."""
 
     def __init__(self, owner: Owner, loop: SessionLoop) -> None:
         self.id = secrets.token_hex(8)  # the session's, in the directory

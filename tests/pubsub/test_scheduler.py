@@ -20,7 +20,7 @@ class Plugin(SchedulerPlugin):
     def start(self, scheduler):
         self.directory = directory.install(scheduler)
         assert directory.install(scheduler) is self.directory is scheduler.plugins[directory.NAME]
-        for handler in (self.count, self.echo, self.fail, self.wait, self.unpackable):
+        for handler in (self.count, self.echo, self.fail, self.jam, self.wait, self.unpackable):
             scheduler.handlers[f"test_{handler.__name__}"] = handler
 
     def count(self, n):
@@ -32,6 +32,9 @@ class Plugin(SchedulerPlugin):
 
     def fail(self):
         raise KeyError("no such run")
+
+    def jam(self):
+        raise ValueError("jammed", threading.Lock())
 
     async def wait(self):
         waiting.set()
@@ -70,6 +73,11 @@ def test_a_call_returns_or_raises_what_its_handler_does(client):
         call("test_missing")
     with pytest.raises(TypeError, match="serialize"):
         call("test_unpackable")
+
+
+def test_an_error_that_cannot_be_pickled_arrives_as_text(client):
+    with pytest.raises(RuntimeError, match=r"ValueError.*jammed"):
+        call("test_jam")
 
 
 @pytest.mark.parametrize("closing", ["client", "scheduler"])
