@@ -8,7 +8,6 @@ import numpy as np
 from scipy import sparse
 
 from .rows import Rows
-from .sparse_structure import check_structure
 from .trainer import BatchError
 
 
@@ -50,10 +49,10 @@ class BatchChecker:
     def _features(self, X: Any) -> Any:
         names = getattr(X, "columns", None)
         if sparse.issparse(X) and X.ndim == 2:
-            check_structure(X)
+            _check_structure(X)
         X = X.tocsr() if sparse.issparse(X) else _array(X, "X")
         if X.shape == (0,):
-            return np.empty((0, self._width or 0), np.float32)  # widens nothing when joined
+            return np.empty((0, self._width or 0), np.float32)  # a join keeps the others' dtype
         if X.ndim != 2 or not X.shape[1]:
             raise BatchError(f"X must have the shape (rows, features), got {X.shape}")
         self._width = self._width or X.shape[1]
@@ -68,6 +67,14 @@ class BatchChecker:
         for column, (given, expected) in enumerate(zip(names, self._names, strict=True)):
             if given != expected:
                 raise BatchError(f"column {column} of X is {given!r}, but was {expected!r} before")
+
+
+def check_fields(batch: Any, counts: tuple[int, ...], rule: str) -> None:
+    """Raise `BatchError` with ``rule``, unless the batch is a tuple or list of such a length."""
+    if not isinstance(batch, tuple | list):
+        raise BatchError(f"{rule}, got {type(batch).__name__}")
+    if len(batch) not in counts:
+        raise BatchError(f"{rule}, got {type(batch).__name__} of {len(batch)}")
 
 
 def check_width(X: Any, width: int, index: int = 0) -> None:
@@ -93,23 +100,49 @@ def total_weight(rows: Rows) -> float:
     return len(rows) if rows.weight is None else float(rows.weight.sum())
 
 
-def without_weightless(rows: Rows) -> Rows:
+def drop_zero_weights(rows: Rows) -> Rows:
     return rows if rows.weight is None or rows.weight.all() else rows[np.flatnonzero(rows.weight)]
+
+
+def _check_structure(X: Any) -> None:
+    """Raise `BatchError` if a CSR or CSC matrix points outside its arrays or its shape.
+
+    The kernel trusts the indices. SciPy's ``check_format`` would change the user's matrix.
+    """
+    if X.format not in ("csr", "csc"):
+        return
+    lines, size = X.shape if X.format == "csr" else X.shape[::-1]
+    problem = f"X is a malformed {X.format.upper()} matrix"
+    starts, indices = X.indptr, X.indices
+    if starts.dtype.kind != "i" or indices.dtype.kind != "i":
+        raise BatchError(f"{problem}: indptr and indices must be signed integers")
+    if (
+        starts.shape != (lines + 1,)
+        or starts[0] != 0
+        or starts[-1] > min(len(indices), len(X.data))
+        or (starts[1:] < starts[:-1]).any()
+    ):
+        raise BatchError(
+            f"{problem}: indptr must be {lines + 1} offsets that start at 0, never fall, "
+            "and end within indices and data"
+        )
+    used = indices[: starts[-1]]
+    unsigned = used.view(used.dtype.str.replace("i", "u"))  # one pass finds negative ones too
+    if len(used) and unsigned.max() >= size:
+        raise BatchError(
+            f"{problem}: it has the index {used[unsigned.argmax()]}, outside 0 to {size - 1}"
+        )
 
 
 def _unpack(batch: Any) -> tuple[Any, Any, Any]:
     if isinstance(batch, Rows):
         return batch.X, batch.y, batch.weight
-    given = type(batch).__name__
-    if isinstance(batch, tuple | list):
-        if len(batch) in (2, 3):
-            return batch[0], batch[1], batch[2] if len(batch) == 3 else None
-        given += f" of {len(batch)}"
-    raise BatchError(f"a batch must be (X, y) or (X, y, sample_weight), got {given}")
+    check_fields(batch, (2, 3), "a batch must be (X, y) or (X, y, sample_weight)")
+    return batch[0], batch[1], batch[2] if len(batch) == 3 else None
 
 
 def _unpack_unlabelled(batch: Any) -> tuple[Any, Any, Any]:
-    """X alone, which may be a list of rows, or X in front of a y that nobody needs."""
+    """Unpack a batch that is X alone (perhaps a list of rows), or a tuple that starts with X."""
     first = batch[0] if isinstance(batch, tuple | list) and batch else None
     if isinstance(batch, Rows) or (first is not None and _is_table(first)):
         return _unpack(batch) if first is None or len(batch) > 1 else (first, None, None)
@@ -170,11 +203,13 @@ def _encode(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
         (label,) = labels[~known][:1].tolist()
         if isinstance(label, float):
             check_finite(np.array([label]), "y")
-        raise BatchError(f"y has the label {label!r}, which isn't in classes {describe(classes)}")
+        raise BatchError(
+            f"y has the label {label!r}, which isn't in classes {format_classes(classes)}"
+        )
     return codes
 
 
-def describe(classes: np.ndarray) -> str:
+def format_classes(classes: np.ndarray) -> str:
     """Labels for a message, cut short if they are many."""
     shown = ", ".join(map(repr, classes[:10].tolist()))
     return f"[{shown}{', …' if len(classes) > 10 else ''}]"

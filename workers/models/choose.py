@@ -23,19 +23,19 @@ def make_trainer(learner: Any, classes: Any = None, seed: int = 0) -> Trainer:
     # Imported late, as a user's own learner needs no scikit-learn.
     from .compiled import KernelTrainer, kernel_covers
     from .estimator import EstimatorTrainer
-    from .linear import LinearFamily
+    from .linear import LinearAdapter
 
-    if isinstance(learner, LinearFamily.kinds):
-        family = LinearFamily(learner, classes)
-        return (KernelTrainer if kernel_covers(learner) else EstimatorTrainer)(learner, family)
+    if isinstance(learner, LinearAdapter.kinds):
+        adapter = LinearAdapter(learner, classes)
+        return (KernelTrainer if kernel_covers(learner) else EstimatorTrainer)(learner, adapter)
 
-    from .kmeans import KMeansFamily
-    from .mlp import MLPFamily
+    from .kmeans import KMeansAdapter
+    from .mlp import MLPAdapter
 
-    if isinstance(learner, MLPFamily.kinds):
-        return EstimatorTrainer(learner, MLPFamily(learner, classes, seed))
-    if isinstance(learner, KMeansFamily.kinds):
-        return EstimatorTrainer(learner, KMeansFamily(learner, seed))
+    if isinstance(learner, MLPAdapter.kinds):
+        return EstimatorTrainer(learner, MLPAdapter(learner, classes, seed))
+    if isinstance(learner, KMeansAdapter.kinds):
+        return EstimatorTrainer(learner, KMeansAdapter(learner, seed))
     raise TypeError(
         f"{type(learner).__name__} can't be trained by averaging. Use SGDClassifier, SGDRegressor, "
         "Perceptron, PassiveAggressiveClassifier, PassiveAggressiveRegressor, MLPClassifier or "

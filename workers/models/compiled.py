@@ -9,13 +9,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.linear_model import Perceptron, SGDClassifier, SGDRegressor
 
+from ...protocol.rules import DIVERGED
 from ...protocol.safe_functions import BALL, Zone
 from .batches import check_finite, check_width
 from .estimator import EstimatorTrainer
-from .linear import LinearFamily
+from .kernel_settings import LOSSES, SCHEDULES, read_settings
+from .linear import LinearAdapter
 from .rows import Block, Rows
-from .settings import LOSSES, SCHEDULES, read_settings
-from .stepwise import DIVERGED
 from .trainer import BatchError, Trained
 
 if TYPE_CHECKING:
@@ -46,17 +46,17 @@ class KernelTrainer(EstimatorTrainer):
 
     path = "kernel"
 
-    def __init__(self, estimator: Any, family: LinearFamily) -> None:
-        super().__init__(estimator, family)
-        self._settings = read_settings(estimator, classifies=family.classes is not None)
-        self._class_weights = family.class_weights
-        self._bound: _Bound | None = None
-        self._lazy: LazyWeights | None = None  # its memory serves every round
-        self._is_lazy = False  # whether it holds the weights
-        self._stale = False  # whether those in the state are behind it
+    def __init__(self, estimator: Any, adapter: LinearAdapter) -> None:
+        super().__init__(estimator, adapter)
+        self._settings = read_settings(estimator, classifies=adapter.classes is not None)
+        self._class_weights = adapter.class_weights
+        self._input: _KernelInput | None = None
+        self._lazy: LazyWeights | None = None  # its memory is reused in every round
+        self._is_lazy = False  # whether `_lazy` holds the current weights
+        self._stale = False  # whether the weights in `_state` are older than those
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_bound": None}
+        return {**vars(self), "_input": None}
 
     def load_code(self) -> None:
         from .kernel import kernel_for
@@ -77,7 +77,7 @@ class KernelTrainer(EstimatorTrainer):
         self._is_lazy = self._stale = False
         self._estimate = np.ascontiguousarray(zone.estimate, state.dtype)
         self._step = np.zeros_like(state) if correction is None else correction.astype(state.dtype)
-        if not len(state) == len(self._estimate) == len(self._step):  # the kernel doesn't look
+        if not len(state) == len(self._estimate) == len(self._step):  # the kernel has no checks
             raise ValueError("the state, E and the correction must have the same length")
         settings = self._settings[0]
         settings["sites"] = sites
@@ -85,15 +85,15 @@ class KernelTrainer(EstimatorTrainer):
         settings["length"], settings["radius"] = zone.length, zone.radius
 
     def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
-        data, state, bound = block.data, self._state, self._bound
-        if bound is None or bound.data is not data or bound.dtype != state.dtype:
-            bound = self._bound = _Bound(data, state.dtype)
+        data, state, inputs = block.data, self._state, self._input
+        if inputs is None or inputs.data is not data or inputs.dtype != state.dtype:
+            inputs = self._input = _KernelInput(data, state.dtype)
         if len(data):
             check_width(data.X, self._width, start)
         users_phi = self._zone.kind is None and phi_limit < math.inf
-        steps, rows, phi, loss, loss_weight, finite = bound.kernel(
-            *self._arrange_weights(lazy=bound.is_sparse),
-            *bound.arrays,
+        steps, rows, phi, loss, loss_weight, finite = inputs.kernel(
+            *self._arrange_weights(lazy=inputs.is_sparse),
+            *inputs.arrays,
             _IN_ORDER if block.order is None else np.ascontiguousarray(block.order, np.int64),
             np.ascontiguousarray(block.bounds[start : (start + 1 if users_phi else stop) + 1]),
             state,
@@ -113,7 +113,7 @@ class KernelTrainer(EstimatorTrainer):
         return Trained(steps, phi, loss, loss_weight)
 
     def _arrange_weights(self, lazy: bool) -> tuple[np.ndarray, ...]:
-        """Put the weights in one kernel's form. Returns what that takes beside the state."""
+        """Put the weights in the dense or the sparse kernel's form. Returns its extra arguments."""
         if not lazy:
             self._state, self._is_lazy = self.get_state(), False
             return ()
@@ -128,7 +128,7 @@ class KernelTrainer(EstimatorTrainer):
         return self._lazy.columns, self._lazy.sums
 
 
-class _Bound:
+class _KernelInput:
     """Rows as the kernel for one dtype takes them. They are converted once, not at every call."""
 
     def __init__(self, data: Rows, dtype: np.dtype) -> None:

@@ -10,21 +10,22 @@ import numpy as np
 from scipy import sparse
 from sklearn import config_context
 
+from ...protocol.rules import DIVERGED
 from ...protocol.safe_functions import Zone
 from .batches import BatchChecker, check_finite, check_width
 from .rows import Rows
-from .stepwise import DIVERGED, StepwiseTrainer
+from .stepwise import StepwiseTrainer
 from .trainer import BatchError
 
 
-class Family(ABC):
+class EstimatorAdapter(ABC):
     """How one kind of estimator maps to a flat state.
 
     It is made from the user's estimator. Each site has its own copy, so it may hold what stays at
     a site, such as an optimiser.
     """
 
-    #: The estimators that belong to it.
+    #: The classes of estimator that it handles.
     kinds: ClassVar[tuple[type, ...]]
     gradient = True
     #: Whether batches have a y.
@@ -36,7 +37,7 @@ class Family(ABC):
 
     @abstractmethod
     def start(self, data: Rows) -> np.ndarray:
-        """The state of an untrained model, for data like this. All sites start from one of them."""
+        """The state of an untrained model, for data like this. All sites adopt one site's."""
 
     @abstractmethod
     def width(self, state: np.ndarray) -> int:
@@ -60,26 +61,25 @@ class EstimatorTrainer(StepwiseTrainer):
 
     path = "partial_fit"
 
-    def __init__(self, estimator: Any, family: Family) -> None:
-        self._family = family
-        self.gradient, self.fitted = family.gradient, family.fitted
-        self.rows_before = family.rows_before
+    def __init__(self, estimator: Any, adapter: EstimatorAdapter) -> None:
+        self._adapter = adapter
+        self.gradient, self.fitted = adapter.gradient, adapter.fitted
+        self.rows_before = adapter.rows_before
         self._original = copy.deepcopy(estimator)
         self._working = copy.deepcopy(estimator)
         self._working.verbose = 0
         self._checker = BatchChecker(
-            family.classes,
-            family.width(family.read(estimator)) if self.fitted else None,
+            adapter.classes,
+            adapter.width(adapter.read(estimator)) if self.fitted else None,
             vars(self._working).pop("feature_names_in_", None),  # it only ever sees arrays
-            family.supervised,
+            adapter.supervised,
         )
 
     def initial_state(self, data: Rows | None = None) -> np.ndarray | None:
+        state = self._adapter.read(self._original) if self.fitted else None
         if data is None or not data.X.shape[1]:
-            return self._family.read(self._original) if self.fitted else None
-        if self.fitted:
-            return self._family.read(self._original).astype(data.X.dtype)
-        return self._family.start(data)
+            return state
+        return self._adapter.start(data) if state is None else state.astype(data.X.dtype)
 
     def prepare(self, batch: Any) -> tuple[Rows, int]:
         rows = self._checker.check(batch)
@@ -92,13 +92,13 @@ class EstimatorTrainer(StepwiseTrainer):
         self, zone: Zone, state: np.ndarray, correction: np.ndarray | None, rows: int, sites: int
     ) -> None:
         super().begin_round(zone, state, correction, rows, sites)
-        self._width = self._family.width(state)
+        self._width = self._adapter.width(state)
         self._seen = self.rows_before + rows
         self._sites = sites
 
     def model(self, state: np.ndarray, rows: int) -> Any:
         estimator = copy.deepcopy(self._original)
-        self._family.write(estimator, state.copy(), self.rows_before + rows)
+        self._adapter.write(estimator, state.copy(), self.rows_before + rows)
         return estimator
 
     def _set_state(self, state: np.ndarray) -> None:
@@ -110,20 +110,25 @@ class EstimatorTrainer(StepwiseTrainer):
         loss = None
         if batch.weight is None or batch.weight.any():  # scikit-learn refuses all zeros
             dtype = self._state.dtype
-            self._family.write(self._working, self._state, self._seen)
+            self._adapter.write(self._working, self._state, self._seen)
             batch = Rows(_narrow_indices(batch.X.astype(dtype, copy=False)), batch.y, batch.weight)
             with (
                 config_context(assume_finite=True, skip_parameter_validation=True),
                 np.errstate(over="ignore", invalid="ignore"),  # reported as divergence
             ):
-                loss = self._family.learn(self._working, batch)
-            self._state = self._family.read(self._working)
+                loss = self._adapter.learn(self._working, batch)
+            self._state = self._adapter.read(self._working)
         self._seen += self._sites * rows
         return loss
 
 
+def refuse_early_stopping(estimator: Any) -> None:
+    if estimator.early_stopping:
+        raise ValueError("early_stopping must be False, got True: sites hold no validation set")
+
+
 def partial_fit(estimator: Any, batch: Rows, classes: np.ndarray | None = None) -> None:
-    """One call of the estimator's own method, with labels in place of their numbers."""
+    """Call the estimator's ``partial_fit``, with the class numbers turned back into labels."""
     y = batch.y if classes is None or batch.y is None else classes[batch.y.astype(np.intp)]
     options = {} if batch.weight is None else {"sample_weight": batch.weight}
     try:

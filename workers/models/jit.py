@@ -1,4 +1,4 @@
-"""How the kernels are compiled and cached, and what they tell the processor."""
+"""Compiling and caching the kernels with numba, and prefetching memory in them."""
 
 from __future__ import annotations
 
@@ -20,29 +20,30 @@ from ...protocol import safe_functions
 # Sums may be reordered, which SIMD needs. NaN and infinity still come through.
 _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 inlined = register_jitable(forceinline=True, _nrt=False, **_OPTIONS)
-in_order = register_jitable(forceinline=True, _nrt=False, fastmath=False, error_model="numpy")
+#: As `inlined`, but the arithmetic stays in the order in which it is written.
+inlined_strict = register_jitable(forceinline=True, _nrt=False, fastmath=False, error_model="numpy")
 inlined(safe_functions.built_in_phi)
 
 _PREFETCH_BYTES = 1024
 _CACHE_LINE = 64
 
 
-def given(dtype: Any, dimensions: int = 1) -> Any:
+def read_only(dtype: Any, dimensions: int = 1) -> Any:
     """The type of an array that is only read. It takes writable ones too."""
     return types.Array(numba.from_dtype(np.dtype(dtype)), dimensions, "C", readonly=True)
 
 
-def changed(dtype: Any, dimensions: int = 1) -> Any:
+def writable(dtype: Any, dimensions: int = 1) -> Any:
     """The type of an array that is written to."""
-    return given(dtype, dimensions).copy(readonly=False)
+    return read_only(dtype, dimensions).copy(readonly=False)
 
 
 def compile_once(function: Any, signature: Sequence[Any]) -> Callable[..., Any]:
     """``function`` for these types alone, without the GIL. It is compiled once per machine."""
-    # numba names its cache files after the function, and watches only that function's file. So the
-    # name keeps processes that compile other types apart, and stands for the other files used.
+    # numba names its cache files after the function, and watches only that function's file. A hash
+    # in the name gives each signature its own files, and renews them when a shared file changes.
     folder = Path(__file__).parent
-    shared = [(folder / name).read_bytes() for name in ("jit.py", "settings.py", "sgd.py")]
+    shared = [(folder / name).read_bytes() for name in ("jit.py", "kernel_settings.py", "sgd.py")]
     key = b"".join([*shared, f"{inspect.getsource(safe_functions)}{signature}".encode()])
     named = FunctionType(function.__code__, function.__globals__)
     named.__qualname__ = f"{function.__name__}_{zlib.crc32(key):08x}"

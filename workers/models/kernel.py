@@ -11,19 +11,19 @@ import numpy as np
 from numba import float64
 
 from ...protocol.safe_functions import built_in_phi
-from .jit import changed, compile_once, given, in_order, inlined, prefetch, prefetch_span
-from .settings import SETTINGS
+from .jit import compile_once, inlined, inlined_strict, prefetch, prefetch_span, read_only, writable
+from .kernel_settings import SETTINGS
 from .sgd import (
     MIN_SCALE,
     WORK_PER_CALL,
     WORK_PER_ROW,
     Outcome,
-    aim,
-    finite,
-    rate,
+    is_finite,
+    learning_rate,
     row_ahead,
     row_at,
     take_step,
+    target_and_gain,
     total_weight,
     truncated,
 )
@@ -34,15 +34,15 @@ _PREFETCH_ROWS = 8
 @functools.cache
 def kernel_for(dtype: np.dtype) -> Callable[..., Outcome]:
     """`_train` for float32 or float64 data."""
-    return compile_once(_train, (given(dtype, 2), *shared_signature(dtype)))
+    return compile_once(_train, (read_only(dtype, 2), *shared_signature(dtype)))
 
 
 def shared_signature(dtype: np.dtype) -> tuple[Any, ...]:
     """The types of `_train`'s arguments from ``y`` on."""
     return (
-        *(given(dtype), given(dtype), given(np.int64), given(np.int64)),
-        *(changed(dtype), given(dtype), given(dtype)),
-        *(given(np.float64, 2), given(SETTINGS), float64, float64),
+        *(read_only(dtype), read_only(dtype), read_only(np.int64), read_only(np.int64)),
+        *(writable(dtype), read_only(dtype), read_only(dtype)),
+        *(read_only(np.float64, 2), read_only(SETTINGS), float64, float64),
     )
 
 
@@ -62,7 +62,8 @@ def _train(
 ) -> Outcome:
     """Train ``state`` in place on the minibatches between ``bounds``, until φ reaches its limit.
 
-    An empty ``weight`` or ``order`` stands for none.
+    An empty ``weight`` or ``order`` stands for none. ``settings`` holds one `SETTINGS` record,
+    which is ``s`` from here on, and ``t`` is the place in the learning-rate schedule.
     """
     s = settings[0]
     outputs, width = len(class_weights), X.shape[1]
@@ -83,7 +84,7 @@ def _train(
             )  # fmt: skip
             loss += part
         square, dot = _correct(state, estimate, correction)
-        if not finite(square):
+        if not is_finite(square):
             return steps, 0, phi, loss, loss_weight, False
         phi = built_in_phi(s.safe_function, square, dot, s.length, s.radius)
         loss_weight += total_weight(weight, order, first, last)
@@ -95,7 +96,7 @@ def _train(
     return steps, bounds[steps] - bounds[0], phi, loss, loss_weight, True
 
 
-@in_order
+@inlined_strict
 def _descend(
     X: np.ndarray,
     y: np.ndarray,
@@ -106,8 +107,8 @@ def _descend(
     w: np.ndarray,
     intercept: float,
     positive: int,
-    weight_outside: float,
-    weight_inside: float,
+    outside: float,
+    inside: float,
     moved: np.ndarray,
     s: Any,
     t: float,
@@ -129,12 +130,12 @@ def _descend(
         row = row_at(order, place)
         x = X[row]
         p = scale * _dot(w, x) + intercept
-        if not finite(p):
+        if not is_finite(p):
             return math.nan, loss
         row_weight = np.float64(weight[row]) if len(weight) else 1.0
-        eta = rate(s, t)
+        eta = learning_rate(s, t)
         t += s.sites
-        target, gain = aim(s, y[row], positive, eta, row_weight, weight_outside, weight_inside)
+        target, gain = target_and_gain(s, y[row], positive, eta, row_weight, outside, inside)
         scale *= max(0.0, 1.0 - eta * s.l2)
         if scale < MIN_SCALE or len(moved):
             _multiply(w, scale)

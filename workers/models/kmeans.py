@@ -9,17 +9,17 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.cluster import MiniBatchKMeans
 
-from .batches import check_finite, total_weight, without_weightless
-from .estimator import Family, partial_fit
+from .batches import check_finite, drop_zero_weights, total_weight
+from .estimator import EstimatorAdapter, partial_fit
 from .rows import Rows
 from .trainer import BatchError
 
-#: How far apart centres start that share a row, as a share of the rows' size.
+#: The noise on centres that start at the same row, relative to the rows' largest value.
 _JITTER = 1e-3
 
 
-class KMeansFamily(Family):
-    """The `Family` of MiniBatchKMeans. It holds its site's count of rows for each centre."""
+class KMeansAdapter(EstimatorAdapter):
+    """Adapts MiniBatchKMeans. It holds its site's count of rows for each centre."""
 
     kinds = (MiniBatchKMeans,)
     gradient = supervised = False
@@ -43,7 +43,7 @@ class KMeansFamily(Family):
                 raise BatchError(f"init must have the shape {shape}, got {centres.shape}")
             check_finite(centres, "init")
             return centres.ravel()
-        data = without_weightless(data)
+        data = drop_zero_weights(data)
         check_finite(data.X, "X")
         if not len(data):
             raise BatchError(
@@ -51,7 +51,7 @@ class KMeansFamily(Family):
                 "leave that batch out, or pass the centres as init="
             )
         if len(data) < shape[0]:
-            return self._share_rows(data.X).ravel()
+            return self._centres_from_few_rows(data.X).ravel()
         estimator = clone(self._unfitted)
         partial_fit(estimator, data)
         return self.read(estimator)
@@ -66,7 +66,7 @@ class KMeansFamily(Family):
         clusters = len(self._counts)
         estimator.cluster_centers_ = state.reshape(clusters, -1)
         estimator.n_features_in_, estimator._n_features_out = self.width(state), clusters
-        estimator._counts = np.full(clusters, rows / clusters, state.dtype)  # the real ones stay
+        estimator._counts = np.full(clusters, rows / clusters, state.dtype)  # a site keeps its own
         estimator._batch_size, estimator._n_since_last_reassign = estimator.batch_size, 0
         estimator._n_threads = 1
         for name in "labels_", "inertia_":  # they describe other centres
@@ -80,8 +80,8 @@ class KMeansFamily(Family):
         partial_fit(estimator, batch)
         return float(inertia / total_weight(batch))
 
-    def _share_rows(self, X: Any) -> np.ndarray:
-        """Centres from too few rows. Those beside the same row split the later rows around it."""
+    def _centres_from_few_rows(self, X: Any) -> np.ndarray:
+        """Repeat the rows with noise, so that centres at one row divide later rows between them."""
         rows = X.toarray() if sparse.issparse(X) else X
         centres = np.resize(rows, (len(self._counts), rows.shape[1]))
         noise = np.random.default_rng(self._seed).normal(size=centres[len(rows) :].shape)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .batches import describe
+from .batches import format_classes
 
 
 def all_classes(estimator: Any, given: Any) -> np.ndarray:
@@ -21,12 +21,15 @@ def all_classes(estimator: Any, given: Any) -> np.ndarray:
     if known is not None:
         if not set(classes.tolist()) <= set(known.tolist()):
             raise ValueError(
-                f"{name} was fitted on the classes {describe(known)}, got {describe(classes)}"
+                f"{name} was fitted on the classes {format_classes(known)}, "
+                f"got {format_classes(classes)}"
             )
         return known.copy()
     if classes.dtype.kind == "f" and not np.isfinite(classes).all():
-        raise ValueError(f"classes can't hold NaN or infinity, got {describe(classes)}")
+        raise ValueError(f"classes can't hold NaN or infinity, got {format_classes(classes)}")
     if len(classes) < 2:
         count = "one class" if len(classes) else "none"
-        raise ValueError(f"{name} needs at least two classes, got {count}: {describe(classes)}")
+        raise ValueError(
+            f"{name} needs at least two classes, got {count}: {format_classes(classes)}"
+        )
     return classes

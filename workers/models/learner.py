@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from ...common.settings import COUNT
 from .rows import Rows
 from .stepwise import StepwiseTrainer
 from .trainer import Learner
@@ -69,7 +70,7 @@ class LearnerTrainer(StepwiseTrainer):
         count, size = getattr(self._learner, "n_weights", None), len(self._initial)
         if count is None:
             return None
-        if isinstance(count, bool) or not isinstance(count, Integral) or not 0 < int(count) <= size:
+        if not COUNT.accepts(count) or count > size:
             raise ValueError(
                 f"{self._name}.n_weights must be an integer from 1 to the state's length, {size}; "
                 f"got {count!r}"
@@ -91,7 +92,7 @@ class LearnerTrainer(StepwiseTrainer):
 
 
 def _flag(learner: Learner, name: str, default: bool) -> bool:
-    """Only a boolean counts: a learner may well have a method or an array called ``gradient``."""
+    """The attribute, if it is a boolean: a learner's ``gradient`` may be a method or an array."""
     value = getattr(learner, name, None)
     return bool(value) if isinstance(value, bool | np.bool_) else default
 

@@ -10,7 +10,7 @@ from sklearn.linear_model._stochastic_gradient import BaseSGDClassifier, BaseSGD
 from sklearn.utils.class_weight import compute_class_weight
 
 from .batches import total_weight
-from .estimator import Family, partial_fit
+from .estimator import EstimatorAdapter, partial_fit, refuse_early_stopping
 from .labels import all_classes
 from .rows import Rows
 
@@ -30,8 +30,8 @@ _LOSSES = _ON_ERRORS | {
 }
 
 
-class LinearFamily(Family):
-    """The `Family` of SGDClassifier, SGDRegressor, Perceptron and the passive-aggressive models."""
+class LinearAdapter(EstimatorAdapter):
+    """Adapts SGDClassifier, SGDRegressor, Perceptron and the passive-aggressive models."""
 
     kinds = (BaseSGDClassifier, BaseSGDRegressor)
 
@@ -72,7 +72,7 @@ class LinearFamily(Family):
         return loss
 
     def _loss(self, estimator: Any, batch: Rows) -> float:
-        """As in the kernel: summed over the outputs, without class weights or the penalty."""
+        """The mean loss as in the kernel: summed over outputs, with no class weights or penalty."""
         assert batch.y is not None
         scores = batch.X @ estimator.coef_.reshape(self._outputs, -1).T + estimator.intercept_
         y, loss = batch.y[:, None], _LOSSES[estimator.loss]
@@ -96,8 +96,7 @@ def _check_settings(estimator: Any) -> None:
             f"average must be False, got {estimator.average!r}: {name} would ignore the shared "
             "model that each round starts from"
         )
-    if estimator.early_stopping:
-        raise ValueError("early_stopping must be False, got True: sites hold no validation set")
+    refuse_early_stopping(estimator)
     if getattr(estimator, "class_weight", None) == "balanced":
         raise ValueError(
             "class_weight must be a dict or None, got 'balanced': a stream's class counts aren't "

@@ -12,8 +12,8 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils import check_random_state
 
-from .batches import without_weightless
-from .estimator import Family, partial_fit
+from .batches import drop_zero_weights
+from .estimator import EstimatorAdapter, partial_fit, refuse_early_stopping
 from .labels import all_classes
 from .rows import Rows
 
@@ -21,8 +21,8 @@ from .rows import Rows
 _AUTO_BATCH = 200
 
 
-class MLPFamily(Family):
-    """The `Family` of MLPClassifier and MLPRegressor. It holds its site's optimiser."""
+class MLPAdapter(EstimatorAdapter):
+    """Adapts MLPClassifier and MLPRegressor. It holds its site's optimiser."""
 
     kinds = (MLPClassifier, MLPRegressor)
 
@@ -79,7 +79,7 @@ class MLPFamily(Family):
         vars(estimator).pop("_optimizer", None)
 
     def learn(self, estimator: Any, batch: Rows) -> float:
-        batch = without_weightless(batch)
+        batch = drop_zero_weights(batch)
         estimator.shuffle = estimator.warm_start = False
         estimator.batch_size = min(self._step_rows, len(batch))
         if self._optimizer is not None:
@@ -102,8 +102,7 @@ def _check_settings(estimator: Any) -> None:
     estimator._validate_params()
     if estimator.solver == "lbfgs":
         raise ValueError("solver must be 'adam' or 'sgd', got 'lbfgs', which needs all the rows")
-    if estimator.early_stopping:
-        raise ValueError("early_stopping must be False, got True: sites hold no validation set")
+    refuse_early_stopping(estimator)
 
 
 def _hidden_sizes(estimator: Any) -> list[int]:

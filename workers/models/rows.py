@@ -30,9 +30,13 @@ class Rows:
         y = None if self.y is None else self.y[index]
         return Rows(self.X[index], y, None if self.weight is None else self.weight[index])
 
+    def between(self, start: int, stop: int, order: np.ndarray | None) -> Rows:
+        """The rows from ``start`` to ``stop``, as visited in ``order`` if there is one."""
+        return self[slice(start, stop) if order is None else order[start:stop]]
+
     @staticmethod
     def join(pieces: Sequence[Rows], empty: Callable[..., np.ndarray] = np.empty) -> Rows:
-        """``empty(shape, dtype)`` gives the memory for dense features."""
+        """Concatenate rows. ``empty(shape, dtype)`` allocates the memory for dense features."""
         if len(pieces) == 1:
             return pieces[0]
         features = [piece.X for piece in pieces]
@@ -111,6 +115,22 @@ class ArrayPart:
 
 
 @dataclass(frozen=True)
+class MappedPart:
+    """Another part, with ``function`` applied to its X where it is loaded."""
+
+    part: Part
+    function: Callable[[Any], Any]
+
+    @property
+    def n_rows(self) -> int:
+        return self.part.n_rows
+
+    def load(self) -> Rows:
+        rows = self.part.load()
+        return Rows(self.function(rows.X), rows.y, rows.weight)
+
+
+@dataclass(frozen=True)
 class Share:
     """The rows of one site."""
 
@@ -146,5 +166,4 @@ class Block:
     def minibatch(self, index: int) -> Any:
         if not isinstance(self.data, Rows):
             return self.data
-        span = slice(self.bounds[index], self.bounds[index + 1])
-        return self.data[span if self.order is None else self.order[span]]
+        return self.data.between(self.bounds[index], self.bounds[index + 1], self.order)

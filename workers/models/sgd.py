@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .jit import in_order, inlined
-from .settings import (
+from .jit import inlined, inlined_strict
+from .kernel_settings import (
     CONSTANT,
     HINGE,
     HUBER,
@@ -34,8 +34,8 @@ _MAX_SLOPE = 1e12
 Outcome = tuple[int, int, float, float, float, bool]
 
 
-@in_order
-def aim(
+@inlined_strict
+def target_and_gain(
     s: Any, y: float, positive: int, eta: float, weight: float, outside: float, inside: float
 ) -> tuple[float, float]:
     """A row's target, and its gain: the step for a loss whose derivative is 1.
@@ -48,7 +48,7 @@ def aim(
     return target, -eta * weight * (inside if target > 0.0 else outside)
 
 
-@in_order
+@inlined_strict
 def take_step(
     s: Any, target: float, p: float, gain: float, weight: float, loss: float, product: float
 ) -> tuple[float, float, float]:
@@ -93,13 +93,13 @@ def _loss(kind: int, margin: float, y: float, p: float) -> tuple[float, float, f
 
 
 @inlined
-def finite(value: float) -> bool:
-    """numba's ``isfinite`` computes x − x, which reordering turns into 0."""
+def is_finite(value: float) -> bool:
+    """Replaces numba's ``isfinite``, which computes x − x: reordering turns that into 0."""
     return abs(value) < math.inf
 
 
 @inlined
-def rate(s: Any, t: float) -> float:
+def learning_rate(s: Any, t: float) -> float:
     if s.schedule == CONSTANT:
         return s.eta0
     if s.schedule == OPTIMAL:
@@ -120,7 +120,7 @@ def truncated(w: Any, moved: Any, due: Any, zero: Any) -> Any:
 
 @inlined
 def row_at(order: np.ndarray, place: int) -> Any:
-    """Unsigned, which spares the test for a negative index."""
+    """The row at ``place``. It is unsigned, which spares numba's test for a negative index."""
     return np.uint64(order[np.uint64(place)] if len(order) else place)
 
 

@@ -20,19 +20,19 @@ from typing import Any
 import numpy as np
 
 from ...protocol.safe_functions import built_in_phi
-from .jit import changed, compile_once, given, in_order, inlined, prefetch, prefetch_span
+from .jit import compile_once, inlined, inlined_strict, prefetch, prefetch_span, read_only, writable
 from .kernel import shared_signature
 from .sgd import (
     MIN_SCALE,
     WORK_PER_CALL,
     WORK_PER_ROW,
     Outcome,
-    aim,
-    finite,
-    rate,
+    is_finite,
+    learning_rate,
     row_ahead,
     row_at,
     take_step,
+    target_and_gain,
     total_weight,
     truncated,
 )
@@ -71,22 +71,22 @@ class LazyWeights:
 @functools.cache
 def sparse_kernel_for(dtype: np.dtype, index: np.dtype) -> Callable[..., Outcome]:
     """`_train` for float32 or float64 data, with int32 or int64 column indices."""
-    matrix = given(dtype), given(index), given(np.int64)
+    matrix = read_only(dtype), read_only(index), read_only(np.int64)
     return compile_once(_train, (*_lazy_signature(dtype), *matrix, *shared_signature(dtype)))
 
 
 @functools.cache
 def _loader(dtype: np.dtype) -> Callable[..., None]:
-    return compile_once(_load, (*_lazy_signature(dtype), *[given(dtype)] * 3))
+    return compile_once(_load, (*_lazy_signature(dtype), *[read_only(dtype)] * 3))
 
 
 @functools.cache
 def _storer(dtype: np.dtype) -> Callable[..., None]:
-    return compile_once(_store, (*_lazy_signature(dtype), changed(dtype)))
+    return compile_once(_store, (*_lazy_signature(dtype), writable(dtype)))
 
 
 def _lazy_signature(dtype: np.dtype) -> tuple[Any, Any]:
-    return changed(dtype, 3), changed(_SUMS)
+    return writable(dtype, 3), writable(_SUMS)
 
 
 def _load(
@@ -159,7 +159,7 @@ def _train(
             square += 2.0 * (a * c * z.ue + a * b * z.uh + c * b * z.eh)
             dot += a * z.ue + c * z.ee + b * z.eh + drift * estimate[at]
             work += nonzeros * _WORK_PER_NONZERO + (last - first + 2) * WORK_PER_ROW
-        if not finite(square):
+        if not is_finite(square):
             return steps, 0, phi, loss, loss_weight, False
         # Rounding can leave a square of zero just below it.
         phi = built_in_phi(s.safe_function, abs(square), dot, s.length, s.radius)
@@ -171,7 +171,7 @@ def _train(
     return steps, bounds[steps] - bounds[0], phi, loss, loss_weight, True
 
 
-@in_order
+@inlined_strict
 def _descend(
     values: np.ndarray,
     indices: np.ndarray,
@@ -185,12 +185,15 @@ def _descend(
     z: Any,
     intercept: float,
     positive: int,
-    weight_outside: float,
-    weight_inside: float,
+    outside: float,
+    inside: float,
     s: Any,
     t: float,
 ) -> tuple[float, float, int]:
-    """One ``partial_fit`` of one output: the intercept (NaN on failure), loss and non-zeros."""
+    """One ``partial_fit`` of the output whose columns are ``table``, and whose `_SUMS` are ``z``.
+
+    Returns the intercept (NaN on failure), the loss, and the number of non-zeros.
+    """
     loss = l1_due = 0.0
     product = 1.0
     nonzeros = 0
@@ -200,12 +203,12 @@ def _descend(
         x, where = values[starts[row] : starts[row + 1]], indices[starts[row] : starts[row + 1]]
         nonzeros += len(x)
         p = _dot(table, z, x, where) + intercept
-        if not finite(p):
+        if not is_finite(p):
             return math.nan, loss, nonzeros
         row_weight = np.float64(weight[row]) if len(weight) else 1.0
-        eta = rate(s, t)
+        eta = learning_rate(s, t)
         t += s.sites
-        target, gain = aim(s, y[row], positive, eta, row_weight, weight_outside, weight_inside)
+        target, gain = target_and_gain(s, y[row], positive, eta, row_weight, outside, inside)
         decay = max(0.0, 1.0 - eta * s.l2)
         z.a *= decay
         z.b *= decay

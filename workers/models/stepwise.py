@@ -8,15 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ...protocol.rules import DIVERGED
 from ...protocol.safe_functions import Zone
 from .batches import total_weight
 from .rows import Block, Rows
 from .trainer import BatchError, Trained, Trainer
-
-DIVERGED = (
-    "the model diverged: its weights are no longer finite. "
-    "Scale the features and the target, or use a smaller learning rate"
-)
 
 
 class StepwiseTrainer(Trainer):

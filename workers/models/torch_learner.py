@@ -1,4 +1,4 @@
-"""`TorchLearner`."""
+"""A `Learner` made of a PyTorch module, a loss and an optimiser."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .batches import check_fields
 from .trainer import BatchError
 
 try:
@@ -61,7 +62,7 @@ class TorchLearner:
         wide = any(tensor.dtype == torch.float64 for tensor in tensors)
         self._dtype = torch.float64 if wide else torch.float32
         self._buffers = _shared_buffers(module, self._dtype)
-        # Such as frozen batch normalisation, in a module that otherwise trains.
+        # The user may have frozen some layers, such as batch normalisation, with ``eval()``.
         self._kept_in_eval = [m for m in module.modules() if module.training and not m.training]
         self._process = _process()
 
@@ -174,16 +175,12 @@ def _shared_buffers(module: torch.nn.Module, dtype: torch.dtype) -> list[tuple[A
 
 
 def _pair(batch: Any) -> Any:
-    given = type(batch).__name__
-    if isinstance(batch, tuple | list):
-        if len(batch) == 2:
-            return batch
-        given += f" of {len(batch)}"
-    raise BatchError(f"a batch for TorchLearner must be (X, y), got {given}")
+    check_fields(batch, (2,), "a batch for TorchLearner must be (X, y)")
+    return batch
 
 
 def _is_several(value: Any) -> bool:
-    """A DataLoader turns a tuple of inputs into a list of tensors."""
+    """Whether X is several inputs: a tuple, or the list of tensors that a DataLoader makes."""
     if isinstance(value, list):
         return bool(value) and isinstance(value[0], torch.Tensor)
     return isinstance(value, tuple) and bool(value)
@@ -202,5 +199,5 @@ def _as_tensor(value: Any) -> torch.Tensor:
 
 
 def _process() -> tuple[uuid.UUID, int]:
-    """Process ids alone repeat from one machine to the next."""
+    """An id of this process. Its pid alone could repeat on another machine."""
     return _IMPORT, os.getpid()

@@ -57,7 +57,7 @@ class Trainer(ABC):
     weights: int | None = None
 
     def load_code(self) -> None:  # noqa: B027
-        """Import and compile now what the first minibatch otherwise would."""
+        """Import and compile the training code, so that the first minibatch needn't."""
 
     def close(self) -> None:  # noqa: B027
         """Free what training has opened. The site has ended."""
@@ -100,7 +100,7 @@ class Trainer(ABC):
         φ needn't be computed), and after about a millisecond's work. How far it goes depends on
         its arguments and the model alone, never on a clock. It raises `BatchError`.
 
-        One that makes its own data may instead return no steps, while it works on a minibatch.
+        A trainer that makes its own data may return no steps while it collects a minibatch.
         """
 
     @abstractmethod

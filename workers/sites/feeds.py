@@ -21,7 +21,7 @@ Source = Callable[..., Iterable[Any]]
 
 @dataclass(frozen=True)
 class Segment:
-    """A block, and where it lies. The last number of a position counts minibatches."""
+    """A block with its position in the feed. The last number of a position counts minibatches."""
 
     block: Block
     origin: Position
@@ -33,6 +33,8 @@ class Segment:
 
 
 class Feed(Protocol):
+    """A site's data. It must pickle."""
+
     @property
     def live(self) -> bool:
         """Whether data may be long in coming, so that a site without any counts as idle."""
@@ -75,6 +77,7 @@ class ShareFeed:
             step = 0
 
     def _blocks(self, number: int, step: int, prepare: Prepare) -> Iterator[Block]:
+        """Pass ``number`` from minibatch ``step`` on, with a block for each piece of the share."""
         n, steps = self.share.n_rows, self.steps
         entropy = None if self.seed is None else (self.seed, self.site, number)
         begun: list[Rows] = []  # a minibatch that straddles pieces
@@ -84,24 +87,21 @@ class ShareFeed:
             if end <= step * n // steps:
                 continue
             rows, order = load()
-
-            def take(start: int, stop: int, rows: Rows = rows, order: Any = order) -> Rows:
-                return rows[slice(start, stop) if order is None else order[start:stop]]
-
             if begun:
                 stop = (step + 1) * n // steps
-                begun.append(take(0, stop - offset))
+                begun.append(rows.between(0, stop - offset, order))
                 if stop > end:
                     continue
                 joined, begun = Rows.join(begun), []
                 yield Block(joined, np.array([0, len(joined)]))
                 step += 1
+            # The minibatches before ``reach`` end within the piece.
             reach = min(steps, ((end + 1) * steps - 1) // n)
             if reach > step:
                 yield Block(rows, np.arange(step, reach + 1) * n // steps - offset, order)
                 step = reach
             if (start := step * n // steps) < end:
-                begun = [take(start - offset, size)]
+                begun = [rows.between(start - offset, size, order)]
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class SourceFeed:
 
     @property
     def replayable(self) -> bool:
-        """Whether it has a parameter ``start``, which its user hasn't put to another use."""
+        """Whether it has a parameter ``start`` that its user hasn't put to another use."""
         try:
             start = inspect.signature(self.source).parameters.get("start")
         except ValueError:  # a built-in with no signature
@@ -157,7 +157,7 @@ class PushedFeed:
 
 
 def _copy_arrays(batch: Any) -> Any:
-    """Batches are read ahead, and a source may fill the same arrays again meanwhile."""
+    """Copy a batch's arrays: it is read ahead, and its source may fill them again meanwhile."""
 
     def copied(item: Any) -> Any:
         return item.copy() if isinstance(item, np.ndarray) or sparse.issparse(item) else item

@@ -17,7 +17,7 @@ _closed: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("drift
 
 
 def abandoned() -> threading.Event:
-    """Set once nobody wants what this thread reads. A feed that waits should wait on it too."""
+    """An event that is set when this thread's `ReadAhead` closes. A feed then stops waiting."""
     return _closed.get(threading.Event())
 
 

@@ -1,4 +1,4 @@
-"""A site at work: its state machine, its trainer and its feed, with no transport and no clock."""
+"""Running a site, with no transport and no clock."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _raise(error: Exception) -> None:
 
 
 class Runner:
-    """The Dask task and the simulator both drive a site through this.
+    """Joins a site's state machine, trainer and feed, for the Dask task and the simulator alike.
 
     ``read`` wraps the feed's iterator, for instance to read it ahead. If ``on_feed_error``
     returns, the site goes on without data, so that what it has learnt can still be collected.
@@ -90,7 +90,7 @@ class Runner:
                 self._open(machine.mark.position)
             self._owes_offer = order.wants_offer and not self._holds_start
             if order.wants_offer and self._holds_start:
-                # First, or a site that is out of data would seem to have had none.
+                # The offer goes first, or a site that is out of data would seem to have had none.
                 notices = machine.offer(machine.zone.estimate) + notices
         elif isinstance(order, m.Initialize) and order.epoch == machine.epoch and not was_joining:
             self._owes_offer, self._holds_start = False, not order.rows

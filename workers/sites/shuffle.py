@@ -22,7 +22,7 @@ _RUNS_PER_PIECE = 64
 
 
 def pieces(share: Share, entropy: tuple[int, ...] | None, prepare: Prepare) -> Iterator[Piece]:
-    """One pass, in order if ``entropy`` is None. A piece that is skipped reads nothing."""
+    """The pieces of one pass, in order if ``entropy`` is None. Only loading one reads rows."""
 
     def load(part: Part) -> Rows:
         rows, n_rows = prepare(part.load())
@@ -59,7 +59,7 @@ def _mixed(
         for start in range(0, size, length)
     ]
     turns = np.random.default_rng(entropy).integers(count, size=-(-len(runs) // count))
-    memory = _Recycler()
+    memory = _BufferPool()
 
     def load(number: int, chosen: list[tuple[int, int, int]]) -> tuple[Rows, np.ndarray]:
         loaded = [(loaders[part](), start, stop) for part, start, stop in chosen]
@@ -72,8 +72,8 @@ def _mixed(
         yield sum(stop - start for _, start, stop in chosen), partial(load, number, chosen)
 
 
-class _Recycler:
-    """Arrays in the memory that earlier ones have left.
+class _BufferPool:
+    """Allocates arrays, and reuses the memory of those that have been freed.
 
     A Dask worker's allocator hands freed memory straight back, and faulting it in again for every
     piece costs several times as much as filling it.

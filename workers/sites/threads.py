@@ -17,13 +17,13 @@ _undo = ExitStack()
 
 @lru_cache(maxsize=1)
 def _libraries(modules: int) -> ThreadpoolController:
-    """Finding them takes milliseconds, and only an import can change the answer."""
+    """The loaded thread pools. Finding them is slow, so it is redone only after an import."""
     return ThreadpoolController()
 
 
 @contextmanager
 def single_threaded() -> Iterator[None]:
-    """The limits are process-wide, so they last until the process's last site has ended."""
+    """Limit the thread pools. That is process-wide, so it lasts until the last user leaves."""
     global _sites
     with _lock:
         _sites += 1

@@ -6,7 +6,7 @@ from sklearn.linear_model import SGDClassifier, SGDRegressor
 
 from driftsync.workers.models.choose import make_trainer
 from driftsync.workers.models.estimator import EstimatorTrainer
-from driftsync.workers.models.linear import LinearFamily
+from driftsync.workers.models.linear import LinearAdapter
 from driftsync.workers.models.rows import Block
 
 from .driving import begin, table
@@ -26,7 +26,7 @@ def test_partial_fit_reports_the_loss_that_the_kernel_does(loss, classes):
     reported = []
     for trainer in (
         make_trainer(model, labels),
-        EstimatorTrainer(model, LinearFamily(model, labels)),
+        EstimatorTrainer(model, LinearAdapter(model, labels)),
     ):
         data, _ = begin(trainer, (X, y, np.linspace(0.5, 2, 12)), state=state)
         block = Block(data, np.arange(13))  # the kernel scores each row just before its own step

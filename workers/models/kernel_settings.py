@@ -1,4 +1,4 @@
-"""What the kernel is told about an estimator. Reading it needs no numba."""
+"""An estimator's parameters as the record that the kernels read. It needs no numba."""
 
 from __future__ import annotations
 
