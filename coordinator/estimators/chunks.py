@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -15,7 +14,7 @@ from distributed import Client, Future
 
 from ...workers.sites import dask_parts
 from ...workers.sites.dask_parts import Lookup, Span
-from .inputs import by_kind, is_frame
+from .inputs import by_kind, known_rows
 
 #: Dask warns of a task over 10 MB, and each one keeps its scheduler from other work.
 _TASK_BYTES = 4 * 2**20
@@ -53,7 +52,7 @@ class Store:
         self.holders: dict[Hashable, Sequence[str]] = {}
 
     def release(self) -> None:
-        """Let go of all but the user's own futures, even if a traceback still refers to them."""
+        """Release every future that was made here, even if a traceback still refers to it."""
         for future in self._made:
             future.release()
         self._futures.clear()
@@ -81,7 +80,7 @@ class Store:
         return [Column(keys, known or [measured[key] for key in keys]) for keys, known in columns]
 
     def send(self, values: Any, like: Column, workers: Sequence[str]) -> Column:
-        """Put an array beside the chunks of ``like``. Tasks, unlike scatter, outlive a worker."""
+        """Put an array beside the chunks of ``like``, by tasks: scatter can't survive a death."""
         most = max(1, _TASK_BYTES // values.itemsize)
         keys, lengths = [], []
         for index, worker in enumerate(workers):
@@ -105,9 +104,26 @@ class Store:
         first.release()
         return moved
 
-    def collect(self, keys: Sequence[Hashable]) -> list[Any]:
-        """Bring derived chunks to the client."""
-        return self.client.gather([self._futures.pop(key) for key in keys])
+    def map(
+        self,
+        function: Callable[..., Any],
+        inputs: Sequence[Sequence[Span]],
+        workers: Sequence[str],
+        *,
+        batched: bool = True,
+    ) -> list[Any]:
+        """``function(*values)`` for the spans of each input, computed on that input's worker.
+
+        If it is ``batched``, a worker gets one task for all of its inputs.
+        """
+        groups = by_worker(workers).values() if batched else [[i] for i in range(len(inputs))]
+        tasks = []
+        for group in groups:
+            own = [inputs[i] for i in group]
+            task = partial(dask_parts.apply_to_each, function, own)
+            tasks.append(self.derive(task, keys_of(*own), workers[group[0]]))
+        results = dict(zip(chain.from_iterable(groups), self._collect(tasks), strict=True))
+        return [results[i] for i in range(len(inputs))]
 
     def finish(self) -> None:
         """Wait for every chunk, and raise the error of one that can't be computed."""
@@ -129,8 +145,24 @@ class Store:
         for key in keys:
             held[next(iter(self.holders[key]), "")].append(key)
         tasks = [self.derive(partial(dask_parts.measure, ks), ks, w) for w, ks in held.items()]
-        lengths = self.collect(tasks) if tasks else []
-        return dict(zip(flatten(list(held.values())), flatten(lengths), strict=True))
+        return dict(zip(chain.from_iterable(held.values()), self._collect(tasks), strict=True))
+
+    def _collect(self, keys: Sequence[Hashable]) -> Iterable[Any]:
+        """Bring the lists that these tasks return to the client, as one, and let the tasks go."""
+        futures = [self._futures.pop(key) for key in keys]
+        return chain.from_iterable(self.client.gather(futures) if futures else ())
+
+
+def by_worker(workers: Sequence[str]) -> dict[str, list[int]]:
+    """For each worker, the places at which it occurs."""
+    places = defaultdict(list)
+    for place, worker in enumerate(workers):
+        places[worker].append(place)
+    return places
+
+
+def keys_of(*columns: Sequence[Span]) -> list[Hashable]:
+    return [span.key for spans in columns for span in spans]
 
 
 def _futures_of(collection: Any) -> list[Future]:
@@ -147,4 +179,4 @@ def _futures_of(collection: Any) -> list[Future]:
 
 
 def _known_lengths(collection: Any) -> Sequence[int] | None:
-    return None if is_frame(collection) or math.isnan(collection.shape[0]) else collection.chunks[0]
+    return None if known_rows(collection) is None else collection.chunks[0]

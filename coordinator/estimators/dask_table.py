@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from itertools import chain
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from ...workers.models.rows import Share
 from ...workers.sites import dask_parts
-from ...workers.sites.columns import tidy
+from ...workers.sites.columns import sparse_as_csr
 from ...workers.sites.dask_parts import ChunkPart, Lookup, Span
-from ...workers.sites.steps import fit_on_each
+from ...workers.sites.steps import fit_copy
 from ..runs import fingerprint
 from . import division, scalers
-from .chunks import Column, Store
+from .chunks import Column, Store, by_worker, keys_of
 from .inputs import SITES, WEIGHT, Inputs, Y, check_not_empty, check_rows, is_lazy
 from .table import HEAD_ROWS
 
@@ -27,7 +25,7 @@ _Picker = Callable[[int, list[int]], Callable[[Lookup], Any]]
 
 
 class DaskTable:
-    """A `Table` of chunks. Sites run on ``workers``, and fetch chunks that lie elsewhere.
+    """A `FeatureTable` of chunks. Sites run on ``workers``, and fetch chunks that lie elsewhere.
 
     If it is ``repeatable``, which rows a site gets doesn't depend on where the chunks lie.
     """
@@ -50,35 +48,28 @@ class DaskTable:
 
     def head(self) -> Any:
         span = self._X.spans(0, min(HEAD_ROWS, len(self._X)))[0]
-        task = partial(dask_parts.on_spans, itemgetter(0), [span])
-        return self._store.collect([self._store.derive(task, [span.key], self._homes[0])])[0]
+        return self._store.map(dask_parts.keep, [[span]], self._homes[:1])[0]
 
     def empty(self) -> Any:
         X = self._inputs.X
         if hasattr(X, "columns"):
             return X._meta
-        return tidy(X._meta.reshape((0, X.shape[1]))) if X.shape[1] >= 0 else self.head()[:0]
+        return (
+            sparse_as_csr(X._meta.reshape((0, X.shape[1]))) if X.shape[1] >= 0 else self.head()[:0]
+        )
 
     def count_targets(self) -> Counter[Any]:
         return _total(self._count(Y))
 
     def fingerprint(self) -> str:
-        tasks = []
-        for chunk, home in enumerate(self._homes):
-            beside = (span for name in self._inputs.columns for span in self._beside(name, chunk))
-            spans = [self._X.chunks[chunk], *beside]
-            task = partial(dask_parts.on_spans, _fingerprint_all, spans)
-            tasks.append(self._store.derive(task, _keys(spans), home))
-        return fingerprint(np.array(self._store.collect(tasks)))
+        inputs = [self._all_spans(chunk) for chunk in range(len(self._sizes))]
+        hashes = self._store.map(fingerprint, inputs, self._homes, batched=False)
+        return fingerprint(np.array(hashes))
 
     def fit_step(self, step: Any, before: Sequence[Any]) -> None:
         scalers.check_mergeable(step)
-        tasks = []
-        for worker, chunks in _by_worker(self._homes).items():
-            spans = [self._X.chunks[chunk] for chunk in chunks]
-            task = partial(dask_parts.on_spans, partial(fit_on_each, step, before), spans)
-            tasks.append(self._store.derive(task, _keys(spans), worker))
-        scalers.merge(step, list(chain.from_iterable(self._store.collect(tasks))))
+        inputs = [[chunk] for chunk in self._X.chunks]
+        scalers.merge(step, self._store.map(partial(fit_copy, step, before), inputs, self._homes))
 
     def shares(self, n_sites: int | None) -> list[Share]:
         if SITES in self._columns:
@@ -96,27 +87,29 @@ class DaskTable:
         if len(held := self._rows_held(homes)) > n_sites:
             homes = self._find_homes([worker for worker, _ in held.most_common(n_sites)])
         sites = division.apportion(self._rows_held(homes), n_sites)
-        shares = []
-        for worker, chunks in _by_worker(homes).items():
-            local = Column(chunks, [self._sizes[chunk] for chunk in chunks])
-            for ends in division.even_ranges(len(local), sites[worker]):
-                parts = [self._part(span.key, span.start, span.stop) for span in local.spans(*ends)]
-                shares.append(Share(parts, worker=worker))
-        return shares
+        return [
+            Share(self._parts(spans), worker=worker)
+            for worker, chunks in by_worker(homes).items()
+            for spans in self._cut(chunks, sites[worker])
+        ]
 
     def _contiguous(self, n_sites: int) -> list[Share]:
         """The i-th share of all rows for site i."""
-        numbered = Column(range(len(self._sizes)), self._sizes)
-        spans = [numbered.spans(*ends) for ends in division.even_ranges(len(numbered), n_sites)]
+        shares = self._cut(range(len(self._sizes)), n_sites)
         counts: dict[Any, Counter[int]] = {chunk: Counter() for chunk in range(len(self._sizes))}
-        for site, own in enumerate(spans):
-            for span in own:
+        for site, spans in enumerate(shares):
+            for span in spans:
                 counts[span.key][site] = span.stop - span.start
         workers = self._place_sites(list(counts.values()), n_sites)
-        return [
-            Share([self._part(span.key, span.start, span.stop) for span in own], worker=worker)
-            for own, worker in zip(spans, workers, strict=True)
-        ]
+        return [Share(self._parts(spans), worker=workers[i]) for i, spans in enumerate(shares)]
+
+    def _cut(self, chunks: Sequence[int], count: int) -> list[tuple[Span, ...]]:
+        """Cut these chunks' rows into ``count`` even shares. A span's key is its chunk's number."""
+        rows = Column(chunks, [self._sizes[chunk] for chunk in chunks])
+        return [rows.spans(*ends) for ends in division.even_ranges(len(rows), count)]
+
+    def _parts(self, spans: Sequence[Span]) -> list[ChunkPart]:
+        return [self._part(span.key, span.start, span.stop) for span in spans]
 
     def _interleaved(self, n_sites: int) -> list[Share]:
         def first(chunk: int, site: int) -> int:
@@ -124,7 +117,7 @@ class DaskTable:
 
         def picker(chunk: int, sites: list[int]) -> Callable[[Lookup], Any]:
             firsts = [first(chunk, site) for site in sites]
-            return partial(dask_parts.pick_turns, self._part(chunk), firsts, n_sites)
+            return partial(dask_parts.pick_interleaved, self._part(chunk), firsts, n_sites)
 
         counts = [
             +Counter({s: len(range(first(chunk, s), size, n_sites)) for s in range(n_sites)})
@@ -160,7 +153,7 @@ class DaskTable:
             if len(rows) == 1 and workers[site := next(iter(rows))] == home:
                 parts[site].append(self._part(chunk))
                 continue
-            needs = _keys([self._X.chunks[chunk]], *(self._beside(n, chunk) for n in self._columns))
+            needs = keys_of(self._all_spans(chunk))
             for worker in {workers[site] for site in rows}:
                 sites = [site for site in rows if workers[site] == worker]
                 key = self._store.derive(picker(chunk, sites), needs, home)
@@ -190,21 +183,21 @@ class DaskTable:
         return division.place(self._sizes, choices)
 
     def _rows_held(self, homes: Sequence[str]) -> Counter[str]:
-        by_worker = _by_worker(homes)
-        return Counter({w: sum(self._sizes[chunk] for chunk in by_worker[w]) for w in by_worker})
+        held = by_worker(homes)
+        return Counter({w: sum(self._sizes[chunk] for chunk in held[w]) for w in held})
 
     def _count(self, name: str) -> list[Counter[Any]]:
-        """A column's labels beside each chunk of X, counted by one task on each worker."""
-        tasks, order = [], []
-        for worker, chunks in _by_worker(self._homes).items():
-            columns = [self._beside(name, chunk) for chunk in chunks]
-            task = partial(dask_parts.count, name, columns)
-            tasks.append(self._store.derive(task, _keys(*columns), worker))
-            order += chunks
-        counts = chain.from_iterable(self._store.collect(tasks))
-        return [count for _, count in sorted(zip(order, counts, strict=True), key=itemgetter(0))]
+        """Count a column's labels beside each chunk of X."""
+        inputs = [self._beside(name, chunk) for chunk in range(len(self._sizes))]
+        return self._store.map(partial(dask_parts.count, name), inputs, self._homes)
+
+    def _all_spans(self, chunk: int) -> list[Span]:
+        """A chunk of X, and the spans of every column that have the same rows."""
+        beside = (span for name in self._inputs.columns for span in self._beside(name, chunk))
+        return [self._X.chunks[chunk], *beside]
 
     def _beside(self, name: str, chunk: int) -> tuple[Span, ...]:
+        """The spans of a column that have the same rows as a chunk of X."""
         return self._columns[name].spans(*self._X.starts[chunk : chunk + 2])
 
     def _part(self, chunk: Any, start: int = 0, stop: int | None = None) -> ChunkPart:
@@ -217,21 +210,6 @@ class DaskTable:
     def _picked_part(self, key: Hashable, start: int, stop: int) -> ChunkPart:
         X, y, weight = (Span(key, start, stop, field=field) for field in ("X", "y", "weight"))
         return ChunkPart(X, (y,), (weight,) if WEIGHT in self._columns else ())
-
-
-def _fingerprint_all(tables: Sequence[Any]) -> str:
-    return fingerprint(*tables)
-
-
-def _by_worker(homes: Sequence[str]) -> dict[str, list[int]]:
-    chunks = defaultdict(list)
-    for chunk, worker in enumerate(homes):
-        chunks[worker].append(chunk)
-    return chunks
-
-
-def _keys(*columns: Sequence[Span]) -> list[Hashable]:
-    return [span.key for spans in columns for span in spans]
 
 
 def _total(counts: Sequence[Counter[Any]]) -> Counter[Any]:

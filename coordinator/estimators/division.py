@@ -7,22 +7,15 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 _MOST_GROUPS = 1000
 #: How much of its data a site may hold at once, to shuffle it.
 _WINDOW_BYTES = 2**30
 
 
-class LabelSites(NamedTuple):
-    """Which site each label goes to, and what each site is called."""
-
-    site_of: dict[Any, int]
-    names: list[str | None]
-
-
 def limit_sites(n_sites: int | None, default: int, available: int, unit: str) -> int:
-    """No site is left without rows, as its zero drift would water down the others'."""
+    """How many sites to use. None is left without rows, as its zero drift would hold E back."""
     if n_sites is not None and n_sites > available:
         warnings.warn(
             f"n_sites is {n_sites}, but there are only {available} {unit}: using as many sites",
@@ -35,8 +28,11 @@ def even_ranges(rows: int, count: int) -> list[tuple[int, int]]:
     return list(pairwise(rows * i // count for i in range(count + 1)))
 
 
-def group(counts: Counter[Any], n_sites: int | None) -> LabelSites:
-    """A site for each label, or whole groups over ``n_sites``: the largest to the emptiest."""
+def group(counts: Counter[Any], n_sites: int | None) -> tuple[dict[Any, int], list[str | None]]:
+    """Each label's site, and each site's name.
+
+    With fewer sites than labels, the largest group goes to the emptiest site, and so on.
+    """
     if n_sites is None and len(counts) > _MOST_GROUPS:
         raise ValueError(
             f"sites has {len(counts)} different labels, and each would be a site: "
@@ -48,13 +44,13 @@ def group(counts: Counter[Any], n_sites: int | None) -> LabelSites:
         raise ValueError(f"sites must hold labels of one type: {error}") from None
     n_sites = limit_sites(n_sites, len(labels), len(labels), "different labels in sites")
     if n_sites == len(labels):
-        return LabelSites({label: i for i, label in enumerate(labels)}, list(map(str, labels)))
+        return {label: i for i, label in enumerate(labels)}, list(map(str, labels))
     site_of = {}
     loads = [(0, site) for site in range(n_sites)]
     for label in sorted(labels, key=counts.__getitem__, reverse=True):
         load, site_of[label] = loads[0]
         heapq.heapreplace(loads, (load + counts[label], site_of[label]))
-    return LabelSites(site_of, [None] * n_sites)
+    return site_of, [None] * n_sites
 
 
 def place(sizes: Sequence[int], choices: Sequence[Sequence[str]]) -> list[str]:

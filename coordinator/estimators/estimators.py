@@ -61,12 +61,12 @@ class _FGMEstimator(BaseEstimator):
         max_round_seconds: float | None = RunSettings.max_round_seconds,
         site_timeout: float = RunSettings.site_timeout,
         max_restarts: int = RunSettings.max_restarts,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: str | os.PathLike[str] | None = RunSettings.checkpoint,
         resume: bool = RunSettings.resume,
         backend: str = RunSettings.backend,
         client: Client | None = None,
-        workers: str | int | Collection[str | int] | None = None,
-        resources: Mapping[str, float] | None = None,
+        workers: str | int | Collection[str | int] | None = RunSettings.workers,
+        resources: Mapping[str, float] | None = RunSettings.resources,
         random_state: int | np.random.RandomState | None = RunSettings.random_state,
     ) -> None:
         self.estimator = estimator
@@ -124,9 +124,10 @@ class _FGMEstimator(BaseEstimator):
         return predict(self.estimator_, method, X)
 
     def _fit(self, X: Any, y: Any, weight: Any, sites: Any, classes: Any, *, go_on: bool) -> Self:
-        """Nothing is stored until the run has succeeded, so a failure keeps the earlier model."""
+        """Train, from the fitted model if ``go_on``. A failure keeps the earlier model."""
         began = time.monotonic()
-        settings = self._settings()
+        (COUNT | NONE).check("n_sites", self.n_sites)
+        settings = RunSettings.picked_from(self.get_params(deep=False))
         fitted = go_on and hasattr(self, "estimator_")
         model = self.estimator_ if fitted else clone(self._unfitted(), safe=False)
         *steps, last = leaves(model)
@@ -151,10 +152,6 @@ class _FGMEstimator(BaseEstimator):
     def _unfitted(self) -> Any:
         return self._default() if self.estimator is None else self.estimator
 
-    def _settings(self) -> RunSettings:
-        (COUNT | NONE).check("n_sites", self.n_sites)
-        return RunSettings.picked_from(self.get_params(deep=False))
-
     def _check_kind(self, estimator: Any) -> None:
         check_trainable(estimator)
         wanted = get_tags(self).estimator_type
@@ -173,29 +170,33 @@ class _FGMEstimator(BaseEstimator):
     # A client is a connection: copies in this process share it, and a pickle leaves it out.
 
     def __sklearn_clone__(self) -> Self:
-        twin = super(_FGMEstimator, copy.copy(self).set_params(client=None)).__sklearn_clone__()
+        copied = super(_FGMEstimator, copy.copy(self).set_params(client=None)).__sklearn_clone__()
         if self._scheduler:
-            twin._scheduler = self._scheduler
-        return twin.set_params(client=self.client)
+            copied._scheduler = self._scheduler
+        return copied.set_params(client=self.client)
 
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(vars(self))
-        return twin
+        copied = object.__new__(type(self))
+        copied.__dict__.update(vars(self))
+        return copied
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         memo[id(self.client)] = self.client
-        twin = memo[id(self)] = object.__new__(type(self))
-        twin.__dict__.update(copy.deepcopy(vars(self), memo))
-        return twin
+        copied = memo[id(self)] = object.__new__(type(self))
+        copied.__dict__.update(copy.deepcopy(vars(self), memo))
+        return copied
 
     def __getstate__(self) -> dict[str, Any]:
-        """An unfitted one keeps the scheduler's address, for a search's child process to use."""
+        """Leave the client out. If unfitted, keep its address for a grid search's processes."""
         state = {**super().__getstate__(), "client": None}
         scheduler = getattr(self.client, "scheduler", None)
         if scheduler is not None and not hasattr(self, "estimator_"):
             state["_scheduler"] = scheduler.address
         return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Give its default to any setting that is newer than the pickle."""
+        super().__setstate__(vars(_FGMEstimator()) | state)
 
 
 class FGMClassifier(ClassifierMixin, _FGMEstimator):

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import column_or_1d
 
-from ...workers.sites.columns import as_matrix, tidy
+from ...workers.sites.columns import as_matrix, sparse_as_csr
 
 Y, WEIGHT, SITES = "y", "sample_weight", "sites"
 
@@ -34,7 +34,7 @@ class Inputs:
     def computed(self, client: Any) -> Inputs:
         """The same inputs, in memory."""
         X, *values = compute([self.X, *self.columns.values()], client)
-        X = tidy(X)
+        X = sparse_as_csr(X)
         columns = {
             name: _check_column(column, name, X.shape[0])
             for name, column in zip(self.columns, values, strict=True)
@@ -81,7 +81,7 @@ def check_features(X: Any, *, numeric: bool) -> Any:
         return as_matrix(X)
     if isinstance(X, list | tuple) and X and isinstance(X[0], str):
         return np.array(X, object)  # a string dtype would pad every text to the longest
-    return X if sparse.issparse(X := tidy(X)) else np.asarray(X)
+    return X if sparse.issparse(X := sparse_as_csr(X)) else np.asarray(X)
 
 
 def check_rows(name: str, rows: int, expected: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import validate_data
 
-from ...workers.sites.columns import tidy
+from ...workers.sites.columns import sparse_as_csr
 from ...workers.sites.steps import predict_block
 from .inputs import check_features, is_frame, is_lazy
 from .pipelines import leaves
@@ -17,7 +17,7 @@ from .pipelines import leaves
 def predict(model: Any, method: str, X: Any) -> Any:
     """``model.method(X)``. For a Dask collection, a Dask array with the same chunks of rows."""
     if not is_lazy(X):
-        return getattr(model, method)(tidy(X))
+        return getattr(model, method)(sparse_as_csr(X))
     first, *others = leaves(model)
     X = check_features(X, numeric=not others)
     if X.ndim == 2 and (is_frame(X) or X.shape[1] >= 0):  # a wrong column is reported at once

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
 
-from ...workers.models.rows import ArrayPart, Rows, Share
+from ...workers.models.rows import ArrayPart, MappedPart, Part, Rows, Share
 from ...workers.sites.columns import (
-    FramePart,
     as_matrix,
     count_labels,
     pack_frame,
     rows_by_site,
     take,
+    unpack_frame,
 )
 from ...workers.sites.steps import transform
 from ..runs import fingerprint
@@ -28,6 +29,8 @@ HEAD_ROWS = 2
 
 
 class FeatureTable(Protocol):
+    """The X and columns of one ``fit``, wherever they lie."""
+
     def head(self) -> Any:
         """The first rows of X."""
 
@@ -37,13 +40,13 @@ class FeatureTable(Protocol):
     def count_targets(self) -> Counter[Any]: ...
 
     def fingerprint(self) -> str:
-        """Changes when any value does, or the way that the rows are cut into parts."""
+        """A hash of the values, and of the way that the rows are cut into chunks."""
 
     def fit_step(self, step: Any, before: Sequence[Any]) -> None:
         """Fit a Pipeline's step on all rows, as the fitted steps before it leave them."""
 
     def shares(self, n_sites: int | None) -> list[Share]:
-        """Each row once. X is as it was given: it may be a data frame, or text."""
+        """Divide the rows among sites. X stays as it was given: it may be a frame, or text."""
 
 
 class MemoryTable:
@@ -88,10 +91,13 @@ class MemoryTable:
 
     def _share(self, index: slice | np.ndarray, name: str | None = None) -> Share:
         rows = self._rows
+        part: Part
         if isinstance(index, np.ndarray):
             part = ArrayPart(rows, index)
         elif sparse.issparse(rows.X):  # a slice would be a copy
             part = ArrayPart(rows, np.arange(*index.indices(len(rows))))
         else:
             part = ArrayPart(rows[index])
-        return Share([FramePart(part, self.empty()) if self._packed else part], name)
+        if self._packed:
+            part = MappedPart(part, partial(unpack_frame, self.empty()))
+        return Share([part], name)

@@ -7,6 +7,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,9 @@ from sklearn.utils.validation import validate_data
 from ...cluster.checks import check_cluster
 from ...cluster.connection import open_client
 from ...workers.models.choose import make_trainer
-from ...workers.models.rows import Rows, Share
+from ...workers.models.rows import MappedPart, Rows, Share
 from ...workers.sites.columns import as_matrix
-from ...workers.sites.steps import TransformedPart, transform
+from ...workers.sites.steps import transform, transform_to_matrix
 from ..runs import (
     SIMULATED_SITES,
     Origin,
@@ -37,7 +38,7 @@ from .table import FeatureTable, MemoryTable
 
 
 def check_trainable(estimator: Any) -> None:
-    """Refuse an estimator before any task starts, and so before its classes are known."""
+    """Raise if the estimator can't be trained. It is called before the classes are known."""
     probe = copy.copy(estimator)
     if getattr(probe, "class_weight", None) is not None:
         probe.class_weight = None
@@ -55,7 +56,7 @@ def train(
     client: Any,
     began: float,
 ) -> tuple[Any, Report]:
-    """The trained model and the report. ``model`` is a clone to use up, unless it is ``fitted``."""
+    """The trained model and the report. Unless it is ``fitted``, ``model`` itself is changed."""
     *steps, last = pipelines.leaves(model)
     origin = Origin.find(settings)
     settings = origin.seeded(settings)
@@ -140,5 +141,5 @@ def _for_training(share: Share, steps: Sequence[Any], matrix: Any) -> Share:
     """The share with matrices for X, and a window that suits their size."""
     width = 100 if sparse.issparse(matrix) else matrix.shape[1]  # a guess at the entries of a row
     window = division.window([part.n_rows for part in share.parts], width * matrix.dtype.itemsize)
-    parts = [TransformedPart(part, steps) for part in share.parts]
+    parts = [MappedPart(part, partial(transform_to_matrix, steps)) for part in share.parts]
     return dataclasses.replace(share, parts=parts, window=window)

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from ..models import Part, Rows
 
-
-def tidy(chunk: Any) -> Any:
+def sparse_as_csr(chunk: Any) -> Any:
     """CSR for any sparse matrix, SciPy's or pydata's, since not every format can be sliced."""
     if not sparse.issparse(chunk) and hasattr(chunk, "to_scipy_sparse"):
         chunk = chunk.to_scipy_sparse()
@@ -34,7 +31,11 @@ def as_matrix(X: Any) -> Any:
     from sklearn.utils import check_array
 
     return check_array(
-        tidy(X), accept_sparse="csr", ensure_all_finite=False, ensure_min_samples=0, input_name="X"
+        sparse_as_csr(X),
+        accept_sparse="csr",
+        ensure_all_finite=False,
+        ensure_min_samples=0,
+        input_name="X",
     )
 
 
@@ -45,26 +46,12 @@ def pack_frame(frame: Any) -> np.ndarray:
     return np.rec.fromarrays([column.to_numpy() for _, column in frame.items()]).view(np.ndarray)
 
 
-@dataclass(frozen=True)
-class FramePart:
-    """Another part, whose X came from `pack_frame` and becomes a frame such as ``like`` again."""
-
-    part: Part
-    like: Any
-
-    @property
-    def n_rows(self) -> int:
-        return self.part.n_rows
-
-    def load(self) -> Rows:
-        rows, like = self.part.load(), self.like
-        if like.ndim == 1:
-            X = type(like)(rows.X, dtype=like.dtype, name=like.name)
-        else:
-            X = type(like)(rows.X, copy=False).set_axis(like.columns, axis=1)
-            if not X.dtypes.equals(like.dtypes):
-                X = X.astype(like.dtypes)
-        return Rows(X, rows.y, rows.weight)
+def unpack_frame(like: Any, values: np.ndarray) -> Any:
+    """Undo `pack_frame`, for a frame or series with the columns and types of ``like``."""
+    if like.ndim == 1:
+        return type(like)(values, dtype=like.dtype, name=like.name)
+    frame = type(like)(values, copy=False).set_axis(like.columns, axis=1)
+    return frame if frame.dtypes.equals(like.dtypes) else frame.astype(like.dtypes)
 
 
 def count_labels(labels: np.ndarray, name: str) -> Counter[Any]:
@@ -79,7 +66,7 @@ def count_labels(labels: np.ndarray, name: str) -> Counter[Any]:
 
 
 def _count_numbers(labels: np.ndarray) -> Counter[Any]:
-    """Comparing is several times as fast as sorting, and two classes are the common case."""
+    """Count numeric labels. Two classes are common, and comparing is faster than sorting."""
     is_first = labels == labels[0]
     other = labels[is_first.argmin()]
     first, second = np.count_nonzero(is_first), np.count_nonzero(labels == other)

@@ -18,11 +18,11 @@ from distributed.utils import sync
 from distributed.utils_comm import gather_from_workers
 
 from ..models import Rows
-from .columns import count_labels, rows_by_site, take, tidy
+from .columns import count_labels, rows_by_site, sparse_as_csr, take
 from .read_ahead import abandoned
 
-#: How often a wait for a lost chunk looks whether its site has ended.
-_LOOK_SECONDS = 0.5
+#: How often a wait for a lost chunk checks whether its site has ended.
+_POLL_SECONDS = 0.5
 
 #: Gives the chunk that has this key.
 Lookup = Callable[[Hashable], Any]
@@ -41,7 +41,7 @@ class Span:
 
     def read(self, lookup: Lookup) -> Any:
         chunk = lookup(self.key)
-        values = tidy(chunk if self.field is None else getattr(chunk, self.field))
+        values = sparse_as_csr(chunk if self.field is None else getattr(chunk, self.field))
         if self.length not in (None, values.shape[0]):
             raise ValueError(
                 f"the Dask chunk {self.key!r} has {values.shape[0]} rows, but its array says "
@@ -71,12 +71,16 @@ class ChunkPart:
 
 
 def _read_column(lookup: Lookup, spans: Sequence[Span]) -> np.ndarray:
-    pieces = [np.asarray(span.read(lookup)).reshape(-1) for span in spans]
-    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+    return _join_column([span.read(lookup) for span in spans])
+
+
+def _join_column(pieces: Sequence[Any]) -> np.ndarray:
+    flat = [np.asarray(piece).reshape(-1) for piece in pieces]
+    return flat[0] if len(flat) == 1 else np.concatenate(flat)
 
 
 def fetch(key: Hashable) -> Any:
-    """A chunk, on a worker: its own without a copy, or another's, or a recomputed one."""
+    """The chunk with this key: from this worker's memory, from another's, or computed again."""
     worker = get_worker()
     try:
         return worker.data[key]
@@ -92,7 +96,8 @@ async def _ask_holders(worker: Worker, key: Hashable) -> dict[Hashable, Any]:
 
 
 def _wait_for(worker: Worker, key: Hashable) -> Any:
-    """Only a client hears when a key is ready. The worker's own would stay open, so make one."""
+    """Wait until Dask has computed a lost chunk again, and return it."""
+    # Only a client hears when a key is ready. The worker's own would stay open, so make one.
     address, security = worker.scheduler.address, worker.security
     with Client(address, security=security, set_as_default=False, direct_to_workers=True) as client:
         arrival = client.submit(keep, Future(key, client), pure=False)
@@ -100,7 +105,7 @@ def _wait_for(worker: Worker, key: Hashable) -> Any:
             if abandoned().is_set():
                 raise ConnectionError(f"the site ended while it waited for the chunk {key!r}")
             with suppress(TimeoutError):
-                arrival.exception(timeout=_LOOK_SECONDS)
+                arrival.exception(timeout=_POLL_SECONDS)
         try:
             return arrival.result()
         except Exception as error:
@@ -125,15 +130,17 @@ def measure(keys: Sequence[Hashable], lookup: Lookup) -> list[int]:
     return [lookup(key).shape[0] for key in keys]
 
 
-def count(name: str, columns: Sequence[Sequence[Span]], lookup: Lookup) -> list[Counter[Any]]:
-    return [count_labels(_read_column(lookup, spans), name) for spans in columns]
+def apply_to_each(
+    function: Callable[..., Any], inputs: Sequence[Sequence[Span]], lookup: Lookup
+) -> list[Any]:
+    return [function(*(span.read(lookup) for span in spans)) for spans in inputs]
 
 
-def on_spans(task: Callable[[list[Any]], Any], spans: Sequence[Span], lookup: Lookup) -> Any:
-    return task([span.read(lookup) for span in spans])
+def count(name: str, *pieces: Any) -> Counter[Any]:
+    return count_labels(_join_column(pieces), name)
 
 
-def pick_turns(part: ChunkPart, firsts: Sequence[int], step: int, lookup: Lookup) -> Rows:
+def pick_interleaved(part: ChunkPart, firsts: Sequence[int], step: int, lookup: Lookup) -> Rows:
     """Every ``step``-th row from the first of ``firsts``, then from the second, and so on."""
     return _pick(part.read(lookup), [np.arange(first, part.n_rows, step) for first in firsts])
 

@@ -61,6 +61,12 @@ def test_every_setting_is_a_parameter_with_the_same_default():
     assert settings.items() <= FGMClassifier().get_params().items()
 
 
+def test_a_pickle_from_before_a_setting_existed_gets_its_default():
+    model = FGMClassifier(passes=3)
+    del model.momentum
+    assert pickle.loads(pickle.dumps(model)).get_params() == FGMClassifier(passes=3).get_params()
+
+
 def test_one_site_in_order_trains_as_scikit_learn_does(data):
     X, y = data
     weight = np.linspace(0, 2, len(y))
