@@ -79,89 +79,58 @@ def start_run(
         raise ValueError(f"n_sites is {n_sites}, but each of the {len(sources)} sources is a site")
     else:
         data = [source_spec(site, source, checked.passes) for site, source in enumerate(sources)]
-    return start_on_feeds(
-        trainer, data, checked, client=client, sample=None, began=began, origin=origin
-    )
+    return start_on_feeds(trainer, data, checked, client=client, began=began, origin=origin)
 
 
 def start_on_shares(
-    trainer: Trainer,
-    shares: Sequence[Share],
-    settings: RunSettings,
-    *,
-    client: Client | None,
-    sample: Rows,
-    began: float,
-    about: Mapping[str, Any] | None = None,
-    origin: Origin | None = None,
+    trainer: Trainer, shares: Sequence[Share], settings: RunSettings, **options: Any
 ) -> Run:
-    """Train on rows whose number is known. ``sample`` shows their width and dtype."""
+    """Train on rows whose number is known. The ``options`` are those of `start_on_feeds`."""
+    seed = settings.draw_seed()  # drawn once, for both the shuffle and the run
     sizes = [share.n_rows for share in shares]
-    steps = settings.steps_per_pass(sizes)
-    plan = _plan(trainer, settings, sizes, about)
-    seed = plan.seed if settings.shuffle else None
+    steps, order = settings.steps_per_pass(sizes), seed if settings.shuffle else None
     specs = [
         SiteSpec(
-            site, ShareFeed(share, steps, settings.passes, seed, site), share.name, share.worker
+            site, ShareFeed(share, steps, settings.passes, order, site), share.name, share.worker
         )
         for site, share in enumerate(shares)
     ]
-    return _start(plan, specs, settings, client, sample, began, origin)
+    settings = replace(settings, random_state=seed)
+    return start_on_feeds(trainer, specs, settings, sizes=sizes, **options)
+
+
+def start_paced(
+    trainer: Trainer, specs: Sequence[SiteSpec], settings: RunSettings, lead: int, **options: Any
+) -> Run:
+    """`start_on_feeds` with a ``lead``."""
+    return start_on_feeds(trainer, specs, settings, lead=lead, **options)
 
 
 def start_on_feeds(
     trainer: Trainer,
-    specs: Sequence[SiteSpec] | Feeder,
+    data: Sequence[SiteSpec] | Feeder,
     settings: RunSettings,
     *,
     client: Client | None,
-    sample: Rows | None,
     began: float,
+    sample: Rows | None = None,
+    sizes: Sequence[int] = (),
+    lead: int = 0,
     about: Mapping[str, Any] | None = None,
     origin: Origin | None = None,
 ) -> Run:
-    """Train on data of unknown length."""
-    plan = _plan(trainer, settings, (), about)
-    return _start(plan, specs, settings, client, sample, began, origin)
+    """Plan a run, and start it on its backend. Every run starts here.
 
-
-def start_paced(
-    trainer: Trainer,
-    specs: Sequence[SiteSpec],
-    settings: RunSettings,
-    lead: int,
-    *,
-    client: Client | None,
-    began: float,
-    origin: Origin,
-) -> Run:
-    """Train on feeds of equal length, with no site more than ``lead`` steps ahead of another."""
-    plan = _plan(trainer, settings, (), None)
-    if settings.sync == "fgm":
-        plan = replace(plan, rules=replace(plan.rules, lead=lead))
-    return _start(plan, specs, settings, client, None, began, origin)
-
-
-def _plan(
-    trainer: Trainer, settings: RunSettings, shares: Sequence[int], about: Mapping[str, Any] | None
-) -> RunPlan:
-    rules = settings.rules(trainer, shares)
-    return RunPlan(rules, trainer, settings.draw_seed(), settings.publish_estimate, about)
-
-
-def _start(
-    plan: RunPlan,
-    data: Sequence[SiteSpec] | Feeder,
-    settings: RunSettings,
-    client: Client | None,
-    sample: Rows | None,
-    began: float,
-    origin: Origin | None,
-) -> Run:
-    trainer = plan.trainer
+    ``sample`` shows the rows' width and dtype, and ``sizes`` are the sites' numbers of rows, if
+    those are known. For feeds of equal length, ``lead`` is how many steps one may run ahead.
+    """
+    rules = settings.rules(trainer, sizes)
+    if lead and settings.sync == "fgm":
+        rules = replace(rules, lead=lead)
+    plan = RunPlan(rules, trainer, settings.draw_seed(), settings.publish_estimate, about)
     estimate = trainer.initial_state(None if sample is None else trainer.prepare(sample)[0])
     if estimate is not None:
-        plan.rules.zone(estimate, trainer.weights)  # tries a user's safe function
+        rules.zone(estimate, trainer.weights)  # a bad safe function fails here, and not on a worker
     launch = Launch(plan, data, RunSnapshot(Commit(estimate=estimate)), settings, began)
     launch = (origin or Origin.find(settings)).apply(launch)
     if settings.backend == "simulator":

@@ -33,7 +33,7 @@ class _FedSegment(NamedTuple):
 
 
 class Backlog:
-    """One site's blocks. Any thread may use it."""
+    """The blocks that one site was fed, and that aren't in E yet. Any thread may use it."""
 
     def __init__(self, steps: int) -> None:
         self.steps, self.size = steps, 0
@@ -124,7 +124,7 @@ class Feeder:
                 backlog.close()
 
     def _blocks(self, batch: Any, most: int) -> list[Block]:
-        """Whatever is wrong with the batch is raised here, to the caller, and spares the run."""
+        """Check a batch, and cut it into at most this many blocks. An error spares the run."""
         # A trainer remembers the columns of its first batch, which may yet be refused.
         trainer = copy.deepcopy(self._trainer) if self._shape is None else self._trainer
         data, n_rows = trainer.prepare(batch)

@@ -1,4 +1,4 @@
-"""The running account that a coordinator keeps, on Dask and in the simulator alike."""
+"""A run's totals and snapshots, which its coordinator keeps on Dask and in the simulator alike."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _TOLERANCE = 0.2
 
 @dataclass
 class Totals:
+    """What a run has done and spent so far."""
+
     rows: int = 0
     rounds: int = 0
     subrounds: int = 0
@@ -30,6 +32,7 @@ class Totals:
     coordinator_restarts: int = 0
 
     def record(self, closed: RoundClosed, with_estimate: bool) -> RoundSummary:
+        """Count a closed round, and return its summary."""
         self.rows, self.rounds = closed.commit.rows, closed.commit.round
         self.subrounds += closed.subrounds
         self.short_rounds += closed.used_up and closed.mean_steps <= 1.5

@@ -19,7 +19,7 @@ from .settings import RunSettings
 
 @dataclass(frozen=True)
 class RunPlan:
-    """What every party to a run holds."""
+    """What the client, the coordinator and the sites all know of a run."""
 
     rules: Rules
     trainer: Trainer
@@ -33,7 +33,7 @@ class RunPlan:
 
 @dataclass(frozen=True)
 class Launch:
-    """What only its starter needs."""
+    """A plan, with the data and the state to start it from. It stays with the client."""
 
     plan: RunPlan
     data: Sequence[SiteSpec] | Feeder
@@ -45,7 +45,7 @@ class Launch:
     history: Sequence[RoundSummary] = ()
 
     def __post_init__(self) -> None:
-        if self.feeder:  # a fed run is never out of data for good, however its last start ended
+        if self.feeder:  # a resumed run can be fed again, so its sites aren't finished
             commit = replace(self.start.commit, finished=self.start.commit.left)
             object.__setattr__(self, "start", replace(self.start, commit=commit))
 

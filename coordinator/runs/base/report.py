@@ -1,4 +1,4 @@
-"""What a run says about itself."""
+"""The summaries, progress and report that a run gives its user."""
 
 from __future__ import annotations
 

@@ -176,7 +176,7 @@ class Summaries:
             return self._latest[-1] if self._latest else None
 
     def follow(self, wait: Callable[[Callable[[], bool]], None]) -> Iterator[RoundSummary]:
-        """``wait(condition)`` must return when the condition holds, or the run has ended."""
+        """Each summary as it comes. ``wait(test)`` returns when that holds, or the run ends."""
         taken, last_round = 0, self._after
 
         def more() -> bool:

@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any
 
 from ....protocol import messages as m
-from ....protocol.coordinator import Coordinator, RoundClosed
+from ....protocol.coordinator import RoundClosed
 from .simulation import Node, Simulation
 
 
@@ -55,7 +55,7 @@ class FaultySimulation(Simulation):
 
     def reach_coordinator(self, notice: m.Notice, epoch: int) -> None:
         if self._coordinator_is_up and epoch == self.coordinator.epoch:
-            self._note(f"coordinator gets {_brief(notice)}")
+            self._note(f"coordinator gets {_describe(notice)}")
             super().reach_coordinator(notice, epoch)
 
     def tick(self) -> None:
@@ -71,7 +71,7 @@ class FaultySimulation(Simulation):
             return
         for order in node.inbox:
             site = node.runner.machine
-            self._note(f"site {site.site}.{site.incarnation} gets {_brief(order)}")
+            self._note(f"site {site.site}.{site.incarnation} gets {_describe(order)}")
         super().take_turn(node)
 
     def _strike(self, fault: str, node: Node) -> None:
@@ -82,7 +82,7 @@ class FaultySimulation(Simulation):
             return
         if fault == "kill":
             self._dead.add(node)
-        elif fault != "cut off":  # which goes on sending, although it is given up for lost
+        elif fault != "cut off":  # a site that is cut off goes on, though it is given up
             self._frozen_until[node] = self._later()
         if fault != "stall":
             self.at(self._later(), self._notice_loss, node)
@@ -106,25 +106,23 @@ class FaultySimulation(Simulation):
                 self.act(self.coordinator.remove(site))
 
     def _restart_coordinator(self) -> None:
-        plan, epoch = self.plan, self.coordinator.epoch + 1
+        epoch = self.coordinator.epoch + 1
         self._note(f"coordinator {epoch} starts after round {self.saved.round}")
-        self.coordinator = Coordinator(
-            plan.rules, self.specs, self.saved, epoch, plan.trainer.weights
-        )
+        self.coordinator = self.new_coordinator(self.saved, epoch)
         self._coordinator_is_up = True
         self.act(self.coordinator.tick(self.now) + self.coordinator.start())
         self._pass_orders()
 
     def _later(self) -> float:
-        return self.now + (self.timing.delay + self.timing.jitter) * 10 ** self.random.uniform(
-            -1, 2
-        )
+        """A time from a tenth of a message's delay ahead to a hundred times that delay."""
+        delay = self.timing.delay + self.timing.jitter
+        return self.now + delay * 10 ** self.random.uniform(-1, 2)
 
     def _note(self, text: str) -> None:
         self.trace.append(f"{self.now:12.3f}  {text}")
 
 
-def _brief(message: m.Order | m.Notice) -> str:
+def _describe(message: m.Order | m.Notice) -> str:
     fields = ((f.name, getattr(message, f.name)) for f in dataclasses.fields(message))
     shown = " ".join(f"{name}={value}" for name, value in fields if not isinstance(value, bytes))
     return f"{type(message).__name__} {shown}"

@@ -25,7 +25,7 @@ class Guarantee:
         self._round = (0, 0)
         self._members: list[Node] = []
         self._before: dict[Node, tuple[tuple[int, int, int], float]] = {}
-        simulation.watcher = self
+        simulation.observer = self
 
     def before_minibatch(self, node: Node) -> None:
         site = node.runner.machine

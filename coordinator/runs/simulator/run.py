@@ -20,7 +20,7 @@ from .simulation import Simulation
 
 
 class SimulatedRun(Run):
-    """It moves on only while the caller waits for it: in `rounds`, `sync` and `result`."""
+    """A run in this process. It advances only in `rounds`, `sync`, `result` and the like."""
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch.plan, launch.feeder)
@@ -28,7 +28,6 @@ class SimulatedRun(Run):
         self._summaries = Summaries(launch.start.commit.round, launch.history)
         self._launch = launch
         self._saved_at = time.monotonic()
-        self._began = launch.began
         self._ended: float | None = None
         self._error: RunError | None = None
         self._stop_asked = False
@@ -43,7 +42,7 @@ class SimulatedRun(Run):
         return self._snapshot().report(
             self._summaries.latest(),
             "+".join(sorted({node.runner.trainer.path for node in nodes})),
-            (self._ended or time.monotonic()) - self._began,
+            (self._ended or time.monotonic()) - self._launch.began,
         )
 
     def rounds(self) -> Iterator[RoundSummary]:

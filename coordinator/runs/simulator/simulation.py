@@ -16,6 +16,7 @@ from typing import Any, Protocol
 from ....protocol import messages as m
 from ....protocol import wire
 from ....protocol.coordinator import Coordinator, Output, Phase, RoundClosed
+from ....protocol.roster import Commit
 from ....pubsub.wire import frame_size
 from ....workers.sites.runner import Runner, SiteSpec
 from ..base.errors import run_error
@@ -76,15 +77,13 @@ class Simulation:
         #: The summaries that nobody has taken yet.
         self.summaries: deque[RoundSummary] = deque()
         self.nodes: dict[int, Node] = {}
-        self._listening: dict[int, list[Node]] = {}  # earlier incarnations too
-        self.watcher: SimulationObserver | None = None
-        self.coordinator = Coordinator(
-            plan.rules, self.specs, start.commit, weights=plan.trainer.weights
-        )
+        self._all_nodes: dict[int, list[Node]] = {}  # with each site's earlier incarnations
+        self.observer: SimulationObserver | None = None
+        self.coordinator = self.new_coordinator(start.commit, epoch=1)
         self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
         self._order = itertools.count()
         self._link_free_at: dict[Hashable, float] = {}
-        self._alarm = float("inf")
+        self._next_tick = float("inf")
         self.act(self.coordinator.start())
         for site in self.specs:
             self.start_site(site, incarnation=1)
@@ -99,22 +98,25 @@ class Simulation:
             raise RuntimeError("the simulated run is stuck: nothing more can happen")
         self.now, _, action, arguments = heapq.heappop(self._events)
         action(*arguments)
-        if self.watcher:
-            self.watcher.after_event()
+        if self.observer:
+            self.observer.after_event()
 
     def at(self, time: float, action: Callable[..., None], *arguments: Any) -> None:
         heapq.heappush(self._events, (time, next(self._order), action, arguments))
+
+    def new_coordinator(self, commit: Commit, epoch: int) -> Coordinator:
+        return Coordinator(self.plan.rules, self.specs, commit, epoch, self.plan.trainer.weights)
 
     def start_site(self, site: int, incarnation: int) -> None:
         trainer = copy.deepcopy(self.plan.trainer)
         runner = Runner(self.specs[site], incarnation, self.plan.rules, trainer)
         speed = self.timing.spread ** self.random.uniform(-1, 1)
         self.nodes[site] = Node(runner, self.timing.step * speed)
-        self._listening.setdefault(site, []).append(self.nodes[site])
+        self._all_nodes.setdefault(site, []).append(self.nodes[site])
         self._send_up(runner.machine.start(), self.now)
 
     def incarnation(self, site: int, number: int) -> Node:
-        return next(n for n in self._listening[site] if n.runner.machine.incarnation == number)
+        return next(n for n in self._all_nodes[site] if n.runner.machine.incarnation == number)
 
     def act(self, outputs: list[Output]) -> None:
         """Carry out what the coordinator has decided."""
@@ -126,23 +128,23 @@ class Simulation:
             nodes = [
                 node
                 for site in sites
-                for node in self._listening.get(site, ())
+                for node in self._all_nodes.get(site, ())
                 if not node.runner.stopped
             ]
             order = self._transmit(output, len(nodes))
             for node in nodes:
                 arrival = self._arrival((node, self.coordinator), self.now)
                 self.at(arrival, self.reach_site, node, order)
-        if self.coordinator.deadline < self._alarm:
-            self._alarm = self.coordinator.deadline
-            self.at(self._alarm, self.tick)
+        if self.coordinator.deadline < self._next_tick:
+            self._next_tick = self.coordinator.deadline
+            self.at(self._next_tick, self.tick)
 
     def on_round(self, closed: RoundClosed) -> None:
         self.totals.seconds = self.now
         self.summaries.append(self.totals.record(closed, self.plan.publish_estimate))
 
     def reach_coordinator(self, notice: m.Notice, epoch: int) -> None:
-        """``epoch`` is that of the coordinator that was listening when it was sent."""
+        """Deliver a notice. ``epoch`` is that of the coordinator to which it was sent."""
         self.coordinator.bytes_spent = self.totals.bytes
         self.act(self.coordinator.tick(self.now))
         self.act(self.coordinator.receive(notice))
@@ -161,8 +163,8 @@ class Simulation:
             node.awake = runner.has_work
             if not node.awake:
                 return
-            if self.watcher and runner.will_train:
-                self.watcher.before_minibatch(node)
+            if self.observer and runner.will_train:
+                self.observer.before_minibatch(node)
             steps = runner.machine.mark.steps
             notices = runner.work(self.timing.burst)
         end += (runner.machine.mark.steps - steps) * node.step_seconds
@@ -175,7 +177,7 @@ class Simulation:
         return self.timing.delay + self.timing.jitter * self.random.expovariate(1)
 
     def tick(self) -> None:
-        self._alarm = float("inf")
+        self._next_tick = float("inf")
         self.act(self.coordinator.tick(self.now))
 
     def _send_up(self, notices: list[m.Notice], time: float) -> None:
@@ -192,7 +194,7 @@ class Simulation:
         return wire.decode(data)
 
     def _arrival(self, link: Hashable, sent: float) -> float:
-        """A link keeps its messages in order."""
+        """When a message arrives: after a random delay, and never before the link's last one."""
         arrival = max(sent + self.delay(), self._link_free_at.get(link, 0.0))
         self._link_free_at[link] = arrival
         return arrival

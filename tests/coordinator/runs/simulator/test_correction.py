@@ -48,7 +48,7 @@ def simulate(seed):
         RunSnapshot(Commit(estimate=np.zeros(sum(SIZES)))),
         Timing(step=1, spread=5, delay=0.1, jitter=1, burst=1),
     )
-    simulation.watcher = ledger = Ledger(simulation.nodes)
+    simulation.observer = ledger = Ledger(simulation.nodes)
     while not simulation.finished:
         simulation.step()
     return simulation.coordinator.estimate, ledger
