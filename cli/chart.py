@@ -8,7 +8,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from ..coordinator.tables.verdict import Result
+from ..coordinator.tables.verdict import ScheduleResult
 from .findings import Findings, name
 from .text import one_line, size
 
@@ -19,7 +19,7 @@ _ANSWERS = {"fgm": "FGM is worth it", "unclear": "Unclear"}
 
 def draw(findings: Findings, file: IO[bytes], kind: str) -> None:
     facts, verdict = findings.facts, findings.verdict
-    series: dict[tuple[str, str, str], list[Result]] = {}
+    series: dict[tuple[str, str, str], list[ScheduleResult]] = {}
     for result in sorted(findings.results, key=lambda result: result.bytes):
         series.setdefault(_style(result), []).append(result)
     with rc_context(_PLAIN_TEXT):
@@ -52,7 +52,7 @@ def draw(findings: Findings, file: IO[bytes], kind: str) -> None:
         figure.savefig(file, format=kind, dpi=120)
 
 
-def _style(result: Result) -> tuple[str, str, str]:
+def _style(result: ScheduleResult) -> tuple[str, str, str]:
     """The label, the marker and line, and the colour."""
     if result.schedule.threshold == "auto":
         return "FGM, threshold auto", "D", "C2"
@@ -63,7 +63,9 @@ def _style(result: Result) -> tuple[str, str, str]:
     }[result.schedule.sync]
 
 
-def _draw_series(axes: Any, results: list[Result], label: str, marks: str, colour: str) -> None:
+def _draw_series(
+    axes: Any, results: list[ScheduleResult], label: str, marks: str, colour: str
+) -> None:
     sent, scores, errors = zip(*((r.bytes, r.score, r.error) for r in results), strict=True)
     axes.errorbar(sent, scores, errors, fmt=marks, color=colour, markersize=5, label=label)
     for result in results:

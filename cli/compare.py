@@ -7,6 +7,7 @@ import json
 import math
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,16 +15,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from .options import COUNT, ClusterFlags, comma_separated
+from .output import check_not_data, open_output
 from .text import size
 from .train import announce, read_request, train
 
 if TYPE_CHECKING:
     from ..coordinator.tables.trials import Schedule, Trials
-    from ..coordinator.tables.verdict import Result
+    from ..coordinator.tables.verdict import ScheduleResult
     from .display import Display
 
 _PICTURES = (".png", ".svg", ".pdf")
-#: The parameters that are taken from ``train``.
+#: The arguments and flags that this command shares with ``train``.
 _SHARED = {
     *("data", "target", "features", "test", "holdout", "site_by", "sites", "time_by", "task"),
     *("model", "parameters", "classes", "metric", "as_json", "uploads", "random_state"),
@@ -50,12 +52,10 @@ def _list_of(read: Callable[[str], Any], allowed: str) -> Callable[..., Any]:
     def parse(ctx: click.Context, flag: click.Parameter, text: str | None) -> Any:
         if text is None:
             return None
-        try:
+        with suppress(ValueError, click.BadParameter):
             values = list(dict.fromkeys(map(read, comma_separated(ctx, flag, text))))
             if all(value == "auto" or 0 < value < math.inf for value in values):
                 return values
-        except (ValueError, click.BadParameter):
-            pass
         raise click.BadParameter(f"expected {allowed}, separated by commas; got {text!r}")
 
     return parse
@@ -117,7 +117,6 @@ def compare(
     Every run is simulated in this process, on the same rows with the same model, compression and
     correction. No model is saved.
     """
-    from ..common.atomic import replacing
     from ..coordinator.tables.trials import Schedule, Trials
     from ..coordinator.tables.verdict import default_tolerance, judge
     from .display import Display
@@ -152,7 +151,7 @@ def compare(
     if plot:  # last, so that a full disk doesn't cost the table
         from .chart import draw
 
-        with Display(), replacing(plot.resolve()) as file:
+        with Display(), open_output(plot) as file:
             draw(findings, file, plot.suffix[1:].lower())
 
 
@@ -160,12 +159,8 @@ def _check_picture(plot: Path, data: Sequence[str]) -> None:
     from ..workers.tables.locations import find_locations
 
     if plot.exists():
-        paths = [
-            *data,
-            *(location.url.removeprefix("file://") for location in find_locations(data, [])),
-        ]
-        if any(os.path.exists(path) and plot.samefile(path) for path in paths):
-            raise click.UsageError(f"--plot {plot} would overwrite the data: name another file")
+        files = [location.url.removeprefix("file://") for location in find_locations(data, [])]
+        check_not_data("--plot", plot, [*data, *files])
     if not {plot.suffix.lower(), plot.resolve().suffix.lower()} <= set(_PICTURES):
         raise click.UsageError(f"--plot must name a file that ends in {', '.join(_PICTURES)}")
     if not (folder := plot.resolve().parent).is_dir() or not os.access(folder, os.W_OK):
@@ -174,14 +169,16 @@ def _check_picture(plot: Path, data: Sequence[str]) -> None:
 
 def _measure(
     trials: Trials, schedules: Sequence[Schedule], seeds: range, display: Display
-) -> list[Result]:
-    from ..coordinator.tables.verdict import Result
+) -> list[ScheduleResult]:
+    from ..coordinator.tables.verdict import ScheduleResult
     from .findings import name
 
     results = []
     for number, schedule in enumerate(schedules, 1):
         step = f"{number} of {len(schedules)}: {name(schedule)}"
         display.phase(step)
-        results.append(result := Result.of(schedule, [trials.run(schedule, s) for s in seeds]))
+        results.append(
+            result := ScheduleResult.of(schedule, [trials.run(schedule, s) for s in seeds])
+        )
         display.say(f"{step}: {result.score:.4f}, {size(result.bytes)}", "dim")
     return results

@@ -38,13 +38,13 @@ def demo(as_json: bool, **flags: Any) -> None:
         from ..coordinator.tables.training import Training
         from . import demo_baselines
 
-        job = demo_baselines.demo_job(Path(scratch).resolve(), display)
+        request = demo_baselines.demo_request(Path(scratch).resolve(), display)
         display.phase(cluster.phase)
         with cluster.connect() as client:
             display.phase("Compiling the kernel")
             demo_baselines.load_kernel(client)
             display.phase("Scanning the files")
-            training = Training(job, client)
+            training = Training(request, client)
             announce(training, display)
             results = demo_baselines.compare(training, display)
     if as_json:

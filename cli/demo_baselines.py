@@ -25,7 +25,7 @@ _LATE_MINUTES = 15
 _SETTINGS = {"threshold": 0.05}
 
 
-def demo_job(folder: Path, display: Display) -> TrainingRequest:
+def demo_request(folder: Path, display: Display) -> TrainingRequest:
     """Write the demo's table into ``folder``, and say how to train on it."""
     path = str(folder / "demo.parquet")
     try:

@@ -41,7 +41,7 @@ class _Notices(logging.Handler):
 
 
 class Display:
-    """A `Watcher`. While it is open, warnings appear as notices and Dask's own log is quiet."""
+    """Shows progress, as a `Watcher`. While it is open, warnings are notices and Dask is quiet."""
 
     def __init__(self, console: Console | None = None) -> None:
         self._console = console or Console(stderr=True)
@@ -120,16 +120,14 @@ class Display:
         progress, total, began = run
         now, seconds = progress(), time.monotonic() - began
         rows = f"{now.rows:,} of {total:,} rows" if total else count(now.rows, "row")
-        return [
+        figures = [
             (now.rows / total if total else None, rows),
             (now.zone_used, f"{now.zone_used:.0%} of the safe zone used"),
             (None, f"{count(now.rounds, 'round')}, {size(now.bytes)} sent, {seconds:.0f} s"),
-            *(
-                []
-                if (loss := self._loss) is None
-                else [(None, f"loss {loss:.4g} in the last round")]
-            ),
         ]
+        if (loss := self._loss) is not None:
+            figures.append((None, f"loss {loss:.4g} in the last round"))
+        return figures
 
     def _render(self) -> RenderableType:
         if not (figures := self._figures()):

@@ -45,7 +45,7 @@ def _explain(error: Exception, command: click.Command) -> tuple[int, str]:
     from ..common.errors import InputError, describe_error, respell
     from .flags import flag_speller
 
-    speller = flag_speller(click.Context(command))
+    speller = flag_speller(command)
     if isinstance(error, click.ClickException):
         return error.exit_code, respell(error.format_message(), error, speller)
 

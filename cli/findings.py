@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..coordinator.tables.trials import Schedule
-from ..coordinator.tables.verdict import WORTHWHILE, Result, Verdict
+from ..coordinator.tables.verdict import WORTHWHILE, ScheduleResult, Verdict
 from .text import size
 
 _ROWS = {"served": "rows, each scored before it was trained on", "holdout": "held-out rows"}
@@ -21,9 +21,9 @@ def name(schedule: Schedule) -> str:
 
 @dataclass(frozen=True)
 class Findings:
-    results: list[Result]
+    results: list[ScheduleResult]
     verdict: Verdict
-    #: What all the results share. These are keys of the JSON object.
+    #: The settings and sizes that all results share. These are keys of the JSON object.
     facts: dict[str, Any]
 
     def to_json(self) -> dict[str, Any]:

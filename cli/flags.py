@@ -19,10 +19,14 @@ _DASK_METHODS = {"Client.wait_for_workers": "wait_for_workers", "Client.upload_f
 _WORDS: dict[Any, str] = {None: "none", True: "on", False: "off"}
 
 
-def flag_speller(ctx: click.Context | None = None) -> Speller:
-    """Spells parameters as the flags of a context's command, by default the one that is running."""
-    ctx = ctx or click.get_current_context(silent=True)
-    return partial(_as_flag, ctx.command.get_params(ctx) if ctx else [])
+def flag_speller(command: click.Command | None = None) -> Speller:
+    """Spells parameters as the flags of a command, by default the one that is running."""
+    if command is None and (running := click.get_current_context(silent=True)):
+        command = running.command
+    if command is None:
+        return as_keyword
+    # A command keeps the first help option that it makes, so this context must not ask for one.
+    return partial(_as_flag, command.get_params(click.Context(command, help_option_names=[])))
 
 
 def _as_flag(parameters: Sequence[click.Parameter], name: str, literal: str | None) -> str:
@@ -87,7 +91,7 @@ class SettingOption(click.Option):
 
     def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
         record = super().get_help_record(ctx)
-        return record and (record[0], spell(record[1], flag_speller(ctx)))
+        return record and (record[0], spell(record[1], flag_speller(ctx.command)))
 
 
 def setting_options(

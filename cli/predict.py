@@ -5,15 +5,15 @@ from __future__ import annotations
 import csv
 import io
 import itertools
-import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
 import click
 
+from .output import check_not_data, open_output
 from .text import csv_text
 
 
@@ -33,23 +33,16 @@ def predict(run_dir: Path, data: tuple[str, ...], proba: bool, out: Path | None)
 
     blocks = prediction_blocks(load_run(run_dir), data, proba)
     with ExitStack() as stack:
-        file = sys.stdout.buffer if out in (None, Path("-")) else _open(stack, out, data)
+        file: IO[bytes] = sys.stdout.buffer
+        if out and out != Path("-"):
+            check_not_data("--out", out, data)
+            try:
+                file = stack.enter_context(open_output(out))
+            except OSError as error:
+                raise click.UsageError(f"can't write to {out}: {error.strerror}") from error
         for chunk in _as_csv(blocks):
             file.write(chunk.encode())
         file.flush()
-
-
-def _open(stack: ExitStack, out: Any, data: Sequence[str]) -> IO[bytes]:
-    from ..common.atomic import replacing
-
-    if out.is_file() and any(os.path.exists(path) and out.samefile(path) for path in data):
-        raise click.UsageError(f"--out {out} would overwrite the data: name another file")
-    try:
-        if out.exists() and not out.is_file():  # a pipe or a device
-            return stack.enter_context(out.open("wb"))
-        return stack.enter_context(replacing(out.resolve()))
-    except OSError as error:
-        raise click.UsageError(f"can't write to {out}: {error.strerror}") from error
 
 
 def _as_csv(blocks: Iterable[dict[str, Any]]) -> Iterator[str]:

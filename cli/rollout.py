@@ -132,7 +132,7 @@ def rollout(
         cluster = replace(cluster, uploads=())
         if video:
             check_writable("--video", video, next(p for p in (video, *video.parents) if p.exists()))
-    tally, interrupted = RolloutTotals(n_envs, steps), False
+    totals, interrupted = RolloutTotals(n_envs, steps), False
     with prints_to_stderr(), RolloutDisplay() as display, env_errors(), ExitStack() as stack:
         display.phase("Finding the environment")
         env.check(runs_here=local)
@@ -155,17 +155,17 @@ def rollout(
                 f"Stepping {count(n_envs, 'copy', 'copies')} of {env.env_id} "
                 f"on {count(n_hosts, 'host')}"
             )
-            display.phase("Closing the environments")  # it shows once the tally is taken away
-            display.tally = tally
+            display.phase("Closing the environments")  # it shows once the totals are taken away
+            display.totals = totals
             if n_episodes:
-                episodes = play_episodes(envs, policy, n_episodes, tally, seed)
+                episodes = play_episodes(envs, policy, n_episodes, totals, seed)
                 if save:
                     save_episodes(episodes, save, display)
                     display.say(f"Saved {count(n_episodes, 'episode')} in {save}")
             elif policy is not None:
-                play_steps(envs, policy, tally, seed, display)
+                play_steps(envs, policy, totals, seed, display)
             else:
-                step_randomly(envs, tally, seed, display)
+                step_randomly(envs, totals, seed, display)
             if video:
                 where = "" if local else ", on the workers' machines"
                 display.say(f"The videos are in {video.absolute()}{where}")
@@ -174,8 +174,8 @@ def rollout(
                 raise
             interrupted = True
         finally:
-            display.tally = None
-    summary = tally.summary() | _NOT_TRAINED
+            display.totals = None
+    summary = totals.summary() | _NOT_TRAINED
     summary |= {"env": env.env_id, "envs": n_envs, "hosts": n_hosts, "interrupted": interrupted}
     click.echo(json.dumps(summary) if as_json else _describe(summary))
     if interrupted:

@@ -18,13 +18,13 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from ..workers.sampling.policies import Policy, takes
 from .display import Display
-from .rollout_steps import RolloutTotals
+from .rollout_steps import RolloutDisplay, RolloutTotals
 
 if TYPE_CHECKING:
     from ..coordinator import Episodes, EpisodeSampler
 
 #: The most steps of each environment that are held at once.
-_PIECE = 128
+_UNROLL_STEPS = 128
 
 
 class RandomPolicy:
@@ -43,7 +43,7 @@ class RandomPolicy:
 
 
 def load_policy(name: str) -> Policy:
-    """Workers that are started later inherit ``sys.path``, and so find it too."""
+    """Import a policy. Workers that are started later inherit ``sys.path``, and find it too."""
     module, _, function = name.partition(":")
     if not (module and function) or module.endswith(".py"):
         raise click.UsageError(f"--policy takes MODULE:FUNCTION, such as agent:act, got {name!r}")
@@ -70,37 +70,41 @@ def check_writable(flag: str, path: Path, folder: Path) -> None:
 
 
 def play_episodes(
-    sampler: EpisodeSampler, policy: Policy | None, n: int, tally: RolloutTotals, seed: int
+    sampler: EpisodeSampler, policy: Policy | None, n: int, totals: RolloutTotals, seed: int
 ) -> Episodes:
     def progress(done: int) -> None:
-        tally.sampled = done, n
+        totals.sampled = done, n
 
     progress(0)
     began = time.perf_counter()
     chosen = RandomPolicy(sampler.action_space) if policy is None else policy
     episodes = sampler.sample(chosen, n, seed=seed, progress=progress)
-    tally.seconds = time.perf_counter() - began
-    tally.add_episodes(episodes.total_rewards, episodes.lengths)
-    tally.restarts[:] = sampler.fleet.restarts
+    totals.seconds = time.perf_counter() - began
+    totals.add_episodes(episodes.total_rewards, episodes.lengths)
+    totals.restarts[:] = sampler.fleet.restarts
     return episodes
 
 
 def play_steps(
-    sampler: EpisodeSampler, policy: Policy, tally: RolloutTotals, seed: int, display: Display
+    sampler: EpisodeSampler,
+    policy: Policy,
+    totals: RolloutTotals,
+    seed: int,
+    display: RolloutDisplay,
 ) -> None:
-    """Fill the tally. Steps of the last row that go beyond its total aren't counted."""
+    """Play the policy until ``totals`` has its steps. The last unroll's others aren't counted."""
     n, began = sampler.n_envs, time.perf_counter()
-    while (left := tally.total - tally.steps) > 0:
-        length = min(_PIECE, -(-left // n))
-        piece = sampler.unroll(policy, length, seed=None if tally.steps else seed)
-        for index in np.flatnonzero(tally.restarts < sampler.fleet.restarts):
-            display.notice(f"environment {index} was lost and restarted, without its episode")
-        tally.restarts[:] = sampler.fleet.restarts
-        tally.begin(piece.starts[0])
-        for rewards, ended in zip(piece.rewards, piece.starts[1:], strict=True):
-            counted = tally.total - tally.steps
-            tally.add(rewards[:counted], ended[:counted], [])
-        tally.seconds = time.perf_counter() - began
+    while (left := totals.total - totals.steps) > 0:
+        length = min(_UNROLL_STEPS, -(-left // n))
+        unroll = sampler.unroll(policy, length, seed=None if totals.steps else seed)
+        for index in np.flatnonzero(totals.restarts < sampler.fleet.restarts).tolist():
+            display.restarted(index)
+        totals.restarts[:] = sampler.fleet.restarts
+        totals.begin(unroll.starts[0])
+        for rewards, ended in zip(unroll.rewards, unroll.starts[1:], strict=True):
+            counted = totals.total - totals.steps
+            totals.add(rewards[:counted], ended[:counted], [])
+        totals.seconds = time.perf_counter() - began
 
 
 def save_episodes(episodes: Episodes, path: Path, display: Display) -> None:

@@ -1,4 +1,4 @@
-"""Random steps for ``driftsync rollout``, and the tally of their episodes."""
+"""Random steps for ``driftsync rollout``, and the totals of their episodes."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class RolloutTotals:
         self._return, self._length = np.zeros(n_envs), np.zeros(n_envs, int)
 
     def add(self, rewards: np.ndarray, ended: np.ndarray, lost: list[int]) -> None:
-        """A step of the first environments. A ``lost`` one took none, and its episode is void."""
+        """Count a step of the first environments. A ``lost`` one's step and episode are dropped."""
         n = len(rewards)
         self._return[:n] += rewards
         self._length[:n] += 1
@@ -48,7 +48,7 @@ class RolloutTotals:
             self._return[index] = self._length[index] = 0
 
     def begin(self, starting: np.ndarray) -> None:
-        """These environments start afresh, so an episode that they were in is void."""
+        """Drop the unfinished episodes of the environments that are starting afresh."""
         self._return[starting] = self._length[starting] = 0
 
     def add_episodes(self, returns: np.ndarray, lengths: np.ndarray) -> None:
@@ -58,7 +58,7 @@ class RolloutTotals:
 
     def summary(self) -> dict[str, Any]:
         episodes = len(self._lengths)  # Ctrl-C may have come between the two appends
-        returns = _spread(self._returns[:episodes])
+        returns = _statistics(self._returns[:episodes])
         return {
             "score": returns["mean"],
             "metric": "mean_return",
@@ -67,7 +67,7 @@ class RolloutTotals:
             "steps_per_second": self._rate(),
             "episodes": episodes,
             "returns": returns,
-            "lengths": _spread(self._lengths),
+            "lengths": _statistics(self._lengths),
             "restarts": int(self.restarts.sum()),
         }
 
@@ -89,24 +89,32 @@ class RolloutTotals:
 
 
 class RolloutDisplay(Display):
-    """Shows a tally's figures while it has one."""
+    """Shows the figures of ``totals`` while that is set."""
 
-    tally: RolloutTotals | None = None
+    totals: RolloutTotals | None = None
 
     def notice(self, text: str) -> None:
         super().notice(_GYMNASIUM_STYLE.sub("", text))
 
+    def restarted(self, index: int) -> None:
+        self.notice(f"environment {index} was lost and restarted, without its episode")
+
     def _figures(self) -> list[tuple[float | None, str]]:
-        return tally.figures() if (tally := self.tally) else []
+        return totals.figures() if (totals := self.totals) else []
 
 
-def step_randomly(envs: DaskVectorEnv, tally: RolloutTotals, seed: int, display: Display) -> None:
-    """Fill the tally. ``envs`` must reset in the same step, so that every step is a real one."""
+def step_randomly(
+    envs: DaskVectorEnv, totals: RolloutTotals, seed: int, display: RolloutDisplay
+) -> None:
+    """Take random actions until ``totals`` has its steps.
+
+    ``envs`` must reset in the same step, so that no reset is counted as one.
+    """
     envs.action_space.seed(seed + envs.num_envs)  # the seeds below it are the environments'
     envs.reset(seed=seed)
-    tally.restarts[:] = envs.fleet.restarts
+    totals.restarts[:] = envs.fleet.restarts
     began = time.perf_counter()
-    while (left := tally.total - tally.steps) > 0:
+    while (left := totals.total - totals.steps) > 0:
         actions = envs.action_space.sample()
         if left >= envs.num_envs:
             _, rewards, terminated, truncated, infos = envs.step(actions)
@@ -121,16 +129,16 @@ def step_randomly(envs: DaskVectorEnv, tally: RolloutTotals, seed: int, display:
         if crashed is not None and truncated.any():
             restarts = envs.fleet.restarts  # a simulator may have a "crashed" of its own
             cut = truncated.nonzero()[0].tolist()
-            lost = [i for i in cut if restarts[i] > tally.restarts[i] and crashed[i]]
+            lost = [i for i in cut if restarts[i] > totals.restarts[i] and crashed[i]]
             for index in lost:
-                tally.restarts[index] = restarts[index]
-                display.notice(f"environment {index} was lost and restarted, without its episode")
-        tally.add(rewards, terminated | truncated, lost)
-        tally.seconds = time.perf_counter() - began
+                totals.restarts[index] = restarts[index]
+                display.restarted(index)
+        totals.add(rewards, terminated | truncated, lost)
+        totals.seconds = time.perf_counter() - began
 
 
-def _spread(values: array[Any]) -> dict[str, float | None]:
-    """A figure is None if there are no values, or if it isn't finite, which JSON can't say."""
+def _statistics(values: array[Any]) -> dict[str, float | None]:
+    """Mean, deviation and range. Each is None if there are no values or JSON can't hold it."""
     if not values:
         return dict.fromkeys(("mean", "std", "min", "max"))
     data = np.array(values)

@@ -1,8 +1,9 @@
-"""Figures as people read them, and users' text made harmless to a terminal or a spreadsheet."""
+"""Formatting figures and summaries, and escaping users' text for terminals and spreadsheets."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -43,16 +44,33 @@ def size(n_bytes: float) -> str:
     return f"{n_bytes:.1f} {unit}"
 
 
-def describe(summary: dict[str, Any], out: Path | None) -> str:
+def scored_rows(summary: Mapping[str, Any]) -> str:
+    """Such as "150 held-out rows"."""
+    kind = {"holdout": "held-out"}.get(summary["scored_on"], summary["scored_on"])
+    return count(summary["scored_rows"], f"{kind} row")
+
+
+def repairs(summary: Mapping[str, Any]) -> Iterator[str]:
+    """What was done about gaps in the data."""
+    among = " among the first rows" if summary.get("followed") else ""
+    if skipped := summary.get("skipped_rows"):
+        yield f"Skipped {count(skipped, 'row')} with no target{among}"
+    if imputed := summary.get("imputed_cells"):
+        yield f"Imputed {count(imputed, 'missing value')}{among}"
+
+
+def lost_site(lost: Mapping[str, Any]) -> str:
+    rows = "rows" if lost["rows_lost"] else "no rows"
+    return f"Lost site {lost['site']} ({rows} were lost): {lost['cause']}"
+
+
+def describe(summary: Mapping[str, Any], out: Path | None) -> str:
     """The lines that sum a run up."""
     lines = []
     if summary["score"] is not None:
-        kind = {"holdout": "held-out"}.get(summary["scored_on"], summary["scored_on"])
-        lines.append(
-            f"{summary['metric']} {summary['score']:.4f} on "
-            + count(summary["scored_rows"], f"{kind} row")
-            + (" (--holdout or --test scores on unseen ones)" if kind == "training" else "")
-        )
+        lines.append(f"{summary['metric']} {summary['score']:.4f} on {scored_rows(summary)}")
+        if summary["scored_on"] == "training":
+            lines[-1] += " (--holdout or --test scores on unseen ones)"
     elif summary["loss"] is not None:
         lines.append(f"loss {summary['loss']:.4g} in the last round")
     lines.append(
@@ -61,17 +79,11 @@ def describe(summary: dict[str, Any], out: Path | None) -> str:
         f"{count(summary['subrounds'], 'subround')}, {size(summary['bytes'])} sent"
     )
     losses = summary["lost_sites"]
-    for lost in losses[:_LISTED_LOSSES]:
-        rows = "rows were lost" if lost["rows_lost"] else "no rows were lost"
-        lines.append(one_line(f"Lost site {lost['site']} ({rows}): {lost['cause']}"))
+    lines += [one_line(lost_site(lost)) for lost in losses[:_LISTED_LOSSES]]
     if others := losses[_LISTED_LOSSES:]:
         costly = sum(lost["rows_lost"] for lost in others)
         lines.append(f"Lost {count(len(others), 'more site')}, {costly:,} of them with rows")
-    among = " among the first rows" if summary.get("followed") else ""
-    if skipped := summary.get("skipped_rows"):
-        lines.append(f"Skipped {count(skipped, 'row')} with no target{among}")
-    if imputed := summary.get("imputed_cells"):
-        lines.append(f"Imputed {count(imputed, 'missing value')}{among}")
+    lines += repairs(summary)
     if out:
         lines.append(one_line(f"Saved to {out}"))
     return "\n".join(lines)

@@ -42,7 +42,7 @@ def watch(run_id: str | None, out: Path | None, as_json: bool, **flags: Any) -> 
         _list(cluster, as_json)
         return
     try:
-        _see_to_end(cluster, run_id, out, as_json, stopping=False)
+        _watch_to_end(cluster, run_id, out, as_json, stopping=False)
     except KeyboardInterrupt:
         exit_interrupted("Stopped watching. The run is left as it is.")
 
@@ -54,7 +54,7 @@ def watch(run_id: str | None, out: Path | None, as_json: bool, **flags: Any) -> 
 @scheduler_options
 def stop(run_id: str, out: Path | None, as_json: bool, **flags: Any) -> None:
     """End RUN_ID with a last round, and print its summary. A detached run is saved."""
-    _see_to_end(ClusterFlags(**flags, needed_by="stop"), run_id, out, as_json, stopping=True)
+    _watch_to_end(ClusterFlags(**flags, needed_by="stop"), run_id, out, as_json, stopping=True)
 
 
 def _list(cluster: ClusterFlags, as_json: bool) -> None:
@@ -81,13 +81,13 @@ def _list(cluster: ClusterFlags, as_json: bool) -> None:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def _see_to_end(
+def _watch_to_end(
     cluster: ClusterFlags, run_id: str, out: Path | None, as_json: bool, stopping: bool
 ) -> None:
     from ..coordinator import RunError, attach_run
-    from ..coordinator.tables.record import RunDescription
+    from ..coordinator.tables.description import RunDescription
     from ..coordinator.tables.run_directory import RunWriter
-    from ..coordinator.tables.watching import see_to_end
+    from ..coordinator.tables.watching import watch_to_end
     from .display import Display
 
     with Display() as display, ExitStack() as stack:
@@ -97,21 +97,21 @@ def _see_to_end(
             run = stack.enter_context(attach_run(run_id, client=client))
         except LookupError as error:
             raise click.UsageError(str(error)) from None
-        record = RunDescription.of(run)
-        if out and record is None:
+        description = RunDescription.of(run)
+        if out and description is None:
             raise click.UsageError(
                 f"--out can't save run {run_id}: driftsync train didn't start it"
             )
-        if out is None and record and record.description["settings"]["detach"]:
-            out = Path(record.out) if record.out else None
+        if out is None and description and description.run_json["settings"]["detach"]:
+            out = Path(description.out) if description.out else None
             if out is None:
                 display.notice(NOT_SAVED)
         writer = stack.enter_context(RunWriter(out)) if out else None
         if stopping:  # only now, so that a wrong --out leaves the run running
             run.stop()
         try:
-            summary = see_to_end(run, client, display, writer)
+            summary = watch_to_end(run, client, display, writer)
         except RunError as error:  # it names the flags of the command that started the run
-            error.args = (describe_error(error, flag_speller(click.Context(train))),)
+            error.args = (describe_error(error, flag_speller(train)),)
             raise
     click.echo(json.dumps(summary) if as_json else describe(summary, out))

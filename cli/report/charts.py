@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..text import count, printable
-from .contents import Chart, Series, spell
+from .contents import Chart, Series, formatted
 from .scales import Scale, buckets, scale_for, thin
 
 #: A series of up to this many points has each marked, and a noisy one of over that many a mean.
@@ -78,7 +78,7 @@ def _plot(chart: Chart, drawn: list[tuple[Series, np.ndarray]], notes: list[str]
     keys = "".join(f'<span class="key {kind}">{escape(name)}</span>' for kind, name in legend)
     if len(legend) == len(chart.series) == 1:
         keys = ""
-    low, high = (spell(value, chart.y_unit) for value in (values.min(), values.max()))
+    low, high = (formatted(value, chart.y_unit) for value in (values.min(), values.max()))
     label = f"{chart.title} against {chart.x.name}, between {low} and {high}"
     return (
         f'<div class="legend"><span>{_name(chart.y_name, up)}</span><span>{keys}</span></div>'
@@ -89,12 +89,12 @@ def _plot(chart: Chart, drawn: list[tuple[Series, np.ndarray]], notes: list[str]
 
 
 def _hover(chart: Chart, series: Series, row: int) -> str:
-    where = spell(chart.x.values[row], chart.x.unit)
+    where = formatted(chart.x.values[row], chart.x.unit)
     if chart.x.unit != "seconds":
         where += f" {chart.x.name}"
     if chart.rounds is not None:
         where += f", round {chart.rounds[row]:,.0f}"
-    return f"{series.name} {spell(series.values[row], chart.y_unit)}\nat {where}"
+    return f"{series.name} {formatted(series.values[row], chart.y_unit)}\nat {where}"
 
 
 def _name(name: str, scale: Scale) -> str:

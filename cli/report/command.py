@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from ..output import open_output
 from ..text import one_line
 
 
@@ -33,15 +34,14 @@ def report(run_dir: Path, out: Path | None) -> None:
         return
     if out and _is_part_of_run(out.resolve(), run_dir):
         raise click.UsageError(f"--out {out} could replace a file of the run: end it in .html")
-    path = out.resolve() if out else run_dir / REPORT
+    path = out or run_dir / REPORT
     try:
-        is_device = out is not None and out.exists() and not out.is_file()
-        with out.open("wb") if out and is_device else replacing(path) as file:
+        with open_output(out) if out else replacing(path) as file:
             file.write(page)
     except OSError as error:
         advice = "" if out else "; name another place with --out"
-        raise click.UsageError(f"can't write to {out or path}: {error.strerror}{advice}") from error
-    click.echo(one_line(f"Wrote {out or path}"))
+        raise click.UsageError(f"can't write to {path}: {error.strerror}{advice}") from error
+    click.echo(one_line(f"Wrote {path}"))
 
 
 def _is_part_of_run(path: Path, run_dir: Path) -> bool:

@@ -80,7 +80,7 @@ def columns(lines: Iterable[Mapping[str, Any]], *names: str) -> dict[str, np.nda
     return dict(zip(names, table.reshape(-1, len(names)).T, strict=True))
 
 
-def spell(value: float, unit: Unit = "number") -> str:
+def formatted(value: float, unit: Unit = "number") -> str:
     if unit == "bytes":
         return size(value)
     if unit == "seconds":
@@ -101,12 +101,12 @@ def time_unit(seconds: float) -> tuple[str, float]:
     return "ms", 0.001
 
 
-def listed(settings: Mapping[str, Any]) -> dict[str, str]:
+def settings_as_text(settings: Mapping[str, Any]) -> dict[str, str]:
     """Settings as text, without those that are unset."""
-    return {key: plain(value) for key, value in settings.items() if value not in (None, [], {})}
+    return {key: as_text(value) for key, value in settings.items() if value not in (None, [], {})}
 
 
-def plain(value: Any) -> str:
+def as_text(value: Any) -> str:
     """A value as text. A report is passed around, so URLs lose their passwords and queries."""
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         value = ", ".join(value)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...common.run_directory import POLICY_RUN, RESULT, RUN, RunReader
+from ...common.run_directory import RESULT, RUN, RunReader
 from ..text import count, size
 from .contents import (
     Axis,
@@ -17,11 +16,11 @@ from .contents import (
     Figure,
     Series,
     SiteWork,
+    as_text,
     columns,
-    listed,
-    plain,
+    formatted,
     rate,
-    spell,
+    settings_as_text,
 )
 
 _METRICS = "metrics.jsonl"
@@ -29,9 +28,8 @@ _TOTALS = "seconds", "steps", "updates", "episodes", "rounds", "bytes"
 _MEASURES = "steps_per_second", "episode_return", "evaluation", "drift", "policy_lag"
 
 
-def read_policy(directory: Path) -> Contents:
-    reader = RunReader(directory, [POLICY_RUN])
-    result = reader.read_json(RESULT) if (directory / RESULT).exists() else None
+def read_policy(reader: RunReader) -> Contents:
+    result = reader.read_json(RESULT) if reader.has(RESULT) else None
     lines = reader.read_log(_METRICS)
     with reader.reading(_METRICS):
         metrics = columns(lines, *_TOTALS, *_MEASURES)
@@ -41,19 +39,19 @@ def read_policy(directory: Path) -> Contents:
         env = run["env"].get("id") if isinstance(run["env"], dict) else run["env"]
         network = {"network": run["network"], **run["network_kwargs"]}
         settings = {
-            "Environment and network": listed({"env": run["env"], **network}),
-            "Training": listed(run["settings"]),
+            "Environment and network": settings_as_text({"env": run["env"], **network}),
+            "Training": settings_as_text(run["settings"]),
         }
     with reader.reading(RESULT):
         sites = faults = None
         subtitle = "Reinforcement learning"
         if result is not None:
             sites = [SiteWork(site, int(steps)) for site, steps in result["site_steps"].items()]
-            faults = [f"Lost site {x['site']}: {plain(x['cause'])}" for x in result["lost_sites"]]
+            faults = [f"Lost site {x['site']}: {as_text(x['cause'])}" for x in result["lost_sites"]]
             subtitle += f" · {count(result['sites'], 'site')}"
             subtitle += " · reached its target" if result["reached_target"] else ""
         return Contents(
-            title=f"{algo} on {plain(env)}" if env else f"Training a policy with {algo}",
+            title=f"{algo} on {as_text(env)}" if env else f"Training a policy with {algo}",
             subtitle=subtitle,
             warnings=_warnings(result),
             figures=_figures(result, metrics),
@@ -80,17 +78,17 @@ def _figures(result: Mapping[str, Any] | None, metrics: Mapping[str, np.ndarray]
     steps, seconds = int(totals["steps"]), totals["seconds"]
     evaluations = metrics["evaluation"][np.isfinite(metrics["evaluation"])]
     if result and result["score"] is not None:
-        score = Figure("Mean return", spell(result["score"]), "best policy, on fresh episodes")
+        score = Figure("Mean return", formatted(result["score"]), "best policy, on fresh episodes")
     elif len(evaluations):
-        score = Figure("Best evaluation", spell(evaluations.max()), "no final score")
+        score = Figure("Best evaluation", formatted(evaluations.max()), "no final score")
     else:
         score = Figure("Mean return", "–", "not scored")
     return [
         score,
         Figure("Steps", f"{steps:,}", count(int(totals["episodes"]), "episode")),
-        Figure("Time", spell(seconds, "seconds"), rate(steps, "steps", seconds)),
-        Figure("Updates", spell(totals["updates"], "count")),
-        Figure("Rounds", spell(totals["rounds"], "count")),
+        Figure("Time", formatted(seconds, "seconds"), rate(steps, "steps", seconds)),
+        Figure("Updates", formatted(totals["updates"], "count")),
+        Figure("Rounds", formatted(totals["rounds"], "count")),
         Figure("Sent", size(totals["bytes"])),
     ]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...common.run_directory import RESULT, RUN, RunReader
 from ...coordinator.tables.run_directory import ROUNDS
-from ..text import count, size
+from ..text import count, lost_site, repairs, scored_rows, size
 from .contents import (
     Axis,
     Chart,
@@ -18,11 +18,11 @@ from .contents import (
     Figure,
     Series,
     SiteWork,
+    as_text,
     columns,
-    listed,
-    plain,
+    formatted,
     rate,
-    spell,
+    settings_as_text,
 )
 
 _COLUMNS = "round", "seconds", "rows", "bytes", "drift", "loss", "threshold"
@@ -38,11 +38,11 @@ def read_training(reader: RunReader, has_draft: bool) -> Contents:
         target, model, sync = run["tables"]["target"], run["model"], run["settings"]["sync"]
         title = f"Predicting {target}" if target else f"Training {model['name']}"
         subtitle = f"Run {run['id']} · model {model['name']} · sync {sync}"
-        notices, version = [plain(notice) for notice in run["notices"]], str(run["driftsync"])
+        notices, version = [as_text(notice) for notice in run["notices"]], str(run["driftsync"])
         settings = {
-            "Data": listed(run["tables"]),
-            "Model": listed({"model": model["name"], **model["parameters"]}),
-            "Training": listed(run["settings"]),
+            "Data": settings_as_text(run["tables"]),
+            "Model": settings_as_text({"model": model["name"], **model["parameters"]}),
+            "Training": settings_as_text(run["settings"]),
         }
     with reader.reading(RESULT):
         result = reader.read_json(RESULT)
@@ -58,7 +58,7 @@ def read_training(reader: RunReader, has_draft: bool) -> Contents:
                 SiteWork(names.get(site, site), int(n)) for site, n in totals["site_rows"].items()
             ],
             faults=_faults(totals, names),
-            notices=notices + _repairs(summary),
+            notices=notices + [f"{repair}." for repair in repairs(summary)],
             settings=settings,
             version=version,
         )
@@ -83,21 +83,20 @@ def _warnings(summary: Mapping[str, Any], rounds: np.ndarray, has_draft: bool) -
 def _figures(summary: Mapping[str, Any], losses: np.ndarray) -> list[Figure]:
     known = losses[np.isfinite(losses)]
     if summary["score"] is not None:
-        kind = {"holdout": "held-out"}.get(summary["scored_on"], summary["scored_on"])
-        rows = count(summary["scored_rows"], f"{kind} row")
-        score = Figure(str(summary["metric"]), spell(summary["score"]), f"on {rows}")
+        detail = f"on {scored_rows(summary)}"
+        score = Figure(str(summary["metric"]), formatted(summary["score"]), detail)
     elif len(known):
-        score = Figure("Loss", spell(known[-1]), "in the last round; not scored")
+        score = Figure("Loss", formatted(known[-1]), "in the last round; not scored")
     else:
         score = Figure(str(summary["metric"]), "–", "not scored")
     rows, sent, seconds = summary["rows"], summary["bytes"], summary["seconds"]
     return [
         score,
         Figure("Rows trained on", f"{rows:,}", count(summary["passes"], "pass", "passes")),
-        Figure("Time", spell(seconds, "seconds"), rate(rows, "rows", seconds)),
+        Figure("Time", formatted(seconds, "seconds"), rate(rows, "rows", seconds)),
         Figure("Sites", f"{summary['sites']:,}"),
         Figure("Rounds", f"{summary['rounds']:,}", count(summary["subrounds"], "subround")),
-        Figure("Sent", size(sent), f"{spell(sent / rows)} B a row" if rows else ""),
+        Figure("Sent", size(sent), f"{formatted(sent / rows)} B a row" if rows else ""),
     ]
 
 
@@ -143,21 +142,10 @@ def _charts(rounds: Mapping[str, np.ndarray]) -> list[Chart]:
 
 
 def _faults(totals: Mapping[str, Any], names: Mapping[str, str]) -> list[str]:
-    faults = [
-        f"Lost site {names.get(str(lost['site']), lost['site'])} "
-        f"({'rows' if lost['rows_lost'] else 'no rows'} were lost): {plain(lost['cause'])}"
-        for lost in totals["lost_sites"]
-    ]
+    faults = []
+    for lost in totals["lost_sites"]:
+        site = names.get(str(lost["site"]), lost["site"])
+        faults.append(lost_site(lost | {"site": site, "cause": as_text(lost["cause"])}))
     if restarts := totals.get("coordinator_restarts"):
         faults.append(f"The coordinator was restarted {count(restarts, 'time')}.")
     return faults
-
-
-def _repairs(summary: Mapping[str, Any]) -> list[str]:
-    among = " among the first rows" if summary.get("followed") else ""
-    repairs = []
-    if skipped := summary.get("skipped_rows"):
-        repairs.append(f"Skipped {count(skipped, 'row')} with no target{among}.")
-    if imputed := summary.get("imputed_cells"):
-        repairs.append(f"Imputed {count(imputed, 'missing value')}{among}.")
-    return repairs

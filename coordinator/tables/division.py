@@ -1,4 +1,4 @@
-"""Dividing counted rows among sites. It needs the counts alone, and reads nothing."""
+"""Dividing rows among sites, from the scan's counts and without reading the files."""
 
 from __future__ import annotations
 

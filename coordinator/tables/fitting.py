@@ -17,7 +17,7 @@ from ...workers.tables.encoding import DENSE_CATEGORIES, Encoding, Target
 from ...workers.tables.features import CYCLES, Feature, OneHot, Scaled, Sparse
 from ...workers.tables.files import listed
 from ...workers.tables.scan import Scan, Schema
-from ...workers.tables.statistics import TALLY_LIMIT, Moments, Peaks, Tally
+from ...workers.tables.statistics import DISTINCT_LIMIT, Moments, SparseSummary, ValueCounts
 from ...workers.tables.svmlight_file import FEATURE_LIMIT
 from .spec import TableSpec
 
@@ -67,7 +67,7 @@ def _fit(field: Field, summary: Any, n_rows: int, spec: TableSpec, notices: list
     if field.kind != "text":
         return _fit_numbers(field, summary)
     if summary.counts is None:
-        notices.append(f"Column {field.name!r} has over {TALLY_LIMIT:,} values, and is hashed.")
+        notices.append(f"Column {field.name!r} has over {DISTINCT_LIMIT:,} values, and is hashed.")
         return OneHot(field, [], _HASH_BUCKETS)
     if (n := len(summary.counts)) > DENSE_CATEGORIES:
         notices.append(f"Column {field.name!r} has {n:,} categories, which makes the rows sparse.")
@@ -93,23 +93,23 @@ def _fit_numbers(field: Field, moments: Moments) -> Feature:
     return Scaled(field, np.atleast_1d(moments.mean).tolist(), factor.tolist(), cycles)
 
 
-def _fit_sparse(field: Field, summary: Peaks, n_rows: int) -> Feature:
-    peaks = summary.peaks[: summary.width]
+def _fit_sparse(field: Field, summary: SparseSummary, n_rows: int) -> Feature:
+    max_abs = summary.max_abs[: summary.width]
     shrink = math.sqrt(_SQUARED_NORM / max(summary.count / n_rows, _SQUARED_NORM))
-    return Sparse(field, summary.width, (shrink / np.where(peaks > 0, peaks, 1)).tolist())
+    return Sparse(field, summary.width, (shrink / np.where(max_abs > 0, max_abs, 1)).tolist())
 
 
 def _fit_target(spec: TableSpec, field: Field, scan: Scan, notices: list[str]) -> Target:
-    tally = Tally.of(np.empty(0))
-    tally.merge(scan.summaries["train"])
-    tally.merge(scan.summaries["held"])
+    seen = ValueCounts.of(np.empty(0))
+    seen.merge(scan.summaries["train"])
+    seen.merge(scan.summaries["held"])
     name = repr(field.name)
     if field.kind == "text" and spec.task == "regression":
         raise InputError(f"regression needs numbers, and the target {name} holds text")
     if field.kind == "number" and not spec.classifies:
-        values = list(tally.counts or [])
+        values = list(seen.counts or [])
         is_whole = bool(values) and all(value.is_integer() for value in values)
-        is_few = len(values) <= 2 or len(values) <= min(_FEW_CLASSES, tally.count / 2)
+        is_few = len(values) <= 2 or len(values) <= min(_FEW_CLASSES, seen.count / 2)
         if spec.task == "auto" and is_whole and len(values) > 2:
             guess, other = ("classes", "regression") if is_few else ("amounts", "classification")
             notices.append(
@@ -119,12 +119,12 @@ def _fit_target(spec: TableSpec, field: Field, scan: Scan, notices: list[str]) -
         if spec.task == "regression" or not (is_whole and is_few):
             moments = scan.summaries["target"]
             return Target(field, None, float(moments.mean), float(moments.deviation) or 1.0)
-    if tally.counts is None or (len(tally.counts) > max(20, 0.9 * tally.count)):
+    if seen.counts is None or (len(seen.counts) > max(20, 0.9 * seen.count)):
         raise InputError(
             f"the target {name} has too many different values to be classes: nearly one for each "
-            f"row, or over the limit of {TALLY_LIMIT:,}"
+            f"row, or over the limit of {DISTINCT_LIMIT:,}"
         )
-    labels = set(tally.counts)
+    labels = set(seen.counts)
     if spec.classes is not None:
         given = {_given_label(label, field) for label in spec.classes}
         if unknown := natural_labels(sorted(labels - given)):
@@ -158,20 +158,20 @@ def natural_labels(labels: list[Any]) -> list[Any]:
     return labels
 
 
-def count_classes(target: Target, tally: Tally) -> np.ndarray | None:
-    if target.labels is None or tally.counts is None:
+def count_classes(target: Target, seen: ValueCounts) -> np.ndarray | None:
+    if target.labels is None or seen.counts is None:
         return None
-    return np.array([tally.counts[_given_label(label, target.field)] for label in target.labels])
+    return np.array([seen.counts[_given_label(label, target.field)] for label in target.labels])
 
 
-def check_test_labels(target: Target, tally: Tally, notices: list[str]) -> None:
+def check_test_labels(target: Target, seen: ValueCounts, notices: list[str]) -> None:
     """Labels that training never saw count as mistakes, if they are of the classes' type."""
     if target.labels is None:
         return
     known = {_given_label(label, target.field) for label in target.labels}
-    unseen = sorted(set(tally.counts or []) - known)
+    unseen = sorted(set(seen.counts or []) - known)
     together = natural_labels([*known, *unseen])
-    if tally.counts is None or type(together[0]) is not type(target.labels[0]):
+    if seen.counts is None or type(together[0]) is not type(target.labels[0]):
         raise InputError(
             f"the target {target.field.name!r} in {parameter('test')} has other values than "
             f"classes like {listed(target.labels, 3)}"

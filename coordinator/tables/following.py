@@ -10,7 +10,7 @@ from ...common.errors import InputError
 from ...common.parameters import parameter
 from ...workers.sites.feeds import ShareFeed
 from ...workers.sites.runner import SiteSpec
-from ...workers.tables.follow import Dealer, FollowFeed
+from ...workers.tables.follow import FollowFeed, RowRouter
 from ...workers.tables.followed_file import Cursor, FollowedFile
 from ...workers.tables.locations import Location, expand
 from ...workers.tables.spool import Spool
@@ -37,7 +37,7 @@ def check_following(spec: TableSpec, settings: RunSettings) -> None:
 
 
 @dataclass(frozen=True)
-class Following:
+class FollowPlan:
     """A plan for the rows that were whole when it was made, and where in the files they end."""
 
     plan: TablePlan
@@ -47,7 +47,7 @@ class Following:
     @classmethod
     def scan(
         cls, spec: TableSpec, client: Any, workers: list[str], earlier: Sequence[Any] | None = None
-    ) -> Following:
+    ) -> FollowPlan:
         """With an ``earlier`` scan's `start_json`, it plans the rows that were whole then."""
         notices: list[str] = []
         start, whole = {}, []
@@ -75,21 +75,21 @@ class Following:
         shares = self.plan.shares
         steps = settings.steps_per_pass([share.n_rows for share in shares])
         seed = settings.draw_seed() if settings.shuffle else None
-        dealer, specs = self._dealer(), []
+        router, specs = self._router(), []
         for site, share in enumerate(shares):
             first = ShareFeed(share, steps, 1, seed, site)
             feed = FollowFeed(
-                first, self.paths, self.start, self.plan.encoding, dealer, settings.batch_size
+                first, self.paths, self.start, self.plan.encoding, router, settings.batch_size
             )
             specs.append(SiteSpec(site, feed, share.name, share.worker))
         return specs
 
-    def _dealer(self) -> Dealer:
+    def _router(self) -> RowRouter:
         parts: list[Any] = [share.parts[0] for share in self.plan.shares]
         if parts[0].groups is None:
-            return Dealer(len(parts))
+            return RowRouter(len(parts))
         owners = {group: site for site, part in enumerate(parts) for group in part.groups.members}
-        return Dealer(len(parts), parts[0].groups.field, owners)
+        return RowRouter(len(parts), parts[0].groups.field, owners)
 
 
 def _files(spec: TableSpec, notices: list[str]) -> list[Location]:

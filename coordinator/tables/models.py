@@ -21,28 +21,30 @@ from ...workers.models.trainer import Trainer
 #: A small table is passed over until each site has seen this many rows, up to a number of passes.
 _ENOUGH_ROWS, _MOST_PASSES = 10_000, 50
 #: The rate is never tuned for a longer run than this, so that a model keeps following its data.
-_HORIZON = 1_000_000
+_MOST_TUNED_ROWS = 1_000_000
 
 
-class _Kind(NamedTuple):
+class _ModelKind(NamedTuple):
     #: The estimator for each task that it can do.
     estimators: dict[str, type]
     parameters: dict[str, Any]
     #: For a linear model, roughly the norm of good weights on standardised data.
-    reach: float | None = None
+    weight_norm: float | None = None
 
     @property
     def rate(self) -> str:
-        return "learning_rate_init" if self.reach is None else "eta0"
+        return "learning_rate_init" if self.weight_norm is None else "eta0"
 
 
 _CONSTANT = {"learning_rate": "constant"}
 _KINDS = {
-    "logistic": _Kind({"classification": SGDClassifier}, {"loss": "log_loss", **_CONSTANT}, 15.0),
-    "svm": _Kind({"classification": SGDClassifier}, {"loss": "hinge", **_CONSTANT}, 6.0),
-    "perceptron": _Kind({"classification": Perceptron}, {}, 3.0),
-    "linear": _Kind({"regression": SGDRegressor}, _CONSTANT, 2.0),
-    "mlp": _Kind(
+    "logistic": _ModelKind(
+        {"classification": SGDClassifier}, {"loss": "log_loss", **_CONSTANT}, 15.0
+    ),
+    "svm": _ModelKind({"classification": SGDClassifier}, {"loss": "hinge", **_CONSTANT}, 6.0),
+    "perceptron": _ModelKind({"classification": Perceptron}, {}, 3.0),
+    "linear": _ModelKind({"regression": SGDRegressor}, _CONSTANT, 2.0),
+    "mlp": _ModelKind(
         {"classification": MLPClassifier, "regression": MLPRegressor},
         {"hidden_layer_sizes": [64], "solver": "adam"},
     ),
@@ -119,17 +121,17 @@ class ModelSpec:
     ) -> ModelSpec:
         """This model with what depends on the data filled in. A site will train on ``site_rows``.
 
-        The rate is constant. A linear model's is reach/√(‖x‖²·rows), which minimises SGD's regret
+        The rate is constant. A linear model's is ‖w‖/√(‖x‖²·rows), which minimises SGD's regret
         bound for a run of that length, and a regression also stays under the rate at which its
         steps would overshoot. Adam's steps don't grow with x, so only the run's length counts.
         """
-        kind, rows = _KINDS[self.name], min(site_rows, _HORIZON)
-        if kind.reach is None:
+        kind, rows = _KINDS[self.name], min(site_rows, _MOST_TUNED_ROWS)
+        if kind.weight_norm is None:
             rate = min(1 / math.sqrt(rows), 0.01)
         else:
-            rate = kind.reach / math.sqrt(size.mean * rows)
+            rate = kind.weight_norm / math.sqrt(size.mean * rows)
             if self.task == "regression":
-                rate = min(rate, 0.5 / size.heavy)
+                rate = min(rate, 0.5 / size.weighted_mean)
         parameters = {**kind.parameters, kind.rate: float(f"{rate:.2g}")}
         parameters |= self.parameters
         if parameters.get("class_weight") == "balanced" and class_counts is not None:
@@ -161,20 +163,18 @@ class RowSize(NamedTuple):
 
     mean: float
     #: The mean weighted by the squared norm itself, which outliers raise.
-    heavy: float
+    weighted_mean: float
 
 
 def measure_rows(blocks: Iterable[Rows]) -> RowSize:
-    """The size of these rows. There is at least one."""
+    """The squared norms of these rows, of which there is at least one."""
     count, total, squares = 0, 0.0, 0.0
     for X in (rows.X for rows in blocks):
         norms = X.multiply(X).sum(axis=1) if sparse.issparse(X) else np.einsum("ij,ij->i", X, X)
         norms = np.asarray(norms, np.float64).ravel() + 1
-        count, total, squares = (
-            count + len(norms),
-            total + float(norms.sum()),
-            squares + float(norms @ norms),
-        )
+        count += len(norms)
+        total += float(norms.sum())
+        squares += float(norms @ norms)
     return RowSize(total / count, squares / total)
 
 

@@ -30,7 +30,7 @@ from .tasks import TaskPool
 
 @dataclass(frozen=True)
 class TablePlan:
-    """Who reads which rows. A part's ``y`` holds labels, or the standardised target."""
+    """Which site reads which rows. A part's ``y`` holds labels, or the standardised target."""
 
     encoding: Encoding
     #: With ``time_by`` their rows are in time order: train on them without shuffling.
@@ -113,7 +113,7 @@ def _cut(tasks: TaskPool, files: Sequence[TableFile]) -> list[Piece]:
 
 
 def _split(tasks: TaskPool, spec: TableSpec, pieces: list[Piece], schema: Schema) -> list[Split]:
-    """A random holdout goes by the rows' numbers, which takes a pass over the target column."""
+    """Split each piece. A random holdout needs the rows' numbers, so they are counted first."""
     if not spec.holdout or schema.time_by:
         return [Split(piece) for piece in pieces]
     sizes = (n for batch in tasks.map(count_rows, pieces, schema) for n in batch)
@@ -134,7 +134,7 @@ def _scan(tasks: TaskPool, splits: Sequence[Split], schema: Schema) -> Scan:
 def _scan_data(
     tasks: TaskPool, spec: TableSpec, files: list[TableFile], schema: Schema, notices: list[str]
 ) -> tuple[Schema, list[Split], Scan]:
-    """One pass, and another if a column's first rows misled or the holdout goes by time."""
+    """Scan once, and again if a column's type changes or the rows must be split by time."""
     holdout = spec.holdout or 0.0
     pieces = _cut(tasks, files)
     splits = _split(tasks, spec, pieces, schema)
@@ -185,7 +185,7 @@ def _shares(
 
 
 def _fingerprint(spec: TableSpec, schema: Schema, scans: list[Scan], shares: list[Share]) -> str:
-    """Of the values that were read, so that files may be copied, touched or moved."""
+    """A hash of the values that were read, so that files may be copied, touched or moved."""
     facts = [
         [repr(schema.features), *map(repr, (schema.target, schema.site_by, schema.time_by))],
         [spec.task, [str(label) for label in spec.classes or []]],

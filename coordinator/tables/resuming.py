@@ -33,7 +33,7 @@ def open_origin(settings: RunSettings, writer: RunWriter, notice: Callable[[str]
 
 
 def _rounds_up_to(saved: Checkpoint, writer: RunWriter) -> Iterator[dict[str, Any]]:
-    """Each round that is in the checkpoint, once. Its own history has only the latest."""
+    """Each round up to the checkpoint's, once. The checkpoint itself keeps only the latest."""
     first = saved.history[0].round if saved.history else saved.snapshot.commit.round + 1
     with suppress(InputError, OSError, ValueError):  # a kill can cut the last line short
         for line in _earlier_lines(writer):
@@ -44,7 +44,7 @@ def _rounds_up_to(saved: Checkpoint, writer: RunWriter) -> Iterator[dict[str, An
 
 
 def _earlier_lines(writer: RunWriter) -> Iterator[Any]:
-    """From the draft of a run that died, or from the directory if the run was saved."""
+    """The logged rounds: in the draft of a run that died, or in the directory of a saved one."""
     if (path := writer.path(ROUNDS)).exists():
         with path.open("rb") as lines:
             yield from map(json.loads, lines)

@@ -180,15 +180,15 @@ def _guess_text(
     values = [value for value in cleaned if not spelling.is_gap(value)]
     if not values:
         return None
-    words = _misfits(values, lambda v: any(spelling.number(v, m) is not None for m in ".,"))
+    words = _unparsed(values, lambda v: any(spelling.number(v, m) is not None for m in ".,"))
     if target_of and target_of.task != "regression":
         is_code = any(re.fullmatch(r"0\d+", value) for value in values)
         if is_code or (words and target_of.classifies):
             return Field(name, "text")
-    if _are_strays(words, values):
+    if _are_typos(words, values):
         return Field(name, "number")
-    by_day, by_month = (_misfits(values, partial(_is_date, first)) for first in (True, False))
-    if _are_strays(min(by_day, by_month, key=len), values):
+    by_day, by_month = (_unparsed(values, partial(_is_date, first)) for first in (True, False))
+    if _are_typos(min(by_day, by_month, key=len), values):
         if len(by_day) != len(by_month):
             return Field(name, "date", day_first=len(by_day) < len(by_month))
         return None if any(map(spelling.needs_order, values)) else Field(name, "date")
@@ -201,14 +201,14 @@ def _is_date(day_first: bool, value: str) -> bool:
     return spelling.seconds(value, day_first) is not None
 
 
-def _misfits(values: list[str], fits: Callable[[str], bool]) -> list[str]:
+def _unparsed(values: list[str], fits: Callable[[str], bool]) -> list[str]:
     fitting = set(filter(fits, set(values)))
     return [value for value in values if value not in fitting]
 
 
-def _are_strays(misfits: list[str], values: list[str]) -> bool:
+def _are_typos(unparsed: list[str], values: list[str]) -> bool:
     """Whether these are mistakes among the values, rather than a sign that the column is text."""
-    if 2 * len(misfits) >= len(values):
+    if 2 * len(unparsed) >= len(values):
         return False
-    few_words = len(set(misfits)) <= 3 and len(set(values)) > 20
-    return len(misfits) <= max(1, len(values) // 50) or few_words
+    few_words = len(set(unparsed)) <= 3 and len(set(values)) > 20
+    return len(unparsed) <= max(1, len(values) // 50) or few_words

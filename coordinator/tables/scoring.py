@@ -1,7 +1,7 @@
 """Scores a model with one of scikit-learn's scorers, on rows that stay on the workers.
 
-Workers apply the model block by block, and send back totals. A scorer runs on a stand-in that
-repeats the model's outputs.
+Workers apply the model block by block, and send back accumulators. A scorer runs on a stub
+estimator that repeats the model's outputs.
 """
 
 from __future__ import annotations
@@ -21,8 +21,8 @@ from ...common.errors import InputError, did_you_mean
 from ...common.parameters import parameter
 from ...workers.models.rows import Rows
 from ...workers.tables.encoding import Encoding
+from .accumulators import Accumulator, AllRows, accumulator_for
 from .models import ModelSpec
-from .totals import EveryRow, Total, total_for
 
 DEFAULT_METRICS = {"classification": "accuracy", "regression": "r2"}
 
@@ -30,8 +30,8 @@ DEFAULT_METRICS = {"classification": "accuracy", "regression": "r2"}
 SAMPLE_ROWS = 500_000
 _SAMPLE_OUTPUTS = 2_000_000
 
-#: What is kept of some rows, or else why they define no score.
-Outputs = Total | str
+#: The accumulator of some rows, or the reason why they have no score.
+Outputs = Accumulator | str
 
 
 def check_metric_name(name: str) -> None:
@@ -48,7 +48,7 @@ class Metric:
     def __init__(self, name: str, model: ModelSpec, encoding: Encoding) -> None:
         check_metric_name(name)
         self.name = name
-        self._total = total_for(name)
+        self._accumulator = accumulator_for(name)
         self._encoding = encoding
         self._classes = None if encoding.classes is None else np.arange(len(encoding.classes))
         if _scores_numbers(name) != (self._classes is None):
@@ -57,10 +57,12 @@ class Metric:
                 f"{parameter('metric', name)} doesn't score {model.task}: choose another, or "
                 f"{parameter('model', other)}"
             )
-        self._method = "predict" if self._classes is None else self._rehearse(model, self._classes)
+        self._method = (
+            "predict" if self._classes is None else self._method_called(model, self._classes)
+        )
         self._scorer = partial(_apply_scorer, self._classes, self._method)
 
-    def _rehearse(self, model: ModelSpec, classes: np.ndarray) -> str:
+    def _method_called(self, model: ModelSpec, classes: np.ndarray) -> str:
         """Score a made-up model of the same kind, to see which of its methods the scorer calls."""
         trainer = model.trainer(self._encoding.classes)
         X = np.ones((len(classes), 1))
@@ -76,7 +78,7 @@ class Metric:
         methods = [m for m in _METHODS if hasattr(estimator, m)]
         try:
             with warnings.catch_warnings(action="ignore"):
-                get_scorer(self.name)(_StandIn(classes, methods, answer), X, classes)
+                get_scorer(self.name)(_StubEstimator(classes, methods, answer), X, classes)
         except AttributeError:
             raise InputError(
                 f"{parameter('metric', self.name)} needs probabilities, and this {model.name} "
@@ -92,10 +94,10 @@ class Metric:
         return called[0]
 
     def share(self, n_rows: int) -> float:
-        """How much of so many rows `outputs` should keep. Less than all comes with a warning."""
+        """The share of ``n_rows`` that `outputs` should sample. It warns if that isn't all."""
         width = 1 if self._classes is None or self._method == "predict" else len(self._classes)
         limit = min(SAMPLE_ROWS, _SAMPLE_OUTPUTS // width)
-        if self._total is not EveryRow or n_rows <= limit:
+        if self._accumulator is not AllRows or n_rows <= limit:
             return 1.0
         warnings.warn(
             f"{self.name} is estimated from a random {limit:,} or so of the {n_rows:,} rows.",
@@ -114,12 +116,13 @@ class Metric:
                 kept = np.random.default_rng(zlib.crc32(y.tobytes())).random(len(y)) < share
                 y, output = y[kept], output[kept]
             try:
-                totals.append(self._total(self.name, self._scorer, y, output))
+                totals.append(self._accumulator(self.name, self._scorer, y, output))
             except ValueError as error:
                 return [str(error)]
         return [_merged(totals)] if totals else []
 
     def _compact(self, values: Any) -> np.ndarray:
+        """Labels as their classes' numbers, or a regression's values in the target's units."""
         classes = self._encoding.classes
         if classes is None:
             return self._encoding.decode_target(values)
@@ -162,14 +165,14 @@ def _apply_scorer(
         weights = np.r_[np.ones(len(y)), np.zeros(len(absent))]
         y, output = np.r_[y, absent], np.r_[output, output[:1].repeat(len(absent), axis=0)]
     options = {} if weights is None else {"sample_weight": weights}
-    stand_in = _StandIn(classes, [method], lambda method, X: X)
-    return float(get_scorer(name)(stand_in, output, y, **options))
+    stub = _StubEstimator(classes, [method], lambda method, X: X)
+    return float(get_scorer(name)(stub, output, y, **options))
 
 
 _METHODS = ("predict", "predict_proba", "decision_function")
 
 
-class _StandIn(BaseEstimator):
+class _StubEstimator(BaseEstimator):
     """Looks to a scorer like a fitted estimator with these methods."""
 
     def __init__(
@@ -195,7 +198,7 @@ def _scores_numbers(name: str) -> bool:
     y = np.array([0.5, 1.5, 2.5])
     try:
         with warnings.catch_warnings(action="error", category=UserWarning):
-            get_scorer(name)(_StandIn(None, ["predict"], lambda method, X: X), y, y)
+            get_scorer(name)(_StubEstimator(None, ["predict"], lambda method, X: X), y, y)
     except (AttributeError, ValueError, UserWarning):
         return False
     return True

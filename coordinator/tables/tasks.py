@@ -15,7 +15,7 @@ _BATCH = 4
 
 
 class TaskPool(ExitStack):
-    """A context in which `map` runs. Leaving it takes everything off the cluster."""
+    """Maps functions over batches. Leaving the context cancels its tasks and frees their data."""
 
     def __init__(self, client: Any, workers: Sequence[str], spool: Spool | None = None) -> None:
         super().__init__()

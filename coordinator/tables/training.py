@@ -32,10 +32,10 @@ from ..runs import (
     start_on_shares,
 )
 from . import run_directory as files
-from .following import Following, check_following
+from .description import RunDescription
+from .following import FollowPlan, check_following
 from .models import DEFAULT_MODELS, ModelSpec, default_passes, measure_rows
 from .plan import TablePlan, check_inputs, plan_tables
-from .record import RunDescription
 from .run_directory import RunWriter
 from .scoring import DEFAULT_METRICS, Metric, check_metric_name
 from .spec import TableSpec, absolute_paths
@@ -103,74 +103,72 @@ class Watcher(Protocol):
     """Shows a user how far training has come."""
 
     def phase(self, text: str) -> None:
-        """A step with no figures has begun."""
+        """Show that a step without a progress bar has begun."""
 
     def notice(self, text: str) -> None:
-        """Something that the user should know."""
+        """Tell the user something. The text may mark parameters."""
 
     def follow(
         self, progress: Callable[[], Progress], total_rows: int | None, so_far: Report | None = None
     ) -> None:
-        """Training has begun, or has come ``so_far``. Any thread may call ``progress``."""
+        """Show training's progress, from ``so_far`` on. Any thread may call ``progress``."""
 
     def round_closed(self, summary: RoundSummary) -> None:
-        """Any thread may call this."""
+        """Take note of a round. Any thread may call this."""
 
 
 class Training:
-    """A job with every choice made. Making one scans the files, on the workers of ``client``.
+    """A planned run on files. Making one scans them, on the workers of ``client``.
 
     ``adapt`` changes the plan before the passes and the learning rate are chosen for it.
     """
 
     def __init__(
         self,
-        job: TrainingRequest,
+        request: TrainingRequest,
         client: Any,
         origin: Origin | None = None,
         adapt: Callable[[TablePlan], TablePlan] = lambda plan: plan,
     ) -> None:
-        self._client, self._speller = client, job.speller
-        origin = (origin or Origin()).knowing(_identity(job))
-        self._spec = dataclasses.replace(job.spec, sites=origin.sites(job.spec.sites))
-        settings = RunSettings.from_keywords(job.settings)
+        self._client, self._speller = client, request.speller
+        origin = (origin or Origin()).knowing(_identity(request))
+        self._spec = dataclasses.replace(request.spec, sites=origin.sites(request.spec.sites))
+        settings = RunSettings.from_keywords(request.settings)
         self._workers = (
             [] if client is None else check_cluster(client, settings.workers, settings.resources)
         )
-        self._spool = None if job.follow else Spool(keeps=True)
+        self._spool = None if request.follow else Spool(keeps=True)
         # The workers hold the spool from the scan until the score.
-        self._holding = TaskPool(client, self._workers, self._spool)
+        self._spool_holder = TaskPool(client, self._workers, self._spool)
         try:
-            self._choose(job, origin, adapt)
+            self._plan(request, origin, adapt)
         except BaseException:
-            self._holding.close()
+            self._spool_holder.close()
             raise
 
-    def _choose(
-        self, job: TrainingRequest, origin: Origin, adapt: Callable[[TablePlan], TablePlan]
+    def _plan(
+        self, request: TrainingRequest, origin: Origin, adapt: Callable[[TablePlan], TablePlan]
     ) -> None:
         spec, client, following = self._spec, self._client, None
-        if job.follow:
+        if request.follow:
             earlier = origin.saved.heading.notes["followed"] if origin.saved else None
-            following = Following.scan(spec, client, self._workers, earlier)
+            following = FollowPlan.scan(spec, client, self._workers, earlier)
             origin = origin.knowing({}, followed=following.start_json())
+            plan = following.plan
+        else:
+            plan = adapt(plan_tables(spec, client, self._workers, self._spool))
         self._following = following
-        self.plan: TablePlan = (
-            following.plan
-            if following
-            else adapt(plan_tables(spec, client, self._workers, self._spool))
-        )
-        plan = self.plan
+        self.plan: TablePlan = plan
         origin.check_sites(len(plan.shares))
         origin = origin.knowing({"the data": plan.fingerprint})
         self.rows = sum(share.n_rows for share in plan.shares)
         site_rows = self.rows / len(plan.shares)
         passes = 1 if following else default_passes(site_rows)
         defaults = {"passes": passes, "shuffle": spec.time_by is None}
-        self.settings = RunSettings.from_keywords({**defaults, **job.settings})
+        self.settings = RunSettings.from_keywords({**defaults, **request.settings})
 
         task = "regression" if plan.classes is None else "classification"
-        model = ModelSpec(job.model or DEFAULT_MODELS[task], job.parameters)
+        model = ModelSpec(request.model or DEFAULT_MODELS[task], request.parameters)
         model.check()
         parts = [part for share in plan.shares for part in share.parts if part.n_rows]
         sample = parts[:: -(-len(parts) // _SAMPLED_PARTS)]
@@ -181,7 +179,7 @@ class Training:
         self._origin = origin.knowing_settings(self.settings).knowing(
             {f"{parameter('parameters')} {key}": value for key, value in parameters.items()}
         )
-        self.metric = Metric(job.metric or DEFAULT_METRICS[task], self.model, plan.encoding)
+        self.metric = Metric(request.metric or DEFAULT_METRICS[task], self.model, plan.encoding)
 
         self.scored_on = "test" if spec.test else "holdout" if spec.holdout else "training"
         self._scored_parts = parts if self.scored_on == "training" else plan.test_parts
@@ -194,22 +192,22 @@ class Training:
         A `KeyboardInterrupt` closes the round, skips the score and saves the model so far. A
         second one, or one that comes before any row has been trained on, is raised.
         """
-        with self._holding:
+        with self._spool_holder:
             return self._run(watcher, writer, dataclasses.replace(self.settings, **changes))
 
     def _run(
         self, watcher: Watcher, writer: RunWriter | None, settings: RunSettings
     ) -> dict[str, Any]:
-        record = self._record(settings)
+        description = self._describe(settings)
         after = saved.snapshot.commit.round if (saved := self._origin.saved) else 0
         watcher.phase("Starting the sites")
-        with ThreadPoolExecutor(1) as recorder, self._start(settings, record) as run:
+        with ThreadPoolExecutor(1) as recorder, self._start(settings, description) as run:
             # On a thread, so that an interrupt finds this one waiting and can't cut a line short.
             recorded = recorder.submit(_record_rounds, run, watcher, writer, after)
             interrupted = False
             try:
                 try:
-                    watcher.follow(lambda: run.progress, record.total_rows)
+                    watcher.follow(lambda: run.progress, description.total_rows)
                     _wait_for(recorded)
                 except KeyboardInterrupt:
                     interrupted = True
@@ -218,10 +216,10 @@ class Training:
                     _wait_for(recorded)
             except RunError as error:
                 if writer is not None:
-                    save_after_failure(error, run, record, writer)
+                    save_after_failure(error, run, description, writer)
                 raise
             estimator, report = run.result(), run.report
-        score, cut_short = None, interrupted or record.is_cut_short(report)
+        score, cut_short = None, interrupted or description.is_cut_short(report)
         if cut_short and not report.rows:
             raise KeyboardInterrupt
         if not cut_short:
@@ -230,14 +228,17 @@ class Training:
                 score = self.score(estimator)
             except KeyboardInterrupt:
                 cut_short = True
-        summary = record.summary(report, score, cut_short)
+        summary = description.summary(report, score, cut_short)
         if writer is not None:
-            record.save(run, summary, writer)
+            description.save(run, summary, writer)
         return summary
 
     def detach(self, out: Path | None) -> str:
         """Start a run whose settings have ``detach``, and return its id. It is for ``out``."""
-        with self._holding, self._start(self.settings, self._record(self.settings, out)) as run:
+        with (
+            self._spool_holder,
+            self._start(self.settings, self._describe(self.settings, out)) as run,
+        ):
             return run.id
 
     def score(self, estimator: Any) -> float | None:
@@ -246,14 +247,14 @@ class Training:
         batches = self._on_workers(self.metric.outputs, self._scored_parts, estimator, share)
         return self.metric.score([outputs for batch in batches for outputs in batch])
 
-    def _start(self, settings: RunSettings, record: RunDescription) -> Run:
+    def _start(self, settings: RunSettings, description: RunDescription) -> Run:
         plan = self.plan
         labels = np.empty(0, plan.dtype) if plan.classes is None else plan.classes[:0]
         options: dict[str, Any] = {
             "client": self._client,
             "sample": Rows(np.empty((0, plan.n_features), plan.dtype), labels),
             "began": time.monotonic(),
-            "about": None if self._client is None else record.about,
+            "about": None if self._client is None else description.about,
             "origin": self._origin,
         }
         trainer = self.model.trainer(plan.classes, settings.draw_seed())
@@ -261,7 +262,7 @@ class Training:
             return start_on_feeds(trainer, self._following.sites(settings), settings, **options)
         return start_on_shares(trainer, plan.shares, settings, **options)
 
-    def _record(self, settings: RunSettings, out: Path | None = None) -> RunDescription:
+    def _describe(self, settings: RunSettings, out: Path | None = None) -> RunDescription:
         facts = {
             "metric": self.metric.name,
             "model": self.model.name,
@@ -272,14 +273,14 @@ class Training:
             "followed": self._following is not None,
         }
         return RunDescription(
-            self._description(settings),
+            self._run_json(settings),
             self.plan.encoding.to_json(),
             facts,
             None if self._following else self.rows * settings.passes,
             None if out is None else str(out.absolute()),
         )
 
-    def _description(self, settings: RunSettings) -> dict[str, Any]:
+    def _run_json(self, settings: RunSettings) -> dict[str, Any]:
         paths = {name: absolute_paths(getattr(self._spec, name)) for name in ("data", "test")}
         return {
             **TABLE_RUN.header,
@@ -302,21 +303,21 @@ class Training:
 
 
 def save_after_failure(
-    error: RunError, run: Run, record: RunDescription, writer: RunWriter
+    error: RunError, run: Run, description: RunDescription, writer: RunWriter
 ) -> None:
-    """A run that follows its files can only be stopped or fail, so its model so far is kept."""
-    if record.total_rows is None and (report := run.report).rows:
-        record.save(run, record.summary(report, None, True), writer)
+    """Save the model so far of a run that follows its files, since it has no other end."""
+    if description.total_rows is None and (report := run.report).rows:
+        description.save(run, description.summary(report, None, True), writer)
         error.args = (f"{error}. The model so far is saved in {writer.directory}",)
 
 
-def _identity(job: TrainingRequest) -> dict[str, Any]:
+def _identity(request: TrainingRequest) -> dict[str, Any]:
     """The part of a run's identity that is known before the files are scanned."""
-    identity = {parameter(name): getattr(job.tables, name) for name in _FIXED_FIELDS}
+    identity = {parameter(name): getattr(request.tables, name) for name in _FIXED_FIELDS}
     identity["the input"] = "driftsync train"
-    identity |= {parameter("model"): job.model, parameter("follow"): job.follow}
-    if job.follow:  # Positions in followed files go by their paths. Other files may move.
-        identity["the followed paths"] = absolute_paths(job.tables.data)
+    identity |= {parameter("model"): request.model, parameter("follow"): request.follow}
+    if request.follow:  # Positions in followed files go by their paths. Other files may move.
+        identity["the followed paths"] = absolute_paths(request.tables.data)
     return identity
 
 

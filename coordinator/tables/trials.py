@@ -37,14 +37,16 @@ class Trial(NamedTuple):
 
 
 class Trials:
-    """Making one reads the files. No trial reads them again."""
+    """Runs trials of schedules on one table, which it reads once, when it is made."""
 
-    def __init__(self, job: TrainingRequest, max_rows: int) -> None:
-        spec = job.tables
+    def __init__(self, request: TrainingRequest, max_rows: int) -> None:
+        spec = request.tables
         #: Whether each row is scored by the model in service when it arrives.
         self.served = spec.time_by is not None and not (spec.test or spec.holdout)
         # The simulator's clock says nothing of the user's, so no round ends by it.
-        settings: dict[str, Any] = dict(job.settings, backend="simulator", max_round_seconds=None)
+        settings: dict[str, Any] = dict(
+            request.settings, backend="simulator", max_round_seconds=None
+        )
         if self.served:
             if settings.setdefault("passes", 1) > 1 or settings.get("shuffle"):
                 raise InputError(
@@ -60,10 +62,10 @@ class Trials:
             spec = dataclasses.replace(spec, holdout=spec.holdout or _HOLDOUT)
         if spec.sites is None and spec.site_by is None:
             spec = dataclasses.replace(spec, sites=SIMULATED_SITES)
-        job = dataclasses.replace(job, tables=spec, settings=settings)
-        job.check()
+        request = dataclasses.replace(request, tables=spec, settings=settings)
+        request.check()
         self.training = training = Training(
-            job, None, adapt=partial(_in_memory, max_rows=max_rows, seed=spec.seed)
+            request, None, adapt=partial(_in_memory, max_rows=max_rows, seed=spec.seed)
         )
         plan = training.plan
         self._sites = [share.parts[0].load() for share in plan.shares]
@@ -86,7 +88,7 @@ class Trials:
         return [period for period in powers if steps <= _MOST_ROUNDS * period]
 
     def facts(self) -> dict[str, Any]:
-        """What all trials share."""
+        """The settings and sizes that all trials share."""
         training = self.training
         return {
             "target": training.plan.encoding.target,
@@ -124,7 +126,7 @@ class Trials:
         return Trial(score, report.bytes, report.rounds)
 
     def _serve(self, run: Run) -> list[Outputs]:
-        """Apply to each round's rows the E that the round began with."""
+        """Score each round's rows with the E that the round began with."""
         outputs: list[Outputs] = []
         model, done = run.model(), [0] * len(self._sites)
         for _ in run.rounds():  # a simulated run stands still between two of these

@@ -17,7 +17,7 @@ _TOLERANCE = 0.005
 
 
 @dataclass(frozen=True)
-class Result:
+class ScheduleResult:
     """A schedule's means over the seeds."""
 
     schedule: Schedule
@@ -38,16 +38,16 @@ class Result:
 class Verdict:
     #: The ``sync`` to use, or "unclear" if the schedules that were tried don't settle it.
     answer: str
-    choice: Result
+    choice: ScheduleResult
     #: The results that are as good as the best.
-    good: list[Result]
+    good: list[ScheduleResult]
     #: The cheapest good threshold.
-    fgm: Result | None
+    fgm: ScheduleResult | None
     #: How many times its bytes a fixed schedule needs to do as well, if any does.
     saving: float | None
 
 
-def default_tolerance(results: Sequence[Result], metric: str, scored_rows: int) -> float:
+def default_tolerance(results: Sequence[ScheduleResult], metric: str, scored_rows: int) -> float:
     """Half a point, or an accuracy's largest standard error on so few rows.
 
     For an error or a loss, which has units of its own, it is that share of the best one.
@@ -57,7 +57,7 @@ def default_tolerance(results: Sequence[Result], metric: str, scored_rows: int) 
     return float(f"{share * scale:.2g}")
 
 
-def judge(results: Sequence[Result], tolerance: float) -> Verdict:
+def judge(results: Sequence[ScheduleResult], tolerance: float) -> Verdict:
     """Compare the cheapest good threshold with the cheapest fixed schedule that matches it."""
     bar = max(result.score for result in results) - tolerance
     by_bytes = sorted(results, key=lambda result: result.bytes)
@@ -66,7 +66,7 @@ def judge(results: Sequence[Result], tolerance: float) -> Verdict:
     if fgm is None:
         return Verdict(good[0].schedule.sync, good[0], good, None, None)
 
-    def margin(result: Result) -> float:
+    def margin(result: ScheduleResult) -> float:
         """It is at least 0 if this is good, or behind FGM by no more than noise."""
         noise = 2 * math.hypot(result.error, fgm.error)
         return result.score - min(bar, fgm.score - noise)

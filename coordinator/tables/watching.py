@@ -1,4 +1,4 @@
-"""Seeing a run to its end from a client that didn't start it."""
+"""Following a run to its end from a client that didn't start it."""
 
 from __future__ import annotations
 
@@ -8,44 +8,48 @@ from ...cluster.errors import ClusterError
 from ...common.errors import InputError
 from ..runs import Run, RunError
 from . import run_directory as files
+from .description import RunDescription, figures
 from .models import ModelSpec
-from .record import RunDescription, figures
 from .run_directory import RunWriter
 from .spec import TableSpec
 from .training import Training, TrainingRequest, Watcher, save_after_failure
 
 
-def see_to_end(run: Run, client: Any, watcher: Watcher, writer: RunWriter | None) -> dict[str, Any]:
+def watch_to_end(
+    run: Run, client: Any, watcher: Watcher, writer: RunWriter | None
+) -> dict[str, Any]:
     """Wait for the run to end, score it if it went through all its rows, and save it.
 
     Returns its summary. Only a run that has a `RunDescription` can be saved.
     """
-    record = RunDescription.of(run)
-    watcher.follow(lambda: run.progress, record.total_rows if record else None, run.report)
+    description = RunDescription.of(run)
+    watcher.follow(
+        lambda: run.progress, description.total_rows if description else None, run.report
+    )
     try:
         for closed in run.rounds():
             watcher.round_closed(closed)
     except RunError as error:
-        if record and writer:
+        if description and writer:
             _write_rounds(run, writer)
-            save_after_failure(error, run, record, writer)
+            save_after_failure(error, run, description, writer)
         raise
     report = run.report
-    if record is None:
+    if description is None:
         return {"score": None, "metric": None, **figures(report)}
-    score, cut_short = None, record.is_cut_short(report)
+    score, cut_short = None, description.is_cut_short(report)
     if not cut_short:
         try:
             watcher.phase("Scoring")
-            score = _score(run, record, client)
+            score = _score(run, description, client)
         except (InputError, ClusterError) as error:
             watcher.notice(f"there is no score: {error.marked_message}")
-    summary = record.summary(report, score, cut_short)
+    summary = description.summary(report, score, cut_short)
     if writer is not None:
         if not report.rows:
             raise RunError(f"run {run.id} ended before it trained on a row, so nothing is saved")
         _write_rounds(run, writer)
-        record.save(run, summary, writer)
+        description.save(run, summary, writer)
     return summary
 
 
@@ -54,9 +58,9 @@ def _write_rounds(run: Run, writer: RunWriter) -> None:
         writer.append_line(files.ROUNDS, closed.as_dict())
 
 
-def _score(run: Run, record: RunDescription, client: Any) -> float | None:
-    """The rows to score on are found by planning again, which must find the same data."""
-    saved = record.description
+def _score(run: Run, description: RunDescription, client: Any) -> float | None:
+    """Score the result. The files are planned again to find the rows, and must be unchanged."""
+    saved = description.run_json
     spec = TableSpec(**saved["tables"] | {"sites": len(saved["sites"])})
     model = ModelSpec.from_json(saved["model"])
     places = {key: saved["settings"][key] for key in ("workers", "resources")}

@@ -3,7 +3,6 @@ import re
 import sys
 from contextlib import contextmanager
 
-import click
 import numpy as np
 import pandas as pd
 import pytest
@@ -57,7 +56,7 @@ def raises_in_train(kind, match):
     """As `pytest.raises`, but it matches the message as ``driftsync train`` shows it."""
     with pytest.raises(kind) as caught:
         yield
-    shown = describe_error(caught.value, flag_speller(click.Context(main.commands["train"])))
+    shown = describe_error(caught.value, flag_speller(main.commands["train"]))
     assert re.search(match, shown), shown
 
 

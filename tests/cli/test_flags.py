@@ -123,7 +123,7 @@ def test_the_help_says_how_variants_differ():
     ],
 )
 def test_a_parameter_is_shown_as_the_flag_of_the_command_if_it_has_one(marked, shown):
-    assert spell(marked, flag_speller(click.Context(train))) == shown
+    assert spell(marked, flag_speller(train)) == shown
 
 
 def test_notices_warnings_and_quoted_errors_show_flags():

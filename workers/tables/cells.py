@@ -64,7 +64,7 @@ class Labels:
         return {value: n for value, n in zip(self.values, counts, strict=False) if n}
 
     def compact(self) -> Labels:
-        """Without the values that no row holds."""
+        """A copy without the values that no row holds."""
         used, codes = np.unique(np.append(self.codes, -1), return_inverse=True)
         return Labels(codes[:-1] - 1, [self.values[code] for code in used[1:]])
 
@@ -113,7 +113,7 @@ class Cells:
 
     @staticmethod
     def join(pieces: Sequence[Cells]) -> Cells:
-        """For fields of one column each."""
+        """Concatenate rows whose fields are one column each."""
         columns = {}
         for field in pieces[0].columns:
             join: Any = Labels.join if field.kind == "text" else np.concatenate
@@ -167,7 +167,7 @@ def is_text(arrow_type: pa.DataType) -> bool:
 
 
 def _to_numpy(column: pa.Array, dtype: Any, missing: float) -> np.ndarray:
-    """Arrow's own conversion would import pandas, which takes a worker longer than a block does."""
+    """The column in NumPy. Arrow's own conversion would import pandas, which is slow."""
     if len(column) == 0:
         return np.empty(0, dtype)
     validity, data = column.buffers()

@@ -111,7 +111,7 @@ class CsvFile(TextFile):
     def _row_lines(self, data: bytes) -> Iterator[int]:
         return (line for line, *_ in _rows(decode(data), self.delimiter))
 
-    def _rows_end(self, data: bytes) -> int:
+    def rows_end(self, data: bytes) -> int:
         end = data.rfind(b"\n")
         if b'"' in data:
             quotes = self._quotes(data)

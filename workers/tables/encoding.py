@@ -88,7 +88,8 @@ class Encoding:
         return max(1, BLOCK_BYTES // row_bytes)
 
     @property
-    def _matrix_kind(self) -> str | None:
+    def matrix_kind(self) -> str | None:
+        """The kind of the one field that holds all features, or None if columns have names."""
         kind = self.features[0].field.kind
         return kind if kind in ("matrix", "sparse") else None
 
@@ -99,7 +100,7 @@ class Encoding:
         """
         try:
             return self.encode(
-                self._matrix_cells(table) if self._matrix_kind else self._cells(table)
+                self._matrix_cells(table) if self.matrix_kind else self._cells(table)
             )
         except BadCell as bad:
             raise InputError(bad.at(f"row {bad.row + 1}")) from None
@@ -144,7 +145,7 @@ class Encoding:
         scaled = [feature for feature in self.features if isinstance(feature, Scaled)]
         width = sum(feature.width for feature in scaled)
         # Filling column by column is several times faster where columns are contiguous.
-        numbers = np.empty((cells.n_rows, width), np.float32, "C" if self._matrix_kind else "F")
+        numbers = np.empty((cells.n_rows, width), np.float32, "C" if self.matrix_kind else "F")
         start, ones = 0, []
         for feature in self.features:
             values = cells.columns[feature.field]
@@ -196,7 +197,7 @@ def read_features(paths: Sequence[str], encoding: Encoding) -> Iterator[Any]:
     fields = encoding.fields
     files = open_files(paths, [], need_target=False)
     for file in files:
-        check_columns(file, [f.name for f in fields], encoding._matrix_kind, encoding.n_features)
+        check_columns(file, [f.name for f in fields], encoding.matrix_kind, encoding.n_features)
 
     def blocks() -> Iterator[Any]:
         for file in files:

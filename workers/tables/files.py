@@ -87,6 +87,7 @@ class TableFile(ABC):
             self.survey(Spool())
 
     def place(self, span: range, row: int, spool: Spool) -> str:
+        """Where a span's row is in the file, for a message."""
         return f"row {span.start + row + 1}"
 
     def pieces(self) -> list[Piece]:
@@ -133,7 +134,7 @@ def listed(values: Sequence[Any], limit: int = 12) -> str:
 
 
 def piece_rows(row_bytes: int) -> int:
-    """A power of two, which divides the usual row groups, and seldom changes with the size."""
+    """The rows in a piece: a power of two, which divides the usual row groups."""
     return min(PIECE_ROWS, 1 << max((PIECE_BYTES // max(row_bytes, 1)).bit_length() - 1, 0))
 
 

@@ -37,8 +37,8 @@ _FIRST, _ADDED = 0, 1
 
 
 @dataclass(frozen=True)
-class Dealer:
-    """Gives rows to sites: in turn, or by their value of ``site_by``."""
+class RowRouter:
+    """Assigns added rows to sites: in turn, or by their value of ``site_by``."""
 
     n_sites: int
     site_by: Field | None = None
@@ -58,7 +58,7 @@ class Dealer:
 
 @dataclass(frozen=True)
 class FollowFeed:
-    """It never ends."""
+    """A site's share of the first rows, and then of the rows that are added. It never ends."""
 
     first: ShareFeed
     #: Absolute paths, globs or URLs.
@@ -66,7 +66,7 @@ class FollowFeed:
     #: The files that the first rows came from, and where in them those rows end.
     start: Mapping[Location, Cursor]
     encoding: Encoding
-    dealer: Dealer
+    router: RowRouter
     batch_size: int
     live = True
     replayable = True
@@ -135,15 +135,15 @@ class FollowFeed:
         size: int | None = None,
         step: int = 0,
     ) -> Iterator[Segment]:
-        """What the file has after its cursor. With ``size``, just one piece, from ``step`` on."""
+        """Segments of the rows after the file's cursor. With ``size``, one piece from ``step``."""
         encoding, batch, spool = self.encoding, self.batch_size, Spool()
         target = encoding.outcome
-        fields = [*encoding.fields, target.field, *filter(None, [self.dealer.site_by])]
+        fields = [*encoding.fields, target.field, *filter(None, [self.router.site_by])]
         pieces = file.read(encoding, fields, spool, size)
         for before, piece, cells in islice(pieces, None if size is None else 1):
             moved[before.key] = file.cursor
             origin = (_ADDED, *chain.from_iterable(moved.values()), *before)
-            is_mine = self.dealer.sites(cells, before) == self.first.site
+            is_mine = self.router.sites(cells, before) == self.first.site
             rows = np.flatnonzero(is_mine & ~cells.missing(target.field))
             self._check_labels(piece, cells, rows, spool)
             length = max(1, encoding.block_rows // batch) * batch

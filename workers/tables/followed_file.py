@@ -22,13 +22,14 @@ from .cells import Cells, Field
 from .encoding import Encoding
 from .files import Piece
 from .json_file import JsonFile
-from .locations import Location, find_locations
+from .locations import NPY_MAGIC, ZIP_MAGIC, Location, find_locations
+from .parquet_file import is_parquet
 from .reader import check_columns, open_files
 from .spool import Spool
-from .text_file import LINE_LIMIT, TextFile, as_text
+from .text_file import LINE_LIMIT, TextFile, as_text, too_long_error
 
 #: This many bytes from each end of what has been read show whether a file is still the same.
-_WITNESS = 4096
+_CHECKED_BYTES = 4096
 #: A shorter file shows no format, and holds no row.
 _MAGIC_BYTES = 6
 #: The ``taken`` of a file that can't grow, once all of it has been read.
@@ -142,7 +143,7 @@ class FollowedFile:
         return self.taken()
 
     def taken(self) -> Location:
-        """What `take_all` has moved past."""
+        """The part of the file that `take_all` has moved past."""
         if self.cursor.taken == _FINISHED:
             return self.location
         return _Prefix(**vars(self.location), size=self.cursor.size)
@@ -158,7 +159,7 @@ class FollowedFile:
             raise self._changed("was replaced or rewritten")
 
     def _info(self) -> dict[str, Any] | None:
-        """None for a file that has gone before anything was taken from it."""
+        """The file system's facts, or None if the file went before anything was taken from it."""
         filesystem, path = fsspec.url_to_fs(self.location.url)
         try:
             return dict(filesystem.info(path))
@@ -174,22 +175,21 @@ class FollowedFile:
         self.cursor = Cursor(self.cursor.key, size, self._checksum(size), taken)
 
     def _checksum(self, size: int) -> int:
-        length = min(size, _WITNESS)
+        length = min(size, _CHECKED_BYTES)
         with self.location.open() as stream:
             first = stream.read(length)
             stream.seek(size - length)
             return zlib.crc32(first + stream.read(length))
 
     def _is_text(self) -> bool:
-        """A file too short to show its format counts as text without a whole line."""
+        """Whether the file is plain text. One that is too short to tell counts as text."""
         head = self.location.head(_MAGIC_BYTES)
-        if head == b"\x93NUMPY":
+        if head == NPY_MAGIC:
             raise InputError(
                 f"{parameter('follow')} can't pair .npy files such as {self.location.name}: "
                 "use .npz"
             )
-        is_parquet = head.startswith(b"PAR1") and not head[4:].isalnum()
-        if is_parquet or head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        if is_parquet(head) or head.startswith(ZIP_MAGIC):
             return False
         return len(head) < _MAGIC_BYTES or not find_locations([self.location], [])[0].compression
 
@@ -216,7 +216,7 @@ class FollowedFile:
         if self._text is None:
             return
         start = self.cursor.size or self._text.start
-        while length := self._whole_rows(self._text._rows_end, start, size):
+        while length := self._whole_rows(self._text.rows_end, start, size):
             yield Piece(self._text, range(start, start + length))
             start += length
 
@@ -248,14 +248,11 @@ class FollowedFile:
                 data = stream.read(max(0, min(most, size - start)))
             if (length := rows_end(data)) or len(data) < most:
                 return int(length)
-        raise InputError(
-            f"{self.location.name}, from byte {start:,}: a line may be at most "
-            f"{LINE_LIMIT >> 20} MB long (a quote that is never closed makes one)"
-        )
+        raise too_long_error(self.location, f"from byte {start:,}")
 
 
 def _check_columns(table: Any, encoding: Encoding) -> None:
     names = [field.name for field in encoding.fields]
     if isinstance(table, JsonFile):
         table.expect(names)
-    check_columns(table, names, encoding._matrix_kind, encoding.n_features)
+    check_columns(table, names, encoding.matrix_kind, encoding.n_features)

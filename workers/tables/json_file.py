@@ -20,7 +20,7 @@ _LATE_KEY_LIMIT = 10_000
 
 
 class JsonFile(TextFile):
-    """Its columns are the keys that its first lines use, and after `survey` those of all lines."""
+    """JSON Lines. Its columns are the first lines' keys, and after `survey` those of all lines."""
 
     def __init__(self, location: Location, head: bytes) -> None:
         super().__init__(location, [], head)

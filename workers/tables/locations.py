@@ -1,4 +1,4 @@
-"""Where bytes lie: files, folders, globs, URLs, and the members of archives."""
+"""Finding and opening data: files, folders, globs, URLs, and the members of archives."""
 
 from __future__ import annotations
 
@@ -22,6 +22,9 @@ import pyarrow as pa
 
 from ...common.errors import InputError
 from .spool import Spool, SpoolReader
+
+#: How a zip archive, which may be empty, and a .npy file begin.
+ZIP_MAGIC, NPY_MAGIC = (b"PK\x03\x04", b"PK\x05\x06"), b"\x93NUMPY"
 
 _MEGABYTE = 2**20
 #: This near the start of a stream, reading up to a range is cheaper than keeping a copy.
@@ -194,7 +197,7 @@ def _in_natural_order(paths: Sequence[str]) -> list[str]:
 
 def _look_inside(file: Location, notices: list[str]) -> list[Location]:
     head = file.head(8)
-    if file.member or not head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+    if file.member or not head.startswith(ZIP_MAGIC):
         compression = next((magic for magic in _COMPRESSIONS if head.startswith(magic)), None)
         return [replace(file, compression=compression)]
     with file.open() as stream, zipfile.ZipFile(stream) as archive:

@@ -17,6 +17,11 @@ from .locations import Location
 from .spool import Spool
 
 
+def is_parquet(head: bytes) -> bool:
+    """Whether a file's first six bytes are Parquet's, and not a header that begins with PAR1."""
+    return head.startswith(b"PAR1") and not head[4:].isalnum()
+
+
 class ParquetFile(TableFile):
     def __init__(self, location: Location) -> None:
         self.location = location
@@ -35,7 +40,7 @@ class ParquetFile(TableFile):
             yield pq.ParquetFile(stream, metadata=metadata, buffer_size=2**16, pre_buffer=False)
 
     def _footer(self, spool: Spool) -> Any:
-        """A long footer is kept, since parsing it for each piece would take quadratic time."""
+        """The footer if it is long, cached: parsing it for each piece would take quadratic time."""
 
         def parse() -> Any:
             with self._open(spool) as file:
@@ -62,10 +67,8 @@ class ParquetFile(TableFile):
 
     def _read(self, span: range, fields: Sequence[Field], spool: Spool) -> tuple[Any, int]:
         names = list(dict.fromkeys(field.name for field in fields))
-        first, last = (
-            bisect_right(self._bounds, span.start) - 1,
-            bisect_left(self._bounds, span.stop),
-        )
+        first = bisect_right(self._bounds, span.start) - 1
+        last = bisect_left(self._bounds, span.stop)
         if span == range(self._bounds[first], self._bounds[last]):
             with self._open(spool, self._footer(spool)) as file:
                 table = file.read_row_groups(range(first, last), names, use_threads=False)

@@ -15,7 +15,7 @@ from .encoding import Encoding
 from .files import Piece
 from .spool import Spool
 
-#: With more groups than this, they are dealt with in as many buckets, by their hash.
+#: With more groups than this, they are hashed into this many buckets.
 GROUP_LIMIT = 1024
 #: The holdout takes its share of each run of this many rows.
 _STRATUM = 2**13
@@ -73,7 +73,7 @@ class Groups:
 
 @dataclass(frozen=True)
 class TablePart:
-    """Rows of one piece: on one side of its split, then in ``groups``, and of those ``rows``."""
+    """Some rows of a piece, chosen in turn by ``held``, by ``groups`` and by ``rows``."""
 
     split: Split
     held: bool
@@ -88,11 +88,9 @@ class TablePart:
 
     def load(self) -> Rows:
         target = self.encoding.outcome
-        fields = [
-            *self.encoding.fields,
-            target.field,
-            *([self.groups.field] if self.groups else []),
-        ]
+        fields = [*self.encoding.fields, target.field]
+        if self.groups:
+            fields.append(self.groups.field)
         cells = self.split.piece.read(fields, self.spool)
         rows = rows_with(cells, [target.field])
         rows = rows[self.split.held(len(rows)) == self.held]

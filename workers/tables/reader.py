@@ -1,4 +1,4 @@
-"""The one way in: from paths to files of a known format. Content decides it, not the suffix."""
+"""Opening paths as files of a known format, which is told by content and not by suffix."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from .array_file import ArrayFile, pair_arrays
 from .csv_file import CsvFile
 from .files import TableFile, find_column
 from .json_file import JsonFile
-from .locations import Location, find_locations
-from .parquet_file import ParquetFile
+from .locations import NPY_MAGIC, Location, find_locations
+from .parquet_file import ParquetFile, is_parquet
 from .svmlight_file import SvmlightFile, is_svmlight
 from .text_file import as_text, read_head
 
@@ -26,9 +26,9 @@ def open_files(
     arrays, empty = [], []
     for location in find_locations(paths, notices):
         magic = location.head(6)
-        if magic == b"\x93NUMPY":
+        if magic == NPY_MAGIC:
             arrays.append(location)
-        elif magic.startswith(b"PAR1") and not magic[4:].isalnum():
+        elif is_parquet(magic):
             files.append(ParquetFile(location))
         elif file := _open_text(location, notices):
             files.append(file)

@@ -14,7 +14,7 @@ from .cells import BadCell, Field, Labels
 from .files import Piece, TableFile
 from .parts import GROUP_LIMIT, Split, bucket, rows_with
 from .spool import Spool
-from .statistics import Moments, Tally, summarise
+from .statistics import Moments, ValueCounts, summarise
 from .text_file import TextFile
 
 _EXAMPLES = 1000
@@ -55,7 +55,7 @@ class Scan:
     """What some consecutive pieces hold. Features are measured on training rows alone."""
 
     pieces: list[PieceCounts] = field(default_factory=list)
-    #: By field. The target's are under "target" (its moments), "train" and "held" (its tallies).
+    #: By field. The target's are under "target" (its moments), "train" and "held" (its counts).
     summaries: dict[Field | str, Any] = field(default_factory=dict)
     missing: Counter[Field] = field(default_factory=Counter)
     #: Some values of each undecided column.
@@ -119,8 +119,8 @@ def _scan_split(split: Split, spool: Spool, schema: Schema) -> Scan:
     for feature in schema.features:
         scan.missing[feature] = int(np.count_nonzero(cells.missing(feature)))
         scan.summaries[feature] = summarise(feature, train.columns[feature])
-    scan.summaries["train"] = Tally.of(train.columns[target])
-    scan.summaries["held"] = Tally.of(cells.columns[target][held])
+    scan.summaries["train"] = ValueCounts.of(train.columns[target])
+    scan.summaries["held"] = ValueCounts.of(cells.columns[target][held])
     if target.kind == "number":
         scan.summaries["target"] = Moments.of(train.columns[target])
     for name in schema.undecided:

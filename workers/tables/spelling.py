@@ -35,7 +35,7 @@ _MONTHS = (
 
 
 def clean(cell: str) -> str:
-    """Without the spaces around it, and in one Unicode form and one style of line break."""
+    """The cell stripped of spaces, in one Unicode form and one style of line break."""
     if not cell.isascii():
         cell = unicodedata.normalize("NFC", cell).strip("\ufeff\u200b").replace("\xa0", " ")
     return cell.rstrip("\0").strip().replace("\r\n", "\n")

@@ -40,7 +40,7 @@ class Spool:
         return _find_spool, (self._token, self._keeps)
 
     def once(self, key: Hashable, build: Callable[[], T]) -> T:
-        """What ``build`` returned the first time. One runs at a time, so its writes adjoin."""
+        """The cached result of ``build``. Builds take turns, so each one's writes are adjacent."""
         with self._building:
             if key not in self._built:
                 self._built[key] = build()
@@ -48,7 +48,7 @@ class Spool:
 
     @property
     def has_room(self) -> bool:
-        """Whether `keep` would."""
+        """Whether `keep` would store a value."""
         return self._keeps and self.size < self._room
 
     def keep(self, key: Hashable, value: Any) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 
 from .cells import Field, Labels
 
-#: How many different values a tally follows.
-TALLY_LIMIT = 10_000
+#: The most different values that are counted.
+DISTINCT_LIMIT = 10_000
 #: Sparse columns from this one on share a scale.
 SCALED_COLUMNS = 2**16
 
@@ -57,7 +57,7 @@ class Moments:
 
 
 @dataclass
-class Tally:
+class ValueCounts:
     """How often each value occurs. ``counts`` is None once there are too many values."""
 
     counts: Counter[Any] | None
@@ -66,45 +66,45 @@ class Tally:
     distinct: int
 
     @classmethod
-    def of(cls, values: Labels | np.ndarray) -> Tally:
+    def of(cls, values: Labels | np.ndarray) -> ValueCounts:
         if isinstance(values, Labels):
             counts = values.counts()
-            kept = Counter(counts) if len(counts) <= TALLY_LIMIT else None
+            kept = Counter(counts) if len(counts) <= DISTINCT_LIMIT else None
             return cls(kept, sum(counts.values()), len(counts))
         unique, times = np.unique(values, return_counts=True)
-        if len(unique) > TALLY_LIMIT:
+        if len(unique) > DISTINCT_LIMIT:
             return cls(None, len(values), len(unique))
         kept = Counter(dict(zip(unique.tolist(), times.tolist(), strict=True)))
         return cls(kept, len(values), len(unique))
 
-    def merge(self, other: Tally) -> None:
+    def merge(self, other: ValueCounts) -> None:
         self.count += other.count
         self.distinct += other.distinct
         if self.counts is not None and other.counts is not None:
             self.counts.update(other.counts)
-        if self.counts is None or other.counts is None or len(self.counts) > TALLY_LIMIT:
+        if self.counts is None or other.counts is None or len(self.counts) > DISTINCT_LIMIT:
             self.counts = None
 
 
 @dataclass
-class Peaks:
-    """Of a sparse matrix: its width, its number of values, and each column's largest magnitude."""
+class SparseSummary:
+    """A sparse matrix's width, its number of values, and each column's largest magnitude."""
 
     width: int
     count: int
-    peaks: np.ndarray
+    max_abs: np.ndarray
 
     @classmethod
-    def of(cls, matrix: Any) -> Peaks:
-        peaks = np.zeros(SCALED_COLUMNS + 1)
-        np.fmax.at(peaks, np.minimum(matrix.indices, SCALED_COLUMNS), np.abs(matrix.data))
-        return cls(matrix.shape[1], matrix.nnz, peaks)
+    def of(cls, matrix: Any) -> SparseSummary:
+        max_abs = np.zeros(SCALED_COLUMNS + 1)
+        np.fmax.at(max_abs, np.minimum(matrix.indices, SCALED_COLUMNS), np.abs(matrix.data))
+        return cls(matrix.shape[1], matrix.nnz, max_abs)
 
-    def merge(self, other: Peaks) -> None:
+    def merge(self, other: SparseSummary) -> None:
         self.width, self.count = max(self.width, other.width), self.count + other.count
-        self.peaks = np.maximum(self.peaks, other.peaks)
+        self.max_abs = np.maximum(self.max_abs, other.max_abs)
 
 
 def summarise(field: Field, values: Any) -> Any:
-    summaries: dict[str, Any] = {"text": Tally, "sparse": Peaks}
+    summaries: dict[str, Any] = {"text": ValueCounts, "sparse": SparseSummary}
     return summaries.get(field.kind, Moments).of(values)

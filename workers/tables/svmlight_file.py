@@ -28,7 +28,7 @@ def is_svmlight(head: bytes) -> bool:
 
 
 class SvmlightFile(TextFile):
-    """Index i is column i, so a file that counts from 1 leaves column 0 empty."""
+    """An svmlight file. Index i is column i, so one that counts from 1 leaves column 0 empty."""
 
     matrix = Field("X", "sparse")
 

@@ -65,19 +65,20 @@ def read_head(location: Location) -> bytes:
         while (more := stream.read(_HEAD_BYTES)) and head.count(b"\n") < 5:
             head += more
             if len(head) - head.rfind(b"\n") > LINE_LIMIT + 1:
-                raise _too_long(location, head.count(b"\n") + 1)
+                line = head.count(b"\n") + 1
+                raise too_long_error(location, f"line {line}")
     return head[: head.rfind(b"\n") + 1] if more else head
 
 
-def _too_long(location: Location, line: int) -> InputError:
+def too_long_error(location: Location, place: str) -> InputError:
     return InputError(
-        f"{location.name}, line {line}: a line may be at most {LINE_LIMIT >> 20} MB long "
+        f"{location.name}, {place}: a line may be at most {LINE_LIMIT >> 20} MB long "
         "(a quote that is never closed makes one)"
     )
 
 
 class TextFile(files.TableFile):
-    """Its rows are lines, from byte ``start`` on."""
+    """A file whose rows are lines, from byte ``start`` on."""
 
     typed = False
 
@@ -88,7 +89,7 @@ class TextFile(files.TableFile):
         self._piece_rows = files.piece_rows(files.CELL_BYTES * sum(map(bool, stored)))
 
     def read(self, span: range, fields: Sequence[Field], spool: Spool) -> Cells:
-        """A run reads each piece several times, and parses it once if the spool has room."""
+        """Read a piece, and cache it if the spool has room, since a run reads it several times."""
         kept = {field: spool.recall((self.location, span, field)) for field in fields}
         if kept and all(kept.values()):
             return Cells({field: values for field, (values, _) in kept.items()}, kept[fields[0]][1])
@@ -98,7 +99,7 @@ class TextFile(files.TableFile):
                 spool.keep((self.location, span, field), (values, cells.n_rows))
         return cells
 
-    def _rows_end(self, data: bytes) -> int:
+    def rows_end(self, data: bytes) -> int:
         """Where the last whole row ends, in bytes that begin with a row. 0 if there is none."""
         return data.rfind(b"\n") + 1
 
@@ -107,14 +108,14 @@ class TextFile(files.TableFile):
         return np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
 
     def _piece_ends(self, data: bytes) -> list[int]:
-        """Pieces go by rows, so that a table's spelling doesn't change how it is shuffled."""
+        """Where pieces end. They go by rows, so that the format doesn't change the shuffle."""
         ends = self._breaks(data) + 1
         starts = np.r_[0, ends][:-1]
         indented = np.flatnonzero(np.isin(np.frombuffer(data, np.uint8)[starts], list(_BLANK)))
         blank = [i for i in indented.tolist() if not data[starts[i] : ends[i]].strip(_BLANK)]
         ends, rows = np.delete(ends, blank), self._piece_rows
         if len(ends) < rows and len(data) >= self._piece_bytes:
-            return [end] if (end := self._rows_end(data)) else []
+            return [end] if (end := self.rows_end(data)) else []
         return ends[rows - 1 :: rows].tolist()
 
     def _row_lines(self, data: bytes) -> Iterator[int]:
@@ -127,12 +128,12 @@ class TextFile(files.TableFile):
             start, data = self.start, stream.read(self.start)[self.start :]
             while more := stream.read(self._piece_bytes - len(data) % self._piece_bytes):
                 data += more
-                if len(data) > LINE_LIMIT and not self._rows_end(data[: LINE_LIMIT + 1]):
-                    raise _too_long(self.location, self._line_at(start))
+                if len(data) > LINE_LIMIT and not self.rows_end(data[: LINE_LIMIT + 1]):
+                    raise too_long_error(self.location, f"line {self._line_at(start)}")
                 ends = [0, *self._piece_ends(data)]
                 spans += [range(start + a, start + b) for a, b in pairwise(ends)]
                 start, data = start + ends[-1], data[ends[-1] :]
-        if (end := self._rows_end(data + b"\n")) <= len(data):
+        if (end := self.rows_end(data + b"\n")) <= len(data):
             line = self._line_at(start + end)
             raise InputError(f"{self.name}, line {line}: a quote is opened and never closed")
         return [*spans, range(start, start + len(data))] if data else spans

@@ -64,10 +64,8 @@ class SortedTable:
         for index, extent in enumerate(runs):
             cells = scratch.load(extent)
             times = cells.columns[self._time]
-            below, up_to = (
-                times.searchsorted(bounds[:, 0]),
-                times.searchsorted(bounds[:, 0], "right"),
-            )
+            below = times.searchsorted(bounds[:, 0])
+            up_to = times.searchsorted(bounds[:, 0], "right")
             cuts = np.where(index < bounds[:, 1], up_to, below)
             for number, (start, stop) in enumerate(pairwise([0, *cuts.tolist(), cells.n_rows])):
                 if stop > start:

@@ -70,7 +70,7 @@ class Checkpointer:
     def save(self, snapshot: RunSnapshot, history: Sequence[RoundSummary]) -> None:
         """Replace the checkpoint atomically, or raise OSError and leave it as it was.
 
-        A run that has no rows in E has nothing to keep, and spares an earlier run's checkpoint.
+        Nothing is saved until E has some rows, so an earlier run's checkpoint stays until then.
         """
         commit = snapshot.commit
         if commit.estimate is None or not commit.rows:

@@ -1,4 +1,4 @@
-"""What makes two runs the same run, as plain values that any process would arrive at."""
+"""A run's identity: plain values that must stay the same when the run is resumed."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _HASHED_BYTES = 2**22
 
 
 def describe_learner(learner: Any) -> dict[str, Any]:
-    """Its class, and its parameters if it has ``get_params``."""
+    """The learner's class, and its parameters if it has ``get_params``."""
     parameters = learner.get_params() if hasattr(learner, "get_params") else {}
     return {"the learner": type(learner).__name__} | {
         f"the learner's {name}": plain(value)

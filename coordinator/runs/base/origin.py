@@ -33,18 +33,18 @@ _MOST_DIFFERENCES = 6
 
 @dataclass(frozen=True)
 class Origin:
-    """By default, a run that starts afresh and keeps no checkpoint."""
+    """A run's checkpoint folder and the checkpoint that it resumes. By default it has neither."""
 
     folder: Path | None = None
     #: The checkpoint to resume.
     saved: Checkpoint | None = None
-    #: What the run's starter knows of it; see `Heading`.
+    #: These go into the `Heading`. Names in the identity may mark parameters.
     identity: Mapping[str, Any] = field(default_factory=dict)
     notes: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def find(cls, settings: RunSettings, overwrite: bool = False) -> Origin:
-        """Raise `CheckpointError` for all that is wrong with the folder, before any real work.
+        """The origin that the settings name. A folder that won't do raises `CheckpointError`.
 
         With ``overwrite``, a new run may replace an unfinished one.
         """
@@ -77,7 +77,7 @@ class Origin:
         return replace(settings, random_state=seed)
 
     def sites(self, asked: int | None) -> int | None:
-        """A resumed run has the checkpoint's sites, however many workers there are now."""
+        """The number of sites: as asked, or else as in the checkpoint that is resumed."""
         return self.saved.sites if self.saved and asked is None else asked
 
     def knowing(self, identity: Mapping[str, Any], **notes: Any) -> Origin:

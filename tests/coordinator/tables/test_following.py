@@ -11,7 +11,7 @@ import pytest
 
 from driftsync.common.errors import InputError
 from driftsync.coordinator.runs.base.settings import RunSettings
-from driftsync.coordinator.tables.following import Following
+from driftsync.coordinator.tables.following import FollowPlan
 from driftsync.coordinator.tables.spec import TableSpec
 from driftsync.workers.tables import encoding, files, follow
 from tests.cli.helpers import raises_in_train
@@ -51,7 +51,7 @@ def append(path, data):
 
 
 def feeds(data, sites=2, **flags):
-    following = Following.scan(TableSpec((str(data),), "late", sites=sites, **flags), None, [])
+    following = FollowPlan.scan(TableSpec((str(data),), "late", sites=sites, **flags), None, [])
     return [spec.feed for spec in following.sites(RunSettings(batch_size=3))]
 
 

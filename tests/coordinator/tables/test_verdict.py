@@ -1,19 +1,19 @@
 import pytest
 
 from driftsync.coordinator.tables.trials import Schedule, Trial
-from driftsync.coordinator.tables.verdict import Result, default_tolerance, judge
+from driftsync.coordinator.tables.verdict import ScheduleResult, default_tolerance, judge
 
 
 def fgm(score, sent, error=0.0, threshold=0.2):
-    return Result(Schedule("fgm", threshold), score, error, sent, 1)
+    return ScheduleResult(Schedule("fgm", threshold), score, error, sent, 1)
 
 
 def period(steps, score, error=0.0):
-    return Result(Schedule("periodic", period=steps), score, error, 6400 / steps, 1)
+    return ScheduleResult(Schedule("periodic", period=steps), score, error, 6400 / steps, 1)
 
 
 def once(score):
-    return Result(Schedule("once"), score, 0.0, 10, 1)
+    return ScheduleResult(Schedule("once"), score, 0.0, 10, 1)
 
 
 FIXED = [period(1, 0.90), period(4, 0.90), period(16, 0.88), period(64, 0.86), once(0.5)]
@@ -64,5 +64,5 @@ def test_the_tolerance_grows_on_few_rows_and_takes_an_errors_units():
 
 
 def test_a_result_has_the_means_and_the_standard_error():
-    result = Result.of(Schedule("once"), [Trial(0.8, 10, 1), Trial(0.9, 30, 3)])
+    result = ScheduleResult.of(Schedule("once"), [Trial(0.8, 10, 1), Trial(0.9, 30, 3)])
     assert (result.score, result.error, result.bytes) == pytest.approx((0.85, 0.05, 20))

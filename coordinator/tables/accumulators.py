@@ -1,4 +1,4 @@
-"""What a metric keeps of the scored rows: something small, that merges across blocks.
+"""Accumulators, which compute a metric over blocks of rows without keeping the rows.
 
 Each kind is made from one block's targets and outputs, and gives the score of all the blocks that
 were merged into it.
@@ -21,13 +21,13 @@ from ...workers.tables.statistics import Moments
 Scorer = Callable[[str, np.ndarray, np.ndarray, np.ndarray | None], float]
 
 
-class Total(Protocol):
+class Accumulator(Protocol):
     def merge(self, other: Any) -> None: ...
 
     def score(self) -> float: ...
 
 
-class Confusion:
+class ConfusionCounts:
     """How often each label was predicted as each other."""
 
     def __init__(self, name: str, scorer: Scorer, y: np.ndarray, output: np.ndarray) -> None:
@@ -37,7 +37,7 @@ class Confusion:
         pairs = (divmod(code, base) for code in codes.tolist())
         self._counts = Counter(dict(zip(pairs, counts.tolist(), strict=True)))
 
-    def merge(self, other: Confusion) -> None:
+    def merge(self, other: ConfusionCounts) -> None:
         self._counts.update(other._counts)
 
     def score(self) -> float:
@@ -49,20 +49,20 @@ class Confusion:
         return self._scorer(self._name, y, output, weights)
 
 
-class Mean:
+class MeanScore:
     """A score that is a mean over the rows."""
 
     def __init__(self, name: str, scorer: Scorer, y: np.ndarray, output: np.ndarray) -> None:
         self._rows, self._sum = len(y), len(y) * scorer(name, y, output, None)
 
-    def merge(self, other: Mean) -> None:
+    def merge(self, other: MeanScore) -> None:
         self._rows, self._sum = self._rows + other._rows, self._sum + other._sum
 
     def score(self) -> float:
         return self._sum / self._rows
 
 
-class RootMean(Mean):
+class RootMeanScore(MeanScore):
     def __init__(self, name: str, scorer: Scorer, y: np.ndarray, output: np.ndarray) -> None:
         super().__init__(name.replace("_root", ""), scorer, y, output)
 
@@ -70,7 +70,7 @@ class RootMean(Mean):
         return -math.sqrt(-super().score())
 
 
-class Skill(Mean):
+class SkillScore(MeanScore):
     """D² = 1 − loss / the loss of always giving the classes' frequencies."""
 
     def __init__(self, name: str, scorer: Scorer, y: np.ndarray, output: np.ndarray) -> None:
@@ -88,20 +88,20 @@ class Skill(Mean):
         return 1 + super().score() / float(null) if null else math.nan
 
 
-class Worst:
+class WorstScore:
     """The score of the worst row."""
 
     def __init__(self, name: str, scorer: Scorer, y: np.ndarray, output: np.ndarray) -> None:
         self._score = scorer(name, y, output, None)
 
-    def merge(self, other: Worst) -> None:
+    def merge(self, other: WorstScore) -> None:
         self._score = min(self._score, other._score)
 
     def score(self) -> float:
         return self._score
 
 
-class Explained:
+class ExplainedVariance:
     """1 − Σ error² / Σ (y − ȳ)². For ``explained_variance`` the errors are centred too."""
 
     def __init__(self, name: str, scorer: Scorer, y: np.ndarray, output: np.ndarray) -> None:
@@ -110,7 +110,7 @@ class Explained:
         self._counts_bias = name == "r2"
         self._y, self._errors = Moments.of(y), Moments.of(y - output)
 
-    def merge(self, other: Explained) -> None:
+    def merge(self, other: ExplainedVariance) -> None:
         self._y.merge(other._y)
         self._errors.merge(other._errors)
 
@@ -123,13 +123,13 @@ class Explained:
         return float(1 - error / variance if variance else error == 0)
 
 
-class EveryRow:
+class AllRows:
     """For a metric that needs the rows side by side, as to rank them. It grows with them."""
 
     def __init__(self, name: str, scorer: Scorer, y: np.ndarray, output: np.ndarray) -> None:
         self._name, self._scorer, self._blocks = name, scorer, [(y, output)]
 
-    def merge(self, other: EveryRow) -> None:
+    def merge(self, other: AllRows) -> None:
         self._blocks += other._blocks
 
     def score(self) -> float:
@@ -137,15 +137,15 @@ class EveryRow:
         return self._scorer(self._name, y, output, None)
 
 
-_KINDS: dict[str, Callable[..., Total]] = {
-    r"(balanced_)?accuracy|(f1|precision|recall|jaccard).*|matthews_.*|.*_ratio": Confusion,
-    r"neg_mean_.*|neg_log_loss|neg_brier_score|top_k_accuracy": Mean,
-    r"neg_root_mean_.*": RootMean,
-    r"d2_(brier|log_loss)_score": Skill,
-    r"neg_max_error": Worst,
-    r"r2|explained_variance": Explained,
+_KINDS: dict[str, Callable[..., Accumulator]] = {
+    r"(balanced_)?accuracy|(f1|precision|recall|jaccard).*|matthews_.*|.*_ratio": ConfusionCounts,
+    r"neg_mean_.*|neg_log_loss|neg_brier_score|top_k_accuracy": MeanScore,
+    r"neg_root_mean_.*": RootMeanScore,
+    r"d2_(brier|log_loss)_score": SkillScore,
+    r"neg_max_error": WorstScore,
+    r"r2|explained_variance": ExplainedVariance,
 }
 
 
-def total_for(name: str) -> Callable[..., Total]:
-    return next((kind for names, kind in _KINDS.items() if re.fullmatch(names, name)), EveryRow)
+def accumulator_for(name: str) -> Callable[..., Accumulator]:
+    return next((kind for names, kind in _KINDS.items() if re.fullmatch(names, name)), AllRows)

@@ -11,16 +11,16 @@ from ..runs import Report, Run
 from . import run_directory as files
 from .run_directory import RunWriter
 
-#: The key of `Run.about` under which a record lies.
+#: The key of `Run.about` that holds the description.
 _KEY = "train"
 
 
 @dataclass(frozen=True)
 class RunDescription:
-    """Plain values, all known before training starts."""
+    """What is known of a run before training starts, as plain values."""
 
     #: The contents of run.json, but for the run's id.
-    description: dict[str, Any]
+    run_json: dict[str, Any]
     preprocessing: dict[str, Any]
     #: The keys of the summary that don't depend on how the run goes.
     facts: dict[str, Any]
@@ -51,7 +51,7 @@ class RunDescription:
         """Commit a run that has ended, with the rounds that ``writer`` already has."""
         report = run.report
         totals = {key: value for key, value in report.as_dict().items() if key != "history"}
-        writer.write_json(RUN, self.description | {"id": run.id})
+        writer.write_json(RUN, self.run_json | {"id": run.id})
         writer.write_json(files.PREPROCESSING, self.preprocessing)
         writer.write_arrays(files.MODEL, {"id": run.id, "state": run.state(), "rows": report.rows})
         writer.write_json(RESULT, {"summary": summary, "report": totals})
