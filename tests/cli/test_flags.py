@@ -119,6 +119,7 @@ def test_the_help_says_how_variants_differ():
         (parameter("shuffle", False), "--no-shuffle"),
         (parameter("follow", True), "--follow"),
         (parameter("Client.wait_for_workers"), "--wait-for-workers"),
+        (parameter("Client.upload_file"), "--upload"),
         (parameter("env_vars", "a"), "env_vars='a'"),
     ],
 )
