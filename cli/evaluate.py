@@ -75,8 +75,7 @@ def evaluate(
     which, tally = "last" if last else "best", RolloutTotals(1, 1)
     with prints_to_stderr(), RolloutDisplay() as display, env_errors():
         display.phase("Loading the policy")
-        with checks.network_advice():
-            policy = load_policy(run_dir, which, network=checks.load_network(network_name))
+        policy = load_policy(run_dir, which, network=checks.load_network(network_name))
         spec = _environment(policy, env_id)
         display.phase(f"Playing {n_episodes:,} of the policy's episodes")
         began = time.perf_counter()

@@ -12,9 +12,12 @@ from typing import Any
 
 import click
 
+from ..common.errors import InputError
+from ..common.parameters import parameter
 from . import rl_checks as checks
 from .env_options import EnvFlags, env_errors, env_options, prints_to_stderr
 from .exits import INTERRUPTED
+from .flags import SettingsCommand, take_settings
 from .options import (
     ClusterFlags,
     cluster_options,
@@ -22,22 +25,25 @@ from .options import (
     json_option,
     key_values,
     placement_options,
+    resource_amounts,
 )
-from .rollout import _is_local
+from .rl_options import algorithm_options
 
 _PLACES = ("workers", "resources", "learner_workers", "learner_resources")
 
 
-class _WithSettings(click.Command):
-    """The settings' flags come from the library, which other commands' help needn't import."""
+class _SettingsFirst(SettingsCommand):
+    """Its help begins with --algo and the algorithms' settings, which matter most."""
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
-        from .rl_options import ALGORITHM_OPTIONS
-
-        return [*ALGORITHM_OPTIONS, *super().get_params(ctx)]
+        return sorted(super().get_params(ctx), key=lambda one: one not in self._setting_options)
 
 
-@click.command(cls=_WithSettings, short_help="Train a policy in a Gymnasium environment.")
+@click.command(
+    cls=_SettingsFirst,
+    settings=algorithm_options,
+    short_help="Train a policy in a Gymnasium environment.",
+)
 @click.option(
     "--config",
     type=click.Path(path_type=Path),
@@ -78,7 +84,7 @@ class _WithSettings(click.Command):
     "--learner-resources",
     multiple=True,
     metavar="NAME=AMOUNT",
-    callback=key_values,
+    callback=resource_amounts,
     help="The learner takes this Dask resource. Repeatable.",
 )
 @click.option("--device", metavar="NAME", help="torch's device for learning.  [default: cpu]")
@@ -109,11 +115,10 @@ def rl(
     ENV_ID is a Gymnasium id such as CartPole-v1, or MODULE:ID for one that a module registers.
     Ctrl-C stops the run and saves it. The same command with --resume goes on.
     """
-    from .rl_options import take_given
-
-    env, cluster, given = EnvFlags.take(flags), ClusterFlags.take(flags), take_given(flags)
+    env, cluster, given = EnvFlags.take(flags), ClusterFlags.take(flags), take_settings(flags)
     options = {name: value for name, value in flags.items() if value not in (None, {})}
-    _check(options, cluster)
+    if cluster.simulated and (places := [parameter(name) for name in _PLACES if name in options]):
+        raise InputError(f"--backend simulator uses no cluster, so it can't take {places[0]}")
     for flag, asked in ("--resume", resume), ("--tensorboard", tensorboard):
         if asked and out is None:
             raise click.UsageError(f"{flag} needs --out, the run's directory")
@@ -122,13 +127,13 @@ def rl(
     from ..coordinator import TrainingInterrupted, train_policy
     from .rl_display import MetricsDisplay, describe
 
-    if local := cluster.simulated or _is_local(cluster):
+    if local := cluster.simulated or cluster.is_local:
         cluster = replace(cluster, uploads=())  # its workers inherit sys.path
     with prints_to_stderr(), MetricsDisplay() as display, env_errors(), _missing_modules():
         display.phase("Checking the environment and the network")
         env.check(runs_here=local)
         earlier = checks.earlier_run(out, resume)
-        values, settings = checks.settle(algo, given, config, earlier)
+        values, settings = checks.choose_settings(algo, given, config, earlier)
         network = checks.load_network(network_name)
         checks.check_network_flags(network, network_kwargs, given, earlier)
         spec = checks.resumed_env(env.spec, earlier) if earlier else env.spec
@@ -171,21 +176,9 @@ def rl(
         raise click.exceptions.Exit(INTERRUPTED)
 
 
-def _check(options: dict[str, Any], cluster: ClusterFlags) -> None:
-    for name in "resources", "learner_resources":
-        for resource, amount in options.get(name, {}).items():
-            if not isinstance(amount, int | float):
-                raise click.UsageError(
-                    f"{checks.flag_of(name)} {resource} must be a number, got {amount!r}"
-                )
-    if cluster.simulated and (places := [name for name in _PLACES if name in options]):
-        flag = "--on-workers" if places[0] == "workers" else checks.flag_of(places[0])
-        raise click.UsageError(f"--backend simulator uses no cluster, so it can't take {flag}")
-
-
 @contextmanager
 def _missing_modules() -> Iterator[None]:
-    """A module that this process has and the workers lack is the user's to send."""
+    """Say how to send a module that this process has and the workers lack."""
     try:
         yield
     except ModuleNotFoundError as error:

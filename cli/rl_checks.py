@@ -1,17 +1,19 @@
-"""What ``driftsync rl`` and ``driftsync evaluate`` settle before any cluster starts."""
+"""What ``driftsync rl`` and ``driftsync evaluate`` check before any cluster starts."""
 
 from __future__ import annotations
 
 import os
 import pkgutil
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from ..common.errors import InputError
+from ..common.parameters import parameter
 
 if TYPE_CHECKING:
     from ..coordinator.rl.directory import PolicyReader
@@ -20,12 +22,8 @@ if TYPE_CHECKING:
 _OF_THE_DEFAULT_NETWORK = ("hidden", "activation", "lstm")
 
 
-def flag_of(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def prepare_imports() -> None:
-    """Workers that are started later inherit ``sys.path``, and so find the user's modules too."""
+    """Check for torch, and let this process and the workers it starts import the user's modules."""
     if not find_spec("torch"):
         raise click.UsageError("policies need torch: pip install 'driftsync[torch]'")
     sys.path.append(os.getcwd())
@@ -48,17 +46,6 @@ def load_network(name: str | None) -> Any:
     return network
 
 
-@contextmanager
-def network_advice() -> Iterator[None]:
-    """Where the library says to pass a run's network as a keyword, name the flag."""
-    from ..common.errors import InputError
-
-    try:
-        yield
-    except InputError as error:
-        raise click.UsageError(str(error).replace("as network=", "as --network")) from error
-
-
 def earlier_run(out: Path | None, resume: bool) -> PolicyReader | None:
     """Refuse an ``--out`` that can't be used, and return the run to resume."""
     from ..coordinator.rl.directory import PolicyWriter
@@ -69,17 +56,21 @@ def earlier_run(out: Path | None, resume: bool) -> PolicyReader | None:
         return writer.earlier
 
 
-def settle(
+def choose_settings(
     algo: str | None, given: dict[str, Any], config: Path | None, earlier: PolicyReader | None
 ) -> tuple[dict[str, Any], PolicySettings]:
     """What the user has set, with flags over the file; and the settings that come of that."""
-    from ..coordinator.rl.configuration import chosen, resumed, settings_from
-    from .rl_options import check_belong
+    from ..coordinator.rl.configuration import algorithms_with, given_values, settings_from
+    from ..workers.rl.settings import ALGORITHMS, DEFAULT_ALGO
 
-    values = chosen(config, given | ({"algo": algo} if algo else {}))
+    values = given_values(config, given | ({"algo": algo} if algo else {}))
     stored = earlier.settings() if earlier else None
-    check_belong(given, values.get("algo", stored.algo if stored else "ppo"))
-    return values, resumed(stored, values) if stored else settings_from(values)
+    algo = values.get("algo", stored.algo if stored else DEFAULT_ALGO)
+    for name in given:
+        owners = algorithms_with(name)
+        if algo in list(ALGORITHMS) and algo not in owners:  # the library refuses an unknown one
+            raise InputError(f"{parameter(name)} is for --algo {' and '.join(owners)}, not {algo}")
+    return values, settings_from(values, resuming=stored)
 
 
 def resumed_env(spec: dict[str, Any], earlier: PolicyReader) -> dict[str, Any]:
@@ -102,20 +93,18 @@ def check_network_flags(
     network: Any, kwargs: dict[str, Any], given: dict[str, Any], earlier: PolicyReader | None
 ) -> None:
     if network and (unused := [name for name in _OF_THE_DEFAULT_NETWORK if name in given]):
-        raise click.UsageError(
-            f"{flag_of(unused[0])} shapes the default network: give --network a --network-arg"
+        raise InputError(
+            f"{parameter(unused[0])} shapes the default network: give --network a --network-arg"
         )
     if earlier:
-        with network_advice():
-            earlier.design_to_resume(network, kwargs)
+        earlier.design_to_resume(network, kwargs)
 
 
 def check_fit(
     spec: dict[str, Any], settings: PolicySettings, network: Any, kwargs: dict[str, Any]
 ) -> None:
     """Refuse spaces that the algorithm can't take, and a network that breaks the contract."""
-    from ..common.errors import InputError
-    from ..coordinator.rl.designs import first_agent, recipe_for
+    from ..coordinator.rl.designs import initial_agent, recipe_for
 
     try:
         with closing(recipe_for(spec, settings.algo).build(0)) as env:
@@ -123,7 +112,7 @@ def check_fit(
     except Exception:  # it may need the workers' machines; if they fail too, they say why
         return
     try:
-        first_agent(settings, seen, actions, network, kwargs)
+        initial_agent(settings, seen, actions, network, kwargs)
     except InputError:
         raise
     except Exception as error:  # whatever the user's network raises

@@ -26,6 +26,7 @@ MOVED = {
     "coordinator.learning.report": "coordinator.runs.base.report",
     "coordinator.learning.sources": "coordinator.runs.base.sources",
     "workers.sampling.policies:Caller": "workers.sampling.policies:CheckedPolicy",
+    "workers.rl.networks:_OneHot": "workers.rl.networks:_OneHotLayer",
     "workers.tables.errors": "common.errors",
     "workers.wrappers.atari": "workers.envs.atari_preprocessing",
     "workers.wrappers.takes:Studio": "workers.wrappers.episode_files:RecordingFolder",

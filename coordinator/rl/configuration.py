@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from ...common.errors import InputError, did_you_mean
-from ...workers.rl.settings import ALGORITHMS, PolicySettings
+from ...common.parameters import parameter
+from ...workers.rl.settings import ALGORITHMS, DEFAULT_ALGO, PolicySettings
 from ...workers.rl.settings import ApexSettings as ApexSettings
 from ...workers.rl.settings import ImpalaSettings as ImpalaSettings
 from ...workers.rl.settings import PPOSettings as PPOSettings
 
-Given = PolicySettings | Mapping[str, Any] | str | os.PathLike[str] | None
+SettingsSource = PolicySettings | Mapping[str, Any] | str | os.PathLike[str] | None
 
 #: A resumed run may change these. It keeps the rest.
 _CHANGEABLE = ("steps", "eval_every", "eval_episodes", "target_return")
@@ -30,10 +31,15 @@ _HINTS = {
 }
 
 
-def chosen(given: Given, keywords: Mapping[str, Any]) -> dict[str, Any]:
+def as_values(settings: PolicySettings) -> dict[str, Any]:
+    """The inverse of `settings_from`."""
+    return {"algo": settings.algo, **dataclasses.asdict(settings)}
+
+
+def given_values(given: SettingsSource, keywords: Mapping[str, Any]) -> dict[str, Any]:
     """What the user has set, with keywords over the rest. "algo" is among them if it was named."""
     if isinstance(given, PolicySettings):
-        values = {"algo": given.algo, **dataclasses.asdict(given)}
+        values = as_values(given)
     elif isinstance(given, str | os.PathLike):
         values = _read(Path(given).expanduser())
     elif given is None or isinstance(given, Mapping):
@@ -45,46 +51,47 @@ def chosen(given: Given, keywords: Mapping[str, Any]) -> dict[str, Any]:
     return {**values, **keywords}
 
 
-def settings_from(values: Mapping[str, Any]) -> PolicySettings:
+def settings_from(
+    values: Mapping[str, Any], resuming: PolicySettings | None = None
+) -> PolicySettings:
+    """Checked settings. The values go over the defaults, or over those of a run to resume."""
+    if resuming:
+        return _resumed(resuming, values)
     values = dict(values)
-    algo = values.pop("algo", "ppo")
+    algo = values.pop("algo", DEFAULT_ALGO)
     if not isinstance(algo, str) or algo not in ALGORITHMS:
-        raise InputError(f"algo must be one of {', '.join(ALGORITHMS)}; got {algo!r}")
-    names = _names(algo)
+        known = ", ".join(ALGORITHMS)
+        raise InputError(f"{parameter('algo')} must be one of {known}; got {algo!r}")
+    kind = ALGORITHMS[algo].settings
+    names = kind.declarations()
     for key in values:
         if key not in names:
-            others = " and ".join(other for other in ALGORITHMS if key in _names(other))
-            hint = (
-                f": it belongs to {others}"
-                if others
-                else did_you_mean(str(key), [*names, "network"])
-            )
-            hint = _HINTS.get(key, hint)
+            owners = " and ".join(algorithms_with(key))
+            hint = _HINTS.get(key) or did_you_mean(str(key), [*names, "network"])
+            hint = f": it belongs to {owners}" if owners else hint
             raise InputError(f"{algo} has no setting {key!r}{hint}")
-    try:
-        return ALGORITHMS[algo](**values)
-    except ValueError as error:
-        raise InputError(str(error)) from None
+    return kind(**values)
 
 
-def resumed(stored: PolicySettings, values: Mapping[str, Any]) -> PolicySettings:
+def algorithms_with(name: str) -> list[str]:
+    """The algorithms that have this setting."""
+    return [algo for algo, row in ALGORITHMS.items() if name in row.settings.declarations()]
+
+
+def _resumed(stored: PolicySettings, values: Mapping[str, Any]) -> PolicySettings:
     """The stored settings, with the changes that a run can take."""
-    earlier = {"algo": stored.algo, **dataclasses.asdict(stored)}
+    earlier = as_values(stored)
     if values.get("algo", stored.algo) != stored.algo:
         raise InputError(f"can't resume: the run is of {stored.algo}, not {values['algo']}")
     settings = settings_from({**earlier, **values, "sites": values.get("sites") or stored.sites})
     changes = [
-        f"{name} was {earlier[name]!r} and is {value!r}"
+        f"{parameter(name)} was {earlier[name]!r} and is {value!r}"
         for name, value in dataclasses.asdict(settings).items()
         if name not in _CHANGEABLE and value != earlier[name]
     ]
     if changes:
         raise InputError(f"can't resume with other settings: {'; '.join(changes)}")
     return settings
-
-
-def _names(algo: str) -> list[str]:
-    return [field.name for field in dataclasses.fields(ALGORITHMS[algo])]
 
 
 def _read(path: Path) -> dict[str, Any]:

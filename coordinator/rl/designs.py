@@ -10,13 +10,14 @@ from typing import Any
 from gymnasium import Space, spaces
 
 from ...common.errors import InputError
+from ...common.parameters import parameter
 from ...workers.envs.recipes import Recipe, Source, recipe
 from ...workers.rl.agent import Agent, Design
 from ...workers.rl.heads import head_for
-from ...workers.rl.inputs import standard
+from ...workers.rl.inputs import network_space
 from ...workers.rl.networks import Network, RecurrentNetwork
 from ...workers.rl.previous import WithPrevious
-from ...workers.rl.settings import PolicySettings
+from ...workers.rl.settings import ALGORITHMS, PolicySettings
 
 #: A run directory names these, and not their modules, which may move.
 DEFAULT_NETWORKS: dict[str | None, Callable[..., Any]] = {
@@ -26,17 +27,17 @@ DEFAULT_NETWORKS: dict[str | None, Callable[..., Any]] = {
 
 
 def recipe_for(env: Source | Recipe, algo: str) -> Recipe:
+    """The environment with the wrappers that the algorithm needs."""
     base = recipe(env)
-    if algo != "impala":
+    if not ALGORITHMS[algo].sees_previous:
         return base
     return dataclasses.replace(base, wrappers=(*base.wrappers, WithPrevious))
 
 
-def own_space(algo: str, seen: Space) -> Space:
+def own_space(algo: str, seen: Any) -> Space:
     """The environment's own observation space, given that of its `recipe_for`."""
-    return standard(
-        seen["observation"] if algo == "impala" and isinstance(seen, spaces.Dict) else seen
-    )
+    is_wrapped = ALGORITHMS[algo].sees_previous and isinstance(seen, spaces.Dict)
+    return network_space(seen["observation"] if is_wrapped else seen)
 
 
 def network_named(network: Any) -> Any:
@@ -50,7 +51,7 @@ def network_named(network: Any) -> Any:
         raise InputError(f"can't import the network {network}: {error}") from error
 
 
-def first_agent(
+def initial_agent(
     settings: PolicySettings,
     seen: Space,
     actions: Space,
@@ -60,11 +61,14 @@ def first_agent(
     kwargs = dict(network_kwargs or {})
     if network is None:
         kwargs = {"hidden": list(settings.hidden), "activation": settings.activation} | kwargs
-        if lstm := getattr(settings, "lstm", 0):
-            kwargs["lstm"] = lstm
-        network = RecurrentNetwork if lstm else Network
-    elif getattr(settings, "lstm", 0):
-        raise InputError("lstm shapes the default network: give your own an initial_state instead")
+        if settings.lstm_units:
+            kwargs["lstm"] = settings.lstm_units
+        network = RecurrentNetwork if settings.lstm_units else Network
+    elif settings.lstm_units:
+        raise InputError(
+            f"{parameter('lstm')} shapes the default network: "
+            "give your own an initial_state instead"
+        )
     algo, normalize = settings.algo, settings.normalize_observations
     try:
         head_for(actions, algo)

@@ -12,15 +12,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import nn
 
 from ...common.atomic import DRAFT
 from ...common.errors import InputError
+from ...common.parameters import parameter
 from ...common.run_directory import POLICY_RUN, REPORT, RESULT, RUN, DirectoryWriter, RunReader
 from ...workers.rl.agent import Design
+from ...workers.rl.messages import Counts, SavedState
 from ...workers.rl.settings import PolicySettings
-from ...workers.rl.team import Counts, Saved
 from ..runs import CHECKPOINT_FILE, CheckpointError, read_checkpoint
-from .configuration import settings_from
+from .configuration import as_values, settings_from
 from .descriptions import describe_space, import_path, space_from
 from .designs import DEFAULT_NETWORKS
 from .report import Metrics, PolicyReport
@@ -48,12 +50,13 @@ class PolicyReader(RunReader):
             path, kwargs = self.run["network"], dict(self.run["network_kwargs"])
             if not isinstance(path, str | None):
                 raise TypeError(f"its network is {path!r}")
-            seen, done = (
-                space_from(self.run[f"{name}_space"]) for name in ("observation", "action")
-            )
+            observations = space_from(self.run["observation_space"])
+            actions = space_from(self.run["action_space"])
         network = network or _network_at(path)
         normalize = settings.normalize_observations
-        return Design(settings.algo, seen, done, network, kwargs, normalize, settings.seed)
+        return Design(
+            settings.algo, observations, actions, network, kwargs, normalize, settings.seed
+        )
 
     def design_to_resume(
         self, network: Callable[..., Any] | None, network_kwargs: Mapping[str, Any] | None
@@ -69,7 +72,7 @@ class PolicyReader(RunReader):
         return design
 
     def check_checkpoint(self) -> None:
-        """PPO's sites go on from the checkpoint, and would start again without it."""
+        """Refuse to resume sites with no checkpoint, since they would start from scratch."""
         try:
             saved = read_checkpoint(self.directory)
         except CheckpointError as error:
@@ -84,14 +87,14 @@ class PolicyReader(RunReader):
         with self.reading(BEST):
             return Best(arrays["state"], int(arrays["steps"]), float(arrays["evaluation"]))
 
-    def last(self) -> Saved | None:
+    def last(self) -> SavedState | None:
         if not self.has(LAST):
             return None
         arrays = self.read_arrays(LAST)
         with self.reading(LAST):
             counts = Counts(**json.loads(arrays["counts"].tobytes()))
             counts.site_steps = {int(site): n for site, n in counts.site_steps.items()}
-            return Saved(counts, arrays["state"], arrays.get("moments"))
+            return SavedState(counts, arrays["state"], arrays.get("moments"))
 
     def history(self) -> tuple[Metrics, ...]:
         lines = self.read_log(METRICS)
@@ -134,7 +137,7 @@ class PolicyWriter(DirectoryWriter):
             **POLICY_RUN.header,
             "driftsync": metadata.version("driftsync"),
             "env": env,
-            "settings": {"algo": settings.algo, **dataclasses.asdict(settings)},
+            "settings": as_values(settings),
             "network": default or import_path(design.network),
             "network_kwargs": dict(design.network_kwargs),
             "observation_space": describe_space(design.observation_space),
@@ -155,7 +158,7 @@ class PolicyWriter(DirectoryWriter):
     def save_best(self, best: Best) -> None:
         self.write_arrays(BEST, best._asdict())
 
-    def save_last(self, saved: Saved) -> None:
+    def save_last(self, saved: SavedState) -> None:
         counts = json.dumps(dataclasses.asdict(saved.counts)).encode()
         arrays = {"state": saved.state, "counts": np.frombuffer(counts, np.uint8)}
         self.write_arrays(
@@ -169,21 +172,18 @@ class PolicyWriter(DirectoryWriter):
 
 def _network_at(path: str | None) -> Callable[..., Any]:
     """Only a torch module's class is accepted, so a directory can't name just any function."""
-    from torch import nn
-
     if path in DEFAULT_NETWORKS:
         return DEFAULT_NETWORKS[path]
-    advice = "make its module importable, or pass it as network="
-    if str(path).startswith("__main__:"):
-        advice = "it was defined in the script that trained it, so pass it as network="
+    pass_it = f"pass it as {parameter('network')}="
     if path is None:
-        raise InputError("the run's network has no import path: pass it as network=")
+        raise InputError(f"the run's network has no import path: {pass_it}")
+    advice = f"make its module importable, or {pass_it}"
+    if path.startswith("__main__:"):
+        advice = f"it was defined in the script that trained it, so {pass_it}"
     try:
         found = pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"can't import the run's network {path} ({error}): {advice}") from error
     if not (isinstance(found, type) and issubclass(found, nn.Module)):
-        raise InputError(
-            f"{path} isn't a class of torch module: if it is meant, pass it as network="
-        )
+        raise InputError(f"{path} isn't a class of torch module: if it is meant, {pass_it}")
     return found

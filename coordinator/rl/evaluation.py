@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from ...common.errors import InputError
 from ...workers.envs import batches
 from ...workers.rl.agent import Agent, Design
-from ...workers.rl.player import Player, RecurrentPlayer
+from ...workers.rl.greedy import GreedyPolicy, RecurrentGreedyPolicy
 from ..sampling import Episodes, EpisodeSampler
 from .designs import own_space, recipe_for
 
@@ -22,10 +22,8 @@ class Evaluator:
 
     def check(self, design: Design) -> None:
         """Refuse an environment that these weights don't fit."""
-        seen, actions = (
-            own_space(design.algo, self.sampler.observation_space),
-            self.sampler.action_space,
-        )
+        seen = own_space(design.algo, self.sampler.observation_space)
+        actions = self.sampler.action_space
         alike = batches.layout(seen) == batches.layout(design.observation_space)
         if not alike or actions != design.action_space:
             raise InputError(
@@ -34,12 +32,12 @@ class Evaluator:
             )
 
     def play(self, agent: Agent, state: np.ndarray, n_episodes: int, seed: int) -> Episodes:
-        memory = agent.first_state(1)
-        player = (Player if memory is None else RecurrentPlayer)(agent.design)
+        memory = agent.initial_state(1)
+        policy = (GreedyPolicy if memory is None else RecurrentGreedyPolicy)(agent.design)
         first = memory and tuple(part[0] for part in memory)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* were cut off")  # its advice is the sampler's
-            played = self.sampler.sample(player, n_episodes, state, seed=seed, initial_state=first)
+            played = self.sampler.sample(policy, n_episodes, state, seed=seed, initial_state=first)
         if played.cut_off.any():
             warnings.warn(
                 f"evaluation is slow, since episodes don't end and are cut off only after "
@@ -49,8 +47,5 @@ class Evaluator:
             )
         return played
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         self.sampler.close()

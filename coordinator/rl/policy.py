@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from ...common.errors import InputError
+from ...common.parameters import parameter
+from ...common.settings import OneOf
 from ...workers.envs import batches
 from ...workers.envs.recipes import Source
-from ...workers.rl import previous
 from ...workers.rl.agent import Agent, Design
 from ...workers.rl.inputs import each_space
+from ...workers.rl.previous import no_action, with_previous
 from ..sampling import Episodes
 from .designs import network_named
 from .directory import PolicyReader
@@ -56,20 +59,20 @@ class Policy:
         deterministic: bool = True,
     ) -> Any:
         """The likeliest action, or a random one. ``params`` is there for `EpisodeSampler`."""
-        agent = self._agent
+        agent, algorithm = self._agent, self._agent.design.algorithm
         tree, n, is_single = _as_batch(self.observation_space, observations)
         if self._starts is None or len(self._starts) != n:
-            self._starts, self._memory = np.ones(n, np.bool_), agent.first_state(n)
-            self._actions = np.array([previous.no_action(self.action_space)] * n)
-        if agent.design.sees_previous:
+            self._starts, self._memory = np.ones(n, np.bool_), agent.initial_state(n)
+            self._actions = np.array([no_action(self.action_space)] * n)
+        if algorithm.sees_previous:
             # Without rewards, their mean in training is the guess that disturbs the policy least.
             rewards = np.clip(agent.inputs.mean_reward if reward is None else reward, -1, 1)
-            self._actions[self._starts] = previous.no_action(self.action_space)
-            tree = previous.seen(tree, self._actions, np.where(self._starts, 0, rewards))
-        outputs, _, self._memory = agent.look(
+            self._actions[self._starts] = no_action(self.action_space)
+            tree = with_previous(tree, self._actions, np.where(self._starts, 0, rewards))
+        outputs, _, self._memory = agent.infer(
             agent.inputs.numeric(tree), self._memory, self._starts
         )
-        is_greedy = deterministic or self.algo == "apex"
+        is_greedy = deterministic or algorithm.q_values
         draws = agent.head.best(outputs) if is_greedy else agent.head.draw(outputs, self._rng)[0]
         actions = agent.head.actions(draws)
         self._actions, self._starts = actions.copy(), np.zeros(n, np.bool_)
@@ -93,11 +96,12 @@ class Policy:
         """Play whole episodes. ``options`` are `EpisodeSampler`'s; with no client, it is inline."""
         if (env := self.env if env is None else env) is None:
             raise InputError(
-                "the run's environment was a function with no import path, so name it again as env="
+                "the run's environment was a function with no import path, "
+                f"so name it again as {parameter('env')}="
             )
         options.setdefault("backend", "dask" if options.get("client") else "inline")
         options.setdefault("n_envs", min(n_episodes, 8))
-        with Evaluator(env, self.algo, **options) as evaluator:
+        with closing(Evaluator(env, self.algo, **options)) as evaluator:
             evaluator.check(self._agent.design)
             return evaluator.play(self._agent, self._agent.get_state(), n_episodes, seed)
 
@@ -116,8 +120,7 @@ def load_policy(
 
     ``network`` stands in for the import path that the directory has.
     """
-    if which not in ("best", "last"):
-        raise ValueError(f'which must be "best" or "last", got {which!r}')
+    OneOf("best", "last", allowed='"best" or "last"').check("which", which)
     reader = PolicyReader(run_dir)
     saved = (reader.best() if which == "best" else None) or reader.last()
     if saved is None:

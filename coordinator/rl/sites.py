@@ -1,4 +1,4 @@
-"""PPO as an ordinary run, in which each site has environments and a learner."""
+"""Policy training as an ordinary run, in which each site has environments and learns."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 
 from ...workers.rl import telemetry
 from ...workers.rl.agent import Agent
-from ...workers.rl.settings import PPOSettings
-from ...workers.rl.site import PPOTrainer, RolloutFeed
-from ...workers.rl.team import Counts, Saved
+from ...workers.rl.messages import Counts, SavedState
+from ...workers.rl.settings import PolicySettings, load_class
+from ...workers.rl.site import RolloutFeed
 from ...workers.sites.runner import SiteSpec
 from ..runs import CHECKPOINT_FILE, LostSite, Origin, RunSettings, SimulatedRun, start_paced
-from .training import PolicyTraining, Roles
+from .training import PolicyPlacement, PolicyTraining
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -28,24 +28,22 @@ _ROUND_SECONDS = 60.0
 
 
 class SiteTraining(PolicyTraining):
-    """With no client, it runs on the simulator."""
-
-    has_learner = False
+    """Sites that learn, and a coordinator that averages them. With no client, it is simulated."""
 
     def __init__(
         self,
         first: Agent,
         recipe: bytes,
-        settings: PPOSettings,
+        settings: PolicySettings,
         client: Client | None,
-        roles: Roles,
+        placement: PolicyPlacement,
         folder: Path | None,
         stack: ExitStack,
     ) -> None:
         super().__init__(Counts())
         assert settings.sites
         self._settings, self._sites = settings, range(settings.sites)
-        topic = f"ppo-{secrets.token_hex(6)}/episodes"
+        topic = f"{settings.algo}-{secrets.token_hex(6)}/episodes"
         self._sub = None
         if client:
             from ...pubsub import Sub
@@ -54,32 +52,30 @@ class SiteTraining(PolicyTraining):
         else:
             telemetry.LOCAL[topic] = self.outcomes.extend
             stack.callback(telemetry.LOCAL.pop, topic)
-        own = RunSettings(
-            sync=settings.sync,
-            threshold=settings.threshold,
-            period=settings.period or settings.gradient_steps,
-            compression=settings.compression,
+        options = RunSettings(
+            **settings.sync_options(),
             max_round_seconds=_ROUND_SECONDS,
-            max_restarts=roles.max_restarts,
+            max_restarts=placement.max_restarts,
             checkpoint=folder,
             resume=folder is not None and (folder / CHECKPOINT_FILE).exists(),
             backend="dask" if client else "simulator",
             random_state=settings.seed,
-            workers=roles.workers,
-            resources=roles.resources,
+            workers=placement.workers,
+            resources=placement.resources,
         )
         rollouts = math.ceil(settings.steps / (settings.sites * settings.rollout))
         specs = [SiteSpec(i, RolloutFeed(i, rollouts, settings)) for i in self._sites]
-        trainer = PPOTrainer(first, recipe, settings, roles.device, topic)
+        trainer_class = load_class(first.design.algorithm.trainer)
+        trainer = trainer_class(first, recipe, settings, placement.device, topic)
         # A site may be ahead of the slowest by one rollout and a hundredth of the run.
         lead = settings.gradient_steps * (1 + rollouts // 100)
-        origin = _extendable(Origin.find(own))
+        origin = _with_sites_unfinished(Origin.find(options))
         self._run = stack.enter_context(
             start_paced(
-                trainer, specs, own, lead, client=client, began=time.monotonic(), origin=origin
+                trainer, specs, options, lead, client=client, began=time.monotonic(), origin=origin
             )
         )
-        self._note()
+        self._update_figures()
 
     def poll(self) -> bool:
         run, before, until = self._run, self.counts.rounds, time.monotonic() + _POLL_SECONDS
@@ -90,10 +86,10 @@ class SiteTraining(PolicyTraining):
             running = False
         except TimeoutError:
             running = True
-        self._note()
+        self._update_figures()
         return running
 
-    def snapshot(self) -> Saved:
+    def snapshot(self) -> SavedState:
         snapshot = self._run._snapshot()
         commit, totals = snapshot.commit, snapshot.totals
         assert commit.estimate is not None
@@ -105,7 +101,7 @@ class SiteTraining(PolicyTraining):
             bytes=totals.bytes,
             site_steps={site: mark.rows for site, mark in commit.marks.items()},
         )
-        return Saved(self.counts, commit.estimate)
+        return SavedState(self.counts, commit.estimate)
 
     def stop(self) -> None:
         self._run.stop()
@@ -113,7 +109,7 @@ class SiteTraining(PolicyTraining):
     def lost_sites(self) -> tuple[LostSite, ...]:
         return self._run._snapshot().lost_sites
 
-    def _note(self) -> None:
+    def _update_figures(self) -> None:
         progress, settings = self._run.progress, self._settings
         if progress.rounds > self.counts.rounds:
             # It leaves out the rollouts that sites may be in the middle of. A snapshot is exact.
@@ -133,8 +129,8 @@ class SiteTraining(PolicyTraining):
                 self.outcomes += self._sub.get(0)
 
 
-def _extendable(origin: Origin) -> Origin:
-    """Sites that had finished go on, if the run now has more steps."""
+def _with_sites_unfinished(origin: Origin) -> Origin:
+    """Let sites that had finished go on, in case the run now has more steps."""
     if (saved := origin.saved) is None:
         return origin
     commit = dataclasses.replace(saved.snapshot.commit, finished=saved.snapshot.commit.left)

@@ -15,15 +15,15 @@ from ...cluster.checks import check_cluster
 from ...common.pickling import pickled
 from ...pubsub import Pub, Sub
 from ...workers.envs.recipes import Recipe
-from ...workers.rl.actor import Act
+from ...workers.rl.actor import ActorJob
 from ...workers.rl.agent import Design
 from ...workers.rl.learner_task import run_learner
+from ...workers.rl.messages import SAVE, STOP, ActorId, ActorLearnerPlan, LearnerReport, SavedState
 from ...workers.rl.settings import PolicySettings
-from ...workers.rl.team import SAVE, STOP, ActorId, News, Saved, Team
 from ..envs import EnvFleet
 from ..runs import LostSite, RunError, run_error
 from ..sampling import Attempt, SamplingJobs
-from .training import PolicyTraining, Roles
+from .training import PolicyPlacement, PolicyTraining
 
 _POLL_SECONDS = 0.05
 _STARTUP_SECONDS = 120.0
@@ -33,82 +33,83 @@ _VERDICT_SECONDS = 10.0
 _DISMISSAL_SECONDS = 3.0
 
 
-class _Dismissed(BaseException):
+class _ActorsStopped(BaseException):
     pass
 
 
-def learner_worker(client: Client, roles: Roles) -> str:
-    """If there is a choice, one that no actor needs."""
-    learners = check_cluster(client, roles.learner_workers, roles.learner_resources)
-    actors = check_cluster(client, roles.workers, roles.resources)
+def learner_worker(client: Client, placement: PolicyPlacement) -> str:
+    """The worker for the learner: if there is a choice, one that no actor needs."""
+    learners = check_cluster(client, placement.learner_workers, placement.learner_resources)
+    actors = check_cluster(client, placement.workers, placement.resources)
     return max(learners, key=lambda address: (address not in actors, address))
 
 
 class ActorLearnerTraining(PolicyTraining):
-    """Actors are jobs on the hosts of a fleet, which a thread keeps going."""
-
-    has_learner = True
+    """A learner task, and actors that a thread keeps running as jobs on a fleet's hosts."""
 
     def __init__(
         self,
         design: Design,
         recipe: Recipe,
         settings: PolicySettings,
-        start: Saved,
+        start: SavedState,
         client: Client,
-        roles: Roles,
+        placement: PolicyPlacement,
         stack: ExitStack,
     ) -> None:
         super().__init__(start.counts)
         assert settings.sites
-        team = self._team = Team(f"team-{secrets.token_hex(6)}", design, settings, settings.sites)
+        run_id = f"{settings.algo}-{secrets.token_hex(6)}"
+        plan = self._plan = ActorLearnerPlan(run_id, design, settings, settings.sites)
         self._client = client
-        self._saved: Saved | None = None
-        self._ended = self._dismissed = False
+        self._saved: SavedState | None = None
+        self._ended = self._stopping = False
         self._lost: list[LostSite] = []
         self._actors_error: BaseException | None = None
         self._incarnations = itertools.count()
-        self._orders = stack.enter_context(Pub(team.topic("learner"), client=client))
-        self._news = stack.enter_context(Sub(team.topic("news"), client=client))
-        self._worker = learner_worker(client, roles)
+        self._commands = stack.enter_context(Pub(plan.topic("learner"), client=client))
+        self._reports = stack.enter_context(Sub(plan.topic("reports"), client=client))
+        self._worker = learner_worker(client, placement)
         self._learner = client.submit(
             run_learner,
-            pickled((team, start, roles.device), "the network"),
-            key=f"driftsync-learner-{team.id}",
+            pickled((plan, start, placement.device), "the network"),
+            key=f"driftsync-learner-{plan.id}",
             workers=[self._worker],
-            resources=roles.learner_resources or None,
+            resources=placement.learner_resources or None,
             pure=False,
         )
         stack.callback(self._learner.release)
         source: Any = recipe
-        self._fleet = stack.enter_context(
+        fleet = stack.enter_context(
             EnvFleet(
                 source,
-                team.n_actors * settings.n_envs,
+                plan.n_actors * settings.n_envs,
                 client=client,
-                n_hosts=team.n_actors,
-                workers=roles.workers,
-                resources=roles.resources,
+                n_hosts=plan.n_actors,
+                workers=placement.workers,
+                resources=placement.resources,
                 avoid=[self._worker],
                 on_failure="restart",
-                max_restarts=roles.max_restarts,
+                max_restarts=placement.max_restarts,
             )
         )
+        self._jobs = SamplingJobs(fleet)
         self._await_learner()
         self._thread = threading.Thread(
-            target=self._keep_acting, name="driftsync-actors", daemon=True
+            target=self._run_actors, name="driftsync-actors", daemon=True
         )
         self._thread.start()
-        stack.callback(self._dismiss)
+        stack.callback(self._stop_actors)
 
     def poll(self) -> bool:
         if self._actors_error:
             raise self._actors_error
         timeout = _POLL_SECONDS
         while not self._ended:
-            gone = not self._orders.subscribers  # asked first, since its last news come before
+            # This is read first, since the learner sends its last report before it unsubscribes.
+            gone = not self._commands.subscribers
             try:
-                self._take(self._news.get(timeout))
+                self._on_report(self._reports.get(timeout))
             except TimeoutError:
                 if gone and timeout:
                     raise self._why_gone() from None
@@ -116,27 +117,27 @@ class ActorLearnerTraining(PolicyTraining):
             timeout = 0
         return False
 
-    def snapshot(self) -> Saved:
+    def snapshot(self) -> SavedState:
         if not self._ended:
             self._saved = None
-            self._orders.put(SAVE)
+            self._commands.put(SAVE)
         while self._saved is None:
             self.interrupts.deliver()
             self.poll()
         return self._saved
 
     def stop(self) -> None:
-        self._orders.put(STOP)
+        self._commands.put(STOP)
 
     def lost_sites(self) -> tuple[LostSite, ...]:
         return tuple(self._lost)
 
-    def _take(self, news: News) -> None:
-        self.counts, self._ended = news.counts, news.ended
-        self.outcomes += news.outcomes
-        self.loss = self.loss if news.loss is None else news.loss
-        self.drift = news.drift
-        self._saved = news.saved or self._saved
+    def _on_report(self, report: LearnerReport) -> None:
+        self.counts, self._ended = report.counts, report.ended
+        self.outcomes += report.outcomes
+        self.loss = self.loss if report.loss is None else report.loss
+        self.drift = report.drift
+        self._saved = report.saved or self._saved
 
     # The learner
 
@@ -144,7 +145,7 @@ class ActorLearnerTraining(PolicyTraining):
         deadline = time.monotonic() + _STARTUP_SECONDS
         while time.monotonic() < deadline:
             with suppress(TimeoutError):
-                self._orders.wait_for_subscribers(1, 2 * _POLL_SECONDS)
+                self._commands.wait_for_subscribers(1, 2 * _POLL_SECONDS)
                 return
             if self._learner.status == "finished":  # it had nothing left to do
                 return
@@ -170,36 +171,38 @@ class ActorLearnerTraining(PolicyTraining):
 
     # The actors
 
-    def _keep_acting(self) -> None:
-        seats = self._fleet._dispatcher.seats
+    def _run_actors(self) -> None:
+        host_of = self._jobs.host_of
 
-        def plan(members: range) -> Act | None:
-            sender = ActorId(seats.index(members), next(self._incarnations))
-            return None if self._dismissed else Act(self._team, sender, members, self.counts.steps)
+        def job_for(members: range) -> ActorJob | None:
+            if self._stopping:
+                return None
+            actor = ActorId(host_of(members), next(self._incarnations))
+            return ActorJob(self._plan, actor, members, self.counts.steps)
 
         def done(attempt: Attempt) -> None:
             if not attempt.completed:
-                self._lost.append(LostSite(seats.index(attempt.members), "its worker died", False))
+                self._lost.append(LostSite(host_of(attempt.members), "its worker died", False))
 
         def heard(part: Any) -> None:
-            if self._dismissed:  # it started too late to hear that
-                raise _Dismissed
+            if self._stopping:  # this actor started too late to receive STOP
+                raise _ActorsStopped
 
         try:
-            SamplingJobs(self._fleet).on_hosts(plan, None, done, heard)
-        except _Dismissed:
+            self._jobs.on_hosts(job_for, None, done, heard)
+        except _ActorsStopped:
             pass
         except BaseException as error:
             self._actors_error = error
 
-    def _dismiss(self) -> None:
-        self._dismissed = True
+    def _stop_actors(self) -> None:
+        self._stopping = True
         with (
             suppress(ConnectionError),
-            Pub(self._team.topic("weights"), client=self._client, lossy=True) as pub,
+            Pub(self._plan.topic("weights"), client=self._client, lossy=True) as pub,
         ):
             self.stop()
             pub.put(STOP)
         self._thread.join(_DISMISSAL_SECONDS)
-        with self._fleet._dispatcher.interrupts.raising(_Dismissed()):
+        with self._jobs.interrupting(_ActorsStopped()):
             self._thread.join()

@@ -12,13 +12,13 @@ from .monitor import Listener
 from .report import Metrics
 
 
-def check_installed() -> None:
+def check_tensorboard() -> None:
     if not find_spec("tensorboard"):
         raise InputError("TensorBoard logs need the package tensorboard: install it")
 
 
 @contextmanager
-def logging_to(folder: Path) -> Iterator[Listener]:
+def tensorboard_logger(folder: Path) -> Iterator[Listener]:
     from torch.utils.tensorboard import SummaryWriter
 
     with closing(SummaryWriter(str(folder), flush_secs=5)) as writer:

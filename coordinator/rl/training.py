@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...common.signals import Interrupts
+from ...workers.rl.messages import Counts, SavedState
 from ...workers.rl.rollouts import Outcome
-from ...workers.rl.team import Counts, Saved
 from ..runs import LostSite
 
 
 @dataclass(frozen=True)
-class Roles:
-    """Where a run's parts go. The first two are for those that step environments."""
+class PolicyPlacement:
+    """Where a run's tasks go. ``workers`` and ``resources`` are for its sites or actors."""
 
     workers: Any = None
     resources: Mapping[str, float] | None = None
@@ -27,9 +27,6 @@ class Roles:
 
 
 class PolicyTraining(ABC):
-    #: Whether one learner publishes weights to actors.
-    has_learner: bool
-
     def __init__(self, counts: Counts) -> None:
         self.counts = counts
         self.subrounds = 0
@@ -37,15 +34,15 @@ class PolicyTraining(ABC):
         self.drift: float | None = None
         #: The episodes that have ended, for the monitor to take.
         self.outcomes: deque[Outcome] = deque()
-        #: The monitor holds Ctrl-C back during each call. One that may wait for long delivers it.
+        #: The monitor holds Ctrl-C back during each call, so a long wait must deliver it.
         self.interrupts = Interrupts(enabled=True)
 
     @abstractmethod
     def poll(self) -> bool:
-        """Bring the figures up to date, after a moment. False once the run has ended well."""
+        """Wait a moment, and update the figures. False once the run has ended without error."""
 
     @abstractmethod
-    def snapshot(self) -> Saved:
+    def snapshot(self) -> SavedState:
         """The weights now, or at the end."""
 
     @abstractmethod

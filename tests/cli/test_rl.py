@@ -14,9 +14,10 @@ from driftsync.cli.main import main
 from driftsync.cli.options import ClusterFlags
 from driftsync.cli.rl_display import MetricsDisplay
 from driftsync.coordinator import load_policy
-from driftsync.workers.rl.settings import ALGORITHMS
+from driftsync.workers.rl.settings import ALGORITHMS as TABLE
 from tests.cli.helpers import SIMULATED, error_of, invoke, train
 
+ALGORITHMS = {algo: row.settings for algo, row in TABLE.items()}
 TINY = ["--envs", 2, "--unroll", 8, "--eval-episodes", 1, "--eval-every", 10**6]
 PPO = ["CartPole-v1", *SIMULATED, *TINY, "--epochs", 1, "--max-episode-steps", 12]
 NETS = """

@@ -1,4 +1,4 @@
-"""A network with its inputs and its head, and all that they have learnt as one flat vector."""
+"""A network with its observation encoder and its action head, whose state is one flat vector."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from ..envs import Tree, batches
 from .heads import head_for
 from .inputs import ObservationEncoder
 from .previous import space_with_previous
+from .settings import ALGORITHMS, Algorithm
 
 State = tuple[np.ndarray, ...] | None
 
@@ -35,12 +36,12 @@ class Design:
     seed: int = 0
 
     @property
-    def sees_previous(self) -> bool:
-        return self.algo == "impala"
+    def algorithm(self) -> Algorithm:
+        return ALGORITHMS[self.algo]
 
     @property
     def input_space(self) -> Space:
-        if self.sees_previous:
+        if self.algorithm.sees_previous:
             return space_with_previous(self.observation_space, self.action_space)
         return self.observation_space
 
@@ -113,12 +114,16 @@ class Agent:
         """The network's input for a tree of numeric observations."""
         return batches.each_leaf(self.tensor, self.inputs.prepared(observations))
 
-    def first_state(self, n: int) -> State:
+    def random_observations(self, n: int) -> Tree:
+        space = self.design.input_space
+        return self.inputs.stack([space.sample() for _ in range(n)])
+
+    def initial_state(self, n: int) -> State:
         if not self.recurrent:
             return None
         return tuple(part.detach().cpu().numpy() for part in self.network.initial_state(n))
 
-    def look(
+    def infer(
         self, observations: Tree, state: State = None, starts: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray, State]:
         """The outputs and the values for one batch, and the recurrent state after it."""
@@ -137,22 +142,22 @@ class Agent:
 
     def check(self) -> None:
         """Try the network, so that one which breaks the contract is refused before a run."""
-        space, name, n = self.design.input_space, type(self.network).__name__, 3
-        if self.recurrent and self.design.algo != "impala":
-            raise ValueError(f"{name} is recurrent, and only impala trains such networks")
-        sample = self.inputs.numeric(batches.stack(space, [space.sample() for _ in range(n)]))
+        design, name, n = self.design, type(self.network).__name__, 3
+        if self.recurrent and not design.algorithm.recurrent:
+            able = " or ".join(algo for algo, row in ALGORITHMS.items() if row.recurrent)
+            raise ValueError(f"{name} is recurrent, and only {able} trains such networks")
+        sample = self.random_observations(n)
         wanted = (n, self.head.n_outputs), (n,)
         contract = (
             f"{name} must return outputs of shape {wanted[0]} and values of shape {wanted[1]}"
         )
         try:
-            outputs, values, _ = self.look(sample, self.first_state(n))
+            outputs, values, _ = self.infer(sample, self.initial_state(n))
         except Exception as error:
             error.add_note(f"For {n} observations, {contract}.")
-            if self.design.sees_previous:
-                error.add_note(
-                    f"Under impala it is given a dict of {', '.join(map(repr, sample))}."
-                )
+            if design.algorithm.sees_previous:
+                keys = ", ".join(map(repr, sample))
+                error.add_note(f"Under {design.algo} it is given a dict of {keys}.")
             raise
         if (outputs.shape, values.shape) != wanted:
             raise ValueError(f"{contract}, and returned {outputs.shape} and {values.shape}")
@@ -167,8 +172,3 @@ def _usable(device: str) -> torch.device:
             "name another device, or place the learner on a worker that has this one"
         ) from error
     return torch.device(device)
-
-
-def action_values(outputs: Any, values: Any) -> Any:
-    """Q = V + A − mean(A), for arrays or tensors."""
-    return values[:, None] + outputs - outputs.mean(1)[:, None]

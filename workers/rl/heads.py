@@ -10,27 +10,30 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
 
+from .settings import ALGORITHMS
+
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
-def head_for(space: Space, algo: str) -> Choices | Gaussian:
+def head_for(space: Space, algo: str) -> CategoricalHead | GaussianHead:
     if isinstance(space, spaces.Discrete):
-        return Choices(space, [int(space.n)])
-    if algo == "apex":
-        raise ValueError(f"apex needs a Discrete action space, got {space}: use ppo or impala")
+        return CategoricalHead(space, [int(space.n)])
+    if ALGORITHMS[algo].q_values:
+        others = " or ".join(name for name, row in ALGORITHMS.items() if not row.q_values)
+        raise ValueError(f"{algo} needs a Discrete action space, got {space}: use {others}")
     if isinstance(space, spaces.MultiDiscrete):
-        return Choices(space, space.nvec.ravel().tolist())
+        return CategoricalHead(space, space.nvec.ravel().tolist())
     if isinstance(space, spaces.MultiBinary):
-        return Choices(space, [2] * math.prod(space.shape))
+        return CategoricalHead(space, [2] * math.prod(space.shape))
     if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        return Gaussian(space)
+        return GaussianHead(space)
     raise ValueError(
         f"{algo} needs a Discrete, MultiDiscrete, MultiBinary or float Box action space, "
         f"got {space}"
     )
 
 
-class Choices(nn.Module):
+class CategoricalHead(nn.Module):
     """The outputs are the logits of each choice in turn. A draw is a row of positions."""
 
     def __init__(self, space: Any, counts: list[int]) -> None:
@@ -69,7 +72,7 @@ class Choices(nn.Module):
         return logs.gather(-1, draws).sum(-1), -(logs.exp() * logs).sum(-1).mean()
 
 
-class Gaussian(nn.Module):
+class GaussianHead(nn.Module):
     """The outputs are means, in units where −1 and 1 are the bounds. Actions are clipped."""
 
     def __init__(self, space: spaces.Box) -> None:
@@ -79,7 +82,7 @@ class Gaussian(nn.Module):
         self._space = space
         bounded = space.bounded_below & space.bounded_above
         low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
-        self._middle, self._reach = (high + low) / 2, (high - low) / 2
+        self._middle, self._half_range = (high + low) / 2, (high - low) / 2
 
     def best(self, outputs: np.ndarray) -> np.ndarray:
         return outputs
@@ -91,10 +94,10 @@ class Gaussian(nn.Module):
 
     def actions(self, draws: np.ndarray) -> np.ndarray:
         space = self._space
-        scaled = self._middle + self._reach * draws.reshape(-1, *space.shape)
+        scaled = self._middle + self._half_range * draws.reshape(-1, *space.shape)
         return np.minimum(np.maximum(scaled, space.low), space.high).astype(space.dtype)
 
     def score(self, outputs: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-        spread = self.log_std.sum() + self.n_outputs * _HALF_LOG_TAU
+        log_norm = self.log_std.sum() + self.n_outputs * _HALF_LOG_TAU
         noise = (draws - outputs) / self.log_std.exp()
-        return -0.5 * noise.square().sum(-1) - spread, spread + self.n_outputs / 2
+        return -0.5 * noise.square().sum(-1) - log_norm, log_norm + self.n_outputs / 2

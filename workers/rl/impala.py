@@ -1,51 +1,69 @@
-"""IMPALA's learner: one V-trace step on each batch of rollouts, as they come."""
+"""IMPALA (Espeholt et al., 2018).
+
+Plain actors play with weights that may be a few steps old. The learner takes one gradient step on
+each batch of their rollouts, and corrects for that lag with V-trace.
+"""
 
 from __future__ import annotations
 
+import math
 from collections import deque
-from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .learner import PolicyLearner
-from .returns import vtrace
-from .rollouts import Rollout, flat, side_by_side
+from .messages import RolloutDone
+from .returns import StepOutcomes, discounted_sums
+from .rollouts import Rollout, flat
 from .settings import ImpalaSettings
-from .team import Played
+
+
+def vtrace(
+    steps: StepOutcomes,
+    values: np.ndarray,
+    final_values: np.ndarray,
+    ratios: np.ndarray,
+    gamma: float,
+    rho_bar: float,
+    c_bar: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The targets vₜ, and the advantages ρₜ(rₜ + γvₜ₊₁ − V(sₜ)). ``ratios`` are π/μ.
+
+    vₜ − V(sₜ) = ρₜδₜ + γcₜ(vₜ₊₁ − V(sₜ₊₁)), with ρₜ = min(ρ̄, π/μ) and cₜ = min(c̄, π/μ).
+    """
+    rho, c, now = np.minimum(ratios, rho_bar), np.minimum(ratios, c_bar), values[:-1]
+    deltas = steps.td_targets(values[1:], final_values, gamma) - now
+    targets = now + discounted_sums(rho * deltas, gamma * c * steps.continues)
+    next_targets = np.concatenate([targets[1:], values[-1:]])
+    return targets, rho * (steps.td_targets(next_targets, final_values, gamma) - now)
 
 
 class ImpalaLearner(PolicyLearner):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        assert isinstance(self.team.settings, ImpalaSettings)
-        self._settings = self.team.settings
-        self._queue: deque[Played] = deque()
+    settings: ImpalaSettings
 
-    def take(self, message: Played) -> None:
+    def setup(self) -> None:
+        self._queue: deque[RolloutDone] = deque()
+
+    def request(self) -> None:
+        room, steps = max(self.settings.queue_size, self.n_actors), self.settings.steps
+        while len(self._queue) + self.credits.total() < room and self.requested_steps < steps:
+            if not self.credit_least_busy(at_most=math.ceil(room / self.n_actors)):
+                break
+
+    def on_message(self, message: RolloutDone) -> None:
         self._queue.append(message)
 
-    def ask(self) -> None:
-        room = max(self._settings.queue_size, self.team.n_actors)
-        share = -(-room // self.team.n_actors)
-        while len(self._queue) + self.owed.total() < room and self.promised < self._settings.steps:
-            actor = min(self.actors, key=self.owed.__getitem__, default=None)
-            if actor is None or self.owed[actor] >= share:
-                return
-            self.give_credit(actor)
-
     def can_learn(self) -> bool:
-        return len(self._queue) >= self._settings.batch_unrolls
+        return len(self._queue) >= self.settings.batch_unrolls
 
     def learn(self) -> float:
-        settings, agent = self._settings, self.agent
-        played = [self._queue.popleft() for _ in range(settings.batch_unrolls)]
-        for one in played:
-            self.note_lag(one.version)
-        rollout = side_by_side([one.experience for one in played], agent)
-        self.note_statistics(
-            rollout.observations, rollout.rewards, rollout.discounted, steps=rollout.rewards.size
-        )
+        settings, agent = self.settings, self.agent
+        messages = [self._queue.popleft() for _ in range(settings.batch_unrolls)]
+        for message in messages:
+            self.record_lag(message.version)
+        rollout = self.make_batch([message.experience for message in messages])
         outputs, values = self._forward(rollout)
         log_probs, entropy = agent.head.score(outputs[:-1], agent.tensor(rollout.draws))
         ratios = (log_probs.detach() - agent.tensor(rollout.scores)).clamp(max=20).exp()

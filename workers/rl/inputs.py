@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..envs import Tree, batches
 _TEXT_LENGTH = 128
 _CLIP = 10.0
 #: An image's bounds say nothing of its values if they are wider than this.
-_BRIGHTEST = 2**16
+_MAX_PIXEL = 2**16
 
 
 def each_space(function: Callable[[Space], Any], space: Space) -> Tree:
@@ -27,12 +27,12 @@ def each_space(function: Callable[[Space], Any], space: Space) -> Tree:
     return function(space)
 
 
-def standard(space: Space) -> Space:
+def network_space(space: Space) -> Space:
     """The space in the kinds that a network can take. A custom space of strings becomes Text."""
     if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, standard(part)) for key, part in space.items()])
+        return spaces.Dict([(key, network_space(part)) for key, part in space.items()])
     if isinstance(space, spaces.Tuple):
-        return spaces.Tuple(map(standard, space))
+        return spaces.Tuple(map(network_space, space))
     if isinstance(space, (*batches.PLAIN, spaces.Text)):
         return space
     try:
@@ -64,14 +64,14 @@ def image_axes(space: Space) -> tuple[int, int] | None:
     return axes if min(shape[axis] for axis in axes) >= 5 else None
 
 
-class _Leaf:
+class _LeafEncoder:
     def __init__(self, space: Any, normalize: bool) -> None:
         self.space = space
         self.is_box = isinstance(space, spaces.Box)
-        reach = max(-float(space.low.min()), float(space.high.max())) if self.is_box else 0
+        bound = max(-float(space.low.min()), float(space.high.max())) if self.is_box else 0
         #: What an image is divided by, and 0 for anything else.
-        self.brightest = reach if image_axes(space) and reach <= _BRIGHTEST else 0
-        standardised = normalize and reach > 1 and not self.brightest
+        self.max_pixel = bound if image_axes(space) and bound <= _MAX_PIXEL else 0
+        standardised = normalize and bound > 1 and not self.max_pixel
         self.size = math.prod(space.shape) if standardised else 0
         #: Views of the statistics.
         self.mean = self.variance = np.zeros(0, np.float32)
@@ -89,23 +89,26 @@ class _Leaf:
         if self.size:
             scaled = ((array - self.mean) * self.scale).astype(np.float32, copy=False)
             return np.minimum(np.maximum(scaled, -_CLIP), _CLIP)
-        if self.brightest:
-            return np.divide(array, self.brightest, dtype=np.float32)
+        if self.max_pixel:
+            return np.divide(array, self.max_pixel, dtype=np.float32)
         if self.is_box or isinstance(self.space, spaces.MultiBinary):
             return array.astype(np.float32)
         return array.astype(np.int64) - getattr(self.space, "start", 0)
 
 
 class ObservationEncoder:
-    """``statistics`` is a flat array, which sites average like weights.
+    """Turns observations into a network's input, and keeps the running statistics for that.
 
-    It holds each standardised value's mean and variance, then the variance of discounted returns,
-    and the mean reward.
+    ``statistics`` is a flat array, which sites average like weights. It holds the mean and variance
+    of each standardised value, then those of discounted returns, and the mean reward.
     """
 
     def __init__(self, space: Space, normalize: bool) -> None:
-        self._tree = each_space(lambda part: _Leaf(part, normalize), space)
-        self._leaves: list[_Leaf] = [leaf for leaf in batches.leaves(self._tree) if leaf.size]
+        self._space = space
+        self._tree = each_space(lambda part: _LeafEncoder(part, normalize), space)
+        self._leaves: list[_LeafEncoder] = [
+            leaf for leaf in batches.leaves(self._tree) if leaf.size
+        ]
         self.statistics = np.zeros(2 * sum(leaf.size for leaf in self._leaves) + 3, np.float32)
         start = 0
         for leaf in self._leaves:
@@ -130,22 +133,26 @@ class ObservationEncoder:
 
     def numeric(self, observations: Tree) -> Tree:
         """The tree with its strings as codes from 1 to 255, padded with 0."""
-        return batches.each_leaf(_Leaf.numeric, self._tree, observations)
+        return batches.each_leaf(_LeafEncoder.numeric, self._tree, observations)
+
+    def stack(self, observations: Sequence[Any]) -> Tree:
+        """The `numeric` tree of several environments' observations."""
+        return self.numeric(batches.stack(self._space, observations))
 
     def prepared(self, observations: Tree) -> Tree:
         """What the network takes: float32 for a Box, and int64 from 0 for the rest."""
-        return batches.each_leaf(_Leaf.prepared, self._tree, observations)
+        return batches.each_leaf(_LeafEncoder.prepared, self._tree, observations)
 
-    def standardised(self, observations: Tree) -> Tree:
+    def for_update(self, observations: Tree) -> Tree:
         """The tree with None in place of what `update` has no use for."""
         return batches.each_leaf(lambda leaf, a: a if leaf.size else None, self._tree, observations)
 
     def update(
         self, observations: Tree, rewards: np.ndarray, discounted: np.ndarray, share: float
     ) -> None:
-        """Take in a rollout that makes up this ``share`` of all that has been seen."""
+        """Update the statistics with a rollout that is this ``share`` of all steps so far."""
 
-        def take(leaf: _Leaf, array: np.ndarray) -> None:
+        def take(leaf: _LeafEncoder, array: np.ndarray) -> None:
             if leaf.size:
                 _blend(leaf.mean, leaf.variance, array.reshape(-1, *leaf.space.shape), share)
 
@@ -155,7 +162,7 @@ class ObservationEncoder:
         self.refresh()
 
     def refresh(self) -> None:
-        """Call it after writing to ``statistics``."""
+        """Recompute the scales, after ``statistics`` has been written to."""
         for leaf in self._leaves:
             leaf.scale = 1 / np.sqrt(np.maximum(leaf.variance, 0) + np.float32(1e-8))
 

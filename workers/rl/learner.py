@@ -1,4 +1,4 @@
-"""The learner's task: it hands out credit, takes in what actors play, and publishes weights."""
+"""The loop of a learner: it hands out credit, learns from experience, and publishes weights."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import dataclasses
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -13,49 +14,72 @@ import numpy as np
 
 from ...protocol.safe_functions import Zone
 from ...pubsub import Pub, Sub
+from ..envs import Tree
 from .adam import Adam
 from .agent import Agent
-from .rollouts import Outcome
-from .team import SAVE, STOP, ActorReady, Credit, News, Played, Saved, Team, Weights
+from .messages import (
+    SAVE,
+    STOP,
+    ActorLearnerPlan,
+    ActorReady,
+    Credit,
+    LearnerReport,
+    RolloutDone,
+    SavedState,
+    Weights,
+)
+from .rollouts import Outcome, Rollout, join_rollouts
 
-_NEWS_SECONDS = 0.05
+_REPORT_SECONDS = 0.05
 _MIN_RADIUS = 1e-3
 
 
 class PolicyLearner(ABC):
-    def __init__(self, team: Team, start: Saved, device: str, stack: ExitStack) -> None:
-        self.team = team
+    def __init__(
+        self, plan: ActorLearnerPlan, start: SavedState, device: str, stack: ExitStack
+    ) -> None:
+        self.settings, self.n_actors = plan.settings, plan.n_actors
+        #: The steps in one rollout of every actor.
+        self.batch_steps = self.settings.rollout * self.n_actors
         self.counts = start.counts
-        self.agent = Agent(team.design, start.state, device)
-        self.adam = Adam(self.agent, team.settings.max_grad_norm)
+        self.agent = Agent(plan.design, start.state, device)
+        self.adam = Adam(self.agent, self.settings.max_grad_norm)
         if start.moments is not None:
             self.adam.set_moments(start.moments, start.counts.updates)
-        #: The incarnation of each actor that has said hello.
+        self.rng = np.random.default_rng([self.settings.seed, self.counts.updates])
+        #: The incarnation of each actor that is ready, and the credits that it hasn't used.
         self.actors: dict[int, int] = {}
-        #: For each of them, the credits that it hasn't used.
-        self.owed: Counter[int] = Counter()
+        self.credits: Counter[int] = Counter()
         self._earlier = dataclasses.replace(start.counts)
         self._outcomes: list[Outcome] = []
         self._losses: list[float] = []
         self._drift: float | None = None
-        self._welcome_bytes = 0
-        self._hold(start.state)
-        self._news = stack.enter_context(Pub(team.topic("news")))
+        self._first_weights_bytes = 0
+        self._set_published(start.state)
+        self._reports = stack.enter_context(Pub(plan.topic("reports")))
         # An actor that has stopped reading misses weights, and holds nobody up.
-        self._weights = stack.enter_context(Pub(team.topic("weights"), lossy=True))
-        self._personal = [stack.enter_context(Pub(team.topic(i))) for i in range(team.n_actors)]
-        # It comes last, since the client takes the subscription to mean that the learner is ready.
-        self._sub = stack.enter_context(Sub(team.topic("learner")))
+        self._weights = stack.enter_context(Pub(plan.topic("weights"), lossy=True))
+        self._to_actor = [stack.enter_context(Pub(plan.topic(i))) for i in range(self.n_actors)]
+        # It is opened last, since the client takes it to mean that the learner is ready.
+        self._sub = stack.enter_context(Sub(plan.topic("learner")))
+        self.setup()
 
     # What an algorithm decides
 
     @abstractmethod
-    def take(self, message: Any) -> None:
-        """A message of a live actor."""
+    def setup(self) -> None:
+        """Make the algorithm's own state."""
 
     @abstractmethod
-    def ask(self) -> None:
+    def request(self) -> None:
         """Give credit, and ask for whatever else there is room for."""
+
+    @abstractmethod
+    def on_message(self, message: Any) -> None:
+        """Handle a `RolloutDone`, or one of the algorithm's own messages, from a live actor."""
+
+    def on_new_actor(self, actor: int) -> None:  # noqa: B027
+        """An actor has started. If it replaces another, that one's answers will never come."""
 
     @abstractmethod
     def can_learn(self) -> bool: ...
@@ -64,55 +88,58 @@ class PolicyLearner(ABC):
     def learn(self) -> float:
         """Take one gradient step, and return its loss."""
 
-    def forget(self, actor: int) -> None:  # noqa: B027
-        """An actor has been replaced, and won't answer what it was asked."""
+    def should_publish(self) -> bool:
+        """Whether to publish the weights, after a gradient step."""
+        if self.settings.sync == "periodic":
+            return self.counts.updates - self.published.version >= (self.settings.period or 1)
+        return self._zone.phi(self.agent.get_state() - self.published.state) >= 0
 
     def finished(self) -> bool:
-        return self.counts.steps >= self.team.settings.steps and not self.can_learn()
-
-    def is_due(self) -> bool:
-        """Whether to publish the weights, after a gradient step."""
-        settings = self.team.settings
-        if settings.sync == "periodic":
-            return self.counts.updates - self.published.version >= (settings.period or 1)
-        return self._zone.phi(self.agent.get_state() - self.published.state) >= 0
+        return self.counts.steps >= self.settings.steps and not self.can_learn()
 
     # What it can use
 
     @property
     def rate(self) -> float:
         """The learning rate. The last batch, which may go past ``steps``, still gets some."""
-        settings = self.team.settings
-        return settings.rate(self.counts.steps / (settings.steps + self.batch_steps))
+        return self.settings.rate(self.counts.steps / (self.settings.steps + self.batch_steps))
 
     @property
-    def batch_steps(self) -> int:
-        return self.team.settings.rollout * self.team.n_actors
-
-    @property
-    def promised(self) -> int:
+    def requested_steps(self) -> int:
         """The run's steps once all credit is used."""
-        return self.counts.steps + self.owed.total() * self.team.settings.rollout
+        return self.counts.steps + self.credits.total() * self.settings.rollout
 
     def tell(self, actor: int, kind: Any, *fields: Any) -> None:
-        self._personal[actor].put(kind(self.actors[actor], *fields))
+        """Send an actor a message whose first field is its incarnation."""
+        self._to_actor[actor].put(kind(self.actors[actor], *fields))
 
     def give_credit(self, actor: int) -> None:
         self.tell(actor, Credit, self.counts.steps)
-        self.owed[actor] += 1
+        self.credits[actor] += 1
 
-    def note_lag(self, version: int) -> None:
+    def credit_least_busy(self, at_most: int) -> bool:
+        """Give a credit to the actor that has the fewest. False if all have ``at_most``."""
+        actor = min(self.actors, key=self.credits.__getitem__, default=None)
+        if actor is None or self.credits[actor] >= at_most:
+            return False
+        self.give_credit(actor)
+        return True
+
+    def record_lag(self, version: int) -> None:
         counts, lag = self.counts, self.counts.updates - version
         counts.lag_sum += lag
         counts.lag_count += 1
         counts.lag_most = max(counts.lag_most, lag)
 
-    def note_statistics(
-        self, observations: Any, rewards: np.ndarray, discounted: np.ndarray, steps: int
-    ) -> None:
-        self.agent.inputs.update(
-            observations, rewards, discounted, min(1, steps / self.counts.steps)
-        )
+    def make_batch(self, rollouts: Sequence[Rollout]) -> Rollout:
+        """Join actors' rollouts into one, and update the running statistics with it."""
+        batch = join_rollouts(rollouts, self.agent)
+        self.update_statistics(batch.observations, batch.rewards, batch.discounted)
+        return batch
+
+    def update_statistics(self, seen: Tree, rewards: np.ndarray, discounted: np.ndarray) -> None:
+        share = min(1, rewards.size / self.counts.steps)
+        self.agent.inputs.update(seen, rewards, discounted, share)
 
     # The loop
 
@@ -120,66 +147,67 @@ class PolicyLearner(ABC):
         due = 0.0
         while not self.finished():
             if time.monotonic() >= due:
-                if not self._news.subscribers:  # the client has gone
+                if not self._reports.subscribers:  # the client has gone
                     return
                 self._report()
-                due = time.monotonic() + _NEWS_SECONDS
+                due = time.monotonic() + _REPORT_SECONDS
             try:
-                message = self._sub.get(0 if self.can_learn() else _NEWS_SECONDS)
+                message = self._sub.get(0 if self.can_learn() else _REPORT_SECONDS)
             except TimeoutError:
                 message = None
-            if isinstance(message, str) and message == STOP:
+            if message == STOP:
                 break
-            if message:
+            if message == SAVE:
+                self._report(save=True)
+            elif message:
                 self._receive(message)
             elif self.can_learn():
                 self._learn()
-            self.ask()
+            self.request()
         self._report(save=True, ended=True)
-        self._news.close()  # which waits for delivery: once the learner has gone, it counts as lost
+        # Closing waits for delivery. A learner that goes before its last report counts as lost.
+        self._reports.close()
 
     def _receive(self, message: Any) -> None:
-        if isinstance(message, str):
-            self._report(save=message == SAVE)
-            return
         actor, incarnation = message.sender
         if isinstance(message, ActorReady) and incarnation > self.actors.get(actor, -1):
-            self.actors[actor], self.owed[actor] = incarnation, 0
-            self.forget(actor)
-            pub = self._personal[actor]
+            self.actors[actor], self.credits[actor] = incarnation, 0
+            self.on_new_actor(actor)
+            pub = self._to_actor[actor]
             before = pub.bytes_sent
             pub.put(self.published)
-            self._welcome_bytes += pub.bytes_sent - before
+            self._first_weights_bytes += pub.bytes_sent - before
         elif incarnation == self.actors.get(actor):
-            if isinstance(message, Played):
-                counts, steps = self.counts, self.team.settings.rollout
-                self.owed[actor] -= 1
+            if isinstance(message, RolloutDone):
+                counts, steps = self.counts, self.settings.rollout
+                self.credits[actor] -= 1
                 counts.steps += steps
                 counts.site_steps[actor] = counts.site_steps.get(actor, 0) + steps
                 self._outcomes += message.outcomes
-            self.take(message)
+            self.on_message(message)
 
     def _learn(self) -> None:
         self._losses.append(self.learn())
         self.counts.updates += 1
-        if self.is_due():
+        if self.should_publish():
             state = self.agent.get_state()
             self._drift = self._zone.reached(state - self.published.state)
-            self._hold(state)
+            self._set_published(state)
             self.counts.rounds += 1
             self._weights.put(self.published)
 
-    def _hold(self, state: np.ndarray) -> None:
+    def _set_published(self, state: np.ndarray) -> None:
         self.published = Weights(self.counts.updates, state)
-        threshold = self.team.settings.threshold
-        self._zone = Zone("ball", state, threshold, _MIN_RADIUS, self.agent.n_weights)
+        self._zone = Zone("ball", state, self.settings.threshold, _MIN_RADIUS, self.agent.n_weights)
 
     def _report(self, *, save: bool = False, ended: bool = False) -> None:
         counts, sent = self.counts, self._weights.bytes_sent
-        counts.weight_bytes = self._earlier.weight_bytes + sent + self._welcome_bytes
-        sent += sum(pub.bytes_sent for pub in self._personal)
+        counts.weight_bytes = self._earlier.weight_bytes + sent + self._first_weights_bytes
+        sent += sum(pub.bytes_sent for pub in self._to_actor)
         counts.bytes = self._earlier.bytes + sent + self._sub.bytes_received
-        saved = Saved(counts, self.agent.get_state(), self.adam.get_moments()) if save else None
+        saved = None
+        if save:
+            saved = SavedState(counts, self.agent.get_state(), self.adam.get_moments())
         loss = sum(self._losses) / len(self._losses) if self._losses else None
-        self._news.put(News(counts, self._outcomes, loss, self._drift, saved, ended))
+        self._reports.put(LearnerReport(counts, self._outcomes, loss, self._drift, saved, ended))
         self._outcomes, self._losses = [], []

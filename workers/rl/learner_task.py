@@ -4,26 +4,22 @@ from __future__ import annotations
 
 import pickle
 from contextlib import ExitStack
-from typing import Any
 
 from distributed import Status, get_worker, secede
 
 from ..sites import single_threaded
+from .settings import load_class
 
 
-def run_learner(brief: bytes) -> None:
-    """The scheduler unpickles the task, and should need neither torch nor the user's modules."""
+def run_learner(arguments: bytes) -> None:
+    """The arguments come pickled, so that the scheduler imports no torch and no user's module."""
     secede()
-    from .apex import ApexLearner
-    from .central import CentralLearner
-    from .impala import ImpalaLearner
-
-    kinds: dict[str, Any] = {"ppo": CentralLearner, "impala": ImpalaLearner, "apex": ApexLearner}
-    team, start, device = pickle.loads(brief)
+    plan, start, device = pickle.loads(arguments)
+    learner = load_class(plan.design.algorithm.learner)
     worker = get_worker()
     try:
         with single_threaded(), ExitStack() as stack:
-            kinds[team.design.algo](team, start, device, stack).serve()
+            learner(plan, start, device, stack).serve()
     except ConnectionError:
         # A worker that closes takes its links along, and the client sees the learner go.
         if worker.status in (Status.running, Status.paused):

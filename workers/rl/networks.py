@@ -1,4 +1,4 @@
-"""The default networks. They keep the contract that a user's own keeps."""
+"""The default networks. They have the same interface as a user's own."""
 
 from __future__ import annotations
 
@@ -63,8 +63,8 @@ class RecurrentNetwork(nn.Module):
     ) -> tuple[Tensor, Tensor, tuple[Tensor, ...]]:
         flat = batches.each_leaf(lambda leaf: leaf.flatten(0, 1), observations)
         features = self.features(flat).unflatten(0, starts.shape)
-        goes_on, memories = (~starts).unsqueeze(-1).float(), []
-        for now, kept, clears in zip(features, goes_on, starts.any(1).tolist(), strict=True):
+        continues, memories = (~starts).unsqueeze(-1).float(), []
+        for now, kept, clears in zip(features, continues, starts.any(1).tolist(), strict=True):
             state = self.cell(now, tuple(part * kept for part in state) if clears else state)
             memories.append(state[0])
         both = torch.cat([features, torch.stack(memories)], -1)
@@ -92,9 +92,9 @@ def _encoder(space: Any) -> nn.Module:
     if isinstance(space, spaces.Text):
         return _Text()
     if isinstance(space, spaces.Discrete):
-        return _OneHot([int(space.n)])
+        return _OneHotLayer([int(space.n)])
     if isinstance(space, spaces.MultiDiscrete):
-        return _OneHot(space.nvec.ravel().tolist())
+        return _OneHotLayer(space.nvec.ravel().tolist())
     return _Flat(math.prod(space.shape))
 
 
@@ -107,7 +107,7 @@ class _Flat(nn.Module):
         return values.reshape(-1, self.size)
 
 
-class _OneHot(nn.Module):
+class _OneHotLayer(nn.Module):
     def __init__(self, counts: list[int]) -> None:
         super().__init__()
         self.size = sum(counts)
@@ -144,7 +144,7 @@ class _Image(nn.Module):
 
 
 class _Text(nn.Module):
-    """Which runs of characters occur, and which near the start: order matters in an instruction."""
+    """A character CNN. It also pools with more weight near the start, since word order matters."""
 
     size = 64
 

@@ -1,4 +1,9 @@
-"""PPO's update, one gradient step at a time."""
+"""Proximal policy optimisation (Schulman et al., 2017).
+
+Play a rollout, estimate its advantages, and take a few epochs of clipped gradient steps on it.
+`PPOTrainer` does that at every site, and the protocol averages their weights. With ``central``, one
+`PPOLearner` does it on the rollouts of all its `PPOActor`s.
+"""
 
 from __future__ import annotations
 
@@ -8,14 +13,26 @@ import numpy as np
 import torch
 
 from ..envs import batches
+from .actor import Actor
 from .adam import Adam
 from .agent import Agent
-from .returns import gae
+from .learner import PolicyLearner
+from .messages import RolloutDone, WeightsLoaded
+from .returns import StepOutcomes, discounted_sums
 from .rollouts import Rollout, flat
 from .settings import PPOSettings
+from .site import PolicyTrainer
 
 
-def ppo_steps(
+def gae(
+    steps: StepOutcomes, values: np.ndarray, final_values: np.ndarray, gamma: float, lam: float
+) -> np.ndarray:
+    """Aₜ = δₜ + γλ·Aₜ₊₁, with δₜ = rₜ + γV(sₜ₊₁) − V(sₜ). ``values`` has T + 1 rows."""
+    deltas = steps.td_targets(values[1:], final_values, gamma) - values[:-1]
+    return discounted_sums(deltas, gamma * lam * steps.continues)
+
+
+def ppo_update(
     agent: Agent,
     adam: Adam,
     rollout: Rollout,
@@ -23,29 +40,96 @@ def ppo_steps(
     rate: float,
     rng: np.random.Generator,
 ) -> Iterator[float]:
-    """Each gradient step's loss. The weights may be replaced between two steps."""
+    """Learn from a rollout, yielding each gradient step's loss. Weights may change in between."""
     length, width = rollout.rewards.shape
-    seen = flat(rollout.observations)
-    values = agent.look(seen)[1].reshape(length + 1, width)
-    steps = rollout.steps(agent.inputs if settings.normalize_rewards else None)
-    gains = gae(steps, values, rollout.bootstraps(agent), settings.gamma, settings.gae_lambda)
-    targets = agent.tensor(flat(gains + values[:-1]), torch.float32)
-    advantages = agent.tensor(flat((gains - gains.mean()) / (gains.std() + 1e-8)), torch.float32)
+    observations = flat(rollout.observations)
     draws = agent.tensor(flat(rollout.draws))
-    behaviour = agent.tensor(flat(rollout.scores), torch.float32)
+    old_log_probs = agent.tensor(flat(rollout.scores), torch.float32)
+
+    old_values = agent.infer(observations)[1].reshape(length + 1, width)
+    steps = rollout.steps(agent.inputs if settings.normalize_rewards else None)
+    raw = gae(steps, old_values, rollout.bootstraps(agent), settings.gamma, settings.gae_lambda)
+    returns = agent.tensor(flat(raw + old_values[:-1]), torch.float32)
+    advantages = agent.tensor(flat((raw - raw.mean()) / (raw.std() + 1e-8)), torch.float32)
+
     for _ in range(settings.epochs):
-        for chosen in np.array_split(rng.permutation(length * width), settings.minibatches):
-            rows = agent.tensor(chosen)
-            inputs = agent.tensors(batches.take(seen, chosen))
-            outputs, estimates = agent.network(inputs)
+        for minibatch in np.array_split(rng.permutation(length * width), settings.minibatches):
+            rows = agent.tensor(minibatch)
+            outputs, values = agent.network(agent.tensors(batches.take(observations, minibatch)))
             log_probs, entropy = agent.head.score(outputs, draws[rows])
             # Weights from other sites can make a step far likelier than it was when taken.
-            ratios = (log_probs - behaviour[rows]).clamp(max=2.0).exp()
+            ratios = (log_probs - old_log_probs[rows]).clamp(max=2.0).exp()
             clipped = ratios.clamp(1 - settings.clip, 1 + settings.clip)
             advantage = advantages[rows]
             loss = -torch.minimum(ratios * advantage, clipped * advantage).mean()
-            loss += settings.value_weight * torch.nn.functional.mse_loss(estimates, targets[rows])
+            loss += settings.value_weight * torch.nn.functional.mse_loss(values, returns[rows])
             if settings.entropy_weight:
                 loss -= settings.entropy_weight * entropy
             adam.step(loss, rate)
             yield loss.item()
+
+
+class PPOTrainer(PolicyTrainer):
+    """PPO at a site, which learns from its own rollouts."""
+
+    settings: PPOSettings
+
+    def update(self, rollout: Rollout, rate: float, rng: np.random.Generator) -> Iterator[float]:
+        return ppo_update(self.agent, self.adam, rollout, self.settings, rate, rng)
+
+
+class PPOActor(Actor):
+    """It acknowledges new weights, so that the learner can keep every batch on-policy."""
+
+    def on_weights(self, version: int) -> None:
+        self.tell(WeightsLoaded, version)
+
+
+class PPOLearner(PolicyLearner):
+    """Synchronous PPO: each actor plays a rollout, then waits for the updated weights."""
+
+    settings: PPOSettings
+
+    def setup(self) -> None:
+        self._versions: dict[int, int] = {}
+        self._batch: dict[int, Rollout] = {}
+        self._losses_left: Iterator[float] = iter(())
+        self._steps_left = 0
+
+    def request(self) -> None:
+        """No actor plays until all have acknowledged the latest weights."""
+        versions = {self._versions.get(actor) for actor in range(self.n_actors)}
+        if self._steps_left or self.finished() or versions != {self.published.version}:
+            return
+        for actor in self.actors:
+            if actor not in self._batch and not self.credits[actor]:
+                self.give_credit(actor)
+
+    def on_message(self, message: RolloutDone | WeightsLoaded) -> None:
+        if isinstance(message, WeightsLoaded):
+            self._versions[message.sender.actor] = message.version
+            return
+        self.record_lag(message.version)
+        self._batch[message.sender.actor] = message.experience
+        if len(self._batch) == self.n_actors:
+            rollout = self.make_batch([self._batch.pop(actor) for actor in range(self.n_actors)])
+            self._losses_left = ppo_update(
+                self.agent, self.adam, rollout, self.settings, self.rate, self.rng
+            )
+            self._steps_left = self.settings.gradient_steps
+
+    def on_new_actor(self, actor: int) -> None:
+        self._versions.pop(actor, None)
+
+    def can_learn(self) -> bool:
+        return self._steps_left > 0
+
+    def learn(self) -> float:
+        self._steps_left -= 1
+        return next(self._losses_left)
+
+    def should_publish(self) -> bool:
+        return not self._steps_left
+
+    def finished(self) -> bool:
+        return super().finished() and not self._batch and not self.credits.total()

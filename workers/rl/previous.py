@@ -1,4 +1,4 @@
-"""The previous action and reward as part of the observation, which is what IMPALA's policy sees."""
+"""The previous action and reward as part of the observation, for algorithms that use them."""
 
 from __future__ import annotations
 
@@ -33,13 +33,13 @@ class WithPrevious(gym.Wrapper):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        return seen(observation, no_action(self.action_space), 0.0), info
+        return with_previous(observation, no_action(self.action_space), 0.0), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         clipped = min(1.0, max(-1.0, float(reward)))
-        return seen(observation, action, clipped), reward, terminated, truncated, info
+        return with_previous(observation, action, clipped), reward, terminated, truncated, info
 
 
-def seen(observation: Any, action: Any, reward: Any) -> dict[str, Any]:
+def with_previous(observation: Any, action: Any, reward: Any) -> dict[str, Any]:
     return {"observation": observation, "previous_action": action, "previous_reward": reward}

@@ -15,7 +15,7 @@ _LEAST_PRIORITY = 1e-4
 
 
 class Transitions(NamedTuple):
-    """Each has a row for each transition. The observations are `compressed`."""
+    """Columns with a row for each transition. The observations are `compressed`."""
 
     observations: Tree
     actions: np.ndarray
@@ -58,7 +58,7 @@ def expanded(observations: Tree, like: Tree) -> Tree:
 
 
 class Replay:
-    """A ring. A transition is drawn with a chance in proportion to its priority, |error|^α."""
+    """A ring buffer. A transition is drawn in proportion to its priority, |error|^α."""
 
     def __init__(self, capacity: int, alpha: float) -> None:
         self.capacity = capacity

@@ -26,18 +26,19 @@ class Rollout(NamedTuple):
     #: These two have T + 1 rows.
     observations: Tree
     starts: np.ndarray
+    #: The head's samples, which it turns into actions.
     draws: np.ndarray
-    #: Each draw's log-probability under the weights that made it, or for Ape-X its Q.
+    #: Each draw's log-probability under the weights that made it, or what `Choose` gave with it.
     scores: np.ndarray
     rewards: np.ndarray
     terminations: np.ndarray
     truncations: np.ndarray
     #: The episode's discounted reward so far, whose spread scales rewards.
     discounted: np.ndarray
+    #: The values of ``finals`` under a recurrent network, since only the actor has the state.
+    final_values: np.ndarray
     #: The observations that truncated episodes ended with, in the order of the steps, if any.
     finals: Tree
-    #: Their values, for a recurrent network, since only the actor has the state for them.
-    final_values: np.ndarray
     #: The recurrent state before the first step.
     state: State
 
@@ -50,11 +51,11 @@ class Rollout(NamedTuple):
         if agent.recurrent or self.finals is None:
             return self.final_values
         values = np.zeros(self.rewards.shape, np.float32)
-        values[self.truncations] = agent.look(self.finals)[1]
+        values[self.truncations] = agent.infer(self.finals)[1]
         return values
 
 
-def side_by_side(rollouts: Sequence[Rollout], agent: Agent) -> Rollout:
+def join_rollouts(rollouts: Sequence[Rollout], agent: Agent) -> Rollout:
     """Several actors' rollouts as one, with their truncations already valued."""
     valued = [r._replace(finals=None, final_values=r.bootstraps(agent)) for r in rollouts]
     if len(valued) == 1:
@@ -71,7 +72,7 @@ def flat(tree: Tree) -> Tree:
 
 
 class Collector:
-    """The agent's weights may change between any two steps."""
+    """Collects rollouts. The agent's weights may change between any two steps."""
 
     def __init__(
         self,
@@ -87,9 +88,9 @@ class Collector:
         self._choose = choose or (lambda outputs, values: agent.head.draw(outputs, self.rng))
         n = len(indices)
         seeds = [(seed,) for seed in self.rng.integers(2**31, size=n).tolist()]
-        self._seen = self._numeric([step[0] for step in run("reset", indices, seeds)])
+        self._seen = agent.inputs.stack([step[0] for step in run("reset", indices, seeds)])
         self._starts = np.ones(n, np.bool_)
-        self._state = self._first_state = agent.first_state(n)
+        self._state = self._first_state = agent.initial_state(n)
         self._returns, self._discounted, self._lengths = np.zeros(n), np.zeros(n), np.zeros(n, int)
         self._log: list[tuple[Any, ...]] = []
         self._finals: list[Tree] = []
@@ -100,13 +101,13 @@ class Collector:
 
     def step(self) -> None:
         agent, seen, starts = self._agent, self._seen, self._starts
-        outputs, values, self._state = agent.look(seen, self._state, starts)
+        outputs, values, self._state = agent.infer(seen, self._state, starts)
         draws, scores = self._choose(outputs, values)
         steps = self._run("step_same", self._indices, zip(agent.head.actions(draws).copy()))
         observations, given, terminated, truncated, infos = zip(*steps, strict=True)
         rewards = np.array(given, np.float64).reshape(len(steps))
-        terminations, truncations = np.array((terminated, truncated), np.bool_)
-        self._seen, self._starts = self._numeric(observations), terminations | truncations
+        terminations, truncations = ends = np.array((terminated, truncated), np.bool_)
+        self._seen, self._starts = agent.inputs.stack(observations), terminations | truncations
         self._returns += rewards
         self._lengths += 1
         discounted = self._discounted = self._gamma * self._discounted + rewards
@@ -119,47 +120,29 @@ class Collector:
             self._returns[ended], self._lengths[ended] = 0, 0
             self._discounted = np.where(ended, 0, discounted)
             if cut := np.flatnonzero(truncations).tolist():
-                self._finals.append(self._numeric([infos[i]["final_obs"] for i in cut]))
+                self._finals.append(agent.inputs.stack([infos[i]["final_obs"] for i in cut]))
                 if self._state is not None:
                     memory = batches.take(self._state, cut)
-                    final_values[cut] = agent.look(self._finals[-1], memory)[1]
-        self._log.append(
-            (
-                seen,
-                starts,
-                draws,
-                scores,
-                rewards,
-                terminations,
-                truncations,
-                discounted,
-                final_values,
-            )
-        )
+                    final_values[cut] = agent.infer(self._finals[-1], memory)[1]
+        self._log.append((seen, starts, draws, scores, rewards, ends, discounted, final_values))
 
     def take(self) -> tuple[Rollout, list[Outcome]]:
         """The steps and the ended episodes since the last call."""
         seen, starts, *columns = zip(*self._log, strict=True)
-        draws, scores, rewards, terminations, truncations, discounted, final_values = map(
-            np.array, columns
-        )
+        draws, scores, rewards, ends, discounted, final_values = map(np.array, columns)
         rollout = Rollout(
             batches.each_leaf(lambda *leaves: np.array(leaves), *seen, self._seen),
             np.array((*starts, self._starts)),
             draws,
             scores,
             rewards.astype(np.float32),
-            terminations,
-            truncations,
+            ends[:, 0].copy(),
+            ends[:, 1].copy(),
             discounted.astype(np.float32),
-            batches.join(self._finals) if self._finals else None,
             final_values,
+            batches.join(self._finals) if self._finals else None,
             self._first_state,
         )
         outcomes, self._first_state = self._outcomes, self._state
         self._log, self._finals, self._outcomes = [], [], []
         return rollout, outcomes
-
-    def _numeric(self, observations: Sequence[Any]) -> Tree:
-        agent = self._agent
-        return agent.inputs.numeric(batches.stack(agent.design.input_space, observations))

@@ -1,8 +1,12 @@
-"""PPO at an ordinary site: a minibatch is a gradient step, and a row is an environment step."""
+"""The loop of a site that plays rollouts and learns from them itself.
+
+To the run, it is an ordinary site: a minibatch is a gradient step, and a row an environment step.
+"""
 
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,16 +20,15 @@ from ..envs import Failure, ThreadSlots
 from ..models import Block, Trained, Trainer
 from ..sites import Segment
 from .adam import Adam
-from .agent import Agent, Design
-from .ppo import ppo_steps
-from .rollouts import Collector
-from .settings import PPOSettings
+from .agent import Agent
+from .rollouts import Collector, Rollout
+from .settings import PolicySettings
 from .telemetry import Telemetry
 
 
 @dataclass(frozen=True)
 class RolloutFeed:
-    """It holds no data, only the count. A position is a rollout and a gradient step on it.
+    """A feed that only counts a site's rollouts. A position is a rollout and a gradient step on it.
 
     A rollout's steps count as rows from its first gradient step on. A site that starts in the
     middle of one collects it anew, and takes the gradient steps that are left.
@@ -33,7 +36,7 @@ class RolloutFeed:
 
     site: int
     rollouts: int
-    settings: PPOSettings
+    settings: PolicySettings
     live = False
     replayable = True
 
@@ -43,51 +46,55 @@ class RolloutFeed:
         for number in range(first, self.rollouts):
             bounds = np.minimum(np.arange(done, total + 1), 1) * self.settings.rollout
             if done < total:
-                turn = _Turn(self.site, number, number / self.rollouts)
-                yield Segment(Block(turn, bounds), (number, done), number + 1 == self.rollouts)
+                planned = _PlannedRollout(self.site, number, number / self.rollouts)
+                yield Segment(Block(planned, bounds), (number, done), number + 1 == self.rollouts)
             done = 0
 
 
 @dataclass(frozen=True, eq=False)
-class _Turn:
+class _PlannedRollout:
     site: int
     number: int
     progress: float
 
 
-class PPOTrainer(Trainer):
+class PolicyTrainer(Trainer):
     """Each call of `train` is one step of the environments, or one gradient step."""
 
-    path = "ppo"
     gradient = False  # drift correction assumes data that doesn't depend on the model
     fitted = True  # all sites start from the same weights, and need no warm-up
 
     def __init__(
-        self, first: Agent, recipe: bytes, settings: PPOSettings, device: str, topic: str
+        self, first: Agent, recipe: bytes, settings: PolicySettings, device: str, topic: str
     ) -> None:
+        self.path = settings.algo
         self.weights = first.n_weights
         self._initial = first.get_state()
-        self._design: Design = first.design
+        self._design = first.design
         self._recipe = recipe
-        self._settings = settings
+        self.settings = settings
         self._device = device
         self._topic = topic
         self._slots = ThreadSlots(_reraise)
         self._collector: Collector | None = None
-        self._turn: _Turn | None = None
+        self._planned: _PlannedRollout | None = None
         self._losses: Iterator[float] | None = None
 
+    @abstractmethod
+    def update(self, rollout: Rollout, rate: float, rng: np.random.Generator) -> Iterator[float]:
+        """Take the settings' ``gradient_steps`` on a rollout, yielding the loss after each."""
+
     def load_code(self) -> None:
-        self._learner.check()
+        self.agent.check()
 
     def initial_state(self, data: Any = None) -> np.ndarray:
         return self._initial.copy()
 
     def prepare(self, batch: Any) -> tuple[Any, int]:
-        raise TypeError("a PPO site collects its own data")
+        raise TypeError("a policy's site collects its own data")
 
     def get_state(self) -> np.ndarray:
-        return self._learner.get_state()
+        return self.agent.get_state()
 
     def model(self, state: np.ndarray, rows: int) -> np.ndarray:
         return state
@@ -96,15 +103,15 @@ class PPOTrainer(Trainer):
         self, zone: Zone, state: np.ndarray, correction: np.ndarray | None, rows: int, sites: int
     ) -> None:
         self._zone = zone
-        self._learner.set_state(state)
+        self.agent.set_state(state)
         self._phi = zone.phi(state - zone.estimate)
         self._share_weights()
 
     def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
-        settings, turn = self._settings, block.data
-        collector = self._open(turn) if self._collector is None else self._collector
-        if turn is not self._turn:
-            self._turn, self._losses = turn, None
+        settings, planned = self.settings, block.data
+        collector = self._open(planned) if self._collector is None else self._collector
+        if planned is not self._planned:
+            self._planned, self._losses = planned, None
             self._share_weights()
         if self._losses is None:
             if len(collector) < settings.unroll:
@@ -112,10 +119,10 @@ class PPOTrainer(Trainer):
                 return Trained(0, self._phi, 0.0, 0.0)
             rollout, outcomes = collector.take()
             self._telemetry.put(outcomes)
-            learner, rate = self._learner, settings.rate(turn.progress)
-            share = 1 / (turn.number + 1)
-            learner.inputs.update(rollout.observations, rollout.rewards, rollout.discounted, share)
-            self._losses = ppo_steps(learner, self._adam, rollout, settings, rate, collector.rng)
+            share = 1 / (planned.number + 1)
+            inputs = self.agent.inputs
+            inputs.update(rollout.observations, rollout.rewards, rollout.discounted, share)
+            self._losses = self.update(rollout, settings.rate(planned.progress), collector.rng)
         loss = next(self._losses)
         if math.isfinite(phi_limit):
             self._phi = self._zone.phi(self.get_state() - self._zone.estimate)
@@ -129,31 +136,31 @@ class PPOTrainer(Trainer):
     # These are built at the site. The trainer that travels there has none of them.
 
     @cached_property
-    def _learner(self) -> Agent:
+    def agent(self) -> Agent:
         return Agent(self._design, self._initial, self._device)
 
     @cached_property
-    def _actor(self) -> Agent:
-        return self._learner if self._device == "cpu" else Agent(self._design, self._initial)
+    def _cpu_agent(self) -> Agent:
+        return self.agent if self._device == "cpu" else Agent(self._design, self._initial)
 
     @cached_property
-    def _adam(self) -> Adam:
-        return Adam(self._learner, self._settings.max_grad_norm)
+    def adam(self) -> Adam:
+        return Adam(self.agent, self.settings.max_grad_norm)
 
     @cached_property
     def _telemetry(self) -> Telemetry:
         return Telemetry(self._topic)
 
     def _share_weights(self) -> None:
-        if self._actor is not self._learner:
-            self._actor.set_state(self._learner.get_state())
+        if self._cpu_agent is not self.agent:
+            self._cpu_agent.set_state(self.agent.get_state())
 
-    def _open(self, turn: _Turn) -> Collector:
-        settings = self._settings
-        indices = range(turn.site * settings.n_envs, (turn.site + 1) * settings.n_envs)
+    def _open(self, planned: _PlannedRollout) -> Collector:
+        settings = self.settings
+        indices = range(planned.site * settings.n_envs, (planned.site + 1) * settings.n_envs)
         self._slots.build(indices, [(index, self._recipe, None, None, False) for index in indices])
-        seed = settings.seed, turn.site, turn.number
-        self._collector = Collector(self._run, indices, self._actor, settings.gamma, seed)
+        seed = settings.seed, planned.site, planned.number
+        self._collector = Collector(self._run, indices, self._cpu_agent, settings.gamma, seed)
         return self._collector
 
     def _run(

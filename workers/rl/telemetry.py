@@ -1,4 +1,4 @@
-"""How a site tells its run of the episodes that it has played."""
+"""Sends the returns and lengths of a site's episodes to the client."""
 
 from __future__ import annotations
 

@@ -69,7 +69,7 @@ def test_central_ppo_plays_no_batch_until_every_actor_holds_the_latest_weights(c
         report = train("central", client, steps=5 * 3 * ROLLOUT, sites=3).report
     held, updates = {}, 0
     for name, content in events:
-        if name == "Holding":
+        if name == "WeightsLoaded":
             held[content.sender.actor] = content.version
         elif name == "Credit":
             assert held == dict.fromkeys(range(3), updates)
@@ -85,7 +85,7 @@ def test_impalas_queue_is_bounded_and_holds_unrolls_that_overlap_by_one_step(cli
         train("impala", client, env, steps=40 * ROLLOUT, queue_size=3, lstm=5)
     assert most_outstanding(events, "Credit") == 3
     latest = {}
-    for played in only("Played", events):
+    for played in only("RolloutDone", events):
         unroll = played.experience
         seen = unroll.observations["observation"]
         assert (seen.shape, unroll.starts.shape) == ((9, 4, 2), (9, 4))
@@ -94,7 +94,7 @@ def test_impalas_queue_is_bounded_and_holds_unrolls_that_overlap_by_one_step(cli
         assert unroll.state[0].any() == (played.sender in latest)
         np.testing.assert_array_equal(seen[0], latest.get(played.sender, seen[0]))
         latest[played.sender] = seen[-1]
-    assert len(only("Played", events)) == 40
+    assert len(only("RolloutDone", events)) == 40
 
 
 def test_apex_counts_capacity_and_learning_starts_over_all_shards(client, tmp_path):
@@ -103,9 +103,9 @@ def test_apex_counts_capacity_and_learning_starts_over_all_shards(client, tmp_pa
         train("apex", client, env, steps=60 * ROLLOUT, capacity=201, learning_starts=150)
     sizes, when_first_wanted = {}, None
     for name, content in events:
-        if name == "Played":
+        if name == "RolloutDone":
             sizes[content.sender.actor] = content.experience.size
-        elif name == "Wanted":
+        elif name == "SampleRequest":
             when_first_wanted = when_first_wanted or sum(sizes.values())
     assert 150 <= when_first_wanted < 150 + ROLLOUT
     assert sizes == {0: 100, 1: 101}
@@ -114,7 +114,7 @@ def test_apex_counts_capacity_and_learning_starts_over_all_shards(client, tmp_pa
 def test_apex_has_a_bounded_queue_and_sends_priorities_back(client):
     with recording(client) as events:
         report = train("apex", client, steps=60 * ROLLOUT, queue_size=3).report
-    assert most_outstanding(events, "Wanted") == 3
+    assert most_outstanding(events, "SampleRequest") == 3
     sent = [errors.tobytes() for _, _, errors in only("Priorities", events)]
     assert len(sent) == report.updates > 50
     # The last few may be overtaken by the end of the run.
@@ -150,7 +150,7 @@ def test_periodic_weights_are_published_on_the_period(client, form):
     with recording(client) as events:
         report = train(form, client, steps=30 * ROLLOUT, sync="periodic", period=7).report
     assert report.rounds == report.updates // 7 > 2
-    assert {played.version % 7 for played in only("Played", events)} == {0}
+    assert {played.version % 7 for played in only("RolloutDone", events)} == {0}
 
 
 # Ending

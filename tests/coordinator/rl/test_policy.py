@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from driftsync.common.errors import InputError
 from driftsync.coordinator import ImpalaSettings, Policy, PPOSettings, train_policy
-from driftsync.coordinator.rl.designs import first_agent, recipe_for
+from driftsync.coordinator.rl.designs import initial_agent, recipe_for
 
 from .simple_envs import Aim, Noise
 
@@ -27,7 +27,7 @@ class Fixed(Aim):
 
 def random_policy(kind="ppo", make=Fixed):
     env = recipe_for(make, KINDS[kind].algo).build(0)
-    agent = first_agent(KINDS[kind], env.observation_space, env.action_space, None, None)
+    agent = initial_agent(KINDS[kind], env.observation_space, env.action_space, None, None)
     state = agent.get_state()
     state[: agent.n_weights] = np.random.default_rng(1).normal(0, 0.2, agent.n_weights)
     return Policy(agent.design, state, make, None)

@@ -6,7 +6,7 @@ import pytest
 
 from driftsync.common.errors import InputError
 from driftsync.coordinator import ApexSettings, ImpalaSettings, PPOSettings
-from driftsync.coordinator.rl.configuration import chosen, settings_from
+from driftsync.coordinator.rl.configuration import given_values, settings_from
 
 VALUES = {"algo": "apex", "steps": 2e5, "hidden": [8, 4], "steps_per_update": None, "gamma": 1}
 WANTED = ApexSettings(steps=200_000, hidden=(8, 4), steps_per_update=None, gamma=1.0)
@@ -16,7 +16,7 @@ TOML = (
 
 
 def read(given, **keywords):
-    return settings_from(chosen(given, keywords))
+    return settings_from(given_values(given, keywords))
 
 
 def test_settings_come_from_a_dataclass_a_dict_or_keywords_and_keywords_win():
@@ -43,7 +43,7 @@ def test_a_file_is_found_in_the_home_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("kind", [PPOSettings, ImpalaSettings, ApexSettings])
 def test_settings_survive_json(kind):
-    assert read(json.loads(json.dumps(chosen(kind(), {})))) == kind()
+    assert read(json.loads(json.dumps(given_values(kind(), {})))) == kind()
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def agent_for(algo="ppo", network=Network, seen=Counting.observation_space, **kw
 
 def collector_for(agent, n_envs=2, gamma=0.9, choose=None):
 
-    recipe = Recipe(Counting, wrappers=(WithPrevious,) * agent.design.sees_previous)
+    recipe = Recipe(Counting, wrappers=(WithPrevious,) * agent.design.algorithm.sees_previous)
     slots, indices, made = ThreadSlots(), range(n_envs), pickled(recipe, "the environment")
     slots.build(indices, [(index, made, None, None, False) for index in indices])
     return Collector(lambda *call: slots.run(*call).results, indices, agent, gamma, [0], choose)

@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
-from driftsync.workers.rl.returns import StepOutcomes, gae, n_step, vtrace
+from driftsync.workers.rl.apex import n_step
+from driftsync.workers.rl.impala import vtrace
+from driftsync.workers.rl.ppo import gae
+from driftsync.workers.rl.returns import StepOutcomes
 
 
 class Case:

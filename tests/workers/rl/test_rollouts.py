@@ -4,8 +4,8 @@ import torch
 
 from driftsync.workers.envs import batches
 from driftsync.workers.rl.networks import Network, RecurrentNetwork
-from driftsync.workers.rl.returns import gae
-from driftsync.workers.rl.rollouts import flat, side_by_side
+from driftsync.workers.rl.ppo import gae
+from driftsync.workers.rl.rollouts import flat, join_rollouts
 
 from .helpers import agent_for, collect, collector_for
 
@@ -25,9 +25,9 @@ def test_truncation_bootstraps_from_the_final_observation_and_termination_does_n
     agent = agent_for()
     rollout, _ = collect(collector_for(agent, n_envs=4), 6)
     assert rollout.finals.tolist() == [[1, 3], [3, 3], [1, 3], [3, 3]]
-    values = agent.look(flat(rollout.observations))[1].reshape(7, 4)
+    values = agent.infer(flat(rollout.observations))[1].reshape(7, 4)
     targets = gae(rollout.steps(), values, rollout.bootstraps(agent), 0.9, 1) + values[:-1]
-    one, three = 3 + 0.9 * agent.look(np.float32([[1, 3], [3, 3]]))[1]
+    one, three = 3 + 0.9 * agent.infer(np.float32([[1, 3], [3, 3]]))[1]
     np.testing.assert_allclose(targets[[2, 5]], [[3, one, 3, three], [one, 3, three, 3]], 1e-5)
 
 
@@ -37,7 +37,7 @@ def test_each_step_keeps_the_log_probability_of_the_weights_that_took_it():
     for time in range(3):
         state[: agent.n_weights] *= -1.5
         agent.set_state(state)
-        wanted.append(torch.tensor(agent.look(np.float32([[0, time], [1, time]]))[0]))
+        wanted.append(torch.tensor(agent.infer(np.float32([[0, time], [1, time]]))[0]))
         collector.step()
     rollout, _ = collector.take()
     wanted = torch.stack(wanted).log_softmax(-1).gather(-1, torch.tensor(rollout.draws))
@@ -73,9 +73,9 @@ def test_an_lstm_remembers_its_own_episode_and_no_other():
     seen = collect(collector_for(agent), 4)[0].observations
     starts = np.zeros((5, 2), bool)
     starts[2, 0] = True
-    _, whole = unrolled(agent, seen, agent.first_state(2), starts)
+    _, whole = unrolled(agent, seen, agent.initial_state(2), starts)
     rest = batches.take(seen, slice(2, None))
-    _, afresh = unrolled(agent, rest, agent.first_state(2), np.zeros((3, 2), bool))
+    _, afresh = unrolled(agent, rest, agent.initial_state(2), np.zeros((3, 2), bool))
     np.testing.assert_allclose(whole[2:, 0], afresh[:, 0], atol=1e-6)
     assert abs(whole[2, 1] - afresh[0, 1]) > 1e-3
 
@@ -88,7 +88,7 @@ def test_an_lstm_values_a_truncation_with_the_memory_of_that_episode():
         rollout.observations,
         rollout.finals,
     )
-    _, values = unrolled(agent, seen, agent.first_state(1), np.zeros((4, 1), bool))
+    _, values = unrolled(agent, seen, agent.initial_state(1), np.zeros((4, 1), bool))
     assert rollout.bootstraps(agent)[2] == pytest.approx([0, values[3, 0].item()], abs=1e-5)
 
 
@@ -96,7 +96,7 @@ def test_an_lstm_values_a_truncation_with_the_memory_of_that_episode():
 def test_rollouts_side_by_side_keep_their_own_columns(network):
     agent = agent_for("impala", network)
     narrow, wide = (collect(collector_for(agent, n), 6)[0] for n in (2, 3))
-    both = side_by_side([narrow, wide], agent)
+    both = join_rollouts([narrow, wide], agent)
     np.testing.assert_array_equal(both.bootstraps(agent)[:, 2:], wide.bootstraps(agent))
     np.testing.assert_array_equal(both.draws[:, :2], narrow.draws)
     assert both.observations["observation"].shape == (7, 5, 2)

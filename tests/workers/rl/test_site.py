@@ -9,8 +9,9 @@ from driftsync.common.pickling import pickled
 from driftsync.protocol.safe_functions import Zone
 from driftsync.workers.envs.recipes import Recipe
 from driftsync.workers.rl import telemetry
+from driftsync.workers.rl.ppo import PPOTrainer
 from driftsync.workers.rl.settings import PPOSettings
-from driftsync.workers.rl.site import PPOTrainer, RolloutFeed
+from driftsync.workers.rl.site import RolloutFeed
 
 from .helpers import Counting, agent_for
 

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from driftsync.workers.rl.apex_actor import Shard, exploration_rates, shard_capacity
+from driftsync.workers.rl.apex import Shard, exploration_rates, shard_capacity
 from driftsync.workers.rl.settings import ApexSettings
 
 from .helpers import agent_for, collect, collector_for
 
 
 def q_of(agent, observation):
-    (advantages,), (value,), _ = agent.look(np.float32([observation]))
+    (advantages,), (value,), _ = agent.infer(np.float32([observation]))
     return value + advantages - advantages.mean()
 
 
@@ -53,7 +53,7 @@ def test_actors_share_one_ladder_of_exploration_rates():
 def test_exploration_falls_from_one_to_the_actors_rate(decay, steps, rate):
     settings = ApexSettings(n_envs=20_000, epsilons=[0.2], epsilon_decay_steps=decay)
     shard = Shard(agent_for("apex"), settings, 0, 1, [0])
-    shard.explore_as_at(steps)
+    shard.decay_exploration(steps)
     actions, q = shard.choose(np.tile([-1.0, 1], (20_000, 1)), np.full(20_000, 5.0))
     assert (actions == 0).mean() == pytest.approx(rate / 2, abs=0.015)
     np.testing.assert_array_equal(q, 4 + 2 * actions[:, 0])

@@ -1,4 +1,4 @@
-"""What a learner, its actors and their client say to each other."""
+"""The messages between a learner, its actors and their client. An algorithm may add its own."""
 
 from __future__ import annotations
 
@@ -13,14 +13,16 @@ from .settings import PolicySettings
 
 
 @dataclass(frozen=True)
-class Team:
+class ActorLearnerPlan:
+    """What the learner and every actor of a run are started with."""
+
     id: str
     design: Design
     settings: PolicySettings
     n_actors: int
 
     def topic(self, name: str | int) -> str:
-        """ "learner", "weights", "news", or an actor's number."""
+        """The run's topic for "learner", "weights", "reports", or an actor's number."""
         return f"{self.id}/actor/{name}" if isinstance(name, int) else f"{self.id}/{name}"
 
 
@@ -38,27 +40,20 @@ class ActorReady(NamedTuple):
     sender: ActorId
 
 
-class Holding(NamedTuple):
-    """The actor has these weights."""
-
+class WeightsLoaded(NamedTuple):
     sender: ActorId
     version: int
 
 
-class Played(NamedTuple):
+class RolloutDone(NamedTuple):
     """The actor has used one `Credit`."""
 
     sender: ActorId
     #: The learner's count of gradient steps when it published the weights that were played.
     version: int
     outcomes: list[Outcome]
-    #: A `Rollout`, or for Ape-X a `Summary` of it and of the shard that it went into.
+    #: The `Rollout`, or what the algorithm's `Actor.experience` has made of it.
     experience: Any
-
-
-class Sampled(NamedTuple):
-    sender: ActorId
-    sample: Any
 
 
 # From the learner to actors
@@ -70,23 +65,11 @@ class Weights(NamedTuple):
 
 
 class Credit(NamedTuple):
-    """Leave to play one rollout. Without it an actor waits, which bounds the learner's queue."""
+    """Permission to play one rollout. An actor waits for it, which bounds the learner's queue."""
 
     incarnation: int
     #: The run's steps so far.
     steps: int
-
-
-class Wanted(NamedTuple):
-    """A request for a batch from the actor's shard."""
-
-    incarnation: int
-
-
-class Priorities(NamedTuple):
-    incarnation: int
-    keys: np.ndarray
-    errors: np.ndarray
 
 
 # Between the learner and the client
@@ -102,27 +85,27 @@ class Counts:
     rounds: int = 0
     bytes: int = 0
     weight_bytes: int = 0
-    #: Of each rollout, how many gradient steps its weights were behind when it was taken in.
+    #: A rollout's lag is the gradient steps by which its weights were behind the learner's.
     lag_sum: int = 0
     lag_count: int = 0
     lag_most: int = 0
     site_steps: dict[int, int] = field(default_factory=dict)
 
 
-class Saved(NamedTuple):
-    """All that a learner needs to go on, but for a replay."""
+class SavedState(NamedTuple):
+    """What a run needs to resume: its counts, the agent's state, and a learner's Adam moments."""
 
     counts: Counts
     state: np.ndarray
     moments: np.ndarray | None = None
 
 
-class News(NamedTuple):
+class LearnerReport(NamedTuple):
     counts: Counts
     outcomes: list[Outcome]
     loss: float | None
     #: How far the weights had moved when last published, as a share of the safe zone's radius.
     drift: float | None
     #: After a `SAVE`, and at the end.
-    saved: Saved | None
+    saved: SavedState | None
     ended: bool
