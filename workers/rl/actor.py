@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...pubsub import Pub, Sub
-from ..envs import Stage
+from ..envs import JobContext
 from ..sites import single_threaded
 from .agent import Agent
 from .messages import STOP, ActorId, ActorLearnerPlan, ActorReady, Credit, RolloutDone, Weights
@@ -26,14 +26,14 @@ class ActorJob:
     #: The run's steps when it was started, so that a resumed run plays other episodes.
     steps: int
 
-    def run(self, stage: Stage) -> None:
+    def run(self, context: JobContext) -> None:
         plan = self.plan
         with (
             single_threaded(),
             Pub(plan.topic("learner")) as pub,
             Sub([plan.topic("weights"), plan.topic(self.id.actor)]) as sub,
         ):
-            load_class(plan.design.algorithm.actor)(self, stage, sub, pub).serve()
+            load_class(plan.design.algorithm.actor)(self, context, sub, pub).serve()
 
 
 class Actor:
@@ -42,14 +42,14 @@ class Actor:
     #: How actions are chosen. By default they are sampled from the policy.
     choose: Choose | None = None
 
-    def __init__(self, job: ActorJob, stage: Stage, sub: Sub, pub: Pub) -> None:
+    def __init__(self, job: ActorJob, context: JobContext, sub: Sub, pub: Pub) -> None:
         self.id, self.settings, self.n_actors = job.id, job.plan.settings, job.plan.n_actors
         self.agent = Agent(job.plan.design)
         self.seed = self.settings.seed, *job.id, job.steps
         self.setup()
-        self._stage, self._sub, self._pub = stage, sub, pub
+        self._context, self._sub, self._pub = context, sub, pub
         self._collector = Collector(
-            stage.run, job.indices, self.agent, self.settings.gamma, self.seed, self.choose
+            context.run, job.indices, self.agent, self.settings.gamma, self.seed, self.choose
         )
         self._credits: deque[Credit] = deque()
         self._version = -1
@@ -84,8 +84,8 @@ class Actor:
         due = 0.0
         while True:
             if time.monotonic() >= due:
-                self._stage.emit(True)  # a sign of life, and the chance to be cancelled
-                due = time.monotonic() + self._stage.interval
+                self._context.emit(True)  # a sign of life, and the chance to be cancelled
+                due = time.monotonic() + self._context.interval
             # A rollout is played with one set of weights, so that it has one version.
             if self._newer and not len(self._collector):
                 self._version, state = self._newer
@@ -93,7 +93,7 @@ class Actor:
                 self._newer = None
                 self.on_weights(self._version)
             try:
-                message = self._sub.get(0 if self._credits else self._stage.interval / 4)
+                message = self._sub.get(0 if self._credits else self._context.interval / 4)
             except TimeoutError:
                 message = None
             if message == STOP:

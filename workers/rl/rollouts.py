@@ -12,7 +12,7 @@ from .agent import Agent, State
 from .inputs import ObservationEncoder
 from .returns import StepOutcomes
 
-#: Runs an operation of `Slot` on environments, as a stage does.
+#: Runs an operation of `Slot` on environments, as a `JobContext` does.
 Run = Callable[[str, Sequence[int], Iterable[tuple[Any, ...]]], list[Any]]
 #: From outputs and values to a draw for each row, and a number to keep with it.
 Choose = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
