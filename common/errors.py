@@ -46,8 +46,7 @@ def respell(message: str, error: BaseException, speller: Speller) -> str:
     link: BaseException | None = error
     while link is not None and id(link) not in seen:
         seen.add(id(link))
-        if isinstance(link, ParameterError):
-            marked = link.marked_message
+        if marked := getattr(link, "marked_message", ""):
             message = message.replace(spell(marked), spell(marked, speller))
         link = link.__cause__ or link.__context__
     return message
@@ -74,8 +73,11 @@ _NOT_INHERITED = (RemoteError, TimeoutError, StopIteration)
 
 
 def with_cause(base: type[_Error], message: str, cause: BaseException | None) -> _Error:
-    """A ``base`` error that can also be caught as the class of its ``cause``."""
-    error = base(message)
+    """A ``base`` error that can also be caught as the class of its ``cause``.
+
+    The message may name parameters, as a `ParameterError`'s does.
+    """
+    error = base(spell(message))
     if isinstance(cause, Exception) and not isinstance(cause, _NOT_INHERITED):
         own = {
             "__module__": base.__module__,
@@ -89,10 +91,11 @@ def with_cause(base: type[_Error], message: str, cause: BaseException | None) ->
         except TypeError:  # the class can't be extended, and the base has to do
             pass
         else:
-            error.args = (message,)
+            error.args = (spell(message),)
             vars(error).update(vars(cause))
             vars(error).pop("__notes__", None)  # the cause shows them
             for name in ("errno", "strerror", "filename") if isinstance(cause, OSError) else ():
                 setattr(error, name, getattr(cause, name))
+    vars(error)["marked_message"] = message
     error.__cause__ = cause
     return error

@@ -35,6 +35,13 @@ TREES = {
 MODULES = {module_of(path) for path in TREES}
 
 
+def is_exported(module, user):
+    """Whether a package offers this module of its own to the other package ``user``."""
+    package, _, name = module.rpartition(".")
+    stub = ROOT.joinpath(*package.split(".")[1:], "__init__.pyi")
+    return user != package and stub.exists() and f'"{name}"' in stub.read_text(encoding="utf-8")
+
+
 def imported_by(path):
     """The modules that a file imports, inside functions and for types too."""
     package = ".".join(("driftsync", *path.relative_to(ROOT).parts[:-1]))
@@ -45,7 +52,8 @@ def imported_by(path):
             module = resolve_name("." * node.level + (node.module or ""), package)
             for alias in node.names:
                 inner = f"{module}.{alias.name}"
-                yield inner if inner.removeprefix("driftsync.") in MODULES else module
+                is_module = inner.removeprefix("driftsync.") in MODULES
+                yield inner if is_module and not is_exported(inner, package) else module
 
 
 #: Pairs of the project's own modules, each as its parts: the importer, and the imported.

@@ -1,5 +1,5 @@
 from .calls import Call
-from .errors import EnvCrashError, EnvError, lost_error, named, raised_error
+from .errors import EnvCrashError, EnvError, lost_error, name_envs, raised_error
 from .fleet import EnvFleet
 from .steps import each_step
 
@@ -10,6 +10,6 @@ __all__ = [
     "EnvFleet",
     "each_step",
     "lost_error",
-    "named",
+    "name_envs",
     "raised_error",
 ]

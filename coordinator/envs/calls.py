@@ -9,7 +9,7 @@ from typing import Any
 
 from ...workers.envs import wire
 from ...workers.envs.batches import Tree
-from .errors import EnvCrashError, EnvError, lost_error, named
+from .errors import EnvCrashError, EnvError, lost_error, name_envs
 from .hosts import HostLink
 
 
@@ -29,10 +29,10 @@ class Call:
     parts: list[Any] = field(default_factory=list)
     errors: dict[int, EnvError] = field(default_factory=dict)
     #: Environments were lost, so there is no point in waiting for the others.
-    doomed: bool = False
+    lost: bool = False
 
     def settled(self) -> bool:
-        return not self.missing or self.doomed
+        return not self.missing or self.lost
 
     def check(self) -> None:
         """Raise the error of a loss, or else of the first environment that failed."""
@@ -40,7 +40,7 @@ class Call:
             losses = [error for error in errors.values() if isinstance(error, EnvCrashError)]
             error = losses[0] if losses else errors[min(errors)]
             if others := errors.keys() - set(error.indices):
-                error.add_note(f"The call also failed for {named(others)}.")
+                error.add_note(f"The call also failed for {name_envs(others)}.")
             raise error
 
 

@@ -24,7 +24,7 @@ from ...cluster.task import Placement, Task
 from ...common.signals import Interrupts
 from ...pubsub import Pub, Sub
 from ...pubsub.config import read_settings
-from ...workers.envs import shortcut, wire
+from ...workers.envs import wire
 from ...workers.envs.host_task import (
     HostSpec,
     commands_topic,
@@ -32,6 +32,7 @@ from ...workers.envs.host_task import (
     observations_topic,
     run_host,
 )
+from ...workers.envs.pipes import MOST_HOSTS, ON_TOPIC, PipeOffer, PipePair, offer_pipes
 from .hosts import HostLink, Hosts
 from .replies import Replies
 from .settings import FleetSettings
@@ -44,8 +45,8 @@ _NANNY_SECONDS = 15.0
 class _HostTask:
     task: Task
     pub: Pub
-    offered: shortcut.Offered | None
-    pipes: shortcut.Shortcut | None = None
+    offered: PipeOffer | None
+    pipes: PipePair | None = None
 
 
 class DaskHosts(Hosts):
@@ -72,7 +73,7 @@ class DaskHosts(Hosts):
 
     def start(self, variables: Sequence[Mapping[str, str]]) -> list[HostLink]:
         deadline = time.monotonic() + self._settings.startup_timeout
-        few = len(self._tasks) + len(variables) <= shortcut.MOST_HOSTS
+        few = len(self._tasks) + len(variables) <= MOST_HOSTS
         may_pipe = few and read_settings().route == "auto"
         numbers = [next(self._numbers) for _ in variables]
         tasks = [Task(self._group.id, "host", n, "the host", self._placement) for n in numbers]
@@ -88,7 +89,7 @@ class DaskHosts(Hosts):
             for task in tasks:
                 self._group.dismiss(task)
             raise
-        self._replies.all_near = all(host.pipes for host in self._tasks.values())
+        self._replies.all_piped = all(host.pipes for host in self._tasks.values())
         return links
 
     def receive(self, timeout: float) -> bytes | None:
@@ -123,7 +124,7 @@ class DaskHosts(Hosts):
 
     def _submit(self, may_pipe: bool, task: Task, variables: Mapping[str, str]) -> HostLink:
         pub = Pub(commands_topic(task), client=self._client)
-        offered = shortcut.offer() if may_pipe else None
+        offered = offer_pipes() if may_pipe else None
         isolated, own_worker = self._settings.isolation == "process", started_here(self._client)
         spec = HostSpec(isolated, variables, own_worker, offered.address if offered else None)
         host = _HostTask(task, pub, offered)
@@ -150,10 +151,10 @@ class DaskHosts(Hosts):
 
     def _put(self, host: _HostTask, message: bytes, quick: bool) -> None:
         pipes = host.pipes
-        if not (quick and pipes and self._replies.all_near and pipes.send(message)):
+        if not (quick and pipes and self._replies.all_piped and pipes.send(message)):
             host.pub.put(message)
             if pipes:
-                pipes.send(shortcut.ON_TOPIC)
+                pipes.send(ON_TOPIC)
 
     def _disconnect(self, link: HostLink) -> Task:
         """The Pub closes when it is collected. To close it here would wait for a frozen peer."""

@@ -20,7 +20,7 @@ from ...workers.envs import batches, shared, wire
 from ...workers.envs.batches import Tree, Where
 from ...workers.envs.failures import HUNG, RAISED, Failure
 from .calls import Call, Ledger, Request
-from .errors import EnvCrashError, lost_error, named, raised_error
+from .errors import EnvCrashError, lost_error, name_envs, raised_error
 from .hosts import HostLink, Hosts
 from .settings import FleetSettings
 
@@ -44,17 +44,17 @@ class Dispatcher:
     def __init__(
         self,
         hosts: Hosts,
-        blueprints: list[EnvPlan],
+        plans: list[EnvPlan],
         settings: FleetSettings,
         interrupts: Interrupts,
     ) -> None:
         self.hosts = hosts
-        self.blueprints = blueprints
+        self.plans = plans
         self.interrupts = interrupts
         self._limit = RestartLimit(settings.max_restarts)
         self.restarts = self._limit.counts
         #: For each environment, a number that changes whenever it is built.
-        self.builds = [0] * len(blueprints)
+        self.builds = [0] * len(plans)
         #: How many resets, steps and restores have been sent.
         self.moves = 0
         self._settings = settings
@@ -62,12 +62,12 @@ class Dispatcher:
         self._restarting = settings.on_failure == "restart"
         self._checked = 0.0
         self._gone: str | None = None
-        n = len(blueprints)
+        n = len(plans)
         count = min(settings.n_hosts or hosts.n_workers, n)
         #: Each host's environments. They stay together when the host is replaced.
-        self.seats = [range(n * i // count, n * (i + 1) // count) for i in range(count)]
+        self.shares = [range(n * i // count, n * (i + 1) // count) for i in range(count)]
         self.links: list[HostLink | None] = [None] * count
-        self._seat_of = [seat for seat, members in enumerate(self.seats) for _ in members]
+        self._host_of = [host for host, members in enumerate(self.shares) for _ in members]
         self._variables = settings.variables(count)
         self._group = lru_cache(maxsize=8)(self._grouped)
         #: The environments that aren't built, and why.
@@ -91,15 +91,15 @@ class Dispatcher:
             limit = (
                 self._settings.startup_timeout if operation == "keep" else self._settings.timeout
             )
-            for (seat, _, members), part, data in zip(groups, parts, packed, strict=True):
-                self._post(call, seat, operation, members, part, data, limit)
+            for (host, _, members), part, data in zip(groups, parts, packed, strict=True):
+                self._post(call, host, operation, members, part, data, limit)
         return call
 
     def build(
         self,
         call: Call,
         indices: Sequence[int],
-        blueprints: Sequence[EnvPlan] | None = None,
+        plans: Sequence[EnvPlan] | None = None,
         *,
         crashed: bool = False,
         then_wait: bool = False,
@@ -107,21 +107,21 @@ class Dispatcher:
         """Build environments, and first their hosts if those are lost."""
         if self._gone:
             raise lost_error(indices, self._gone)
-        blueprints = blueprints or [self.blueprints[index] for index in indices]
-        arguments = [(i, *one, crashed) for i, one in zip(indices, blueprints, strict=True)]
+        plans = plans or [self.plans[index] for index in indices]
+        arguments = [(i, *one, crashed) for i, one in zip(indices, plans, strict=True)]
         groups = self._group(tuple(indices))
         parts = [batches.take(arguments, where) for _, where, _ in groups]
         packed = [_packed(part) for part in parts]
         with self.interrupts:
-            if empty := [seat for seat, _, _ in groups if self.links[seat] is None]:
-                links = self.hosts.start([self._variables[seat] for seat in empty])
-                for seat, link in zip(empty, links, strict=True):
-                    self.links[seat] = link
+            if empty := [host for host, _, _ in groups if self.links[host] is None]:
+                links = self.hosts.start([self._variables[host] for host in empty])
+                for host, link in zip(empty, links, strict=True):
+                    self.links[host] = link
             for index in indices:
                 self.builds[index] = next(_BUILDS)
             limit = self._settings.startup_timeout
-            for (seat, _, members), part, data in zip(groups, parts, packed, strict=True):
-                self._post(call, seat, "build", members, part, data, limit)
+            for (host, _, members), part, data in zip(groups, parts, packed, strict=True):
+                self._post(call, host, "build", members, part, data, limit)
             if then_wait:
                 self.finish(call).check()
         return call
@@ -137,29 +137,29 @@ class Dispatcher:
             self.ledger.abandon(call)
 
     def link_of(self, index: int) -> HostLink | None:
-        return self.links[self._seat_of[index]]
+        return self.links[self._host_of[index]]
 
     def _grouped(self, indices: tuple[int, ...]) -> list[tuple[int, Where, tuple[int, ...]]]:
-        """For each host: its seat, its environments' positions in ``indices``, and those."""
+        """For each host: its number, its environments' positions in ``indices``, and those."""
         positions: dict[int, list[int]] = {}
         for position, index in enumerate(indices):
-            positions.setdefault(self._seat_of[index], []).append(position)
+            positions.setdefault(self._host_of[index], []).append(position)
         return [
-            (seat, batches.as_where(own), tuple(indices[position] for position in own))
-            for seat, own in positions.items()
+            (host, batches.as_where(own), tuple(indices[position] for position in own))
+            for host, own in positions.items()
         ]
 
     def _post(
         self,
         call: Call,
-        seat: int,
+        host: int,
         operation: str,
         indices: Sequence[int],
         arguments: Tree,
         packed: Any,
         limit: float | None,
     ) -> None:
-        link = self.links[seat]
+        link = self.links[host]
         assert link is not None
         request = Request(call, link, operation, indices, arguments, limit, self._deadline(limit))
         is_step = operation in wire.STEPS
@@ -170,7 +170,7 @@ class Dispatcher:
         )
         link.building |= request.builds
         try:
-            # Through a shortcut, a step's answer could overtake that of the build before it.
+            # Through a pipe, a step's answer could overtake that of the build before it.
             link.put(wire.write(command), is_step and not link.building)
         except ConnectionError:
             return  # the next wait finds the cluster gone, and says so
@@ -282,25 +282,25 @@ class Dispatcher:
         while (message := self.hosts.receive(0)) is not None:  # what came in time counts
             self._take(message)
         late = self.ledger.overdue(now)
-        for seat, link in enumerate(self.links):
+        for host, link in enumerate(self.links):
             if link and link in dead:
-                self._lose_host(seat, link, dead[link], hung=False)
+                self._lose_host(host, link, dead[link], hung=False)
             elif link and link in late:
                 setting = "startup_timeout" if late[link].builds else "timeout"
                 reason = f"no answer from {link.place} in {setting}={late[link].limit:g} s"
-                self._lose_host(seat, link, reason, hung=True)
+                self._lose_host(host, link, reason, hung=True)
 
-    def _lose_host(self, seat: int, link: HostLink, reason: str, *, hung: bool) -> None:
-        self.links[seat] = None
+    def _lose_host(self, host: int, link: HostLink, reason: str, *, hung: bool) -> None:
+        self.links[host] = None
         try:
             self.hosts.drop(link, hung=hung)
         finally:
-            self._lose(self.seats[seat], reason, hung=hung)
+            self._lose(self.shares[host], reason, hung=hung)
 
     def _lose_cluster(self, cause: str) -> None:
         self._gone = f"the cluster is gone ({cause}); go on with fleet.reopen(client)"
         self.links = [None] * len(self.links)
-        self._lose(range(len(self.blueprints)), self._gone)
+        self._lose(range(len(self.plans)), self._gone)
 
     def _lose(self, indices: Sequence[int], reason: str, *, hung: bool = False) -> None:
         """Restart the environments if that is wanted, and fail what can't be asked again."""
@@ -314,14 +314,14 @@ class Dispatcher:
             elif wanted:
                 self._restart(indices, [pair for pair in unanswered if _repeatable(pair[0])])
                 unanswered = [(r, left) for r, left in unanswered if not _repeatable(r) | r.builds]
-                reason += f"; {named(indices)} restarted, without the call's result"
+                reason += f"; {name_envs(indices)} restarted, without the call's result"
         except (ClusterError, ConnectionError) as trouble:
             reason += f", and no new host could start: {trouble}"
         finally:
             error = lost_error(indices, reason, hung=hung)
             for request, left in unanswered:
                 request.call.errors.update(dict.fromkeys(left, error))
-                request.call.doomed = True
+                request.call.lost = True
 
     def _restart(self, indices: Sequence[int], again: list[tuple[Request, list[int]]]) -> None:
         """Rebuild, and queue the unanswered commands behind that. A new slot reports the crash."""
@@ -331,9 +331,9 @@ class Dispatcher:
             del self.lost[index]
         for request, left in again:
             part = batches.take(request.arguments, [request.indices.index(i) for i in left])
-            call, seat = request.call, self._seat_of[left[0]]
+            call, host = request.call, self._host_of[left[0]]
             call.sharing = False  # the host's memory may hold the others' answers
-            self._post(call, seat, request.operation, left, part, _packed(part), request.limit)
+            self._post(call, host, request.operation, left, part, _packed(part), request.limit)
 
     # Ending
 
@@ -347,13 +347,15 @@ class Dispatcher:
         call = Call("to close")
         try:
             with self.interrupts:
-                for seat, link in enumerate(self.links):
+                for host, link in enumerate(self.links):
                     if link is not None:
-                        self._post(call, seat, "close", tuple(self.seats[seat]), None, None, None)
+                        self._post(call, host, "close", tuple(self.shares[host]), None, None, None)
                 self.wait(lambda: not call.missing, timeout)
         except TimeoutError:
             stuck = [index for request in self.ledger.open.values() for index in request.left]
-            message = f"{named(stuck)} didn't close in {timeout:g} s, since a call is still running"
+            message = (
+                f"{name_envs(stuck)} didn't close in {timeout:g} s, since a call is still running"
+            )
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         finally:
             self.links = []

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
-from ...common.errors import ParameterError, RemoteError, with_cause
-from ...common.parameters import parameter, spell
+from ...common.errors import RemoteError, with_cause
+from ...common.parameters import parameter
 from ...workers.envs.failures import Failure
 
 
@@ -33,18 +33,12 @@ class EnvTimeoutError(EnvCrashError, TimeoutError):
     """Environments were given up, since a call took longer than ``timeout``."""
 
 
-class EnvImportError(EnvError, ParameterError):
-    """A host lacks a module. The message ends with advice, which each front end spells its way."""
-
-    marked_message = f"ship it through {parameter('uploads')} (in Python, Client.upload_file)"
-
-
-def named(indices: Iterable[int]) -> str:
+def name_envs(indices: Iterable[int]) -> str:
     """Environments' indices as a phrase for a message.
 
-    >>> named([4]), named([0, 1, 2, 3, 7, 8])
+    >>> name_envs([4]), name_envs([0, 1, 2, 3, 7, 8])
     ('environment 4', 'environments 0, 1, 2, 3, 7, 8')
-    >>> named([*range(64), 100])
+    >>> name_envs([*range(64), 100])
     'environments 0 to 63, 100'
     """
     ordered = sorted(indices)
@@ -65,12 +59,10 @@ def raised_error(
             cause = pickle.loads(failure.pickled)
         except Exception as reason:
             summary += f" (the exception can't be unpickled here: {reason})"
-    kind: type[EnvError] = EnvError
     if isinstance(cause, ModuleNotFoundError):
-        kind = EnvImportError
-        summary += f"; install it on {place}, or {spell(EnvImportError.marked_message)}"
+        summary += f"; install it on {place}, or ship it with {parameter('Client.upload_file')}"
     indices = tuple(failure.among) or (failure.env,)
-    error = with_cause(kind, f"{named(indices)} failed {doing}: {summary}", cause)
+    error = with_cause(EnvError, f"{name_envs(indices)} failed {doing}: {summary}", cause)
     error.indices = indices
     if failure.traceback and original is None:
         error.add_note(f"On {place}:\n{failure.traceback.rstrip()}")
@@ -80,6 +72,6 @@ def raised_error(
 def lost_error(indices: Iterable[int], reason: str, *, hung: bool = False) -> EnvCrashError:
     """The error for environments that died, or that ``hung`` and were given up."""
     indices = tuple(sorted(indices))
-    error = (EnvTimeoutError if hung else EnvCrashError)(f"lost {named(indices)}: {reason}")
+    error = (EnvTimeoutError if hung else EnvCrashError)(f"lost {name_envs(indices)}: {reason}")
     error.indices = indices
     return error

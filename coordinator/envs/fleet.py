@@ -20,7 +20,7 @@ from ...workers.envs.slot import Step
 from . import snapshots, steps
 from .calls import Call
 from .dispatch import Dispatcher
-from .errors import EnvCrashError, named
+from .errors import EnvCrashError, name_envs
 from .lifetime import Lifetime
 from .pending import PendingSteps
 from .plans import Arguments, env_plans, revised_plans
@@ -116,7 +116,7 @@ class EnvFleet:
         return len(self._all)
 
     def __repr__(self) -> str:
-        state = "closed" if self.closed else f"on {len(self._dispatcher.seats)} hosts"
+        state = "closed" if self.closed else f"on {len(self._dispatcher.shares)} hosts"
         return f"<EnvFleet: {len(self)} environments, {state}>"
 
     @property
@@ -140,7 +140,7 @@ class EnvFleet:
     @property
     def workers(self) -> list[str | None]:
         """The address of each environment's worker. It is None if inline, or if that is lost."""
-        hosts = zip(self._use().seats, self._dispatcher.links, strict=True)
+        hosts = zip(self._use().shares, self._dispatcher.links, strict=True)
         return [link.worker if link else None for members, link in hosts for _ in members]
 
     @property
@@ -258,7 +258,7 @@ class EnvFleet:
         found = self._values("provenance", "to name its package", self._all)
         records = {
             (host, found[index]["package"]): {"worker": worker, **found[index]}
-            for host, members in enumerate(self._dispatcher.seats)
+            for host, members in enumerate(self._dispatcher.shares)
             for index, worker in zip(members, self.workers[members.start :], strict=False)
         }
         return list(records.values())
@@ -376,7 +376,7 @@ class EnvFleet:
     def _unpaused(self, indices: Indices) -> tuple[int, ...]:
         chosen = self._chosen(indices)
         if len(self._active) < len(self._all) and (paused := set(chosen) - set(self._active)):
-            raise ValueError(f"{named(paused)} can't step while paused: call resume()")
+            raise ValueError(f"{name_envs(paused)} can't step while paused: call resume()")
         return chosen
 
     def _start(self, call: Call, operation: str, chosen: tuple[int, ...], arguments: Tree) -> Call:
@@ -428,6 +428,6 @@ def _shaped(results: list[Step], indices: Indices) -> Any:
 def _warn_of_errors(snapshot: Snapshot, verb: str) -> Snapshot:
     if snapshot.errors:
         first = snapshot.errors[min(snapshot.errors)]
-        message = f"{named(snapshot.errors)} couldn't be {verb}: {first}"
+        message = f"{name_envs(snapshot.errors)} couldn't be {verb}: {first}"
         warnings.warn(message, RuntimeWarning, stacklevel=3)
     return snapshot

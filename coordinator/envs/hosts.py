@@ -19,7 +19,7 @@ from ...workers.envs.slots import ProcessSlots, ThreadSlots
 class HostLink:
     """The client's end of one host. A host that replaces another has a new one."""
 
-    #: Sends a command, and is told whether it may take a shortcut.
+    #: Sends a command, and is told whether it may go through a pipe.
     put: Callable[[bytes, bool], object]
     #: For messages, as in "on the worker at …".
     place: str

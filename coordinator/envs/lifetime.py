@@ -21,25 +21,25 @@ class Lifetime:
     """It doesn't refer to the fleet, so a fleet that is dropped is collected."""
 
     def __init__(
-        self, blueprints: list[EnvPlan], settings: FleetSettings, client: Client | None
+        self, plans: list[EnvPlan], settings: FleetSettings, client: Client | None
     ) -> None:
         interrupts = Interrupts(enabled=settings.backend == "dask")
         hosts = _hosts(client, settings, interrupts)
         self._closing = threading.RLock()  # a signal's handler may close it again
         self._closed = False
         try:
-            self.dispatcher = Dispatcher(hosts, blueprints, settings, interrupts)
+            self.dispatcher = Dispatcher(hosts, plans, settings, interrupts)
         except BaseException:
             hosts.close()
             raise
         # Being registered after the cluster's own handlers, it runs before them.
         atexit.register(self.close)
         try:
-            built = self.dispatcher.build(Call("to build"), range(len(blueprints)), then_wait=True)
+            built = self.dispatcher.build(Call("to build"), range(len(plans)), then_wait=True)
         except BaseException:
             self.close()
             raise
-        self.descriptions: list[Description] = [built.values[i] for i in range(len(blueprints))]
+        self.descriptions: list[Description] = [built.values[i] for i in range(len(plans))]
 
     def close(self, timeout: float | None = None) -> None:
         with self._closing:

@@ -12,7 +12,7 @@ from ...workers.envs.batches import Tree
 from ...workers.envs.slot import Step
 from .calls import Call
 from .dispatch import Dispatcher
-from .errors import named
+from .errors import name_envs
 from .steps import each_step
 
 
@@ -28,7 +28,7 @@ class PendingSteps:
     def check_idle(self, indices: Sequence[int]) -> None:
         if self.indices and (busy := self.indices.intersection(indices)):
             raise AlreadyPendingCallError(
-                f"a step was sent to {named(busy)} and not yet received", "step"
+                f"a step was sent to {name_envs(busy)} and not yet received", "step"
             )
 
     def send(self, operation: str, indices: tuple[int, ...], actions: Tree) -> None:
@@ -42,7 +42,7 @@ class PendingSteps:
     def receive(self, indices: Sequence[int], timeout: float | None) -> list[Step]:
         """Wait for these steps. If one has failed, the others can still be received."""
         if idle := set(indices) - self.indices:
-            raise NoAsyncCallError(f"no step was sent to {named(idle)}", "step")
+            raise NoAsyncCallError(f"no step was sent to {name_envs(idle)}", "step")
 
         def answered() -> bool:
             ready, errors = self._arrivals(), self._call.errors

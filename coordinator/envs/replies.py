@@ -1,4 +1,4 @@
-"""The replies of a fleet's hosts, from their topic and from their shortcuts."""
+"""The replies of a fleet's hosts, from their topic and from their pipes."""
 
 from __future__ import annotations
 
@@ -6,32 +6,32 @@ import select
 from collections import deque
 
 from ...pubsub import Sub
-from ...workers.envs.shortcut import ON_TOPIC, Shortcut
+from ...workers.envs.pipes import ON_TOPIC, PipePair
 
 
 class Replies:
-    """With every host near, it sleeps on the shortcuts, which announce what is on the topic."""
+    """If every host has pipes, it sleeps on those, which announce what is on the topic."""
 
     def __init__(self, sub: Sub) -> None:
-        self.all_near = False
+        self.all_piped = False
         self._sub = sub
-        self._shortcuts: dict[int, Shortcut] = {}
+        self._pipes: dict[int, PipePair] = {}
         self._arrived: deque[bytes] = deque()
         self._announced = 0
 
-    def add(self, shortcut: Shortcut) -> None:
-        if not self._shortcuts:
+    def add(self, pipes: PipePair) -> None:
+        if not self._pipes:
             self._poll = select.poll()
-        self._shortcuts[shortcut.reading] = shortcut
-        self._poll.register(shortcut.reading, select.POLLIN)
+        self._pipes[pipes.reading] = pipes
+        self._poll.register(pipes.reading, select.POLLIN)
 
-    def remove(self, shortcut: Shortcut) -> None:
-        if self._shortcuts.pop(shortcut.reading, None):
-            self._poll.unregister(shortcut.reading)
+    def remove(self, pipes: PipePair) -> None:
+        if self._pipes.pop(pipes.reading, None):
+            self._poll.unregister(pipes.reading)
 
     def get(self, timeout: float) -> bytes | None:
-        on_pipes = self.all_near and self._shortcuts and not self._announced
-        if self._shortcuts and not self._arrived:
+        on_pipes = self.all_piped and self._pipes and not self._announced
+        if self._pipes and not self._arrived:
             self._read(timeout if on_pipes else 0)
         if self._arrived:
             return self._arrived.popleft()
@@ -46,11 +46,11 @@ class Replies:
 
     def _read(self, timeout: float) -> None:
         for descriptor, _ in self._poll.poll(timeout * 1000):
-            shortcut = self._shortcuts[descriptor]
-            if not shortcut.read():
-                self.remove(shortcut)
-            while shortcut.arrived:
-                if (message := shortcut.arrived.popleft()) == ON_TOPIC:
+            pipes = self._pipes[descriptor]
+            if not pipes.read():
+                self.remove(pipes)
+            while pipes.arrived:
+                if (message := pipes.arrived.popleft()) == ON_TOPIC:
                     self._announced += 1
                 else:
                     self._arrived.append(message)

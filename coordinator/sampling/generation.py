@@ -23,9 +23,9 @@ def results(
     dispatcher = fleet._dispatcher
     waiting = deque(numbers)
     # Taken from the hosts in turn, so that a few jobs spread over all of them.
-    free = deque(sorted(range(len(fleet)), key=lambda i: _position_on_host(dispatcher.seats, i)))
+    free = deque(sorted(range(len(fleet)), key=lambda i: _position_on_host(dispatcher.shares, i)))
     if fleet._settings.timeout is not None:  # a job that queued on its host would seem late
-        free = deque(members.start for members in dispatcher.seats)
+        free = deque(members.start for members in dispatcher.shares)
     running: dict[int, tuple[int, Call]] = {}
 
     def hand_out() -> None:

@@ -60,7 +60,7 @@ class SamplingJobs:
 
     def host_of(self, members: range) -> int:
         """The number of the host that owns these environments. A replacement keeps it."""
-        return self.fleet._dispatcher.seats.index(members)
+        return self.fleet._dispatcher.shares.index(members)
 
     def interrupting(self, error: BaseException) -> AbstractContextManager[None]:
         """While another thread is in this context, a wait in `on_hosts` raises ``error``."""
@@ -116,7 +116,7 @@ class SamplingJobs:
         """Run jobs on each host until ``plan`` has no more for it."""
         self.rebuild_lost()
         dispatcher = self.fleet._dispatcher
-        idle = list(dispatcher.seats)
+        idle = list(dispatcher.shares)
         running: dict[range, tuple[Call, list[Any]]] = {}
         try:
             while idle or running:

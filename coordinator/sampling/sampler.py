@@ -23,7 +23,7 @@ from ...workers.sampling.policies import Policy, takes, to_numpy
 from ...workers.sampling.unrolls import PlayUnroll, UnrollPart
 from ...workers.wrappers.opponent import Opponent, Opponents
 from ...workers.wrappers.side import Side, SideObservation
-from ..envs import EnvError, EnvFleet, named
+from ..envs import EnvError, EnvFleet, name_envs
 from . import generation
 from .assembly import Unroll, episodes_of, finished, unroll_of
 from .episodes import Episode, Episodes, concatenated
@@ -344,7 +344,7 @@ class EpisodeSampler:
             warnings.warn(
                 f"{episodes.cut_off.sum()} of {len(episodes)} episodes didn't end in max_steps="
                 f"{limit} steps and were cut off, in "
-                f"{named(set(episodes.env_indices[episodes.cut_off].tolist()))}",
+                f"{name_envs(set(episodes.env_indices[episodes.cut_off].tolist()))}",
                 RuntimeWarning,
                 stacklevel=3,
             )
@@ -356,7 +356,7 @@ class EpisodeSampler:
         if odd := [index for index, layout in enumerate(layouts) if layout != layouts[0]]:
             self.close()
             raise ValueError(
-                f"the spaces of {named(odd)} differ from those of environment 0 in shape or type, "
+                f"the spaces of {name_envs(odd)} differ from those of environment 0 in shape or type, "
                 "so one policy can't play them in a batch"
             )
 

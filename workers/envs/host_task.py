@@ -18,9 +18,9 @@ from ...cluster.member import Member, topic
 from ...cluster.task import Task
 from ...common.signals import leave_process_group
 from ...pubsub import Pub, Sub
-from . import shortcut
 from .host import Host
 from .mailbox import Mailbox
+from .pipes import PipeAddress, open_pipes
 from .slots import ProcessSlots, ThreadSlots
 
 _CHECK_SECONDS = 0.25
@@ -36,7 +36,7 @@ class HostSpec:
     variables: Mapping[str, str]
     #: Whether driftsync started the worker, and so may take it out of the terminal's reach.
     own_worker: bool
-    pipes: shortcut.Address | None
+    pipes: PipeAddress | None
 
 
 def commands_topic(host: Task) -> str:
@@ -58,7 +58,7 @@ def run_host(member: Member, spec: HostSpec) -> None:
         replies = stack.enter_context(Pub(observations_topic(member.task.group)))
         wanted = member.wanted
         slots = ProcessSlots(spec.variables, wanted) if spec.isolated else ThreadSlots()
-        if pipes := shortcut.take(spec.pipes):
+        if pipes := open_pipes(spec.pipes):
             stack.callback(pipes.close)
         # It comes last, since the client takes the subscription to mean that the host is ready.
         commands = stack.enter_context(Sub(commands_topic(member.task)))

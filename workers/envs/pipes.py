@@ -29,7 +29,7 @@ _BACKLOG = _CAPACITY // 4
 _LENGTH = struct.Struct("<I")
 
 
-class Address(NamedTuple):
+class PipeAddress(NamedTuple):
     """Where a host finds the pipes in /proc.
 
     ``proof`` links to a file called ``name``, which only the same user on the same machine sees.
@@ -41,7 +41,7 @@ class Address(NamedTuple):
     replies: str
 
 
-class Shortcut:
+class PipePair:
     """The pipe that one side reads and the one that it writes, for length-prefixed messages."""
 
     def __init__(self, reading: int, writing: int, *spare: int) -> None:
@@ -90,7 +90,7 @@ class Shortcut:
             os.close(descriptor)
 
 
-class Offered:
+class PipeOffer:
     """The client's pipes, until the host has had its chance to open them."""
 
     def __init__(self) -> None:
@@ -107,13 +107,13 @@ class Offered:
             self.close()
             raise
         proof, commands, _, _, replies = (f"/proc/{os.getpid()}/fd/{fd}" for fd in self._open)
-        self.address = Address(proof, name, commands, replies)
+        self.address = PipeAddress(proof, name, commands, replies)
 
-    def taken(self) -> Shortcut | None:
+    def taken(self) -> PipePair | None:
         """The client's ends, if the host has opened its own."""
         # With a reader kept open, writing to a dead host raises no SIGPIPE, which may be fatal.
         _, unused, writing, reading, _ = self._open
-        ours = Shortcut(reading, writing, unused)
+        ours = PipePair(reading, writing, unused)
         if not (ours.wait(0) and ours.read()):
             self.close()
             return None
@@ -127,15 +127,15 @@ class Offered:
             os.close(self._open.pop())
 
 
-def offer() -> Offered | None:
+def offer_pipes() -> PipeOffer | None:
     """Pipes for a host that is about to start, or None if this machine can't make them."""
     if sys.platform == "linux":
         with suppress(OSError):  # this user's pipes may hold no more
-            return Offered()
+            return PipeOffer()
     return None
 
 
-def take(address: Address | None) -> Shortcut | None:
+def open_pipes(address: PipeAddress | None) -> PipePair | None:
     """Open the host's ends of the pipes. None if the client is on another machine."""
     opened: list[int] = []
     try:
@@ -147,9 +147,9 @@ def take(address: Address | None) -> Shortcut | None:
         for descriptor in opened:
             os.close(descriptor)
         return None
-    shortcut = Shortcut(*opened)
-    shortcut.send(ON_TOPIC)  # the client takes the first to mean that both are open
-    return shortcut
+    pipes = PipePair(*opened)
+    pipes.send(ON_TOPIC)  # the client takes the first to mean that both are open
+    return pipes
 
 
 def _unread(descriptor: int) -> int:
