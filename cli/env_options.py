@@ -107,7 +107,7 @@ def env_errors() -> Iterator[None]:
     from gymnasium.error import DependencyNotInstalled, UnregisteredEnv
 
     from ..coordinator import EnvError
-    from ..workers.wrappers.atari import AtariError
+    from ..workers.envs import AtariError
 
     try:
         yield

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
 from ...common.settings import (
     COUNT,
     NONE,
@@ -24,6 +22,9 @@ from ...common.settings import (
 Variables = Mapping[str, Any]
 
 _SECONDS = Satisfies("a positive number of seconds", lambda v: isinstance(v, Real) and float(v) > 0)
+_VARIABLES = Satisfies(
+    "a dict, a list of them or a function", lambda v: callable(v) or isinstance(v, Iterable)
+)
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,7 @@ class FleetSettings(Settings):
     )
     env_vars: Variables | Sequence[Variables] | Callable[[int], Variables] | None = setting(
         None,
-        Satisfies("a dict, a list of them or a function", lambda v: callable(v) or np.iterable(v))
-        | NONE,
+        _VARIABLES | NONE,
         "Environment variables: a dict, one for each host, or a function of the host's number.",
     )
     timeout: float | None = setting(

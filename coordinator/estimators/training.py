@@ -61,13 +61,13 @@ def train(
     origin = Origin.find(settings)
     settings = origin.seeded(settings)
     if origin.folder:
-        origin = origin.knowing({"the input": "fit"}).knowing(describe_learner(model))
+        origin = origin.with_identity({"the input": "fit"}).with_identity(describe_learner(model))
         if not fitted:
             pipelines.seed_steps(steps, settings.draw_seed())
     with _open_table(inputs, settings, client) as (table, client):
         if origin.folder:
             data = {"the data (its values, order or chunks)": table.fingerprint()}
-            origin = origin.knowing(data | {"sites='interleave'": inputs.interleave})
+            origin = origin.with_identity(data | {"sites='interleave'": inputs.interleave})
         head = table.head() if steps else table.empty()
         if not fitted:
             pipelines.fit_steps(steps, table, head)
@@ -78,7 +78,7 @@ def train(
             classes = _settle_classes(last, classes, table)
         trainer = make_trainer(last, classes, settings.draw_seed())
         if origin.folder:
-            origin = origin.knowing(describe_classes(getattr(last, "classes_", classes)))
+            origin = origin.with_identity(describe_classes(getattr(last, "classes_", classes)))
         shares = [_for_training(s, steps, matrix) for s in table.shares(origin.sites(n_sites))]
         sample = Rows(matrix[:0], np.empty(0))
         with start_on_shares(

@@ -60,8 +60,8 @@ def start_run(
     classes = list(classes) if isinstance(classes, Iterator) else classes
     trainer = make_trainer(learner, classes, checked.draw_seed())
     if origin.folder:
-        origin = origin.knowing({"the input": "run.feed" if sources is None else "sources"})
-        origin = origin.knowing(describe_learner(learner) | describe_classes(classes))
+        origin = origin.with_identity({"the input": "run.feed" if sources is None else "sources"})
+        origin = origin.with_identity(describe_learner(learner) | describe_classes(classes))
     data: Sequence[SiteSpec] | Feeder
     if sources is None:
         (COUNT | NONE).check("n_sites", n_sites)

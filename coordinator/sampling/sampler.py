@@ -356,8 +356,8 @@ class EpisodeSampler:
         if odd := [index for index, layout in enumerate(layouts) if layout != layouts[0]]:
             self.close()
             raise ValueError(
-                f"the spaces of {name_envs(odd)} differ from those of environment 0 in shape or type, "
-                "so one policy can't play them in a batch"
+                f"the spaces of {name_envs(odd)} differ from those of environment 0 in shape or "
+                "type, so one policy can't play them in a batch"
             )
 
 

@@ -29,7 +29,7 @@ def open_origin(settings: RunSettings, writer: RunWriter, notice: Callable[[str]
             f"this run replaces an unfinished one in {writer.directory}, of "
             f"{earlier.snapshot.commit.rows:,} rows; {parameter('resume')} would go on with that"
         )
-    return origin.knowing({}, **{LINEAGE: writer.lineage})
+    return origin.with_identity({}, **{LINEAGE: writer.lineage})
 
 
 def _rounds_up_to(saved: Checkpoint, writer: RunWriter) -> Iterator[dict[str, Any]]:

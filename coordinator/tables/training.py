@@ -131,7 +131,7 @@ class Training:
         adapt: Callable[[TablePlan], TablePlan] = lambda plan: plan,
     ) -> None:
         self._client, self._speller = client, request.speller
-        origin = (origin or Origin()).knowing(_identity(request))
+        origin = (origin or Origin()).with_identity(_identity(request))
         self._spec = dataclasses.replace(request.spec, sites=origin.sites(request.spec.sites))
         settings = RunSettings.from_keywords(request.settings)
         self._workers = (
@@ -153,14 +153,14 @@ class Training:
         if request.follow:
             earlier = origin.saved.heading.notes["followed"] if origin.saved else None
             following = FollowPlan.scan(spec, client, self._workers, earlier)
-            origin = origin.knowing({}, followed=following.start_json())
+            origin = origin.with_identity({}, followed=following.start_json())
             plan = following.plan
         else:
             plan = adapt(plan_tables(spec, client, self._workers, self._spool))
         self._following = following
         self.plan: TablePlan = plan
         origin.check_sites(len(plan.shares))
-        origin = origin.knowing({"the data": plan.fingerprint})
+        origin = origin.with_identity({"the data": plan.fingerprint})
         self.rows = sum(share.n_rows for share in plan.shares)
         site_rows = self.rows / len(plan.shares)
         passes = 1 if following else default_passes(site_rows)
@@ -176,7 +176,7 @@ class Training:
         site_rows = max(site_rows * self.settings.passes, _FOLLOWED_ROWS if following else 0)
         self.model = model.tuned(size, site_rows, plan.classes, plan.class_counts)
         parameters = self.model.estimator().get_params()
-        self._origin = origin.knowing_settings(self.settings).knowing(
+        self._origin = origin.with_settings(self.settings).with_identity(
             {f"{parameter('parameters')} {key}": value for key, value in parameters.items()}
         )
         self.metric = Metric(request.metric or DEFAULT_METRICS[task], self.model, plan.encoding)

@@ -156,16 +156,7 @@ def _read(file: IO[bytes], path: Path) -> Checkpoint:
         tuple(revive(LostSite, lost) for lost in header["lost_sites"]),
     )
     history = [revive(RoundSummary, summary, "site_loss") for summary in header["history"]]
-    identity = {_current_key(key): value for key, value in header["identity"].items()}
-    return Checkpoint(revive(Heading, header | {"identity": identity}), snapshot, history)
-
-
-def _current_key(key: str) -> str:
-    """An identity's key as it is written now. Release 0.1.0 named parameters by their flags."""
-    if not key.startswith("-"):
-        return key
-    flag, space, rest = key.lstrip("-").partition(" ")
-    return ("parameters" if flag == "param" else flag.replace("-", "_")) + space + rest
+    return Checkpoint(revive(Heading, header), snapshot, history)
 
 
 def revive(kind: type, saved: Mapping[str, Any], *by_site: str) -> Any:

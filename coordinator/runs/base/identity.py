@@ -18,6 +18,7 @@ _INCIDENTAL = ("verbose", "n_jobs", "memory")
 #: A value that takes more characters than this isn't shown in an error.
 _SHOWN = 60
 _HASHED_BYTES = 2**22
+_STORED_NAMES = {"parameters": "param"}
 
 
 def describe_learner(learner: Any) -> dict[str, Any]:
@@ -55,14 +56,16 @@ def plain(value: Any) -> Any:
     return getattr(value, "__name__", type(value).__name__)
 
 
-def differences(saved: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """A phrase for each entry that both have, with different values.
+def stored_name(name: str) -> str:
+    """An entry's key in a checkpoint. The format spells a marked parameter with dashes."""
+    return spell(name, lambda key, _: "--" + _STORED_NAMES.get(key, key).replace("_", "-"))
 
-    The names in ``now`` may mark parameters, which are saved as their keywords.
-    """
+
+def differences(saved: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """A phrase for each entry that both have, with different values."""
     found = []
     for name, value in now.items():
-        if (earlier := saved.get(spell(name), value)) != value:
+        if (earlier := saved.get(stored_name(name), value)) != value:
             was, is_now = repr(earlier), repr(value)
             is_short = max(len(was), len(is_now)) <= _SHOWN
             found.append(f"{name} was {was} and is {is_now}" if is_short else f"{name} changed")

@@ -8,7 +8,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from ....common.parameters import parameter, spell
+from ....common.parameters import parameter
 from .checkpoint import (
     CHECKPOINT_FILE,
     Checkpoint,
@@ -19,7 +19,7 @@ from .checkpoint import (
     read_checkpoint,
 )
 from .feeder import Feeder
-from .identity import differences, plain
+from .identity import differences, plain, stored_name
 from .plan import Launch
 from .settings import RunSettings
 
@@ -80,16 +80,16 @@ class Origin:
         """The number of sites: as asked, or else as in the checkpoint that is resumed."""
         return self.saved.sites if self.saved and asked is None else asked
 
-    def knowing(self, identity: Mapping[str, Any], **notes: Any) -> Origin:
+    def with_identity(self, identity: Mapping[str, Any], **notes: Any) -> Origin:
         """This origin with more of the run's identity, which must agree with the checkpoint's."""
         identity = plain(identity)
         if self.saved:
             self._refuse(differences(self.saved.heading.identity, identity))
         return replace(self, identity={**self.identity, **identity}, notes={**self.notes, **notes})
 
-    def knowing_settings(self, settings: RunSettings) -> Origin:
+    def with_settings(self, settings: RunSettings) -> Origin:
         left_out = {*_MAY_CHANGE, "random_state"}  # `apply` adds the seed that is drawn from it
-        return self.knowing({k: v for k, v in vars(settings).items() if k not in left_out})
+        return self.with_identity({k: v for k, v in vars(settings).items() if k not in left_out})
 
     def check_sites(self, count: int) -> None:
         if self.saved and count != self.saved.sites:
@@ -100,8 +100,8 @@ class Origin:
         if self.folder is None:
             return launch
         plan = launch.plan
-        known = self.knowing_settings(launch.settings).knowing({"random_state": plan.seed})
-        identity = {spell(name): value for name, value in known.identity.items()}
+        known = self.with_settings(launch.settings).with_identity({"random_state": plan.seed})
+        identity = {stored_name(name): value for name, value in known.identity.items()}
         heading = Heading(plan.id, plan.seed, identity, known.notes)
         plan = replace(plan, checkpointer=Checkpointer(self.folder, heading))
         launch = replace(launch, plan=plan)

@@ -137,14 +137,6 @@ class RunSettings(Settings):
         if self.detach and self.backend == "simulator":
             raise InputError("a simulated run ends with its process, so it can't be detached")
 
-    @property
-    def worker_names(self) -> list[str] | None:
-        if self.workers is None:
-            return None
-        if isinstance(self.workers, str) or not isinstance(self.workers, Collection):
-            return [str(self.workers)]
-        return [str(name) for name in self.workers]
-
     def draw_seed(self) -> int:
         import numpy as np
 

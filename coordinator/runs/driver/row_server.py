@@ -79,8 +79,7 @@ class RowServer:
 
         def slices(start: int) -> Iterator[Rows]:
             for first in range(0, part.n_rows, step):
-                span = slice(first, first + step)
-                yield part.rows[span if part.index is None else part.index[span]]
+                yield part.rows.between(first, first + step, part.index)
 
         return ClientPart, (self._run_id, self._offer(slices), part.n_rows)
 
