@@ -12,13 +12,13 @@ import click
 from . import rl_checks as checks
 from .env_options import env_errors, prints_to_stderr
 from .options import COUNT, json_option
-from .rollout import _NOT_TRAINED, _describe, _recorded
+from .rollout import NOT_TRAINED, describe_rollout, with_recording
 
 if TYPE_CHECKING:
     from ..coordinator import Policy
 
 
-@click.command(short_help="Play whole episodes with a saved policy.")
+@click.command()
 @click.argument("run_dir", type=click.Path(path_type=Path))
 @click.option(
     "--episodes",
@@ -80,16 +80,16 @@ def evaluate(
         display.phase(f"Playing {n_episodes:,} of the policy's episodes")
         began = time.perf_counter()
         if video:  # with one environment, the folders have the episodes' own numbers
-            recorded = _recorded({"kwargs": {}} | spec, video, 0)
+            recorded = with_recording({"kwargs": {}} | spec, video, 0)
             episodes = policy.evaluate(n_episodes, recorded, seed=seed, n_envs=1)
             display.say(f"The videos are in {video.absolute()}")
         else:
             episodes = policy.evaluate(n_episodes, spec, seed=seed)
         tally.seconds = time.perf_counter() - began
     tally.add_episodes(episodes.total_rewards, episodes.lengths)
-    summary = tally.summary() | _NOT_TRAINED
+    summary = tally.summary() | NOT_TRAINED
     summary |= {"env": _name(spec), "algo": policy.algo, "policy": which}
-    click.echo(json.dumps(summary) if as_json else _describe(summary))
+    click.echo(json.dumps(summary) if as_json else describe_rollout(summary))
 
 
 def _name(spec: dict[str, Any]) -> Any:

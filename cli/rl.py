@@ -42,7 +42,6 @@ class _SettingsFirst(SettingsCommand):
 @click.command(
     cls=_SettingsFirst,
     settings=algorithm_options,
-    short_help="Train a policy in a Gymnasium environment.",
 )
 @click.option(
     "--config",

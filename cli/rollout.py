@@ -28,7 +28,7 @@ from .options import (
 from .text import count, one_line
 
 #: Every command's JSON has these keys, but nothing is trained here.
-_NOT_TRAINED = dict.fromkeys(("sites", "rounds", "subrounds", "bytes"))
+NOT_TRAINED = dict.fromkeys(("sites", "rounds", "subrounds", "bytes"))
 #: The fleet's settings whose flags don't simply follow from their declarations.
 _SETTING_FLAGS: dict[str, dict[str, Any] | None] = {
     "n_hosts": {"flags": ["--hosts"]},
@@ -137,7 +137,7 @@ def rollout(
         display.phase("Finding the environment")
         env.check(runs_here=local)
         policy = None if policy_name is None else load_policy(policy_name)
-        specs = [_recorded(env.spec, video, i) if video else env.spec for i in range(n_envs)]
+        specs = [with_recording(env.spec, video, i) if video else env.spec for i in range(n_envs)]
         client = None
         if not inline:
             display.phase(cluster.phase)
@@ -175,9 +175,9 @@ def rollout(
             interrupted = True
         finally:
             display.totals = None
-    summary = totals.summary() | _NOT_TRAINED
+    summary = totals.summary() | NOT_TRAINED
     summary |= {"env": env.env_id, "envs": n_envs, "hosts": n_hosts, "interrupted": interrupted}
-    click.echo(json.dumps(summary) if as_json else _describe(summary))
+    click.echo(json.dumps(summary) if as_json else describe_rollout(summary))
     if interrupted:
         exit_interrupted()
 
@@ -205,7 +205,7 @@ def _check(settings: dict[str, Any], cluster: ClusterFlags) -> None:
         raise click.UsageError("--timeout with --backend inline needs --isolation process")
 
 
-def _recorded(spec: dict[str, Any], folder: Path, index: int) -> dict[str, Any]:
+def with_recording(spec: dict[str, Any], folder: Path, index: int) -> dict[str, Any]:
     from ..workers import RecordEpisodes
 
     kwargs = {"render_mode": "rgb_array", **spec["kwargs"]}
@@ -215,11 +215,7 @@ def _recorded(spec: dict[str, Any], folder: Path, index: int) -> dict[str, Any]:
     return spec | {"kwargs": kwargs, "wrappers": [*spec.get("wrappers", ()), record]}
 
 
-def _is_local(cluster: ClusterFlags) -> bool:
-    return cluster.is_local
-
-
-def _describe(summary: dict[str, Any]) -> str:
+def describe_rollout(summary: dict[str, Any]) -> str:
     lines = [
         f"Took {count(summary['steps'], 'step')} of {summary['env']} "
         f"in {summary['seconds']:.1f} s: {summary['steps_per_second']:,.0f} steps/s"

@@ -23,7 +23,7 @@ _PRELOADED = [
     "driftsync.workers.models.compiled",
 ]
 #: Only if the tests that were collected use torch. Its import starts no thread, so a fork is safe.
-_PRELOADED_WITH_TORCH = ["driftsync.coordinator.rl.train", "driftsync.coordinator.rl.team"]
+_PRELOADED_WITH_TORCH = ["driftsync.coordinator.rl.train", "driftsync.coordinator.rl.actor_learner"]
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from ...workers.rl.messages import Counts, SavedState
 from ...workers.rl.settings import PolicySettings, load_class
 from ...workers.rl.site import RolloutFeed
 from ...workers.sites.runner import SiteSpec
-from ..runs import CHECKPOINT_FILE, LostSite, Origin, RunSettings, SimulatedRun, start_paced
+from ..runs import CHECKPOINT_FILE, LostSite, Origin, RunSettings, SimulatedRun, start_on_feeds
 from .training import PolicyPlacement, PolicyTraining
 
 if TYPE_CHECKING:
@@ -71,8 +71,14 @@ class SiteTraining(PolicyTraining):
         lead = settings.gradient_steps * (1 + rollouts // 100)
         origin = _with_sites_unfinished(Origin.find(options))
         self._run = stack.enter_context(
-            start_paced(
-                trainer, specs, options, lead, client=client, began=time.monotonic(), origin=origin
+            start_on_feeds(
+                trainer,
+                specs,
+                options,
+                lead=lead,
+                client=client,
+                began=time.monotonic(),
+                origin=origin,
             )
         )
         self._update_figures()

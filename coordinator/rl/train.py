@@ -136,7 +136,7 @@ def train_policy(
             made, folder = pickled(recipe, "the environment"), writer.directory if writer else None
             training = SiteTraining(agent, made, checked, client, placement, folder, stack)
         else:
-            from .team import ActorLearnerTraining
+            from .actor_learner import ActorLearnerTraining
 
             training = ActorLearnerTraining(
                 agent.design, recipe, checked, start, client, placement, stack
@@ -199,11 +199,10 @@ def _with_sites(
     count = settings.requested_sites
     if not count and client:
         workers = set(check_cluster(client, placement.workers, placement.resources))
+        count = len(workers)
         if settings.has_learner:
-            from .team import learner_worker
-
-            workers -= {learner_worker(client, placement)}
-        count = max(1, len(workers))
+            learners = check_cluster(client, placement.learner_workers, placement.learner_resources)
+            count = max(1, count - workers.issuperset(learners))
     return settings.with_sites(count or SIMULATED_SITES)
 
 

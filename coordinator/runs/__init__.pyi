@@ -5,7 +5,7 @@ from .base.origin import Origin
 from .base.report import HISTORY, LostSite, Progress, Report, RoundSummary
 from .base.run import Run
 from .base.settings import SIMULATED_SITES, RunSettings
-from .launch import start_on_feeds, start_on_shares, start_paced
+from .launch import start_on_feeds, start_on_shares
 from .simulator.run import SimulatedRun
 
 __all__ = [
@@ -31,5 +31,4 @@ __all__ = [
     "run_error",
     "start_on_feeds",
     "start_on_shares",
-    "start_paced",
 ]

@@ -99,13 +99,6 @@ def start_on_shares(
     return start_on_feeds(trainer, specs, settings, sizes=sizes, **options)
 
 
-def start_paced(
-    trainer: Trainer, specs: Sequence[SiteSpec], settings: RunSettings, lead: int, **options: Any
-) -> Run:
-    """`start_on_feeds` with a ``lead``."""
-    return start_on_feeds(trainer, specs, settings, lead=lead, **options)
-
-
 def start_on_feeds(
     trainer: Trainer,
     data: Sequence[SiteSpec] | Feeder,

@@ -2,7 +2,7 @@ from . import batches
 from .atari_preprocessing import AtariError
 from .batches import Tree
 from .failures import Failure
-from .jobs import JobContext, JobFailed, Stage
+from .jobs import JobContext, JobFailed
 from .lookup import find, find_wrapper, parameters_of
 from .slots import ThreadSlots
 
@@ -11,7 +11,6 @@ __all__ = [
     "Failure",
     "JobContext",
     "JobFailed",
-    "Stage",
     "ThreadSlots",
     "Tree",
     "batches",

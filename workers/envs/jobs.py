@@ -42,9 +42,6 @@ class JobContext(ABC):
         """Hand over a part of the result. Raises `JobCancelled` if nobody wants the rest."""
 
 
-Stage = JobContext
-
-
 class Job(Protocol):
     def run(self, context: JobContext) -> Any:
         """Returns the last part of the result."""

@@ -6,7 +6,7 @@ import dataclasses
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -35,6 +35,8 @@ _MIN_RADIUS = 1e-3
 
 
 class PolicyLearner(ABC):
+    """The one learner of a run with actors. An algorithm fills in the abstract methods."""
+
     def __init__(
         self, plan: ActorLearnerPlan, start: SavedState, device: str, stack: ExitStack
     ) -> None:
@@ -143,11 +145,11 @@ class PolicyLearner(ABC):
 
     # The loop
 
-    def serve(self) -> None:
+    def serve(self, wanted: Callable[[], bool]) -> None:
         due = 0.0
         while not self.finished():
             if time.monotonic() >= due:
-                if not self._reports.subscribers:  # the client has gone
+                if not wanted():
                     return
                 self._report()
                 due = time.monotonic() + _REPORT_SECONDS

@@ -71,7 +71,7 @@ class PolicySettings(Settings):
         """The learning rate once this share of the run is done."""
         return self.learning_rate * (max(0.0, 1 - progress) if self.anneal else 1)
 
-    # An algorithm's settings may override the rest.
+    # The rest isn't public: it is what an algorithm's settings may override.
 
     @property
     def has_learner(self) -> bool:

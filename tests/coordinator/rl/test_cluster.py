@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from driftsync.coordinator.rl import team
+from driftsync.coordinator.rl import actor_learner
 from tests.clusters import eventually, tasks_by_worker
 from tests.coordinator.rl.team_envs import (
     FORMS,
@@ -167,7 +167,7 @@ def test_a_run_ends_with_the_batch_that_reaches_its_total_of_steps(client, form,
 
 @pytest.mark.filterwarnings("ignore:Sending large graph")
 def test_the_last_weights_arrive_before_the_learner_goes(client, monkeypatch):
-    monkeypatch.setattr(team, "_POLL_SECONDS", 1e-4)
+    monkeypatch.setattr(actor_learner, "_POLL_SECONDS", 1e-4)
     heavy = {"network": Heavy, "network_kwargs": {"ballast": 2_000_000}}
     assert train("impala", client, steps=1, sites=1, **heavy).report.updates == 1
 

@@ -12,7 +12,7 @@ from distributed.utils import get_mp_context
 
 from driftsync.coordinator import EnvError, RunError, TrainingInterrupted, load_policy
 from driftsync.coordinator.envs import dispatch
-from driftsync.coordinator.rl import team
+from driftsync.coordinator.rl import actor_learner
 from driftsync.coordinator.rl.directory import PolicyReader
 from driftsync.coordinator.runs.base.checkpoint import read_checkpoint
 from tests.clusters import eventually, local_cluster, tasks_by_worker
@@ -253,7 +253,7 @@ def test_resuming_a_finished_run_trains_no_further(client, tmp_path):
 
 
 def test_a_hung_actor_stops_neither_the_learner_nor_ctrl_c(client, tmp_path, monkeypatch):
-    monkeypatch.setattr(team, "_DISMISSAL_SECONDS", 0.1)
+    monkeypatch.setattr(actor_learner, "_DISMISSAL_SECONDS", 0.1)
     monkeypatch.setattr(dispatch, "_BUSY_CLOSE_SECONDS", 0.1)
     hung_at = []
 

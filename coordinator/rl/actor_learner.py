@@ -1,4 +1,4 @@
-"""A learner task and its actors: placing, starting and watching them."""
+"""Training with a learner task and its actors."""
 
 from __future__ import annotations
 
@@ -6,12 +6,15 @@ import itertools
 import secrets
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from distributed import Client
 
 from ...cluster.checks import check_cluster
+from ...cluster.client import GroupClient
+from ...cluster.group import TaskGroup
+from ...cluster.task import Placement, Task
 from ...common.pickling import pickled
 from ...pubsub import Pub, Sub
 from ...workers.envs.recipes import Recipe
@@ -27,21 +30,12 @@ from .training import PolicyPlacement, PolicyTraining
 
 _POLL_SECONDS = 0.05
 _STARTUP_SECONDS = 120.0
-#: How long the scheduler gets to say why the learner has gone.
-_VERDICT_SECONDS = 10.0
 #: How long actors get to end by themselves. One may hang, or be waiting for a worker.
 _DISMISSAL_SECONDS = 3.0
 
 
 class _ActorsStopped(BaseException):
     pass
-
-
-def learner_worker(client: Client, placement: PolicyPlacement) -> str:
-    """The worker for the learner: if there is a choice, one that no actor needs."""
-    learners = check_cluster(client, placement.learner_workers, placement.learner_resources)
-    actors = check_cluster(client, placement.workers, placement.resources)
-    return max(learners, key=lambda address: (address not in actors, address))
 
 
 class ActorLearnerTraining(PolicyTraining):
@@ -69,16 +63,13 @@ class ActorLearnerTraining(PolicyTraining):
         self._incarnations = itertools.count()
         self._commands = stack.enter_context(Pub(plan.topic("learner"), client=client))
         self._reports = stack.enter_context(Sub(plan.topic("reports"), client=client))
-        self._worker = learner_worker(client, placement)
-        self._learner = client.submit(
-            run_learner,
-            pickled((plan, start, placement.device), "the network"),
-            key=f"driftsync-learner-{plan.id}",
-            workers=[self._worker],
-            resources=placement.learner_resources or None,
-            pure=False,
-        )
-        stack.callback(self._learner.release)
+        arguments = pickled((plan, start, placement.device), "the network")
+        check_cluster(client, placement.learner_workers, placement.learner_resources)
+        actors = check_cluster(client, placement.workers, placement.resources)
+        where = Placement.of(placement.learner_workers, placement.learner_resources, avoid=actors)
+        self._group = stack.enter_context(closing(GroupClient.open(client, TaskGroup(run_id))))
+        (self._learner,) = self._group.add([Task(run_id, "learner", None, "the learner", where)])
+        self._group.submit(self._learner, run_learner, arguments)
         source: Any = recipe
         fleet = stack.enter_context(
             EnvFleet(
@@ -88,13 +79,18 @@ class ActorLearnerTraining(PolicyTraining):
                 n_hosts=plan.n_actors,
                 workers=placement.workers,
                 resources=placement.resources,
-                avoid=[self._worker],
+                avoid=[self._learner.worker],
                 on_failure="restart",
                 max_restarts=placement.max_restarts,
             )
         )
         self._jobs = SamplingJobs(fleet)
-        self._await_learner()
+        deadline = time.monotonic() + _STARTUP_SECONDS
+        if not self._group.await_start(self._learner, self._commands, deadline, self.interrupts):
+            raise RunError(
+                f"the learner didn't start on {self._learner.place} in {_STARTUP_SECONDS:g} s: "
+                "free that worker's threads and resources"
+            )
         self._thread = threading.Thread(
             target=self._run_actors, name="driftsync-actors", daemon=True
         )
@@ -104,18 +100,19 @@ class ActorLearnerTraining(PolicyTraining):
     def poll(self) -> bool:
         if self._actors_error:
             raise self._actors_error
-        timeout = _POLL_SECONDS
-        while not self._ended:
-            # This is read first, since the learner sends its last report before it unsubscribes.
-            gone = not self._commands.subscribers
-            try:
+        # This is read first, since the learner's last report arrives before it returns.
+        learner, timeout = self._group.latest(self._learner), _POLL_SECONDS
+        with suppress(TimeoutError):
+            while not self._ended:
                 self._on_report(self._reports.get(timeout))
-            except TimeoutError:
-                if gone and timeout:
-                    raise self._why_gone() from None
-                return True
-            timeout = 0
-        return False
+                timeout = 0
+        if self._ended or not learner.loss:
+            return not self._ended
+        if learner.error:
+            raise run_error("the learner", learner.error.unpack())
+        raise RunError(
+            f"the learner was lost with {learner.place}; a run with a directory can be resumed"
+        )
 
     def snapshot(self) -> SavedState:
         if not self._ended:
@@ -138,38 +135,6 @@ class ActorLearnerTraining(PolicyTraining):
         self.loss = self.loss if report.loss is None else report.loss
         self.drift = report.drift
         self._saved = report.saved or self._saved
-
-    # The learner
-
-    def _await_learner(self) -> None:
-        deadline = time.monotonic() + _STARTUP_SECONDS
-        while time.monotonic() < deadline:
-            with suppress(TimeoutError):
-                self._commands.wait_for_subscribers(1, 2 * _POLL_SECONDS)
-                return
-            if self._learner.status == "finished":  # it had nothing left to do
-                return
-            if self._learner.done() or self._worker not in self._client.nthreads():
-                raise self._why_gone()
-        raise RunError(
-            f"the learner didn't start on the worker at {self._worker} in {_STARTUP_SECONDS:g} s: "
-            "free that worker's threads and resources"
-        )
-
-    def _why_gone(self) -> RunError:
-        """The future of a task whose worker has died stays pending."""
-        deadline = time.monotonic() + _VERDICT_SECONDS
-        while self._worker in self._client.nthreads() and time.monotonic() < deadline:
-            with suppress(TimeoutError):
-                if error := self._learner.exception(_POLL_SECONDS):
-                    return run_error("the learner", error)
-                break
-        return RunError(
-            f"the learner was lost with the worker at {self._worker}; "
-            "a run with a directory can be resumed"
-        )
-
-    # The actors
 
     def _run_actors(self) -> None:
         host_of = self._jobs.host_of
