@@ -79,7 +79,7 @@ class ActorLearnerTraining(PolicyTraining):
                 n_hosts=plan.n_actors,
                 workers=placement.workers,
                 resources=placement.resources,
-                avoid=[self._learner.worker],
+                avoid=str(self._learner.worker),
                 on_failure="restart",
                 max_restarts=placement.max_restarts,
             )
