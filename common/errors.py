@@ -60,7 +60,8 @@ class RemoteError(RuntimeError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         base = getattr(self, "_base", type(self))
-        return with_cause, (base, str(self), self.__cause__), self._own_state()
+        message = getattr(self, "marked_message", str(self))
+        return with_cause, (base, message, self.__cause__), self._own_state()
 
     def _own_state(self) -> dict[str, Any] | None:
         return None

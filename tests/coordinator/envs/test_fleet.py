@@ -414,5 +414,5 @@ def test_the_advice_on_a_missing_module_is_in_each_front_ends_terms():
         inline("absent_module:Env-v0")
     for error in caught.value, pickle.loads(pickle.dumps(caught.value)):
         assert isinstance(error, ModuleNotFoundError)
-        assert "through uploads " in str(error)
-        assert "through <uploads> " in describe_error(error, lambda name, value: f"<{name}>")
+        assert str(error).endswith("ship it with Client.upload_file")
+        assert "with <Client.upload_file>" in describe_error(error, lambda name, value: f"<{name}>")
