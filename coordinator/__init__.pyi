@@ -1,62 +1,38 @@
-from .envs.errors import EnvCrashError, EnvError, EnvTimeoutError
-from .envs.fleet import EnvFleet
-from .envs.snapshots import Snapshot
-from .envs.steps import Steps
-from .envs.vector import DaskVectorEnv
-from .estimators.estimators import FGMClassifier, FGMRegressor
-from .rl.configuration import ApexSettings, ImpalaSettings, PPOSettings
-from .rl.policy import Policy, load_policy
-from .rl.report import Metrics, PolicyReport
-from .rl.train import TrainingInterrupted, train_policy
-from .runs.base.errors import ClusterError, RunError
-from .runs.base.report import LostSite, Progress, Report, RoundSummary, RunStatus
-from .runs.base.run import Run
-from .runs.base.sources import pinned
-from .runs.driver.start import attach_run, list_runs
-from .runs.launch import start_run
-from .sampling.assembly import Unroll
-from .sampling.episodes import Episode, Episodes, Transition
-from .sampling.sampler import EpisodeSampler, TooFewDemonstrationsError
-from .sampling.tasks import Tasks
-from .tables.saved_model import load_run
-
-__all__ = [
-    "ApexSettings",
-    "ClusterError",
-    "DaskVectorEnv",
-    "EnvCrashError",
-    "EnvError",
-    "EnvFleet",
-    "EnvTimeoutError",
-    "Episode",
-    "EpisodeSampler",
-    "Episodes",
-    "FGMClassifier",
-    "FGMRegressor",
-    "ImpalaSettings",
-    "LostSite",
-    "Metrics",
-    "PPOSettings",
-    "Policy",
-    "PolicyReport",
-    "Progress",
-    "Report",
-    "RoundSummary",
-    "Run",
-    "RunError",
-    "RunStatus",
-    "Snapshot",
-    "Steps",
-    "Tasks",
-    "TooFewDemonstrationsError",
-    "TrainingInterrupted",
-    "Transition",
-    "Unroll",
-    "attach_run",
-    "list_runs",
-    "load_policy",
-    "load_run",
-    "pinned",
-    "start_run",
-    "train_policy",
-]
+from .envs.errors import EnvCrashError as EnvCrashError
+from .envs.errors import EnvError as EnvError
+from .envs.errors import EnvTimeoutError as EnvTimeoutError
+from .envs.fleet import EnvFleet as EnvFleet
+from .envs.snapshots import Snapshot as Snapshot
+from .envs.steps import Steps as Steps
+from .envs.vector import DaskVectorEnv as DaskVectorEnv
+from .estimators.estimators import FGMClassifier as FGMClassifier
+from .estimators.estimators import FGMRegressor as FGMRegressor
+from .rl.configuration import ApexSettings as ApexSettings
+from .rl.configuration import ImpalaSettings as ImpalaSettings
+from .rl.configuration import PPOSettings as PPOSettings
+from .rl.policy import Policy as Policy
+from .rl.policy import load_policy as load_policy
+from .rl.report import Metrics as Metrics
+from .rl.report import PolicyReport as PolicyReport
+from .rl.train import TrainingInterrupted as TrainingInterrupted
+from .rl.train import train_policy as train_policy
+from .runs.base.errors import ClusterError as ClusterError
+from .runs.base.errors import RunError as RunError
+from .runs.base.report import LostSite as LostSite
+from .runs.base.report import Progress as Progress
+from .runs.base.report import Report as Report
+from .runs.base.report import RoundSummary as RoundSummary
+from .runs.base.report import RunStatus as RunStatus
+from .runs.base.run import Run as Run
+from .runs.base.sources import pinned as pinned
+from .runs.driver.start import attach_run as attach_run
+from .runs.driver.start import list_runs as list_runs
+from .runs.launch import start_run as start_run
+from .sampling.assembly import Unroll as Unroll
+from .sampling.episodes import Episode as Episode
+from .sampling.episodes import Episodes as Episodes
+from .sampling.episodes import Transition as Transition
+from .sampling.sampler import EpisodeSampler as EpisodeSampler
+from .sampling.sampler import TooFewDemonstrationsError as TooFewDemonstrationsError
+from .sampling.tasks import Tasks as Tasks
+from .tables.saved_model import load_run as load_run

@@ -1,3 +1,2 @@
-from .ends import Pub, Sub
-
-__all__ = ["Pub", "Sub"]
+from .ends import Pub as Pub
+from .ends import Sub as Sub

@@ -1,25 +1,13 @@
-from .models.torch_learner import TorchLearner
-from .models.trainer import Learner
-from .wrappers.augmentation import AugmentEpisodes, ColourJitter, RandomShift
-from .wrappers.opponent import Opponent
-from .wrappers.preprocessing import FlattenKeys, SelectChannels, TransformKeys
-from .wrappers.recording import RecordEpisodes
-from .wrappers.repeat import ActionRepeat
-from .wrappers.side import SideObservation
-from .wrappers.skills import Skills
-
-__all__ = [
-    "ActionRepeat",
-    "AugmentEpisodes",
-    "ColourJitter",
-    "FlattenKeys",
-    "Learner",
-    "Opponent",
-    "RandomShift",
-    "RecordEpisodes",
-    "SelectChannels",
-    "SideObservation",
-    "Skills",
-    "TorchLearner",
-    "TransformKeys",
-]
+from .models.torch_learner import TorchLearner as TorchLearner
+from .models.trainer import Learner as Learner
+from .wrappers.augmentation import AugmentEpisodes as AugmentEpisodes
+from .wrappers.augmentation import ColourJitter as ColourJitter
+from .wrappers.augmentation import RandomShift as RandomShift
+from .wrappers.opponent import Opponent as Opponent
+from .wrappers.preprocessing import FlattenKeys as FlattenKeys
+from .wrappers.preprocessing import SelectChannels as SelectChannels
+from .wrappers.preprocessing import TransformKeys as TransformKeys
+from .wrappers.recording import RecordEpisodes as RecordEpisodes
+from .wrappers.repeat import ActionRepeat as ActionRepeat
+from .wrappers.side import SideObservation as SideObservation
+from .wrappers.skills import Skills as Skills

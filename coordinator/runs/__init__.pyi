@@ -1,34 +1,23 @@
-from .base.checkpoint import CHECKPOINT_FILE, Checkpoint, CheckpointError, read_checkpoint, revive
-from .base.errors import RunError, run_error
-from .base.identity import describe_classes, describe_learner, fingerprint
-from .base.origin import Origin
-from .base.report import HISTORY, LostSite, Progress, Report, RoundSummary
-from .base.run import Run
-from .base.settings import SIMULATED_SITES, RunSettings
-from .launch import start_on_feeds, start_on_shares
-from .simulator.run import SimulatedRun
-
-__all__ = [
-    "CHECKPOINT_FILE",
-    "HISTORY",
-    "SIMULATED_SITES",
-    "Checkpoint",
-    "CheckpointError",
-    "LostSite",
-    "Origin",
-    "Progress",
-    "Report",
-    "RoundSummary",
-    "Run",
-    "RunError",
-    "RunSettings",
-    "SimulatedRun",
-    "describe_classes",
-    "describe_learner",
-    "fingerprint",
-    "read_checkpoint",
-    "revive",
-    "run_error",
-    "start_on_feeds",
-    "start_on_shares",
-]
+from .base.checkpoint import CHECKPOINT_FILE as CHECKPOINT_FILE
+from .base.checkpoint import Checkpoint as Checkpoint
+from .base.checkpoint import CheckpointError as CheckpointError
+from .base.checkpoint import read_checkpoint as read_checkpoint
+from .base.checkpoint import revive as revive
+from .base.errors import RunError as RunError
+from .base.errors import run_error as run_error
+from .base.identity import describe_classes as describe_classes
+from .base.identity import describe_learner as describe_learner
+from .base.identity import fingerprint as fingerprint
+from .base.origin import Origin as Origin
+from .base.report import HISTORY as HISTORY
+from .base.report import LostSite as LostSite
+from .base.report import Progress as Progress
+from .base.report import Report as Report
+from .base.report import RoundSummary as RoundSummary
+from .base.run import Run as Run
+from .base.settings import SIMULATED_SITES as SIMULATED_SITES
+from .base.settings import RunSettings as RunSettings
+from .launch import share_sites as share_sites
+from .launch import start_on_feeds as start_on_feeds
+from .launch import start_on_shares as start_on_shares
+from .simulator.run import SimulatedRun as SimulatedRun

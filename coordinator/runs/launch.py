@@ -86,17 +86,19 @@ def start_on_shares(
     trainer: Trainer, shares: Sequence[Share], settings: RunSettings, **options: Any
 ) -> Run:
     """Train on rows whose number is known. The ``options`` are those of `start_on_feeds`."""
-    seed = settings.draw_seed()  # drawn once, for both the shuffle and the run
+    # The seed is drawn once, for both the shuffle and the run.
+    settings = replace(settings, random_state=settings.draw_seed())
     sizes = [share.n_rows for share in shares]
-    steps, order = settings.steps_per_pass(sizes), seed if settings.shuffle else None
-    specs = [
-        SiteSpec(
-            site, ShareFeed(share, steps, settings.passes, order, site), share.name, share.worker
-        )
+    return start_on_feeds(trainer, share_sites(shares, settings), settings, sizes=sizes, **options)
+
+
+def share_sites(shares: Sequence[Share], settings: RunSettings) -> list[SiteSpec]:
+    steps = settings.steps_per_pass([share.n_rows for share in shares])
+    passes, seed = settings.passes, settings.draw_seed() if settings.shuffle else None
+    return [
+        SiteSpec(site, ShareFeed(share, steps, passes, seed, site), share.name, share.worker)
         for site, share in enumerate(shares)
     ]
-    settings = replace(settings, random_state=seed)
-    return start_on_feeds(trainer, specs, settings, sizes=sizes, **options)
 
 
 def start_on_feeds(

@@ -8,13 +8,12 @@ from typing import Any
 
 from ...common.errors import InputError
 from ...common.parameters import parameter
-from ...workers.sites.feeds import ShareFeed
 from ...workers.sites.runner import SiteSpec
 from ...workers.tables.follow import FollowFeed, RowRouter
 from ...workers.tables.followed_file import Cursor, FollowedFile
 from ...workers.tables.locations import Location, expand
 from ...workers.tables.spool import Spool
-from ..runs import RunSettings
+from ..runs import RunSettings, share_sites
 from .plan import TablePlan, check_inputs, plan_tables
 from .spec import TableSpec, absolute_paths
 from .tasks import TaskPool
@@ -72,17 +71,9 @@ class FollowPlan:
         ]
 
     def sites(self, settings: RunSettings) -> list[SiteSpec]:
-        shares = self.plan.shares
-        steps = settings.steps_per_pass([share.n_rows for share in shares])
-        seed = settings.draw_seed() if settings.shuffle else None
-        router, specs = self._router(), []
-        for site, share in enumerate(shares):
-            first = ShareFeed(share, steps, 1, seed, site)
-            feed = FollowFeed(
-                first, self.paths, self.start, self.plan.encoding, router, settings.batch_size
-            )
-            specs.append(SiteSpec(site, feed, share.name, share.worker))
-        return specs
+        rest = self.paths, self.start, self.plan.encoding, self._router(), settings.batch_size
+        specs: list[Any] = share_sites(self.plan.shares, settings)
+        return [replace(spec, feed=FollowFeed(spec.feed, *rest)) for spec in specs]
 
     def _router(self) -> RowRouter:
         parts: list[Any] = [share.parts[0] for share in self.plan.shares]

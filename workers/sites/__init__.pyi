@@ -1,6 +1,5 @@
-from .feeds import Segment, ShareFeed
-from .read_ahead import abandoned
-from .shuffle import Prepare
-from .threads import single_threaded
-
-__all__ = ["Prepare", "Segment", "ShareFeed", "abandoned", "single_threaded"]
+from .feeds import Segment as Segment
+from .feeds import ShareFeed as ShareFeed
+from .read_ahead import abandoned as abandoned
+from .shuffle import Prepare as Prepare
+from .threads import single_threaded as single_threaded
