@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import warnings
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -69,29 +69,26 @@ class Metric:
         state = trainer.initial_state(trainer.prepare((X, self._encoding.classes))[0])
         assert state is not None
         estimator = trainer.model(state, 0)
-        called = []
-
-        def answer(method: str, X: np.ndarray) -> np.ndarray:
-            called.append(method)
-            return classes if method == "predict" else getattr(estimator, method)(X)
-
-        methods = [m for m in _METHODS if hasattr(estimator, m)]
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                get_scorer(self.name)(_StubEstimator(classes, methods, answer), X, classes)
-        except AttributeError:
-            raise InputError(
-                f"{parameter('metric', self.name)} needs probabilities, and this {model.name} "
-                f"model gives none: use {parameter('model', 'logistic')}"
-            ) from None
-        except ValueError as error:
-            variants = [name for name in get_scorer_names() if name.startswith(f"{self.name}_")]
-            advice = f"try {', '.join(v for v in variants if not v.endswith('_samples'))}"
-            raise InputError(
-                f"{parameter('metric', self.name)} can't score {len(classes)} classes: "
-                f"{advice if variants else error}"
-            ) from None
-        return called[0]
+        # A scorer that takes either of the last two prefers the decision function.
+        for method in "predict", "decision_function", "predict_proba":
+            try:
+                output = classes if method == "predict" else getattr(estimator, method)(X)
+                with warnings.catch_warnings(action="ignore"):
+                    _apply_scorer(classes, method, self.name, classes, output, None)
+            except AttributeError:  # the model lacks this method, or the scorer wants another
+                continue
+            except ValueError as error:
+                variants = [name for name in get_scorer_names() if name.startswith(f"{self.name}_")]
+                advice = f"try {', '.join(v for v in variants if not v.endswith('_samples'))}"
+                raise InputError(
+                    f"{parameter('metric', self.name)} can't score {len(classes)} classes: "
+                    f"{advice if variants else error}"
+                ) from None
+            return method
+        raise InputError(
+            f"{parameter('metric', self.name)} needs probabilities, and this {model.name} "
+            f"model gives none: use {parameter('model', 'logistic')}"
+        )
 
     def share(self, n_rows: int) -> float:
         """The share of ``n_rows`` that `outputs` should sample. It warns if that isn't all."""
@@ -165,27 +162,19 @@ def _apply_scorer(
         weights = np.r_[np.ones(len(y)), np.zeros(len(absent))]
         y, output = np.r_[y, absent], np.r_[output, output[:1].repeat(len(absent), axis=0)]
     options = {} if weights is None else {"sample_weight": weights}
-    stub = _StubEstimator(classes, [method], lambda method, X: X)
-    return float(get_scorer(name)(stub, output, y, **options))
-
-
-_METHODS = ("predict", "predict_proba", "decision_function")
+    return float(get_scorer(name)(_StubEstimator(classes, method), output, y, **options))
 
 
 class _StubEstimator(BaseEstimator):
-    """Looks to a scorer like a fitted estimator with these methods."""
+    """Looks to a scorer like a fitted estimator with one method, which returns its X."""
 
-    def __init__(
-        self, classes: Any, methods: Sequence[str], answer: Callable[[str, Any], Any]
-    ) -> None:
+    def __init__(self, classes: Any, method: str) -> None:
+        def repeat(X: Any) -> Any:
+            return X
+
+        repeat.__name__ = method  # a scorer reads it
         self.classes_ = classes
-        for name in methods:
-
-            def method(X: Any, name: str = name) -> Any:
-                return answer(name, X)
-
-            method.__name__ = name
-            setattr(self, name, method)
+        setattr(self, method, repeat)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -198,7 +187,7 @@ def _scores_numbers(name: str) -> bool:
     y = np.array([0.5, 1.5, 2.5])
     try:
         with warnings.catch_warnings(action="error", category=UserWarning):
-            get_scorer(name)(_StubEstimator(None, ["predict"], lambda method, X: X), y, y)
+            _apply_scorer(None, "predict", name, y, y, None)
     except (AttributeError, ValueError, UserWarning):
         return False
     return True
