@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import heapq
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
+
+from ...workers.sites.columns import pack_groups
 
 _MOST_GROUPS = 1000
 #: How much of its data a site may hold at once, to shuffle it.
@@ -29,10 +30,7 @@ def even_ranges(rows: int, count: int) -> list[tuple[int, int]]:
 
 
 def group(counts: Counter[Any], n_sites: int | None) -> tuple[dict[Any, int], list[str | None]]:
-    """Each label's site, and each site's name.
-
-    With fewer sites than labels, the largest group goes to the emptiest site, and so on.
-    """
+    """Each label's site, and each site's name."""
     if n_sites is None and len(counts) > _MOST_GROUPS:
         raise ValueError(
             f"sites has {len(counts)} different labels, and each would be a site: "
@@ -45,11 +43,8 @@ def group(counts: Counter[Any], n_sites: int | None) -> tuple[dict[Any, int], li
     n_sites = limit_sites(n_sites, len(labels), len(labels), "different labels in sites")
     if n_sites == len(labels):
         return {label: i for i, label in enumerate(labels)}, list(map(str, labels))
-    site_of = {}
-    loads = [(0, site) for site in range(n_sites)]
-    for label in sorted(labels, key=counts.__getitem__, reverse=True):
-        load, site_of[label] = loads[0]
-        heapq.heapreplace(loads, (load + counts[label], site_of[label]))
+    packed = enumerate(pack_groups(counts, n_sites))
+    site_of = {label: site for site, members in packed for label in members}
     return site_of, [None] * n_sites
 
 

@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from ...workers.models.rows import Part, Share
+from ...workers.sites.columns import pack_groups
 from ...workers.tables.cells import Field
 from ...workers.tables.encoding import Encoding
 from ...workers.tables.parts import GROUP_LIMIT, Groups, Split, TablePart
@@ -30,20 +31,17 @@ class Division:
         return self._parts([range(piece.held) for piece in self.counts], held=True)
 
     def contiguous(self, n_sites: int) -> list[Share]:
-        total = sum(piece.train for piece in self.counts)
+        starts, total = self._starts(), sum(piece.train for piece in self.counts)
         bounds = [total * site // n_sites for site in range(n_sites + 1)]
         return [
-            Share(
-                self._parts([range(n)[max(a - at, 0) : max(b - at, 0)] for at, n in self._starts()])
-            )
+            Share(self._parts([range(n)[max(a - at, 0) : max(b - at, 0)] for at, n in starts]))
             for a, b in pairwise(bounds)
         ]
 
     def interleaved(self, n_sites: int) -> list[Share]:
+        starts = self._starts()
         return [
-            Share(
-                self._parts([range((site - at) % n_sites, n, n_sites) for at, n in self._starts()])
-            )
+            Share(self._parts([range((site - at) % n_sites, n, n_sites) for at, n in starts]))
             for site in range(n_sites)
         ]
 
@@ -69,7 +67,8 @@ class Division:
                 f"Column {field.name!r} has {found} values: {len(sizes)} sites, not {sites}."
             )
         shares = []
-        for members in _pack(sizes, min(sites or len(sizes), len(sizes))):
+        n_sites = min(sites or len(sizes), len(sizes))
+        for members in sorted(map(sorted, pack_groups(sizes, n_sites))):
             rows = [range(sum(piece.get(group, 0) for group in members)) for piece in pieces]
             parts = self._parts(rows, groups=Groups(field, frozenset(members)))
             shares.append(Share(parts, None if is_many else _name(members)))
@@ -90,17 +89,6 @@ class Division:
             spans = [chosen[len(chosen) * i // n : len(chosen) * (i + 1) // n] for i in range(n)]
             parts += [TablePart(split, held, groups, s, self.encoding, self.spool) for s in spans]
         return parts
-
-
-def _pack(sizes: Counter[Any], n_sites: int) -> list[list[Any]]:
-    """Give each group, from the largest down, to the site that has the fewest rows so far."""
-    members: list[list[Any]] = [[] for _ in range(n_sites)]
-    loads = [0] * n_sites
-    for group in sorted(sizes, key=lambda group: (-sizes[group], group)):
-        site = loads.index(min(loads))
-        members[site].append(group)
-        loads[site] += sizes[group]
-    return sorted(map(sorted, members))
 
 
 def _name(groups: list[str]) -> str:
