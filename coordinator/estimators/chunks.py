@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -9,6 +10,7 @@ from functools import partial
 from itertools import accumulate, chain
 from typing import Any
 
+import numpy as np
 from dask.core import flatten
 from distributed import Client, Future
 
@@ -122,7 +124,9 @@ class Store:
             own = [inputs[i] for i in group]
             task = partial(dask_parts.apply_to_each, function, own)
             tasks.append(self.derive(task, keys_of(*own), workers[group[0]]))
-        results = dict(zip(chain.from_iterable(groups), self._collect(tasks), strict=True))
+        futures = [self._futures.pop(key) for key in tasks]  # they are let go once gathered
+        values = chain.from_iterable(self.client.gather(futures) if futures else ())
+        results = dict(zip(chain.from_iterable(groups), values, strict=True))
         return [results[i] for i in range(len(inputs))]
 
     def finish(self) -> None:
@@ -140,17 +144,9 @@ class Store:
         return future.key
 
     def _measure(self, keys: Sequence[Hashable]) -> dict[Hashable, int]:
-        """The lengths of chunks, with one task for each worker."""
-        held = defaultdict(list)
-        for key in keys:
-            held[next(iter(self.holders[key]), "")].append(key)
-        tasks = [self.derive(partial(dask_parts.measure, ks), ks, w) for w, ks in held.items()]
-        return dict(zip(chain.from_iterable(held.values()), self._collect(tasks), strict=True))
-
-    def _collect(self, keys: Sequence[Hashable]) -> Iterable[Any]:
-        """Bring the lists that these tasks return to the client, as one, and let the tasks go."""
-        futures = [self._futures.pop(key) for key in keys]
-        return chain.from_iterable(self.client.gather(futures) if futures else ())
+        holders = [next(iter(self.holders[key]), "") for key in keys]
+        shapes = self.map(np.shape, [[Span(key, 0, sys.maxsize)] for key in keys], holders)
+        return {key: shape[0] for key, shape in zip(keys, shapes, strict=True)}
 
 
 def by_worker(workers: Sequence[str]) -> dict[str, list[int]]:

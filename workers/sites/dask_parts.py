@@ -47,7 +47,7 @@ class Span:
                 f"the Dask chunk {self.key!r} has {values.shape[0]} rows, but its array says "
                 f"{self.length}: call compute_chunk_sizes() on the array"
             )
-        return take(values, slice(self.start, self.stop))
+        return take(values, slice(self.start, min(self.stop, values.shape[0])))
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,9 @@ class ChunkPart:
     @property
     def n_rows(self) -> int:
         return self.X.stop - self.X.start
+
+    def __str__(self) -> str:
+        return f"the Dask chunk {self.X.key!r}"
 
     def load(self) -> Rows:
         return self.read(fetch)
@@ -124,10 +127,6 @@ def keep(value: Any) -> Any:
 
 def with_chunks(task: Callable[[Lookup], Any], keys: Sequence[Hashable], *chunks: Any) -> Any:
     return task(dict(zip(keys, chunks, strict=True)).__getitem__)
-
-
-def measure(keys: Sequence[Hashable], lookup: Lookup) -> list[int]:
-    return [lookup(key).shape[0] for key in keys]
 
 
 def apply_to_each(

@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from driftsync.workers.models.rows import ArrayPart, Share
+from driftsync.workers.models.rows import ArrayPart, MappedPart, Share
+from driftsync.workers.sites.dask_parts import ChunkPart, Span
 from driftsync.workers.sites.feeds import ShareFeed, SourceFeed
 from tests.learners import numbered_rows, numbered_shares, numbered_source
 
@@ -68,6 +69,16 @@ def test_a_part_that_changed_its_length_is_an_error():
 
     with pytest.raises(ValueError, match="9 rows became 5"):
         minibatches(ShareFeed(Share([Shrunk(numbered_rows(0, 5))]), 1, 1, None, 0))
+
+
+def test_a_dask_chunk_that_changed_its_length_is_named():
+    class Shrunk(ChunkPart):
+        def load(self):
+            return numbered_rows(0, 5)
+
+    part = MappedPart(Shrunk(Span(("X", 3), 0, 9), ()), np.asarray)
+    with pytest.raises(ValueError, match=r"9 rows became 5 in the Dask chunk \('X', 3\)$"):
+        minibatches(ShareFeed(Share([part]), 1, 1, None, 0))
 
 
 def test_a_source_that_takes_start_is_replayed_from_there():
