@@ -207,8 +207,9 @@ def announce(training: Training, display: Display) -> None:
     for notice in plan.notices:
         display.notice(notice)
     kind = "a number" if plan.classes is None else count(len(plan.classes), "class", "classes")
+    features = count(plan.encoding.n_features, "feature")
     display.say(
-        f"Predicting {plan.encoding.target} ({kind}) from {count(plan.n_features, 'feature')}: "
+        f"Predicting {plan.encoding.target} ({kind}) from {features}: "
         f"{count(training.rows, 'row')} on {count(len(plan.shares), 'site')}"
     )
     display.say(

@@ -40,8 +40,6 @@ class TablePlan:
     classes: np.ndarray | None
     #: Training rows of each class, in the order of ``classes``.
     class_counts: np.ndarray | None
-    n_features: int
-    dtype: np.dtype
     #: For the user, with parameters marked: `parameters.spell` makes them fit to show or store.
     notices: list[str]
     #: "skipped_rows" have no target; "imputed_cells" are the missing features of the others.
@@ -91,8 +89,6 @@ def plan_tables(
         test_parts=test_parts,
         classes=encoding.classes,
         class_counts=count_classes(encoding.outcome, scan.summaries["train"]),
-        n_features=encoding.n_features,
-        dtype=np.dtype(np.float32),
         notices=list(dict.fromkeys(notices)),
         counts={
             "skipped_rows": missing[schema.target],
@@ -125,10 +121,7 @@ def _split(tasks: TaskPool, spec: TableSpec, pieces: list[Piece], schema: Schema
 
 
 def _scan(tasks: TaskPool, splits: Sequence[Split], schema: Schema) -> Scan:
-    scan = Scan()
-    for later in tasks.map(scan_splits, splits, schema):
-        scan.merge(later)
-    return scan
+    return Scan.join(tasks.map(scan_splits, splits, schema))
 
 
 def _scan_data(

@@ -249,10 +249,10 @@ class Training:
 
     def _start(self, settings: RunSettings, description: RunDescription) -> Run:
         plan = self.plan
-        labels = np.empty(0, plan.dtype) if plan.classes is None else plan.classes[:0]
+        labels = np.empty(0, np.float32) if plan.classes is None else plan.classes[:0]
         options: dict[str, Any] = {
             "client": self._client,
-            "sample": Rows(np.empty((0, plan.n_features), plan.dtype), labels),
+            "sample": Rows(np.empty((0, plan.encoding.n_features), np.float32), labels),
             "began": time.monotonic(),
             "about": None if self._client is None else description.about,
             "origin": self._origin,

@@ -80,9 +80,8 @@ class ParquetFile(TableFile):
                 for rows, extent in extents
                 if rows.start < span.stop and span.start < rows.stop
             ]
-            table = pa.concat_tables(
-                pa.ipc.open_stream(spool.read(extent)).read_all() for _, extent in overlap
-            ).slice(span.start - overlap[0][0].start, len(span))
+            table = pa.Table.from_batches([spool.load(extent) for _, extent in overlap])
+            table = table.slice(span.start - overlap[0][0].start, len(span))
         return table, table.num_rows
 
     def _unpack(self, group: int, names: list[str], spool: Spool) -> list[Any]:
@@ -91,9 +90,6 @@ class ParquetFile(TableFile):
         size = len(cut(range(start, self._bounds[group + 1]), self._row_bytes)[0])
         with self._open(spool, self._footer(spool)) as file:
             for batch in file.iter_batches(size, [group], names, use_threads=False):
-                sink = pa.BufferOutputStream()
-                with pa.ipc.new_stream(sink, batch.schema) as writer:
-                    writer.write_batch(batch)
-                extents.append((range(start, start + len(batch)), spool.write(sink.getvalue())))
+                extents.append((range(start, start + len(batch)), spool.dump(batch)))
                 start += len(batch)
         return extents

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -61,14 +61,18 @@ class Scan:
     #: Some values of each undecided column.
     examples: dict[str, list[str]] = field(default_factory=dict)
 
-    def merge(self, later: Scan) -> None:
-        self.pieces += later.pieces
-        self.missing.update(later.missing)
-        for key, summary in later.summaries.items():
-            if self.summaries.setdefault(key, summary) is not summary:
-                self.summaries[key].merge(summary)
-        for name, values in later.examples.items():
-            self.examples[name] = _thinned(self.examples.get(name, []) + values)
+    @classmethod
+    def join(cls, scans: Iterable[Scan]) -> Scan:
+        total = cls()
+        for scan in scans:
+            total.pieces += scan.pieces
+            total.missing.update(scan.missing)
+            for key, summary in scan.summaries.items():
+                if total.summaries.setdefault(key, summary) is not summary:
+                    total.summaries[key].merge(summary)
+            for name, values in scan.examples.items():
+                total.examples[name] = _thinned(total.examples.get(name, []) + values)
+        return total
 
 
 def survey_files(files: Sequence[TableFile], spool: Spool) -> list[TableFile]:
@@ -93,10 +97,7 @@ def cut_files(files: Sequence[TableFile], spool: Spool) -> list[Piece]:
 
 
 def scan_splits(splits: Sequence[Split], spool: Spool, schema: Schema) -> Scan:
-    scan = Scan()
-    for split in splits:
-        scan.merge(_scan_split(split, spool, schema))
-    return scan
+    return Scan.join(_scan_split(split, spool, schema) for split in splits)
 
 
 def _scan_split(split: Split, spool: Spool, schema: Schema) -> Scan:

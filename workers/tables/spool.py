@@ -32,7 +32,6 @@ class Spool:
         self._token = token or uuid.uuid4().hex
         self._building, self._lock = threading.RLock(), threading.Lock()
         self._built: dict[Hashable, Any] = {}
-        self._file: IO[bytes] | None = None
         self.size = 0
         _spools[self._token] = self
 
@@ -71,17 +70,15 @@ class Spool:
 
     def write(self, data: bytes) -> range:
         with self._lock:
-            file = self._open()
-            file.seek(self.size)
-            file.write(data)
+            self._file.seek(self.size)
+            self._file.write(data)
             self.size += len(data)
             return range(self.size - len(data), self.size)
 
     def read(self, extent: range) -> bytes:
         with self._lock:
-            file = self._open()
-            file.seek(extent.start)
-            return file.read(len(extent))
+            self._file.seek(extent.start)
+            return self._file.read(len(extent))
 
     def dump(self, value: Any) -> range:
         return self.write(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
@@ -89,11 +86,11 @@ class Spool:
     def load(self, extent: range) -> Any:
         return pickle.loads(self.read(extent))
 
-    def _open(self) -> IO[bytes]:
-        if self._file is None:
-            self._file = tempfile.TemporaryFile(dir=_folder())  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
-        return self._file
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile(dir=_folder())  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
 
 
 class SpoolReader(io.RawIOBase):
