@@ -10,8 +10,7 @@ from sklearn.linear_model._stochastic_gradient import BaseSGDClassifier, BaseSGD
 from sklearn.utils.class_weight import compute_class_weight
 
 from .batches import total_weight
-from .estimator import EstimatorAdapter, partial_fit, refuse_early_stopping
-from .labels import all_classes
+from .estimator import EstimatorAdapter, all_classes, partial_fit, refuse_early_stopping
 from .rows import Rows
 
 #: Losses of the error e = |prediction − y|, and of the margin z = y·prediction with y = ±1.

@@ -13,8 +13,7 @@ from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils import check_random_state
 
 from .batches import drop_zero_weights
-from .estimator import EstimatorAdapter, partial_fit, refuse_early_stopping
-from .labels import all_classes
+from .estimator import EstimatorAdapter, all_classes, partial_fit, refuse_early_stopping
 from .rows import Rows
 
 #: The most rows in one step under ``batch_size="auto"``.
