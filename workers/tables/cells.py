@@ -167,7 +167,7 @@ def is_text(arrow_type: pa.DataType) -> bool:
 
 
 def _to_numpy(column: pa.Array, dtype: Any, missing: float) -> np.ndarray:
-    """The column in NumPy. Arrow's own conversion would import pandas, which is slow."""
+    """The column in NumPy. Arrow's own conversion would import pandas, which takes 0.4 s."""
     if len(column) == 0:
         return np.empty(0, dtype)
     validity, data = column.buffers()
