@@ -42,7 +42,7 @@ def demo(as_json: bool, **flags: Any) -> None:
         display.phase(cluster.phase)
         with cluster.connect() as client:
             display.phase("Compiling the kernel")
-            demo_baselines.load_kernel(client)
+            client.run(demo_baselines.load_kernel)
             display.phase("Scanning the files")
             training = Training(request, client)
             announce(training, display)

@@ -58,12 +58,8 @@ def _flights(archive: str) -> pyarrow.Table:
     return table.select(_FLIGHT_FEATURES).append_column("late", late)
 
 
-def load_kernel(client: Any) -> None:
-    """Load the kernel on every worker now, or the first method's time alone would include it."""
-    client.run(_load_kernel)
-
-
-def _load_kernel() -> None:
+def load_kernel() -> None:
+    """Load the kernel now, or the first method's time alone would include it."""
     from ..workers.models.kernel import kernel_for
 
     kernel_for(np.dtype(np.float32))

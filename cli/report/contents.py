@@ -51,11 +51,6 @@ class Figure(NamedTuple):
     detail: str = ""
 
 
-class SiteWork(NamedTuple):
-    name: str
-    work: int
-
-
 @dataclass(frozen=True)
 class Contents:
     title: str
@@ -66,8 +61,8 @@ class Contents:
     charts: list[Chart]
     #: What the sites' work is counted in.
     work_name: str
-    #: None, like ``faults``, if the run hasn't said yet.
-    sites: list[SiteWork] | None
+    #: Each site's name and work. None, like ``faults``, if the run hasn't said yet.
+    sites: list[tuple[str, int]] | None
     faults: list[str] | None
     notices: list[str]
     settings: dict[str, dict[str, str]]

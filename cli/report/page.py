@@ -74,7 +74,7 @@ def _faults(faults: list[str] | None) -> str:
 def _sites(contents: Contents) -> str:
     if contents.sites is None:
         return "Not known until the run ends."
-    work = [site.work for site in contents.sites]
+    work = [done for _, done in contents.sites]
     total, most = sum(work), max(work, default=0)
     if not total:
         return "No site did any work."

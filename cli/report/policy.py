@@ -15,7 +15,6 @@ from .contents import (
     Contents,
     Figure,
     Series,
-    SiteWork,
     as_text,
     columns,
     formatted,
@@ -46,7 +45,7 @@ def read_policy(reader: RunReader) -> Contents:
         sites = faults = None
         subtitle = "Reinforcement learning"
         if result is not None:
-            sites = [SiteWork(site, int(steps)) for site, steps in result["site_steps"].items()]
+            sites = [(site, int(steps)) for site, steps in result["site_steps"].items()]
             faults = [f"Lost site {x['site']}: {as_text(x['cause'])}" for x in result["lost_sites"]]
             subtitle += f" · {count(result['sites'], 'site')}"
             subtitle += " · reached its target" if result["reached_target"] else ""

@@ -17,7 +17,6 @@ from .contents import (
     Contents,
     Figure,
     Series,
-    SiteWork,
     as_text,
     columns,
     formatted,
@@ -54,9 +53,7 @@ def read_training(reader: RunReader, has_draft: bool) -> Contents:
             figures=_figures(summary, rounds["loss"]),
             charts=_charts(rounds),
             work_name="Rows",
-            sites=[
-                SiteWork(names.get(site, site), int(n)) for site, n in totals["site_rows"].items()
-            ],
+            sites=[(names.get(site, site), int(n)) for site, n in totals["site_rows"].items()],
             faults=_faults(totals, names),
             notices=notices + [f"{repair}." for repair in repairs(summary)],
             settings=settings,

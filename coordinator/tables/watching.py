@@ -54,8 +54,7 @@ def watch_to_end(
 
 
 def _write_rounds(run: Run, writer: RunWriter) -> None:
-    for closed in run.report.history:
-        writer.append_line(files.ROUNDS, closed.as_dict())
+    writer.write_lines(files.ROUNDS, (closed.as_dict() for closed in run.report.history))
 
 
 def _score(run: Run, description: RunDescription, client: Any) -> float | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from ....protocol.rules import Rules
@@ -43,11 +43,6 @@ class Launch:
     began: float
     #: The latest rounds before ``start``, for a run that is resumed.
     history: Sequence[RoundSummary] = ()
-
-    def __post_init__(self) -> None:
-        if self.feeder:  # a resumed run can be fed again, so its sites aren't finished
-            commit = replace(self.start.commit, finished=self.start.commit.left)
-            object.__setattr__(self, "start", replace(self.start, commit=commit))
 
     @property
     def feeder(self) -> Feeder | None:
