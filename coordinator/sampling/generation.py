@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from ...workers.sampling.hooks import generate
@@ -23,7 +24,7 @@ def results(
     dispatcher = fleet._dispatcher
     waiting = deque(numbers)
     # Taken from the hosts in turn, so that a few jobs spread over all of them.
-    free = deque(sorted(range(len(fleet)), key=lambda i: _position_on_host(dispatcher.shares, i)))
+    free = deque(i for turn in zip_longest(*dispatcher.shares) for i in turn if i is not None)
     if fleet._settings.timeout is not None:  # a job that queued on its host would seem late
         free = deque(members.start for members in dispatcher.shares)
     running: dict[int, tuple[int, Call]] = {}
@@ -31,7 +32,7 @@ def results(
     def hand_out() -> None:
         while waiting and free:
             jobs.prepare([index := free.popleft()])
-            jobs.unroll_builds = {}  # the consumer may have unroll_builds since the last result
+            jobs.unroll_builds = {}  # the consumer may have unrolled since the last result
             number = waiting.popleft()
             running[index] = number, Call(f"in job {number}")
             arguments = [(generate, (job, number, seed + number))]
@@ -41,12 +42,12 @@ def results(
         hand_out()
         while running:
             fleet._use().wait(lambda: any(call.settled() for _, call in running.values()))
-            finished = []
-            for index, (number, call) in list(running.items()):
-                if call.settled():
-                    del running[index]
-                    free.append(index)
-                    finished.append((index, number, call))
+            finished = [
+                (i, number, call) for i, (number, call) in running.items() if call.settled()
+            ]
+            for index, _, _ in finished:
+                del running[index]
+                free.append(index)
             yield from ((number, c.values[i]) for i, number, c in finished if not c.errors)
             for _, number, call in finished:
                 try:
@@ -59,7 +60,3 @@ def results(
     finally:
         for _, call in running.values():
             dispatcher.ledger.abandon(call)
-
-
-def _position_on_host(hosts: Sequence[range], index: int) -> int:
-    return next(index - members.start for members in hosts if index in members)

@@ -43,6 +43,8 @@ class PickledPolicy(NamedTuple):
 
 #: The job for these environments, or None if they have nothing left to do.
 Plan = Callable[[range], Job | None]
+OnAttempt = Callable[[Attempt], None]
+OnPart = Callable[[Any], None]
 
 
 class SamplingJobs:
@@ -56,7 +58,7 @@ class SamplingJobs:
         #: Each environment's build number after its last unroll, to detect a restart since then.
         #: The keys are where the job ran, and its environments.
         self.unroll_builds: dict[tuple[str, range], list[int]] = {}
-        self._context = _CallerContext(fleet)
+        self._callers_cache: dict[str, Any] = {}
 
     def host_of(self, members: range) -> int:
         """The number of the host that owns these environments. A replacement keeps it."""
@@ -107,11 +109,7 @@ class SamplingJobs:
             raise error
 
     def on_hosts(
-        self,
-        plan: Plan,
-        policy: PickledPolicy | None,
-        on_attempt: Callable[[Attempt], None],
-        on_part: Callable[[Any], None],
+        self, plan: Plan, policy: PickledPolicy | None, on_attempt: OnAttempt, on_part: OnPart
     ) -> None:
         """Run jobs on each host until ``plan`` has no more for it."""
         self.rebuild_lost()
@@ -142,22 +140,16 @@ class SamplingJobs:
             for call, _ in running.values():
                 dispatcher.cancel(call)
 
-    def in_caller(
-        self,
-        plan: Plan,
-        policy: Any,
-        on_attempt: Callable[[Attempt], None],
-        on_part: Callable[[Any], None],
-    ) -> None:
+    def in_caller(self, plan: Plan, policy: Any, on_attempt: OnAttempt, on_part: OnPart) -> None:
         """As `on_hosts`, but each job runs in this process, on all environments."""
         self.rebuild_lost()
-        members, context = range(len(self.fleet)), self._context
-        context.cache[CALLERS_POLICY] = policy
+        members = range(len(self.fleet))
+        self._callers_cache[CALLERS_POLICY] = policy
         while True:
             self.prepare(members)
             if not (job := plan(members)):
                 return
-            context.begin(on_part)
+            context = _CallerContext(self.fleet, self._callers_cache, on_part)
             try:
                 context.emit(job.run(context))
             except JobFailed as failed:
@@ -206,14 +198,11 @@ class _CallerContext(JobContext):
 
     interval = 0.25
 
-    def __init__(self, fleet: EnvFleet) -> None:
-        self.cache = {}
+    def __init__(self, fleet: EnvFleet, cache: dict[str, Any], on_part: OnPart) -> None:
+        self.cache = cache
         self.parts: list[Any] = []
-        self._fleet = fleet
-
-    def begin(self, on_part: Callable[[Any], None]) -> None:
-        self.parts, self._on_part = [], on_part
-        self._restarts = self._fleet.restarts
+        self._fleet, self._on_part = fleet, on_part
+        self._restarts = fleet.restarts
 
     def run(
         self, operation: str, indices: Sequence[int], arguments: Iterable[tuple[Any, ...]]

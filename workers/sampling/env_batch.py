@@ -118,7 +118,7 @@ class EnvBatch:
         if self._discrete:  # environments check and use Python's integers faster than NumPy's
             columns["actions"], given = actions, actions.tolist()
         else:  # an environment may change what it is given
-            columns["actions"], given = _copy_tree(actions), batches.rows(actions, n)
+            columns["actions"], given = _copy(actions), batches.rows(actions, n)
         steps = self._context.run("step_next", self.indices, zip(given))
         observations, rewards, terminations, truncations, infos = zip(*steps, strict=True)
         self.observations = list(observations)
@@ -133,10 +133,7 @@ class EnvBatch:
         self, policy: CheckedPolicy, observations: Tree, n: int
     ) -> tuple[Tree, dict[str, Tree]]:
         try:
-            if type(observations) is np.ndarray:
-                batch = observations.copy()
-            else:
-                batch = batches.to_batch(self.space, _copy_tree(observations))
+            batch = batches.to_batch(self.space, _copy(observations))
             if self._tasks is not None:
                 batch = with_tasks(self.space, batch, self._tasks)
             if policy.wants_rngs:
@@ -169,14 +166,10 @@ def _stacked(items: Sequence[Any]) -> Tree:
     return array if array is not None and array.dtype.kind in "biufc" else list(items)
 
 
-def _copy_tree(tree: Tree) -> Tree:
-    return tree.copy() if type(tree) is np.ndarray else batches.each_leaf(_copy, tree)
-
-
 def _copy(value: Any) -> Any:
     """Copy the arrays, dicts and lists that an environment may reuse. `deepcopy` is slower."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
     if type(value) is dict:
         return {key: _copy(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_copy, value))
-    return value.copy() if isinstance(value, np.ndarray) else value
+    return type(value)(map(_copy, value)) if type(value) in (list, tuple) else value
