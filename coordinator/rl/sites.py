@@ -10,11 +10,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...workers.rl import telemetry
+from ...pubsub import Sub
 from ...workers.rl.agent import Agent
 from ...workers.rl.messages import Counts, SavedState
 from ...workers.rl.settings import PolicySettings, load_class
-from ...workers.rl.site import RolloutFeed
+from ...workers.rl.site import LOCAL_LISTENERS, RolloutFeed
 from ...workers.sites.runner import SiteSpec
 from ..runs import CHECKPOINT_FILE, LostSite, Origin, RunSettings, SimulatedRun, start_on_feeds
 from .training import PolicyPlacement, PolicyTraining
@@ -46,12 +46,10 @@ class SiteTraining(PolicyTraining):
         topic = f"{settings.algo}-{secrets.token_hex(6)}/episodes"
         self._sub = None
         if client:
-            from ...pubsub import Sub
-
             self._sub = stack.enter_context(Sub(topic, client=client, lossy=True))
         else:
-            telemetry.LOCAL[topic] = self.outcomes.extend
-            stack.callback(telemetry.LOCAL.pop, topic)
+            LOCAL_LISTENERS[topic] = self.outcomes.extend
+            stack.callback(LOCAL_LISTENERS.pop, topic)
         options = RunSettings(
             **settings.sync_options(),
             max_round_seconds=_ROUND_SECONDS,

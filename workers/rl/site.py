@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,14 +16,17 @@ import numpy as np
 
 from ...protocol.messages import Position
 from ...protocol.safe_functions import Zone
+from ...pubsub import Pub
 from ..envs import Failure, ThreadSlots
 from ..models import Block, Trained, Trainer
 from ..sites import Segment
 from .adam import Adam
 from .agent import Agent
-from .rollouts import Collector, Rollout
+from .rollouts import Collector, Outcome, Rollout
 from .settings import PolicySettings
-from .telemetry import Telemetry
+
+#: By topic, who takes the ended episodes of a simulated run, whose sites are in this process.
+LOCAL_LISTENERS: dict[str, Callable[[list[Outcome]], None]] = {}
 
 
 @dataclass(frozen=True)
@@ -118,7 +121,8 @@ class PolicyTrainer(Trainer):
                 collector.step()
                 return Trained(0, self._phi, 0.0, 0.0)
             rollout, outcomes = collector.take()
-            self._telemetry.put(outcomes)
+            tell_client = LOCAL_LISTENERS.get(self._topic) or self._pub.put
+            tell_client(outcomes)
             share = 1 / (planned.number + 1)
             inputs = self.agent.inputs
             inputs.update(rollout.observations, rollout.rewards, rollout.discounted, share)
@@ -129,8 +133,8 @@ class PolicyTrainer(Trainer):
         return Trained(1, self._phi, loss, 1.0)
 
     def close(self) -> None:
-        if "_telemetry" in vars(self):
-            self._telemetry.close()
+        if "_pub" in vars(self):
+            self._pub.close()
         self._slots.close()
 
     # These are built at the site. The trainer that travels there has none of them.
@@ -148,8 +152,8 @@ class PolicyTrainer(Trainer):
         return Adam(self.agent, self.settings.max_grad_norm)
 
     @cached_property
-    def _telemetry(self) -> Telemetry:
-        return Telemetry(self._topic)
+    def _pub(self) -> Pub:
+        return Pub(self._topic, lossy=True)
 
     def _share_weights(self) -> None:
         if self._cpu_agent is not self.agent:

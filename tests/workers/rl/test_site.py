@@ -8,10 +8,9 @@ import pytest
 from driftsync.common.pickling import pickled
 from driftsync.protocol.safe_functions import Zone
 from driftsync.workers.envs.recipes import Recipe
-from driftsync.workers.rl import telemetry
 from driftsync.workers.rl.ppo import PPOTrainer
 from driftsync.workers.rl.settings import PPOSettings
-from driftsync.workers.rl.site import RolloutFeed
+from driftsync.workers.rl.site import LOCAL_LISTENERS, RolloutFeed
 
 from .helpers import Counting, agent_for
 
@@ -28,7 +27,7 @@ class Recorded(Counting):
 @pytest.fixture
 def trainer(monkeypatch):
     ACTIONS.clear()
-    monkeypatch.setitem(telemetry.LOCAL, "topic", [].extend)
+    monkeypatch.setitem(LOCAL_LISTENERS, "topic", [].extend)
     recipe = pickled(Recipe(Recorded), "the environment")
     trainer = PPOTrainer(agent_for(), recipe, SETTINGS, "cpu", "topic")
     begin(trainer, trainer.initial_state())
