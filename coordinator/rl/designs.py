@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -28,10 +27,7 @@ DEFAULT_NETWORKS: dict[str | None, Callable[..., Any]] = {
 
 def recipe_for(env: Source | Recipe, algo: str) -> Recipe:
     """The environment with the wrappers that the algorithm needs."""
-    base = recipe(env)
-    if not ALGORITHMS[algo].sees_previous:
-        return base
-    return dataclasses.replace(base, wrappers=(*base.wrappers, WithPrevious))
+    return recipe(env).extended([WithPrevious] if ALGORITHMS[algo].sees_previous else [])
 
 
 def own_space(algo: str, seen: Any) -> Space:

@@ -11,13 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...workers.rl.agent import Agent
 from ...workers.rl.messages import Counts, SavedState
 from ...workers.rl.rollouts import Outcome
 from ...workers.rl.settings import PolicySettings
 from ..runs import CHECKPOINT_FILE, LostSite
+from ..sampling import Episodes
 from .directory import Best, PolicyWriter
-from .evaluation import Evaluator
 from .report import Metrics, PolicyReport
 from .training import PolicyTraining
 
@@ -28,6 +27,8 @@ _METRICS_SECONDS = 1.0
 _SAVE_SECONDS = 5.0
 
 Listener = Callable[[Metrics], object]
+#: Plays with an agent's state, for a number of episodes and from a seed.
+Play = Callable[[np.ndarray, int, int], Episodes]
 
 
 class EarlierProgress(NamedTuple):
@@ -43,17 +44,16 @@ class Monitor:
     def __init__(
         self,
         training: PolicyTraining,
-        agent: Agent,
-        evaluator: Evaluator,
+        play: Play,
         settings: PolicySettings,
         earlier: EarlierProgress,
         writer: PolicyWriter | None,
         listeners: Sequence[Listener],
     ) -> None:
         self.best = earlier.best
-        self._training, self._agent, self._evaluator = training, agent, evaluator
+        self._training, self._play = training, play
         self._settings, self._earlier, self._writer = settings, earlier, writer
-        self._listeners = listeners
+        self._listeners = [writer.add, *listeners] if writer else listeners
         self._history = list(earlier.history)
         last = earlier.history[-1] if earlier.history else None
         self._time_zero = earlier.began - (last.seconds if last else 0)
@@ -134,9 +134,7 @@ class Monitor:
 
     def _mean_return(self, state: np.ndarray, n_episodes: int) -> float:
         seed = int(self._rng.integers(2**31))
-        return float(
-            self._evaluator.play(self._agent, state, n_episodes, seed).total_rewards.mean()
-        )
+        return float(self._play(state, n_episodes, seed).total_rewards.mean())
 
     def _now(self) -> float:
         return time.monotonic() - self._time_zero
@@ -168,8 +166,6 @@ class Monitor:
         )
         self._before = now, counts
         self._history.append(metrics)
-        if self._writer:
-            self._writer.add(metrics)
         for listener in self._listeners:
             listener(metrics)
 

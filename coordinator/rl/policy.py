@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,10 @@ from ...workers.envs.recipes import Source
 from ...workers.rl.agent import Agent, Design
 from ...workers.rl.inputs import each_space
 from ...workers.rl.previous import no_action, with_previous
-from ..sampling import Episodes
-from .designs import network_named
+from ..sampling import Episodes, EpisodeSampler
+from .designs import network_named, recipe_for
 from .directory import PolicyReader
-from .evaluation import Evaluator
+from .evaluation import check_spaces, play_greedily
 from .report import PolicyReport
 
 
@@ -101,9 +100,10 @@ class Policy:
             )
         options.setdefault("backend", "dask" if options.get("client") else "inline")
         options.setdefault("n_envs", min(n_episodes, 8))
-        with closing(Evaluator(env, self.algo, **options)) as evaluator:
-            evaluator.check(self._agent.design)
-            return evaluator.play(self._agent, self._agent.get_state(), n_episodes, seed)
+        source: Any = recipe_for(env, self.algo)
+        with EpisodeSampler(source, **options) as sampler:
+            check_spaces(sampler, self._agent.design)
+            return play_greedily(sampler, self._agent, self._agent.get_state(), n_episodes, seed)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Policy, (self._agent.design, self._agent.get_state(), self.env, self.report)

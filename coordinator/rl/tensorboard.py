@@ -4,17 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 
-from ...common.errors import InputError
 from .monitor import Listener
 from .report import Metrics
-
-
-def check_tensorboard() -> None:
-    if not find_spec("tensorboard"):
-        raise InputError("TensorBoard logs need the package tensorboard: install it")
 
 
 @contextmanager

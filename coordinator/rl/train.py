@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,15 +27,16 @@ from ...workers.rl.messages import Counts, SavedState
 from ...workers.rl.settings import PolicySettings
 from ...workers.sites.threads import single_threaded
 from ..runs import SIMULATED_SITES
+from ..sampling import EpisodeSampler
 from .configuration import SettingsSource, given_values, settings_from
 from .descriptions import as_spec, describe_env
 from .designs import initial_agent, network_named, recipe_for
 from .directory import TENSORBOARD, PolicyReader, PolicyWriter
-from .evaluation import Evaluator
+from .evaluation import check_spaces, play_greedily
 from .monitor import EarlierProgress, Listener, Monitor
 from .policy import Policy
 from .sites import SiteTraining
-from .tensorboard import check_tensorboard, tensorboard_logger
+from .tensorboard import tensorboard_logger
 from .training import PolicyPlacement, PolicyTraining
 
 if TYPE_CHECKING:
@@ -116,14 +119,14 @@ def train_policy(
             client.run(leave_process_group)  # so that SIGTERM finds them there to save from
         stack.enter_context(single_threaded())
         checked = _with_sites(checked, client, placement)
-        evaluator = stack.enter_context(closing(_evaluator(env, checked, client, placement)))
+        sampler = stack.enter_context(_evaluation_sampler(recipe, checked, client, placement))
         if earlier:
             if not checked.has_learner:
                 earlier.check_checkpoint()
             agent = Agent(earlier.design_to_resume(network, network_kwargs))
-            evaluator.check(agent.design)
+            check_spaces(sampler, agent.design)
         else:
-            seen, actions = evaluator.sampler.observation_space, evaluator.sampler.action_space
+            seen, actions = sampler.observation_space, sampler.action_space
             agent = initial_agent(checked, seen, actions, network, network_kwargs)
         start = (earlier and earlier.last()) or SavedState(Counts(), agent.get_state())
         agent.set_state(start.state)
@@ -143,8 +146,8 @@ def train_policy(
             )
         listeners = [stack.enter_context(tensorboard_logger(logs))] if logs else []
         listeners += [on_metrics] if on_metrics else []
-        monitor = Monitor(training, agent, evaluator, checked, progress, writer, listeners)
-        state, report = monitor.run()
+        play = partial(play_greedily, sampler, agent)
+        state, report = Monitor(training, play, checked, progress, writer, listeners).run()
     policy = Policy(agent.design, state, env, report)
     if report.interrupted:
         interruption = TrainingInterrupted()
@@ -182,7 +185,8 @@ def _check_placement(settings: PolicySettings, placement: PolicyPlacement, backe
 def _log_folder(asked: bool | str | os.PathLike[str], writer: PolicyWriter | None) -> Path | None:
     if not asked:
         return None
-    check_tensorboard()
+    if not find_spec("tensorboard"):
+        raise InputError("TensorBoard logs need the package tensorboard: install it")
     if not isinstance(asked, bool):
         return Path(asked)
     if writer is None:
@@ -206,21 +210,20 @@ def _with_sites(
     return settings.with_sites(count or SIMULATED_SITES)
 
 
-def _evaluator(
-    env: Source, settings: PolicySettings, client: Client | None, placement: PolicyPlacement
-) -> Evaluator:
-    """An evaluator whose one host runs where the sites may, but takes no resources from them."""
+def _evaluation_sampler(
+    recipe: Any, settings: PolicySettings, client: Client | None, placement: PolicyPlacement
+) -> EpisodeSampler:
+    """A sampler whose one host runs where the sites may, but takes no resources from them."""
     n_envs = min(settings.eval_episodes, max(settings.n_envs, 10))
     if client is None:
-        return Evaluator(env, settings.algo, n_envs=n_envs, backend="inline")
-    options = {
-        "client": client,
+        return EpisodeSampler(recipe, n_envs, backend="inline")
+    options: dict[str, Any] = {
         "workers": placement.workers,
         # Dask takes 0 to mean any worker that has the resource, one that joins later included.
         "resources": dict.fromkeys(placement.resources or (), 0),
         "max_restarts": 10 * placement.max_restarts,
     }
-    return Evaluator(env, settings.algo, n_envs=n_envs, n_hosts=1, **options)
+    return EpisodeSampler(recipe, n_envs, client, n_hosts=1, **options)
 
 
 def _earlier_progress(
