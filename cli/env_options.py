@@ -96,9 +96,11 @@ class EnvFlags:
         except Exception as error:  # whatever the user's module raises
             missing = isinstance(error, ModuleNotFoundError)
             advice = ": install it, or name its file with --upload" if missing else ""
-            raise click.UsageError(
-                f"can't import {self.env_id} ({type(error).__name__}: {error}){advice}"
-            ) from error
+            raise import_error(self.env_id, error, advice) from error
+
+
+def import_error(what: str, error: Exception, advice: str = "") -> click.UsageError:
+    return click.UsageError(f"can't import {what} ({type(error).__name__}: {error}){advice}")
 
 
 @contextmanager

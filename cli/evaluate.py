@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from . import rl_checks as checks
-from .env_options import env_errors, prints_to_stderr
-from .options import COUNT, json_option
+from .env_options import env_errors, import_error, prints_to_stderr
+from .options import COUNT, SEED, json_option
 from .rollout import NOT_TRAINED, describe_rollout, with_recording
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--seed",
-    type=click.IntRange(0, 2**32 - 1),
+    type=SEED,
     default=0,
     metavar="N",
     help="Episode j is reset with N + j.  [default: 0]",
@@ -67,11 +67,10 @@ def evaluate(
     checks.prepare_imports()
 
     from ..coordinator import load_policy
-    from .rollout_policy import check_writable
     from .rollout_steps import RolloutDisplay, RolloutTotals
 
     if video:
-        check_writable("--video", video, next(p for p in (video, *video.parents) if p.exists()))
+        checks.check_writable("--video", video)
     which, tally = "last" if last else "best", RolloutTotals(1, 1)
     with prints_to_stderr(), RolloutDisplay() as display, env_errors():
         display.phase("Loading the policy")
@@ -80,7 +79,7 @@ def evaluate(
         display.phase(f"Playing {n_episodes:,} of the policy's episodes")
         began = time.perf_counter()
         if video:  # with one environment, the folders have the episodes' own numbers
-            recorded = with_recording({"kwargs": {}} | spec, video, 0)
+            recorded = with_recording(spec, video, 0)
             episodes = policy.evaluate(n_episodes, recorded, seed=seed, n_envs=1)
             display.say(f"The videos are in {video.absolute()}")
         else:
@@ -110,8 +109,6 @@ def _environment(policy: Policy, env_id: str | None) -> dict[str, Any]:
     except UnknownEnvError as error:
         raise click.UsageError(str(error)) from error
     except Exception as error:  # whatever the user's module raises
-        raise click.UsageError(
-            f"can't import {_name(spec)} ({type(error).__name__}: {error}): "
-            "install it, or name another environment with --env"
-        ) from error
+        advice = ": install it, or name another environment with --env"
+        raise import_error(_name(spec), error, advice) from error
     return spec

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,10 +15,11 @@ import click
 
 from ..common.errors import InputError
 from ..common.parameters import parameter
+from ..common.settings import Declaration
 from . import rl_checks as checks
 from .env_options import EnvFlags, env_errors, env_options, prints_to_stderr
-from .exits import INTERRUPTED
-from .flags import SettingsCommand, take_settings
+from .exits import exit_interrupted
+from .flags import SettingOption, SettingsCommand, take_settings
 from .options import (
     ClusterFlags,
     cluster_options,
@@ -27,9 +29,24 @@ from .options import (
     placement_options,
     resource_amounts,
 )
-from .rl_options import algorithm_options
 
 _PLACES = ("workers", "resources", "learner_workers", "learner_resources")
+#: Other commands have these shorter spellings.
+_FLAGS = {"n_envs": ["--n-envs", "--envs"]}
+
+
+def algorithm_options() -> Iterator[click.Option]:
+    """A flag for each setting of the algorithms, made from their declarations."""
+    from ..workers.rl.settings import ALGORITHMS, DEFAULT_ALGO
+
+    algos = list(ALGORITHMS)
+    yield click.Option(["--algo"], type=click.Choice(algos), help=f"[default: {DEFAULT_ALGO}]")
+    declared: dict[str, dict[str, Declaration]] = defaultdict(dict)
+    for algo, row in ALGORITHMS.items():
+        for name, declaration in row.settings.declarations().items():
+            declared[name][algo] = declaration
+    for name, by_algo in declared.items():
+        yield SettingOption(name, by_algo, variants=algos, flags=_FLAGS.get(name, ()))
 
 
 class _SettingsFirst(SettingsCommand):
@@ -39,10 +56,7 @@ class _SettingsFirst(SettingsCommand):
         return sorted(super().get_params(ctx), key=lambda one: one not in self._setting_options)
 
 
-@click.command(
-    cls=_SettingsFirst,
-    settings=algorithm_options,
-)
+@click.command(cls=_SettingsFirst, settings=algorithm_options)
 @click.option(
     "--config",
     type=click.Path(path_type=Path),
@@ -171,8 +185,7 @@ def rl(
         click.echo(describe(report, saved))
     if report.interrupted:
         advice = " The policy so far is saved, and --resume goes on." if saved else ""
-        click.echo(f"Interrupted.{advice}", err=True)
-        raise click.exceptions.Exit(INTERRUPTED)
+        exit_interrupted(f"Interrupted.{advice}")
 
 
 @contextmanager

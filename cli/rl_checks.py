@@ -1,10 +1,11 @@
-"""What ``driftsync rl`` and ``driftsync evaluate`` check before any cluster starts."""
+"""What ``driftsync rl``, ``evaluate`` and ``rollout`` check before any cluster starts."""
 
 from __future__ import annotations
 
 import os
 import pkgutil
 import sys
+import tempfile
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +15,7 @@ import click
 
 from ..common.errors import InputError
 from ..common.parameters import parameter
+from .env_options import import_error
 
 if TYPE_CHECKING:
     from ..coordinator.rl.directory import PolicyReader
@@ -29,18 +31,30 @@ def prepare_imports() -> None:
     sys.path.append(os.getcwd())
 
 
+def import_named(flag: str, name: str, form: str) -> Any:
+    """What a flag names by its module. ``form`` shows how that is written."""
+    module, _, attribute = name.partition(":")
+    if not (module and attribute) or module.endswith(".py"):
+        raise click.UsageError(f"{flag} takes {form}, got {name!r}")
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:  # whatever the user's module raises
+        raise import_error(f"{flag} {name}", error) from error
+
+
+def check_writable(flag: str, path: Path, folder: Path | None = None) -> None:
+    """Refuse ``path`` unless a file can be made in ``folder``, or else in what exists of it."""
+    folder = folder or next(one for one in (path, *path.parents) if one.exists())
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise click.UsageError(f"can't write {flag} {path}: {error.strerror}") from error
+
+
 def load_network(name: str | None) -> Any:
     if name is None:
         return None
-    module, _, attribute = name.partition(":")
-    if not (module and attribute) or module.endswith(".py"):
-        raise click.UsageError(f"--network takes MODULE:CLASS, such as nets:Small, got {name!r}")
-    try:
-        network = pkgutil.resolve_name(name)
-    except Exception as error:  # whatever the user's module raises
-        raise click.UsageError(
-            f"can't import --network {name} ({type(error).__name__}: {error})"
-        ) from error
+    network = import_named("--network", name, "MODULE:CLASS, such as nets:Small")
     if not callable(network) or (hasattr(network, "state_dict") and not isinstance(network, type)):
         raise click.UsageError(f"--network {name} must be a class of torch module")
     return network

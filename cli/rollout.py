@@ -25,6 +25,7 @@ from .options import (
     json_option,
     placement_options,
 )
+from .rl_checks import check_writable
 from .text import count, one_line
 
 #: Every command's JSON has these keys, but nothing is trained here.
@@ -107,13 +108,7 @@ def rollout(
     With --steps, Ctrl-C prints the figures so far.
     """
     from ..coordinator import DaskVectorEnv, EpisodeSampler
-    from .rollout_policy import (
-        check_writable,
-        load_policy,
-        play_episodes,
-        play_steps,
-        save_episodes,
-    )
+    from .rollout_policy import load_policy, play_episodes, play_steps, save_episodes
     from .rollout_steps import RolloutDisplay, RolloutTotals, step_randomly
 
     env, cluster = EnvFlags.take(flags), ClusterFlags.take(flags)
@@ -131,7 +126,7 @@ def rollout(
         # Its workers inherit sys.path. An upload would run the module twice, and Gymnasium warns.
         cluster = replace(cluster, uploads=())
         if video:
-            check_writable("--video", video, next(p for p in (video, *video.parents) if p.exists()))
+            check_writable("--video", video)
     totals, interrupted = RolloutTotals(n_envs, steps), False
     with prints_to_stderr(), RolloutDisplay() as display, env_errors(), ExitStack() as stack:
         display.phase("Finding the environment")
@@ -208,7 +203,7 @@ def _check(settings: dict[str, Any], cluster: ClusterFlags) -> None:
 def with_recording(spec: dict[str, Any], folder: Path, index: int) -> dict[str, Any]:
     from ..workers import RecordEpisodes
 
-    kwargs = {"render_mode": "rgb_array", **spec["kwargs"]}
+    kwargs = {"render_mode": "rgb_array", **spec.get("kwargs", {})}
     if (mode := kwargs["render_mode"]) != "rgb_array":
         raise click.UsageError(f"--video needs the render_mode rgb_array, not {mode}")
     record = partial(RecordEpisodes, folder=str(folder.absolute()), index=index)

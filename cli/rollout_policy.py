@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import pkgutil
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +16,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from ..workers.sampling.policies import Policy, takes
 from .display import Display
+from .rl_checks import import_named
 from .rollout_steps import RolloutDisplay, RolloutTotals
 
 if TYPE_CHECKING:
@@ -44,29 +43,13 @@ class RandomPolicy:
 
 def load_policy(name: str) -> Policy:
     """Import a policy. Workers that are started later inherit ``sys.path``, and find it too."""
-    module, _, function = name.partition(":")
-    if not (module and function) or module.endswith(".py"):
-        raise click.UsageError(f"--policy takes MODULE:FUNCTION, such as agent:act, got {name!r}")
     sys.path.append(os.getcwd())
-    try:
-        policy = pkgutil.resolve_name(name)
-    except Exception as error:  # whatever the user's module raises
-        raise click.UsageError(
-            f"can't import --policy {name} ({type(error).__name__}: {error})"
-        ) from error
+    policy = import_named("--policy", name, "MODULE:FUNCTION, such as agent:act")
     if not callable(policy) or isinstance(policy, type):
         raise click.UsageError(f"--policy {name} must be a function of (observations, params)")
     if takes(policy, "state") and getattr(policy, "initial_state", None) is None:
         raise click.UsageError(f"--policy {name} takes state=, so give it an initial_state")
     return policy
-
-
-def check_writable(flag: str, path: Path, folder: Path) -> None:
-    """Refuse ``path`` unless a file can be made in ``folder``."""
-    try:
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise click.UsageError(f"can't write {flag} {path}: {error.strerror}") from error
 
 
 def play_episodes(

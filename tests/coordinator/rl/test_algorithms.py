@@ -91,7 +91,7 @@ def test_the_table_the_flags_and_the_learners_task_import_no_torch(tmp_path):
     script = """
 import sys
 import driftsync.workers.rl.learner_task
-from driftsync.cli.rl_options import algorithm_options
+from driftsync.cli.rl import algorithm_options
 assert list(algorithm_options()) and "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
