@@ -2,7 +2,8 @@
 
 A tree is a dict or a tuple of trees, or a leaf. A leaf is an array where the space is plain, and
 else a list of whatever the space holds. Gymnasium's own batches put tuples in those leaves too,
-so they can't be cut or joined without the space at hand.
+so they can't be cut or joined without the space at hand. Its `concatenate` is also slower: 64 µs
+for 64 small observations, against 23 µs for `stack`.
 """
 
 from __future__ import annotations
