@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from ..common.parameters import parameter
 from .errors import ClusterError, root_cause, unreachable
-from .placement import matching_workers
+from .placement import matching_workers, resolve_names
 from .task import Placement, listed
+from .versions import version_fault, version_probe
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -42,6 +42,11 @@ def check_scheduler(client: Client) -> None:
     _matching_workers(client, None, {})
 
 
+def verified_workers(client: Client) -> set[str]:
+    """The ids of the workers that `check_cluster` has found to have this version."""
+    return set(_verified.get(client, ()))
+
+
 def worker_faults(
     client: Client, workers: list[Any] | None, resources: dict
 ) -> dict[str, str | None]:
@@ -65,7 +70,7 @@ def worker_faults(
     faults: dict[str, str | None] = dict.fromkeys(matching)
     if new := [address for address in matching if matching[address] not in _verified[client]]:
         try:
-            versions = _ask(client, client.run, _version_probe(), workers=new)
+            versions = _ask(client, client.run, version_probe(), workers=new)
         except OSError as error:
             raise ClusterError(
                 f"one of the workers {', '.join(new)} doesn't answer ({root_cause(error)}): "
@@ -86,7 +91,7 @@ def _matching_workers(
     address = client.scheduler.address
     try:
         if client not in _verified:
-            version = _ask(client, client.run_on_scheduler, _version_probe())
+            version = _ask(client, client.run_on_scheduler, version_probe())
             if fault := version_fault(f"the Dask scheduler at {address}", version):
                 raise ClusterError(fault)
             _verified[client] = set()
@@ -96,7 +101,8 @@ def _matching_workers(
 
 
 def _survey(placement: Placement, dask_scheduler: Any) -> tuple[dict[str, str], int]:
-    matching = matching_workers(dask_scheduler, placement)
+    names = resolve_names(dask_scheduler, placement.workers)
+    matching = matching_workers(dask_scheduler, names, placement.resources)
     return {worker.address: worker.server_id for worker in matching}, len(dask_scheduler.running)
 
 
@@ -121,33 +127,3 @@ def _ask(client: Client, method: Callable[..., Any], *args: Any, **kwargs: Any) 
         return await method(*args, **kwargs)
 
     return client.sync(call, callback_timeout=_ANSWER_SECONDS)
-
-
-def _version_probe() -> Callable[[], str | None]:
-    """A function that gives driftsync's version, or None. Being nested, it travels by value."""
-
-    def driftsync_version() -> str | None:
-        from importlib import import_module, metadata
-
-        try:
-            import_module("driftsync.workers")
-            return metadata.version("driftsync")
-        except metadata.PackageNotFoundError:
-            return "(unknown version)"
-        except ImportError:
-            return None
-
-    return driftsync_version
-
-
-@cache
-def own_version() -> str | None:
-    return _version_probe()()
-
-
-def version_fault(who: str, version: str | None) -> str | None:
-    ours = own_version()
-    if version == ours:
-        return None
-    found = "lacks driftsync" if version is None else f"has driftsync {version}"
-    return f"{who} {found}: install driftsync {ours} there, as on this client, and restart it"

@@ -12,8 +12,7 @@ from distributed import Client, Future
 
 from ..common.signals import Interrupts
 from ..pubsub import Pub, Sub
-from .checks import check_cluster, check_scheduler, version_fault
-from .errors import ClusterError
+from .checks import check_cluster, check_scheduler, verified_workers
 from .group import TaskGroup
 from .member import CHANGES, STOP, ask, run_member, topic
 from .supervisor import Supervisor
@@ -38,14 +37,19 @@ class GroupClient:
         self._tasks: dict[str, Task] = {}
         self._futures: dict[str, Future] = {}
         self._changes: Sub | None = None
+        self._is_owner = False
 
     @classmethod
-    def open(cls, client: Client, group: TaskGroup) -> Self:
+    def open(cls, client: Client, group: TaskGroup, listen: bool = True) -> Self:
+        """Send the group to the scheduler. `latest` and `await_start` need ``listen``."""
         install(client)
         self = cls(client, group.id)
+        self._is_owner = True
         with ExitStack() as on_failure:
-            self._changes = on_failure.enter_context(Sub(topic(group.id, CHANGES), client=client))
-            ask(None, "open_group", group, client.id, client=client)
+            if listen:
+                changes = Sub(topic(group.id, CHANGES), client=client)
+                self._changes = on_failure.enter_context(changes)
+            ask(None, "open_group", group, client.id, verified_workers(client), client=client)
             on_failure.pop_all()
         return self
 
@@ -97,11 +101,7 @@ class GroupClient:
             with suppress(TimeoutError):
                 pub.wait_for_subscribers(1, _POLL_SECONDS)
             interrupts.deliver()
-        task = self.latest(task)
-        # Its worker may have joined since the cluster was checked.
-        if task.started and (fault := version_fault(task.place, task.version)):
-            raise ClusterError(fault)
-        return task
+        return self.latest(task)
 
     def dismiss(self, task: Task, hung: bool = False) -> None:
         """Give a task up. Its worker is avoided from now on if its thread is ``hung`` there."""
@@ -113,7 +113,7 @@ class GroupClient:
 
     def close(self) -> None:
         with suppress(ConnectionError):  # then the group ends by itself, or is gone
-            if self._changes:
+            if self._is_owner:
                 self.ask("abandon")
             self.ask("release", self.client.id)
         while self._futures:

@@ -11,7 +11,8 @@ import asyncio
 import math
 import pickle
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from distributed.metrics import time
@@ -20,16 +21,17 @@ from ..common.pickling import PackedError
 from ..pubsub import directory
 from .errors import ClusterError
 from .member import CHANGES, STOP, topic
-from .placement import choose_worker, matching_workers
+from .placement import choose_worker, matching_workers, resolve_names
 from .restarts import RestartLimit
 from .task import Task
+from .versions import WorkerVersions
 
 #: How long the end of a group waits for a task that is stuck in a user's code.
 GRACE_SECONDS = 2.0
 #: An incarnation that lasts this long wasn't doomed, even if it had no progress to make.
 _HEALTHY_SECONDS = 600.0
-#: The stand-in client that wants the tasks which must outlive their own.
-_KEEPER = "driftsync-groups"
+#: Dask keeps a task while some client wants it. This made-up one wants detached tasks.
+_OWNER_OF_DETACHED = "driftsync-groups"
 
 
 class Outcome(NamedTuple):
@@ -46,7 +48,7 @@ class TaskGroup:
     """The long-lived tasks of one job. A client makes it, and `GroupClient.open` sends it off.
 
     From then on every method runs on the scheduler's event loop, and clients and tasks call the
-    public ones through `member.ask`. A subclass says what a replacement needs, in `welcome`, and
+    public ones through `member.ask`. A subclass says what a replacement needs, in `start_data`, and
     may react to the ``on_*`` events.
 
     Parameters
@@ -88,9 +90,17 @@ class TaskGroup:
         self._kept: list[str] = []
 
     def open(
-        self, scheduler: Any, owner: str, every_task: dict[str, Task], tidy: Callable[[], None]
+        self,
+        scheduler: Any,
+        owner: str,
+        verified: set[str],
+        every_task: dict[str, Task],
+        tidy: Callable[[], None],
     ) -> None:
+        """Begin to work on the scheduler. The ``owner`` has checked the ``verified`` workers."""
         self.scheduler, self.every_task = scheduler, every_task
+        self.versions = WorkerVersions(scheduler, verified)
+        self._resolve = cache(partial(resolve_names, scheduler))
         self._owner, self._tidy = owner, tidy
         self._directory = directory.install(scheduler)
         self._changed = asyncio.Event()
@@ -99,8 +109,12 @@ class TaskGroup:
 
     # What a subclass may say
 
-    def welcome(self, task: Task) -> Any:
+    def start_data(self, task: Task) -> Any:
         """What a task needs when it starts, or starts again."""
+
+    def peers(self) -> Collection[Task]:
+        """The tasks that are to be spread evenly over the workers."""
+        return self.tasks.values()
 
     def on_lost(self, task: Task, cause: str, planned: bool) -> None:
         """An incarnation has ended, and the next is about to start."""
@@ -131,43 +145,50 @@ class TaskGroup:
         """
         try:
             for task in tasks:
-                task.since, workers = time(), matching_workers(self.scheduler, task.placement)
-                if not replacing or (workers and not self._awaits_nanny(task)):
-                    task.worker = self.choose_worker(task)
+                task.since = time()
                 self.tasks[task.key] = self.every_task[task.key] = task
+                if not replacing:
+                    task.worker = self.choose_worker(task)
+                elif self._matching(task) and not self._awaits_nanny(task):
+                    self._move(task)
         except ClusterError:
             for task in tasks:
                 self._drop(task)
             raise
         return tasks
 
-    def choose_worker(self, task: Task, left: str | None = None) -> str:
-        now, workers = time(), matching_workers(self.scheduler, task.placement)
+    def choose_worker(self, task: Task) -> str:
+        now, workers = time(), self._matching(task)
         if task.incarnation > 1:  # a worker that is nearly out of time is no place to go
             workers = [worker for worker in workers if now - worker.last_seen < self.timeout * 0.75]
+        usable = [worker for worker in workers if not self.versions.fault(worker)]
+        if workers and not usable:
+            raise ClusterError(self.versions.fault(workers[0]))
         own = [*self.tasks.values(), *self._hung]
-        shunned = [left, *(other.worker for other in self._hung)]
-        chosen = choose_worker(
-            self.scheduler, task, workers, own, self.every_task.values(), shunned
-        )
+        shunned = [task.left, *(other.worker for other in self._hung)]
+        chosen = choose_worker(task, usable, own, self.peers(), self.every_task.values(), shunned)
         self._nannied = {worker.address for worker in workers if worker.nanny}
         return chosen
 
-    def check_in(self, key: str, worker: str, version: str | None) -> tuple[Task, Any] | None:
-        """The task and its `welcome`, or None for a copy that Dask has run by mistake."""
+    def _matching(self, task: Task) -> list[Any]:
+        names = self._resolve(task.placement.workers)
+        return matching_workers(self.scheduler, names, task.placement.resources)
+
+    def check_in(self, key: str, worker: str) -> tuple[Task, Any] | None:
+        """The task and its `start_data`, or None for a copy that Dask has run by mistake."""
         task = self.tasks.get(key)
         if self.outcome or task is None or task.started or task.worker != worker:
             return None
-        task.started, task.since, task.version = True, time(), version
+        task.started, task.since = True, time()
         self._tell_client(task)
-        return task, self.welcome(task)
+        return task, self.start_data(task)
 
     async def keep(self, keys: list[str]) -> None:
         """Wait for these tasks to arrive, and make them independent of their client."""
         await self.until(lambda: self.tasks.keys() & keys <= self.scheduler.tasks.keys())
         keys = [key for key in keys if key in self.tasks]
         self._kept += keys
-        self.scheduler.client_desires_keys(keys=keys, client=_KEEPER)
+        self.scheduler.client_desires_keys(keys=keys, client=_OWNER_OF_DETACHED)
 
     async def detach(self) -> None:
         await self.keep(list(self.tasks))
@@ -254,27 +275,27 @@ class TaskGroup:
             return
         if task.started and time() - task.since > _HEALTHY_SECONDS:
             self.restarts.note_progress(task.key)
-        left, task.worker = task.worker, None
+        task.left, task.worker = task.worker, None
         task.incarnation, task.started, task.since = task.incarnation + 1, False, time()
         self.on_lost(task, cause, planned)
         if planned or task.finished or self.restarts.allow([task.key]):
-            self._restart(task, left)
+            self._restart(task)
             return
         most = self.restarts.most
         times = f"{most + 1} times without progress" if most else "once"
         message = f"{task.name} was lost {times} (see max_restarts): {cause}"
         self.on_failed(task, Outcome(message), False)
 
-    def worker_joined(self) -> None:
+    def place_waiting(self) -> None:
         for task in list(self.tasks.values()):
             if task.worker is None and task.key in self.tasks:
                 self._restart(task)
 
-    def _restart(self, task: Task, left: str | None = None) -> None:
+    def _restart(self, task: Task) -> None:
         if self._awaits_nanny(task):
             return
         try:
-            task.worker = self.choose_worker(task, left)
+            self._move(task)
         except ClusterError as error:
             if time() - task.since <= self.timeout:
                 return
@@ -283,15 +304,18 @@ class TaskGroup:
             else:
                 message = f"{task.name} found no worker for {self.timeout:g} s: {error}"
                 self.on_failed(task, Outcome(message), False)
-        else:
+
+    def _move(self, task: Task) -> None:
+        """Give the task a worker, once that one is known to have this version."""
+        if self.versions.is_checked(worker := self.choose_worker(task), self.place_waiting):
+            task.worker = worker
             self._tell_client(task)
             self._reschedule(task)
 
     def _awaits_nanny(self, task: Task) -> bool:
         if time() >= self._nanny_deadline:
             return False
-        workers = matching_workers(self.scheduler, task.placement)
-        return sum(1 for worker in workers if worker.nanny) < len(self._nannied)
+        return sum(1 for worker in self._matching(task) if worker.nanny) < len(self._nannied)
 
     def _reschedule(self, task: Task) -> None:
         """Have Dask run the task on its worker, unless it is doing so."""
@@ -331,7 +355,7 @@ class TaskGroup:
             self._finish()
 
     def abandon(self, why: str = "") -> None:
-        """Its owner has let go of it, which ends it unless it is detached."""
+        """End the group because its owner has closed it or gone, unless it is detached."""
         if not self.detached:
             self.end(Outcome(why or f"the {self.noun} was closed before it finished"))
 
@@ -359,7 +383,7 @@ class TaskGroup:
             self._drop(task)
         if self._kept:
             release, stimulus = self.scheduler.client_releases_keys, f"driftsync-end-{time()}"
-            asyncio.get_running_loop().call_soon(release, self._kept, _KEEPER, stimulus)
+            asyncio.get_running_loop().call_soon(release, self._kept, _OWNER_OF_DETACHED, stimulus)
         self.notify()
         self.on_ended()
         self._tidy()

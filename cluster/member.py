@@ -12,7 +12,6 @@ from distributed import get_worker, secede
 from ..common.pickling import PackedError
 from ..pubsub import Pub, Sub
 from ..pubsub.scheduler import call
-from .checks import own_version
 from .task import Task
 
 HANDLER = "driftsync_groups"
@@ -47,10 +46,10 @@ def over_link(function: Callable[..., Any], *arguments: Any, **keywords: Any) ->
 class Member:
     """One incarnation of a task."""
 
-    def __init__(self, task: Task, welcome: Any, sub: Sub, stack: ExitStack) -> None:
+    def __init__(self, task: Task, start_data: Any, sub: Sub, stack: ExitStack) -> None:
         self.task = task
-        #: What `TaskGroup.welcome` gave it.
-        self.welcome = welcome
+        #: What `TaskGroup.start_data` gave it.
+        self.start_data = start_data
         self.sub = sub
         #: Closes when the task ends.
         self.stack = stack
@@ -103,11 +102,11 @@ def run_member(
         # Listening comes first: a group that is still on at the check-in can then not end unheard.
         sub = over_link(Sub, [topic(group_id, name) for name in topics])
         with closing(sub):  # before the Pubs, or two tasks could each wait for the other to read
-            who = worker.get_current_task(), worker.address, own_version()
+            who = worker.get_current_task(), worker.address
             if not (answer := over_link(ask, group_id, "check_in", *who)):
                 return
-            task, welcome = answer
-            member = Member(task, welcome, sub, stack)
+            task, start_data = answer
+            member = Member(task, start_data, sub, stack)
             try:
                 work(member, *arguments)
             except BaseException as error:

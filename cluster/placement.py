@@ -3,38 +3,51 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from .errors import ClusterError
-from .task import Placement, Task
+from .task import Task
 
 
-def matching_workers(scheduler: Any, placement: Placement) -> list[Any]:
+def resolve_names(scheduler: Any, names: tuple[str, ...] | None) -> set[str] | None:
+    """The names, and the addresses that they stand for. It may block on a name server."""
+    if names is None:
+        return None
+    resolved = set(names)
+    for name in names:
+        with suppress(ValueError, OSError):  # it is no address
+            resolved.add(scheduler.coerce_address(name))
+    return resolved
+
+
+def matching_workers(
+    scheduler: Any, names: set[str] | None, resources: Mapping[str, float]
+) -> list[Any]:
     """The running workers that have one of the names, and offer the resources."""
-    needs = placement.resources.items()
     return [
         worker
-        for worker in _named(scheduler, scheduler.running, placement.workers)
-        if all(worker.resources.get(name, -1) >= need for name, need in needs)
+        for worker in scheduler.running
+        if (names is None or names & _names_of(worker))
+        and all(worker.resources.get(name, -1) >= need for name, need in resources.items())
     ]
 
 
 def choose_worker(
-    scheduler: Any,
     task: Task,
     workers: Iterable[Any],
     own: Collection[Task],
+    peers: Collection[Task],
     every: Collection[Task],
     shunned: Collection[str | None],
 ) -> str:
-    """The address of the least busy of ``workers`` that has room for the task.
+    """The address of the least busy of ``workers`` on which its ``own`` group leaves it room.
 
-    A group's ``own`` tasks are spread evenly, and those of ``every`` group break the ties.
+    The task and its ``peers`` are spread evenly, and ``every`` other task breaks the ties.
     """
     home = task.home if task.pinned or task.incarnation == 1 else None
-    if not (named := _named(scheduler, workers, None if home is None else [home])):
+    if not (named := [worker for worker in workers if home is None or home in _names_of(worker)]):
         called = "" if home is None else f" and is called {home!r}"
         raise ClusterError(f"no worker that {task.name} may use is running{called}")
     # A task holds its resources for as long as it runs, so one too many would never start.
@@ -56,19 +69,12 @@ def choose_worker(
     costs = (
         Counter(set(shunned)),
         Counter(set(task.placement.avoid)),
-        Counter(other.worker for other in own if other.busy),
+        Counter(other.worker for other in peers if other.busy),
         Counter(other.worker for other in every if other.busy),
         Counter(other.worker for other in every),
     )
     return str(min(free, key=lambda address: ([cost[address] for cost in costs], address)))
 
 
-def _named(scheduler: Any, workers: Iterable[Any], names: Collection[str] | None) -> list[Any]:
-    """The workers whose name, address or host is among ``names``."""
-    if names is None:
-        return list(workers)
-    wanted = set(names)
-    for name in names:
-        with suppress(ValueError, OSError):  # it is no address
-            wanted.add(scheduler.coerce_address(name))
-    return [w for w in workers if {w.address, w.host, str(w.name)} & wanted]
+def _names_of(worker: Any) -> set[str]:
+    return {str(worker.name), worker.host, worker.address, worker.address.partition("://")[2]}

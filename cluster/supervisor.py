@@ -18,7 +18,7 @@ _KEPT_GROUPS = 10
 
 
 class Supervisor(SchedulerPlugin):
-    """Every method runs on the scheduler's event loop."""
+    """The plugin that holds all groups. Every method runs on the scheduler's event loop."""
 
     name = "driftsync-groups"
     idempotent = True
@@ -36,9 +36,9 @@ class Supervisor(SchedulerPlugin):
         answer = target and getattr(target, method)(*arguments, **keywords)
         return pickle.dumps(await answer if inspect.isawaitable(answer) else answer)
 
-    def open_group(self, group: TaskGroup, owner: str) -> None:
+    def open_group(self, group: TaskGroup, owner: str, verified: set[str]) -> None:
         self._groups[group.id] = group
-        group.open(self._scheduler, owner, self._tasks, self._tidy)
+        group.open(self._scheduler, owner, verified, self._tasks, self._tidy)
 
     def ask_each(self, kind: type[TaskGroup], method: str) -> list[Any]:
         groups = self._groups.values()
@@ -62,7 +62,7 @@ class Supervisor(SchedulerPlugin):
         # At `add_worker` a worker isn't running yet, and this event comes just before it is.
         if isinstance(msg, dict) and msg.get("action") == "worker-status-change":
             for group in self._groups.values():
-                asyncio.get_running_loop().call_soon(group.worker_joined)
+                asyncio.get_running_loop().call_soon(group.place_waiting)
 
     def remove_worker(self, scheduler: Any, worker: str, *, stimulus_id: str, **more: Any) -> None:
         for group in list(self._groups.values()):

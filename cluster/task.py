@@ -14,7 +14,7 @@ from ..common.pickling import PackedError
 class Placement:
     """The workers that a task may use. The first two fields are as in Dask's ``submit``."""
 
-    workers: Collection[str] | None = None
+    workers: tuple[str, ...] | None = None
     #: The task holds these for as long as it runs.
     resources: Mapping[str, float] = field(default_factory=dict)
     #: Addresses that it takes only if no other will do.
@@ -23,7 +23,7 @@ class Placement:
     @classmethod
     def of(cls, workers: Any, resources: Mapping[str, float] | None, avoid: Any = ()) -> Self:
         """From a user's arguments, which may name one worker or several."""
-        names = None if workers is None else [str(name) for name in listed(workers)]
+        names = None if workers is None else tuple(map(str, listed(workers)))
         return cls(names, dict(resources or {}), listed(avoid))
 
 
@@ -59,8 +59,8 @@ class Task:
     #: Whether this incarnation has checked in; and when it did, or else when the last was lost.
     started: bool = False
     since: float = 0.0
-    #: The version of driftsync on its worker, once it has checked in.
-    version: str | None = None
+    #: The worker on which its last incarnation was lost.
+    left: str | None = None
     #: It was asked to end, so it isn't replaced.
     leaving: bool = False
     #: It can make no more progress, so its restarts aren't counted.

@@ -12,9 +12,11 @@ from .parameters import Speller, spell
 class ParameterError(Exception):
     """An error whose one line may name parameters, with `parameters.parameter`."""
 
-    def __init__(self, message: str) -> None:
-        self.marked_message = " ".join(message.splitlines())
-        super().__init__(spell(self.marked_message))
+    def __init__(self, *args: Any) -> None:
+        if len(args) == 1 and isinstance(args[0], str):
+            self.marked_message = " ".join(args[0].splitlines())
+            args = (spell(self.marked_message),)
+        super().__init__(*args)
 
 
 class InputError(ParameterError, ValueError):
@@ -53,7 +55,7 @@ def respell(message: str, error: BaseException, speller: Speller) -> str:
 
 
 class RemoteError(RuntimeError):
-    """With an exception as its ``__cause__``, it is an instance of that one's class too."""
+    """An error from another process. `with_cause` lets it be caught as its cause's class too."""
 
     def __str__(self) -> str:
         return str(self.args[0]) if self.args else ""

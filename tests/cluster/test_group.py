@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 from contextlib import ExitStack, closing
 from uuid import uuid4
@@ -10,6 +11,7 @@ import dask
 import pytest
 from distributed import Client
 
+from driftsync.cluster.checks import check_cluster
 from driftsync.cluster.client import GroupClient
 from driftsync.cluster.errors import ClusterError
 from driftsync.cluster.group import TaskGroup
@@ -25,7 +27,7 @@ class Counters(TaskGroup):
 
     saved = 0
 
-    def welcome(self, task):
+    def start_data(self, task):
         return self.saved
 
     def save(self, key, number):
@@ -34,7 +36,7 @@ class Counters(TaskGroup):
 
 
 def count(member, save=False):
-    number = member.welcome + 1
+    number = member.start_data + 1
     if save:
         member.ask("save", member.task.key, number)
     member.put(member.publisher("numbers"), (number, member.task.worker, os.getpid()))
@@ -101,7 +103,7 @@ def test_an_avoided_worker_is_used_only_when_no_other_has_room(client, open_grou
     assert [task.worker for task in tasks] == [second, second, first]
 
 
-def test_a_replacement_is_welcomed_with_what_was_saved_and_progress_resets_the_limit(open_group):
+def test_a_replacement_starts_with_what_was_saved_and_progress_resets_the_limit(open_group):
     group, started = open_group(max_restarts=1)
     start(group, count, True, restartable=True)
     for expected in 1, 2:
@@ -147,4 +149,32 @@ def test_the_tasks_end_when_their_client_goes(client, open_group):
         start(group)
         started()
     eventually(lambda: not any(tasks_by_worker(client).values()))
-    eventually(lambda: GroupClient(client, group.id).ask("welcome", None) is None)
+    eventually(lambda: GroupClient(client, group.id).ask("start_data", None) is None)
+
+
+def test_a_worker_that_joins_with_another_version_gets_no_replacement(open_group, tmp_path):
+    (tmp_path / "driftsync-9.9.dist-info").mkdir()
+    (tmp_path / "driftsync-9.9.dist-info/METADATA").write_text("Name: driftsync\nVersion: 9.9\n")
+    with local_cluster(1) as cluster, Client(cluster, set_as_default=False) as client:
+        (good,) = check_cluster(client)
+        group, started = open_group(client, timeout=2)
+        task = start(group, restartable=True)
+        started()
+        cluster.scale(2)
+        client.wait_for_workers(2)
+        (other,) = client.nthreads().keys() - {good}
+        client.run(lambda: sys.path.insert(0, str(tmp_path)), workers=[other])
+        client.retire_workers([good])
+        loss = eventually(lambda: group.latest(task).loss)
+        assert f"the worker at {other} has driftsync 9.9: install" in loss
+
+
+def test_a_worker_is_found_by_its_address_without_the_scheme_under_tls(open_group):
+    with (
+        local_cluster(2, security=True, processes=False, protocol="tls") as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        address = max(client.nthreads())
+        short, (group, _) = address.removeprefix("tls://"), open_group(client)
+        (task,) = group.add(counters(group, home=short, placement=Placement.of(short, None)))
+        assert task.worker == address != short

@@ -22,7 +22,7 @@ _IDLE_SECONDS = 0.05
 def run_site(member: Member, feed: bytes) -> None:
     site, incarnation = member.task.number, member.task.incarnation
     assert site is not None
-    pickled_plan, timeout = member.welcome
+    pickled_plan, timeout = member.start_data
     pubs = {m.Heartbeat.topic: member.publisher(m.Heartbeat.topic, lossy=True)}
     runner: Runner | None = None
 

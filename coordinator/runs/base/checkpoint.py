@@ -31,7 +31,7 @@ class CheckpointError(InputError):
 
 
 @dataclass(frozen=True)
-class Heading:
+class CheckpointHeader:
     """What stays the same in all of a run's checkpoints. All values are plain."""
 
     run_id: str
@@ -44,7 +44,7 @@ class Heading:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    heading: Heading
+    heading: CheckpointHeader
     snapshot: RunSnapshot
     history: Sequence[RoundSummary]
 
@@ -63,7 +63,7 @@ class Checkpointer:
     """Saves one run's snapshots. It pickles, since a detached run's coordinator does the saving."""
 
     folder: Path
-    heading: Heading
+    heading: CheckpointHeader
     #: How often a run saves, at most.
     seconds: ClassVar[float] = 2.0
 
@@ -122,7 +122,9 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
         raise CheckpointError(f"{path} is damaged or cut off: {cause}") from error
 
 
-def _header(heading: Heading, snapshot: RunSnapshot, history: Sequence[RoundSummary]) -> Any:
+def _header(
+    heading: CheckpointHeader, snapshot: RunSnapshot, history: Sequence[RoundSummary]
+) -> Any:
     commit = snapshot.commit
     rounds = [summary for summary in history if summary.round <= commit.round]
     return {
@@ -156,7 +158,7 @@ def _read(file: IO[bytes], path: Path) -> Checkpoint:
         tuple(revive(LostSite, lost) for lost in header["lost_sites"]),
     )
     history = [revive(RoundSummary, summary, "site_loss") for summary in header["history"]]
-    return Checkpoint(revive(Heading, header), snapshot, history)
+    return Checkpoint(revive(CheckpointHeader, header), snapshot, history)
 
 
 def revive(kind: type, saved: Mapping[str, Any], *by_site: str) -> Any:

@@ -14,7 +14,7 @@ from .checkpoint import (
     Checkpoint,
     Checkpointer,
     CheckpointError,
-    Heading,
+    CheckpointHeader,
     prepare_folder,
     read_checkpoint,
 )
@@ -38,7 +38,7 @@ class Origin:
     folder: Path | None = None
     #: The checkpoint to resume.
     saved: Checkpoint | None = None
-    #: These go into the `Heading`. Names in the identity may mark parameters.
+    #: These go into the `CheckpointHeader`. Names in the identity may mark parameters.
     identity: Mapping[str, Any] = field(default_factory=dict)
     notes: Mapping[str, Any] = field(default_factory=dict)
 
@@ -102,7 +102,7 @@ class Origin:
         plan = launch.plan
         known = self.with_settings(launch.settings).with_identity({"random_state": plan.seed})
         identity = {stored_name(name): value for name, value in known.identity.items()}
-        heading = Heading(plan.id, plan.seed, identity, known.notes)
+        heading = CheckpointHeader(plan.id, plan.seed, identity, known.notes)
         plan = replace(plan, checkpointer=Checkpointer(self.folder, heading))
         launch = replace(launch, plan=plan)
         return self._resumed(launch, self.saved) if self.saved else launch

@@ -20,7 +20,7 @@ from ....workers.sites.topics import NEWS, REQUESTS, RESULTS
 from ..base.checkpoint import Checkpointer
 from ..base.journal import RunSnapshot, Totals
 from ..base.report import HISTORY, RoundSummary
-from .group import Requests, Standing
+from .group import CommitSummary, Requests
 from .roll_call import RollCall
 
 COORDINATOR_TOPICS = (*m.NOTICE_TOPICS, REQUESTS)
@@ -50,7 +50,7 @@ class _CoordinatorLoop:
     """Joins the state machine to the topics, the clock and the run's group."""
 
     def __init__(self, member: Member) -> None:
-        plan, record, requests = member.welcome
+        plan, record, requests = member.start_data
         epoch = member.task.incarnation
         self._member = member
         self._pubs: dict[str, Pub] = {}
@@ -148,7 +148,7 @@ class _CoordinatorLoop:
         if whole or not self._reported:
             self._reported = self._awaited() if whole else (0, 0)
         totals = self._totals
-        standing = Standing(
+        committed = CommitSummary(
             totals.rows,
             totals.rounds,
             totals.bytes,
@@ -161,7 +161,7 @@ class _CoordinatorLoop:
         self._requests = self._member.ask(
             "commit",
             self._member.task,
-            standing,
+            committed,
             pickle.dumps(snapshot) if changed or recent else None,
             recent,
             silent=self._roll_call.silent(began, machine.roster.records),

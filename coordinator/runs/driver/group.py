@@ -33,7 +33,7 @@ _STANDBY_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
-class Standing:
+class CommitSummary:
     """Where a run stood at its coordinator's last commit."""
 
     rows: int = 0
@@ -49,7 +49,7 @@ class Standing:
 
 
 class Requests(NamedTuple):
-    """All that is asked of the coordinator. A new one can take it as well as the old."""
+    """Clients' requests and the current sites. It is complete, so a new coordinator can use it."""
 
     #: The last ticket of each kind: "sync", "save" and "stop".
     tickets: Counter[str]
@@ -98,7 +98,7 @@ class RunGroup(TaskGroup):
         self._placement, self._leaving, self._fed = placement, sorted(left), fed
         self._names: dict[int, str] = {}
         self._paths: set[str] = set()
-        self._standing = Standing()
+        self._committed = CommitSummary()
         self._tickets: Counter[str] = Counter()
         self._sync_steps: list[int] = []
         #: The outcome to come, while a failed run closes its last round.
@@ -133,7 +133,7 @@ class RunGroup(TaskGroup):
         """Whether the new site got into the run."""
 
         def joined() -> bool:
-            return task.number in (*self._standing.present, *self._standing.finished)
+            return task.number in (*self._committed.present, *self._committed.finished)
 
         await self.keep([task.key])
         await self.until(joined)
@@ -148,7 +148,7 @@ class RunGroup(TaskGroup):
             task.leaving = True
         self._leave(site)
         await self.until(
-            lambda: site in self._standing.finished and site not in self._standing.present
+            lambda: site in self._committed.finished and site not in self._committed.present
         )
 
     async def request(self, kind: str, steps: Sequence[int] = ()) -> None:
@@ -160,10 +160,10 @@ class RunGroup(TaskGroup):
         ticket, self._sync_steps = self._tickets[kind], max(self._sync_steps, list(steps))
         self.publish(REQUESTS)
         if kind != "stop":
-            await self.until(lambda: self._standing.served.get(kind, 0) >= ticket)
+            await self.until(lambda: self._committed.served.get(kind, 0) >= ticket)
 
     def record(self, history: bool = True, unless_round: int = -1) -> RunRecord | None:
-        if self._standing.rounds == unless_round:
+        if self._committed.rounds == unless_round:
             return None
         summaries = list(self._history) if history else []
         lost, paths = tuple(self._lost), sorted(self._paths)
@@ -177,17 +177,21 @@ class RunGroup(TaskGroup):
         return self._plan, self._snapshot
 
     def status(self) -> RunStatus:
-        outcome, at = self.outcome, self._standing
+        outcome, at = self.outcome, self._committed
         state = "running" if outcome is None else "failed" if outcome.message else "finished"
         figures = at.rows, at.rounds, at.bytes, at.seconds
         return RunStatus(self.id, state, self.detached, len(self._names), *figures)
 
     # Asked by tasks
 
-    def welcome(self, task: Task) -> Any:
+    def start_data(self, task: Task) -> Any:
         if task.number is None:
             return self._coordinator_plan, self.record(), self._requests()
         return self._plan, self.timeout
+
+    def peers(self) -> list[Task]:
+        """Every run's sites, since each keeps a core busy all the time."""
+        return [task for task in self.every_task.values() if task.kind == "site"]
 
     def check_out(self, path: str) -> None:
         self._paths.add(path)
@@ -195,7 +199,7 @@ class RunGroup(TaskGroup):
     def commit(
         self,
         coordinator: Task,
-        standing: Standing,
+        committed: CommitSummary,
         snapshot: bytes | None,
         summaries: list[RoundSummary],
         silent: list[int],
@@ -204,14 +208,14 @@ class RunGroup(TaskGroup):
         """Returns what is asked of the coordinator, or None if it should end."""
         if not self.current(coordinator.key, coordinator.incarnation):
             return None
-        before, self._standing, sites = self._standing, standing, self._sites()
+        before, self._committed, sites = self._committed, committed, self._sites()
         self._snapshot = snapshot or self._snapshot
         self._history.extend(summaries)
-        if standing.rounds > before.rounds:
+        if committed.rounds > before.rounds:
             self.restarts.note_progress(coordinator.key)
         for site, task in sites.items():
-            task.finished = site in standing.finished
-            if standing.steps.get(site, 0) > before.steps.get(site, 0):
+            task.finished = site in committed.finished
+            if committed.steps.get(site, 0) > before.steps.get(site, 0):
                 self.restarts.note_progress(task.key)
         self.notify()
         if final:
@@ -254,13 +258,15 @@ class RunGroup(TaskGroup):
 
     def on_inspected(self) -> None:
         """Have the worker that a lost site would go to load its code, if that worker is free."""
-        if not self.restarts.most or self._standing.seconds <= _STANDBY_SECONDS:
+        if not self.restarts.most or self._committed.seconds <= _STANDBY_SECONDS:
             return
         try:
             spare = self.choose_worker(Task(self.id, "site", -1, "a spare", self._placement))
         except ClusterError:
             return
         if spare == self._spare or any(task.worker == spare for task in self.every_task.values()):
+            return
+        if not self.versions.is_checked(spare, self.place_waiting):
             return
         call = {
             "op": "run",

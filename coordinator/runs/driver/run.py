@@ -40,9 +40,10 @@ def listen_to(run_id: str, client: Client) -> Sub:
 
 
 class ClusterRun(Run):
-    """It listens to ``sub`` on a thread, which closes ``stack`` at the end.
+    """A client's handle on a run on Dask.
 
-    ``launch`` is None for a run that was attached to.
+    A thread listens to ``sub``, and closes ``stack`` at the end. ``launch`` is None for a run
+    that was attached to.
     """
 
     def __init__(

@@ -11,7 +11,7 @@ from ....workers.sites.site_task import run_site
 
 
 def site_task(run_id: str, spec: SiteSpec, placement: Placement) -> Task:
-    """A share only prefers its worker, and a source needs it."""
+    """A site's task. A source is pinned to its worker, and a share only starts there."""
     pinned = isinstance(spec.feed, SourceFeed) and spec.worker is not None
     return Task(
         run_id, "site", spec.site, str(spec), placement, spec.worker, pinned, spec.feed.replayable

@@ -44,7 +44,7 @@ def start_on_cluster(launch: Launch, client: Client | None) -> Run:
         # Sites that ask for a worker are placed first, and the others then fill the gaps.
         specs = sorted(specs, key=lambda spec: spec.worker is None)
         feeds = [pickled(spec.feed, f"the source of {spec}", dumps) for spec in specs]
-        group = GroupClient.open(client, _group_for(plan, launch, placement))
+        group = GroupClient.open(client, _group_for(plan, launch, placement), listen=False)
         stack.callback(group.close)
         anywhere = Placement(placement.workers)
         *sites, coordinator = group.add(
@@ -76,8 +76,9 @@ def attach_run(run_id: str, client: Client | None = None) -> Run:
         install(client)
         sub = stack.enter_context(listen_to(run_id, client))
         group = GroupClient(client, run_id)
-        if not (found := group.ask("attach", client.id)):
-            known = ", ".join(status.id for status in list_runs(client)) or "none"
+        runs = [status.id for status in list_runs(client)]
+        if not (found := run_id in runs and group.ask("attach", client.id)):
+            known = ", ".join(runs) or "none"
             raise LookupError(f"the cluster has no run {run_id!r}; it has {known}")
         stack.callback(group.close)
         plan, start = map(pickle.loads, found)
