@@ -160,7 +160,7 @@ class DaskHosts(Hosts):
         """The Pub closes when it is collected. To close it here would wait for a frozen peer."""
         with suppress(ConnectionError):
             link.put(wire.write(wire.Command(0, "close", (), None)), False)
-        link.put = lambda *_: None  # a traceback may hold a link, but mustn't hold its topic
+        link.put = _nowhere  # a traceback may hold a link, but mustn't hold its topic
         host = self._tasks.pop(link)
         if host.offered:
             host.offered.close()
@@ -178,3 +178,7 @@ def import_faults(
         addresses = check_cluster(client, workers, resources)
         futures = [client.submit(import_fault, recipe, workers=[a], pure=False) for a in addresses]
         return dict(zip(addresses, client.gather(futures), strict=True))
+
+
+def _nowhere(message: bytes, quick: bool) -> None:
+    """What is put for a host that was given up."""

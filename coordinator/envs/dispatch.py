@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import atexit
 import itertools
 import math
 import pickle
-import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -21,10 +19,9 @@ from ...common.signals import Interrupts
 from ...workers.envs import batches, shared, wire
 from ...workers.envs.batches import Tree, Where
 from ...workers.envs.failures import HUNG, RAISED, Failure
-from ...workers.envs.slot import Description
 from .calls import Call, Ledger, Request
 from .errors import EnvCrashError, lost_error, name_envs, raised_error
-from .hosts import HostLink, Hosts, InlineHosts
+from .hosts import HostLink, Hosts
 from .settings import FleetSettings
 
 _POLL_SECONDS = 0.05
@@ -44,17 +41,16 @@ class EnvPlan(NamedTuple):
 
 
 class Dispatcher:
-    """It doesn't refer to its fleet, so a fleet that is dropped is collected."""
-
-    def __init__(self, plans: list[EnvPlan], settings: FleetSettings, client: Any) -> None:
+    def __init__(
+        self,
+        hosts: Hosts,
+        plans: list[EnvPlan],
+        settings: FleetSettings,
+        interrupts: Interrupts,
+    ) -> None:
+        self.hosts = hosts
         self.plans = plans
-        self.interrupts = Interrupts(enabled=settings.backend == "dask")
-        if settings.backend == "inline":
-            self.hosts: Hosts = InlineHosts(settings.isolation == "process")
-        else:
-            from .dask_hosts import DaskHosts
-
-            self.hosts = DaskHosts(client, settings, self.interrupts)
+        self.interrupts = interrupts
         self._limit = RestartLimit(settings.max_restarts)
         self.restarts = self._limit.counts
         #: For each environment, a number that changes whenever it is built.
@@ -67,32 +63,24 @@ class Dispatcher:
         self._checked = 0.0
         self._gone: str | None = None
         n = len(plans)
-        count = min(settings.n_hosts or self.hosts.n_workers, n)
+        count = min(settings.n_hosts or hosts.n_workers, n)
         #: Each host's environments. They stay together when the host is replaced.
         self.shares = [range(n * i // count, n * (i + 1) // count) for i in range(count)]
         self.links: list[HostLink | None] = [None] * count
         self._host_of = [host for host, members in enumerate(self.shares) for _ in members]
+        self._variables = settings.variables(count)
         self._group = lru_cache(maxsize=8)(self._grouped)
         #: The environments that aren't built, and why.
         self.lost: dict[int, str] = dict.fromkeys(range(n), "it isn't built")
-        self._closing = threading.RLock()  # a signal's handler may close it again
-        self._closed = False
-        # Being registered after the cluster's own handlers, it runs before them.
-        atexit.register(self.close)
-        try:
-            self._variables = settings.variables(count)
-            built = self.build(Call("to build"), range(n), then_wait=True)
-        except BaseException:
-            self.close()
-            raise
-        self.descriptions: list[Description] = [built.values[index] for index in range(n)]
 
     # Sending
 
     def send(self, call: Call, operation: str, indices: tuple[int, ...], arguments: Tree) -> Call:
         """``arguments`` has a row for each index."""
         self.moves += operation in _MOVING
-        parts = self._split(indices, arguments)
+        groups = self._group(indices)
+        parts = [batches.take(arguments, where) for _, where, _ in groups]
+        packed = [_packed(part) for part in parts]  # before any goes, so that none does or all
         with self.interrupts:
             if self.lost and (lost := [index for index in indices if index in self.lost]):
                 if operation not in ("reset", "restore"):
@@ -103,8 +91,8 @@ class Dispatcher:
             limit = (
                 self._settings.startup_timeout if operation == "keep" else self._settings.timeout
             )
-            for part in parts:
-                self._post(call, operation, limit, *part)
+            for (host, _, members), part, data in zip(groups, parts, packed, strict=True):
+                self._post(call, host, operation, members, part, data, limit)
         return call
 
     def build(
@@ -121,16 +109,19 @@ class Dispatcher:
             raise lost_error(indices, self._gone)
         plans = plans or [self.plans[index] for index in indices]
         arguments = [(i, *one, crashed) for i, one in zip(indices, plans, strict=True)]
-        parts = self._split(tuple(indices), arguments)
+        groups = self._group(tuple(indices))
+        parts = [batches.take(arguments, where) for _, where, _ in groups]
+        packed = [_packed(part) for part in parts]
         with self.interrupts:
-            if empty := [host for host, *_ in parts if self.links[host] is None]:
+            if empty := [host for host, _, _ in groups if self.links[host] is None]:
                 links = self.hosts.start([self._variables[host] for host in empty])
                 for host, link in zip(empty, links, strict=True):
                     self.links[host] = link
             for index in indices:
                 self.builds[index] = next(_BUILDS)
-            for part in parts:
-                self._post(call, "build", self._settings.startup_timeout, *part)
+            limit = self._settings.startup_timeout
+            for (host, _, members), part, data in zip(groups, parts, packed, strict=True):
+                self._post(call, host, "build", members, part, data, limit)
             if then_wait:
                 self.finish(call).check()
         return call
@@ -148,13 +139,6 @@ class Dispatcher:
     def link_of(self, index: int) -> HostLink | None:
         return self.links[self._host_of[index]]
 
-    def _split(self, indices: tuple[int, ...], arguments: Tree) -> list[tuple[Any, ...]]:
-        """Each host's arguments of `_post`. All are packed before any goes, so none does or all."""
-        return [
-            (host, members, own := batches.take(arguments, where), _packed(own))
-            for host, where, members in self._group(indices)
-        ]
-
     def _grouped(self, indices: tuple[int, ...]) -> list[tuple[int, Where, tuple[int, ...]]]:
         """For each host: its number, its environments' positions in ``indices``, and those."""
         positions: dict[int, list[int]] = {}
@@ -168,12 +152,12 @@ class Dispatcher:
     def _post(
         self,
         call: Call,
-        operation: str,
-        limit: float | None,
         host: int,
+        operation: str,
         indices: Sequence[int],
         arguments: Tree,
         packed: Any,
+        limit: float | None,
     ) -> None:
         link = self.links[host]
         assert link is not None
@@ -349,25 +333,11 @@ class Dispatcher:
             part = batches.take(request.arguments, [request.indices.index(i) for i in left])
             call, host = request.call, self._host_of[left[0]]
             call.sharing = False  # the host's memory may hold the others' answers
-            self._post(call, request.operation, request.limit, host, left, part, _packed(part))
+            self._post(call, host, request.operation, left, part, _packed(part), request.limit)
 
     # Ending
 
-    def close(self, timeout: float | None = None) -> None:
-        with self._closing:
-            if not self._closed:
-                self._closed = True
-                try:
-                    self._close(timeout)
-                finally:
-                    atexit.unregister(self.close)
-
-    def close_soon(self) -> None:
-        """For the garbage collector, which may run on a thread that closing needs."""
-        if not self._closed:
-            threading.Thread(target=self.close, name="driftsync-fleet-close").start()
-
-    def _close(self, timeout: float | None) -> None:
+    def close(self, timeout: float | None) -> None:
         """Close the environments and wait for that, briefly if a call is still running."""
         if timeout is None:
             busy = self.ledger.open or any(link and link.busy for link in self.links)
@@ -379,7 +349,7 @@ class Dispatcher:
             with self.interrupts:
                 for host, link in enumerate(self.links):
                     if link is not None:
-                        self._post(call, "close", None, host, tuple(self.shares[host]), None, None)
+                        self._post(call, host, "close", tuple(self.shares[host]), None, None, None)
                 self.wait(lambda: not call.missing, timeout)
         except TimeoutError:
             stuck = [index for request in self.ledger.open.values() for index in request.left]

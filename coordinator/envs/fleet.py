@@ -21,6 +21,7 @@ from . import snapshots, steps
 from .calls import Call
 from .dispatch import Dispatcher
 from .errors import EnvCrashError, name_envs
+from .lifetime import Lifetime
 from .pending import PendingSteps
 from .plans import Arguments, env_plans, revised_plans
 from .settings import FleetSettings, Variables
@@ -332,7 +333,7 @@ class EnvFleet:
     def close(self, timeout: float | None = None) -> None:
         """Close the environments and end the hosts. A cluster that the fleet started ends too."""
         self.closed = True
-        self._dispatcher.close(timeout)
+        self._lifetime.close(timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -346,9 +347,10 @@ class EnvFleet:
     # Internals, which vector environments and samplers use too
 
     def _open(self, client: Client | None) -> None:
-        self._dispatcher = Dispatcher(self._plans, self._settings, client)
-        weakref.finalize(self, self._dispatcher.close_soon).atexit = False
-        self._descriptions = self._dispatcher.descriptions
+        self._lifetime = Lifetime(self._plans, self._settings, client)
+        weakref.finalize(self, self._lifetime.close_soon).atexit = False
+        self._dispatcher = self._lifetime.dispatcher
+        self._descriptions = self._lifetime.descriptions
         self._pending = PendingSteps(self._dispatcher)
         self.closed = False
 

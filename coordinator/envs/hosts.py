@@ -7,6 +7,7 @@ import queue
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ...workers.envs import wire
 from ...workers.envs.failures import Failure, raised
@@ -73,7 +74,12 @@ class InlineHosts(Hosts):
         self._open = True
 
     def start(self, variables: Sequence[Mapping[str, str]]) -> list[HostLink]:
-        return list(map(self._start, variables))
+        hosts = [Host(self._slots(own), self._replies.put) for own in variables]
+        self._hosts += hosts
+        return [
+            HostLink(partial(_handle, host), "this machine", sharing=wire.NO_SHARING)
+            for host in hosts
+        ]
 
     def receive(self, timeout: float) -> bytes | None:
         try:
@@ -89,14 +95,17 @@ class InlineHosts(Hosts):
         while self._hosts:
             self._hosts.pop().close()
 
-    def _start(self, variables: Mapping[str, str]) -> HostLink:
-        isolated = ProcessSlots(variables, lambda: self._open) if self._isolated else None
-        host = Host(isolated or ThreadSlots(self._keep), self._replies.put)
-        self._hosts.append(host)
-        return HostLink(lambda data, _: host.handle(data), "this machine", sharing=wire.NO_SHARING)
+    def _slots(self, variables: Mapping[str, str]) -> ThreadSlots | ProcessSlots:
+        if self._isolated:
+            return ProcessSlots(variables, lambda: self._open)
+        return ThreadSlots(self._keep)
 
     def _keep(self, index: int, error: BaseException) -> Failure:
         """A debugger needs the exception's own frames."""
         failure = raised(index, error)
         self._exceptions[index, failure.summary] = error
         return failure
+
+
+def _handle(host: Host, message: bytes, quick: bool) -> None:
+    host.handle(message)

@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-import pickle
 import time
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
 
 from . import batches, shared, wire
 from .child import dumps_result
 from .failures import Failure, raised
-from .jobs import DOING, Job, JobCancelled, JobContext, JobFailed
+from .host_context import HostContext
 from .slot import Description
 from .slots import ProcessSlots, SlotResults, ThreadSlots
 from .wire import Command, Reply
 
 #: An eager command's results wait at most about this long for the next environment's.
 _HOLD_SECONDS = 0.0005
-_INTERVAL_SECONDS = 0.5
 
 
-class Host(JobContext):
-    """Handles one command at a time, and is the context of the jobs that it runs.
+class Host:
+    """Handles one command at a time.
 
     ``send`` takes a reply, and ``cancelled`` says whether the client gave up a ticket's job.
     """
@@ -40,9 +36,9 @@ class Host(JobContext):
         self._slots = slots
         self._send = send
         self._descriptions: dict[int, Description] = {}
-        self._cancelled = cancelled
-        self.cache = {}
-        self._policies: list[str] = []
+        self._context = HostContext(
+            slots, self._descriptions, lambda reply: send(wire.write(reply)), cancelled
+        )
         self._layouts: dict[int, Hashable] = {}
         self._same_layout = True
         #: How long each environment's last eager step took.
@@ -69,10 +65,10 @@ class Host(JobContext):
                 return True
             self._await_eager_steps(command.indices)
             if command.operation == "work":
-                self._run_job(command, *tree[0])
+                self._context.run_job(command, *tree[0])
                 return True
             if command.operation == "keep":
-                self._cache_policy(*tree[0])
+                self._context.cache_policy(*tree[0])
                 outcome = SlotResults(command.indices, [None] * len(command.indices), [])
             elif command.operation == "build":
                 outcome = self._build(command, arguments)
@@ -99,51 +95,6 @@ class Host(JobContext):
             self._layouts[index] = batches.layout(description.observation_space)
         self._same_layout = len(set(self._layouts.values())) <= 1
         return outcome
-
-    # Running jobs
-
-    def _cache_policy(self, name: str, pickled: bytes, held: list[str]) -> None:
-        """Cache a policy, and drop the earlier ones that aren't in ``held``."""
-        self.cache[name] = pickle.loads(pickled)
-        for old in set(self._policies) - set(held):
-            del self.cache[old]
-        self._policies = held
-
-    def _run_job(self, command: Command, job: Job) -> None:
-        """Run a job, and reply with the last part of its result or with its failures."""
-        self._command = command
-        # The client takes each part as a sign of life.
-        self.interval = min(_INTERVAL_SECONDS, (command.timeout or float("inf")) / 8)
-        failures: list[Failure] = []
-        try:
-            last = job.run(self)
-        except JobCancelled:
-            return
-        except JobFailed as failed:
-            last, failures = None, failed.failures
-        except KeyboardInterrupt:  # the caller's, if the host is inline
-            raise
-        except BaseException as error:  # a policy's SystemExit mustn't end the host
-            last, failures = None, JobFailed.of_all(command.indices, error, "").failures
-        failed_indices = {failure.env for failure in failures}
-        others = [index for index in command.indices if index not in failed_indices]
-        self._send(wire.write(Reply(command.ticket, others, dumps_result(last), failures)))
-
-    def run(
-        self, operation: str, indices: Sequence[int], arguments: Iterable[tuple[Any, ...]]
-    ) -> list[Any]:
-        _, results, failures = self._slots.run(operation, indices, arguments, self._command.timeout)
-        if failures:
-            raise JobFailed([failure._replace(doing=DOING[operation]) for failure in failures])
-        return results
-
-    def spaces(self, index: int) -> tuple[Space, Space]:
-        return self._descriptions[index][:2]
-
-    def emit(self, part: Any) -> None:
-        if self._cancelled(self._command.ticket):
-            raise JobCancelled
-        self._send(wire.write(Reply(self._command.ticket, (), dumps_result(part))))
 
     # Answering for each environment as soon as it is done
 
@@ -234,8 +185,7 @@ class Host(JobContext):
         sizes = [leaf.nbytes for leaf in batches.leaves(observations) if type(leaf) is np.ndarray]
         size = sum(sizes) // n * len(self._descriptions)
         if size >= shared.WORTH_SHARING:
-            with suppress(AttributeError, OSError):  # not Linux, or not allowed
-                self._region = shared.Region(size + 64 * len(sizes))
+            self._region = shared.create(size + 64 * len(sizes))
 
 
 def _unsendable(command: Command, index: int, error: Exception) -> Failure:

@@ -39,6 +39,13 @@ class Region:
         os.close(self._descriptor)
 
 
+def create(size: int) -> Region | None:
+    try:
+        return Region(size)
+    except (AttributeError, OSError):  # not Linux, or not allowed
+        return None
+
+
 def attach(offer: Offer) -> mmap.mmap | None:
     """Map a host's region for reading. None if the host is on another machine or another user's."""
     path, name = offer

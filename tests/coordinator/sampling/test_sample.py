@@ -9,7 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from driftsync.coordinator import EpisodeSampler
-from driftsync.workers.envs import batches, host, wire
+from driftsync.workers.envs import batches, host_context, wire
 from tests.coordinator.envs.test_vector_traffic import overhear
 from tests.coordinator.sampling.worlds import (
     PARAMS,
@@ -41,7 +41,7 @@ def test_episodes_equal_those_of_a_plain_loop(client, n_hosts, isolation, n_envs
 
 
 def test_episodes_that_arrive_a_step_at_a_time_are_the_same(monkeypatch):
-    monkeypatch.setattr(host, "_INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(host_context, "_INTERVAL_SECONDS", 0)
     with inline(Walk) as sampler:
         episodes = sampler.sample(recurrent, 11, PARAMS, initial_state=1.0)
     assert_plain(episodes, range(11), recurrent)
@@ -106,7 +106,7 @@ def test_the_mean_length_is_unbiased_where_that_of_the_first_to_finish_is_not():
 
 
 def test_a_batch_is_one_message_each_way_and_only_a_changed_policy_travels(monkeypatch):
-    monkeypatch.setattr(host, "_INTERVAL_SECONDS", 1000)
+    monkeypatch.setattr(host_context, "_INTERVAL_SECONDS", 1000)
     weights = np.zeros(10_000)
 
     def policy(observations, params):
