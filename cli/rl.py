@@ -50,7 +50,7 @@ def algorithm_options() -> Iterator[click.Option]:
 
 
 class _SettingsFirst(SettingsCommand):
-    """Its help begins with --algo and the algorithms' settings, which matter most."""
+    """A command whose help begins with --algo and the algorithms' settings."""
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         return sorted(super().get_params(ctx), key=lambda one: one not in self._setting_options)

@@ -35,10 +35,13 @@ if TYPE_CHECKING:
 #: The run settings whose flags don't simply follow from their declarations.
 _SETTING_FLAGS: dict[str, dict[str, Any] | None] = {
     "safe_function": {"help": "ball, variance, norm, or MODULE:FUNCTION for your own."},
+    "budget": {"metavar": "BYTES"},
+    "site_timeout": {"metavar": "S"},
     "passes": {"default_help": "1, or more for a small table"},
     "shuffle": {"default_help": "yes, unless --time-by"},
     "max_round_seconds": {
         "help": "End a round after this many seconds; inf for never.",
+        "metavar": "S",
         "callback": lambda ctx, flag, seconds: None if seconds == math.inf else seconds,
     },
     "random_state": {

@@ -83,7 +83,7 @@ def _ambient() -> tuple[Client | None, str | None, str | None]:
 
 
 def _read_address(path: Any) -> str:
-    """Dask itself would wait for ever for a missing file."""
+    """The address in a scheduler file. Dask itself would wait for ever for a missing one."""
     try:
         return str(json.loads(Path(path).read_bytes())["address"])
     except OSError as error:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from distributed.metrics import time
 
+from ..common.parameters import parameter, spell
 from ..common.pickling import PackedError
 from ..pubsub import directory
 from .errors import ClusterError
@@ -125,7 +126,7 @@ class TaskGroup:
     def on_failed(self, task: Task, outcome: Outcome, running: bool) -> None:
         """A task has raised, was cancelled, or is past a limit. It may still be ``running``."""
         task.error = outcome.error
-        self._give_up(task, str(outcome.message))
+        self._give_up(task, spell(str(outcome.message)))
 
     def on_ending(self) -> None:
         self.publish(STOP)
@@ -283,7 +284,7 @@ class TaskGroup:
             return
         most = self.restarts.most
         times = f"{most + 1} times without progress" if most else "once"
-        message = f"{task.name} was lost {times} (see max_restarts): {cause}"
+        message = f"{task.name} was lost {times} (see {parameter('max_restarts')}): {cause}"
         self.on_failed(task, Outcome(message), False)
 
     def place_waiting(self) -> None:

@@ -29,7 +29,7 @@ class PackedError(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException, *, summary: str = "", frames: bool = True) -> Self:
-        """With ``frames``, the unpacked exception has its traceback and its causes."""
+        """Pack an exception. With ``frames``, it keeps its traceback and its causes."""
         summary = summary or f"{type(error).__name__}: {error}"
         try:
             if frames:

@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Momentum:
-    """With Δ the mean drift: v ← βv + Δ, and E ← E + Δ + βv.
+    """Nesterov momentum on the mean drift Δ: v ← βv + Δ, and E ← E + Δ + βv.
 
     Only Δ travels. The coordinator and every site keep a v of their own, and work out the same E.
     """

@@ -6,7 +6,7 @@ from .roster import Roster
 
 
 class PaceGate:
-    """The pace limit that each member was last told, and the members that wait at theirs.
+    """Tracks each site's step limit, and which sites are waiting at theirs.
 
     A site hears of a new limit only when it needs one, so a rise costs no broadcast.
     """

@@ -26,7 +26,7 @@ _SCALES = np.ldexp((16 - np.arange(256) % 8) / 16, -(np.arange(256) // 8))
 
 
 def pack(vector: np.ndarray, bits: int = 0, weights: int | None = None) -> bytes:
-    """With ``bits``, the first ``weights`` entries (all, if None) are rounded to that many."""
+    """Pack a vector. With ``bits``, its first ``weights`` entries (or all) are quantised."""
     out = bytearray()
     if bits and weights is not None and weights < len(vector):
         _write(out, vector[:weights], bits)

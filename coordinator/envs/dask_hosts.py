@@ -50,7 +50,10 @@ class _HostTask:
 
 
 class DaskHosts(Hosts):
-    """A lost host is replaced by a new task: Dask won't run a key again while its thread hangs."""
+    """Runs hosts as Dask tasks.
+
+    A lost host is replaced by a new task: Dask won't run a key again while its thread hangs.
+    """
 
     def __init__(
         self, client: Client | None, settings: FleetSettings, interrupts: Interrupts
@@ -157,7 +160,10 @@ class DaskHosts(Hosts):
                 pipes.send(ON_TOPIC)
 
     def _disconnect(self, link: HostLink) -> Task:
-        """The Pub closes when it is collected. To close it here would wait for a frozen peer."""
+        """Tell a host to close, and let go of its pipes and its Pub.
+
+        The Pub closes when it is collected. To close it here would wait for a frozen peer.
+        """
         with suppress(ConnectionError):
             link.put(wire.write(wire.Command(0, "close", (), None)), False)
         link.put = _nowhere  # a traceback may hold a link, but mustn't hold its topic
@@ -181,4 +187,4 @@ def import_faults(
 
 
 def _nowhere(message: bytes, quick: bool) -> None:
-    """What is put for a host that was given up."""
+    """Discard a message for a host that was given up."""

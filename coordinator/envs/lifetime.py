@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Lifetime:
-    """It doesn't refer to the fleet, so a fleet that is dropped is collected."""
+    """Opens and closes a fleet's dispatcher, without keeping a dropped fleet alive."""
 
     def __init__(
         self, plans: list[EnvPlan], settings: FleetSettings, client: Client | None
@@ -51,7 +51,7 @@ class Lifetime:
                     atexit.unregister(self.close)
 
     def close_soon(self) -> None:
-        """For the garbage collector, which may run on a thread that closing needs."""
+        """Close on a new thread, since the garbage collector may run on one that closing needs."""
         if not self._closed:
             threading.Thread(target=self.close, name="driftsync-fleet-close").start()
 

@@ -10,7 +10,7 @@ from ...workers.envs.pipes import ON_TOPIC, PipePair
 
 
 class Replies:
-    """If every host has pipes, it sleeps on those, which announce what is on the topic."""
+    """Receives hosts' replies. If all have pipes it waits on those, which announce the rest."""
 
     def __init__(self, sub: Sub) -> None:
         self.all_piped = False

@@ -37,7 +37,7 @@ def as_values(settings: PolicySettings) -> dict[str, Any]:
 
 
 def given_values(given: SettingsSource, keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """What the user has set, with keywords over the rest. "algo" is among them if it was named."""
+    """Merge the settings and the keywords, which win. "algo" is included if it was named."""
     if isinstance(given, PolicySettings):
         values = as_values(given)
     elif isinstance(given, str | os.PathLike):

@@ -171,7 +171,7 @@ class PolicyWriter(DirectoryWriter):
 
 
 def _network_at(path: str | None) -> Callable[..., Any]:
-    """Only a torch module's class is accepted, so a directory can't name just any function."""
+    """Import a network's class. Only a torch module will do, so a file can't name any function."""
     if path in DEFAULT_NETWORKS:
         return DEFAULT_NETWORKS[path]
     pass_it = f"pass it as {parameter('network')}="

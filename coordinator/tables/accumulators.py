@@ -124,7 +124,7 @@ class ExplainedVariance:
 
 
 class AllRows:
-    """For a metric that needs the rows side by side, as to rank them. It grows with them."""
+    """Keeps every row's output, for a metric that needs them together, as to rank them."""
 
     def __init__(self, name: str, scorer: Scorer, y: np.ndarray, output: np.ndarray) -> None:
         self._name, self._scorer, self._blocks = name, scorer, [(y, output)]

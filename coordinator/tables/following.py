@@ -47,7 +47,7 @@ class FollowPlan:
     def scan(
         cls, spec: TableSpec, client: Any, workers: list[str], earlier: Sequence[Any] | None = None
     ) -> FollowPlan:
-        """With an ``earlier`` scan's `start_json`, it plans the rows that were whole then."""
+        """Plan the rows that are whole now, or that were at an ``earlier`` scan's `start_json`."""
         notices: list[str] = []
         start, whole = {}, []
         with TaskPool(client, workers) as tasks:

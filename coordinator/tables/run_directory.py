@@ -69,7 +69,7 @@ class RunWriter(DirectoryWriter):
                 file.unlink()
 
     def _tidy(self) -> None:
-        """Remove this writer's draft and those of killed ones, but for the checkpoint's."""
+        """Delete this writer's draft and killed writers' drafts, except the checkpoint's."""
         others = {path for path in self.directory.glob(f"{DRAFT}*") if path.is_dir()}
         if not others:
             return

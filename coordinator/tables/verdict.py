@@ -67,7 +67,7 @@ def judge(results: Sequence[ScheduleResult], tolerance: float) -> Verdict:
         return Verdict(good[0].schedule.sync, good[0], good, None, None)
 
     def margin(result: ScheduleResult) -> float:
-        """It is at least 0 if this is good, or behind FGM by no more than noise."""
+        """Not negative if the result is within the tolerance, or within noise of FGM's."""
         noise = 2 * math.hypot(result.error, fgm.error)
         return result.score - min(bar, fgm.score - noise)
 

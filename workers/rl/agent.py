@@ -47,7 +47,9 @@ class Design:
 
 
 class Agent:
-    """Its state is the ``n_weights`` weights, then the network's buffers, then the statistics.
+    """A network with its input statistics and its action head.
+
+    Its state is the ``n_weights`` weights, then the network's buffers, then the statistics.
 
     The parameters are views of ``weights``, so that reading, writing, clipping and Adam are each a
     few operations, however many layers there are. Pickling would undo that: send the state.

@@ -79,7 +79,7 @@ class PPOTrainer(PolicyTrainer):
 
 
 class PPOActor(Actor):
-    """It acknowledges new weights, so that the learner can keep every batch on-policy."""
+    """An actor that confirms each update of the weights, which keeps every batch on-policy."""
 
     def on_weights(self, version: int) -> None:
         self.tell(WeightsLoaded, version)

@@ -58,9 +58,8 @@ class PolicySettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.period is not None and self.sync != "periodic":
-            raise InputError(
-                f'{parameter("period")} applies only with {parameter("sync")}="periodic"'
-            )
+            periodic = parameter("sync", "periodic")
+            raise InputError(f"{parameter('period')} applies only with {periodic}")
 
     @property
     def rollout(self) -> int:

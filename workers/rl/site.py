@@ -62,7 +62,10 @@ class _PlannedRollout:
 
 
 class PolicyTrainer(Trainer):
-    """Each call of `train` is one step of the environments, or one gradient step."""
+    """A site's trainer that plays its own environments, and learns from them.
+
+    Each call of `train` is one step of the environments, or one gradient step.
+    """
 
     gradient = False  # drift correction assumes data that doesn't depend on the model
     fitted = True  # all sites start from the same weights, and need no warm-up

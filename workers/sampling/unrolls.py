@@ -30,7 +30,7 @@ class UnrollPart(NamedTuple):
 
 @dataclass
 class _UnrollState:
-    """What the next unroll goes on from."""
+    """The state that is carried from one unroll to the next."""
 
     envs: EnvBatch
     returns: np.ndarray

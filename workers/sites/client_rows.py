@@ -37,7 +37,7 @@ def fetch(run_id: str, key: int, start: int = 0) -> Iterator[Any]:
 
 @dataclass
 class ClientPart:
-    """What an `ArrayPart` becomes at its site. Its rows travel once, however many passes follow."""
+    """Rows that a site fetches from the client once, and keeps for later passes."""
 
     run_id: str
     key: int
