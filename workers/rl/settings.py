@@ -58,8 +58,9 @@ class PolicySettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.period is not None and self.sync != "periodic":
-            periodic = parameter("sync", "periodic")
-            raise InputError(f"{parameter('period')} applies only with {periodic}")
+            raise InputError(
+                f'{parameter("period")} applies only with {parameter("sync")}="periodic"'
+            )
 
     @property
     def rollout(self) -> int:
