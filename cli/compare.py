@@ -28,11 +28,12 @@ _PICTURES = (".png", ".svg", ".pdf")
 #: The arguments and flags that this command shares with ``train``.
 _SHARED = {
     *("data", "target", "features", "test", "holdout", "site_by", "sites", "time_by", "task"),
-    *("model", "parameters", "classes", "metric", "as_json", "uploads", "random_state"),
+    *("model", "parameters", "classes", "metrics", "positive", "as_json", "uploads"),
     *("safe_function", "min_radius", "batch_size", "passes", "shuffle"),
-    *("correction", "momentum", "compression"),
+    *("correction", "momentum", "compression", "random_state"),
 }
 _OWN_HELP = {
+    "metrics": "A scikit-learn scorer's name.  [default: accuracy or r2]",
     "holdout": "Keep this share of the rows to score on.  [default: 0.2, unless --time-by]",
     "sites": "How many sites.  [default: 4, or one per value of --site-by]",
     "time_by": "Train in this order, and score each row before it is trained on.",
@@ -125,9 +126,12 @@ def compare(
     if tolerance is not None and not math.isfinite(tolerance):
         raise click.UsageError(f"--tolerance must be a finite number, got {tolerance}")
     ClusterFlags.take(flags)  # makes the uploads importable
-    request = read_request(flags)
+    metrics = list(flags["metrics"])
+    request = read_request(flags | {"metrics": metrics[-1:]})
     spec = request.tables
     with Display() as display:
+        if len(set(metrics)) > 1:
+            display.notice(f"compare takes one --metric, and uses the last: {metrics[-1]}")
         if plot:
             _check_picture(plot, [*map(str, spec.data), *spec.test])
             if find_spec("matplotlib") is None:

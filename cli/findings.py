@@ -61,6 +61,8 @@ class Findings:
             f"with correction {'on' if facts['correction'] else 'off'} and "
             f"{facts['compression'] or 'no'} compression."
         )
+        if facts.get("positive") is not None:
+            legend += f" The positive class is {facts['positive']!r}."
         answer = textwrap.fill(f"Is FGM worth it here? {self._answer()}", 80)
         ending = f"{answer}\nTrain with: {' '.join(self._flags())}"
         return "\n\n".join(["\n".join(["", *table]), textwrap.fill(legend, 80), ending])

@@ -50,6 +50,40 @@ def scored_rows(summary: Mapping[str, Any]) -> str:
     return count(summary["scored_rows"], f"{kind} row")
 
 
+def known_scores(summary: Mapping[str, Any]) -> dict[str, float]:
+    """The metrics that have a score. Earlier versions' summaries have only one."""
+    scores = summary.get("scores") or {summary["metric"]: summary["score"]}
+    return {name: score for name, score in scores.items() if score is not None}
+
+
+def score_lines(summary: Mapping[str, Any]) -> list[str]:
+    """A line for each score with its baseline, and what a reader needs to make sense of them."""
+    lines: list[str] = []
+    baselines = summary.get("baselines", {})
+    for name, score in known_scores(summary).items():
+        line = f"{name} {score:z.4f}"
+        if not lines:
+            line += f" on {scored_rows(summary)}"
+            if summary["scored_on"] == "training":
+                line += " (--holdout or --test scores on unseen ones)"
+        if baselines.get(name) is not None:
+            line += f", baseline {baselines[name]:z.4f}"
+        lines.append(line)
+    if lines and (terms := score_terms(summary)):
+        lines.append(one_line(terms))
+    return lines
+
+
+def score_terms(summary: Mapping[str, Any]) -> str:
+    """What the baseline predicts, and the positive class if a metric depends on it."""
+    terms = []
+    if rule := summary.get("baseline_predicts"):
+        terms.append(f"The baseline predicts {rule}.")
+    if (positive := summary.get("positive")) is not None:
+        terms.append(f"The positive class is {positive!r}.")
+    return " ".join(terms)
+
+
 def repairs(summary: Mapping[str, Any]) -> Iterator[str]:
     """What was done about gaps in the data."""
     among = " among the first rows" if summary.get("followed") else ""
@@ -66,12 +100,8 @@ def lost_site(lost: Mapping[str, Any]) -> str:
 
 def describe(summary: Mapping[str, Any], out: Path | None) -> str:
     """The lines that sum a run up."""
-    lines = []
-    if summary["score"] is not None:
-        lines.append(f"{summary['metric']} {summary['score']:.4f} on {scored_rows(summary)}")
-        if summary["scored_on"] == "training":
-            lines[-1] += " (--holdout or --test scores on unseen ones)"
-    elif summary["loss"] is not None:
+    lines = score_lines(summary)
+    if not lines and summary["loss"] is not None:
         lines.append(f"loss {summary['loss']:.4g} in the last round")
     lines.append(
         f"Trained on {count(summary['rows'], 'row')} in {summary['seconds']:.1f} s: "

@@ -26,6 +26,7 @@ from .options import (
     placement_options,
     take_fields,
 )
+from .score_options import score_options
 from .text import NOT_SAVED, count, describe
 
 if TYPE_CHECKING:
@@ -102,9 +103,7 @@ _SETTING_FLAGS: dict[str, dict[str, Any] | None] = {
     callback=comma_separated,
     help="Every label.  [default: those in the data]",
 )
-@click.option(
-    "--metric", metavar="NAME", help="A scikit-learn scorer's name.  [default: accuracy or r2]"
-)
+@score_options("accuracy or r2", "the later of two in sorted order")
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
@@ -207,7 +206,7 @@ def _check_not_running(run_id: str, client: Any) -> None:
 def announce(training: Training, display: Display) -> None:
     """Say what was found in the data, and what was chosen for it."""
     plan = training.plan
-    for notice in plan.notices:
+    for notice in *plan.notices, *training.scorecard.notices:
         display.notice(notice)
     kind = "a number" if plan.classes is None else count(len(plan.classes), "class", "classes")
     features = count(plan.encoding.n_features, "feature")

@@ -13,11 +13,10 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
-from sklearn.metrics import class_likelihood_ratios
 
 from ...workers.tables.statistics import Moments
 
-#: ``scorer(name, y, output, weights)`` applies the scikit-learn scorer of that name.
+#: ``scorer(name, y, output, weights)`` computes the metric of that name.
 Scorer = Callable[[str, np.ndarray, np.ndarray, np.ndarray | None], float]
 
 
@@ -27,15 +26,20 @@ class Accumulator(Protocol):
     def score(self) -> float: ...
 
 
+def count_pairs(y: np.ndarray, predicted: np.ndarray) -> Counter[tuple[int, int]]:
+    """The rows of each pair of an actual and a predicted class, by the classes' numbers."""
+    base = int(predicted.max()) + 1
+    codes, counts = np.unique(y.astype(np.int64) * base + predicted, return_counts=True)
+    pairs = (divmod(code, base) for code in codes.tolist())
+    return Counter(dict(zip(pairs, counts.tolist(), strict=True)))
+
+
 class ConfusionCounts:
     """How often each label was predicted as each other."""
 
     def __init__(self, name: str, scorer: Scorer, y: np.ndarray, output: np.ndarray) -> None:
         self._name, self._scorer = name, scorer
-        base = int(output.max()) + 1
-        codes, counts = np.unique(y.astype(np.int64) * base + output, return_counts=True)
-        pairs = (divmod(code, base) for code in codes.tolist())
-        self._counts = Counter(dict(zip(pairs, counts.tolist(), strict=True)))
+        self._counts = count_pairs(y, output)
 
     def merge(self, other: ConfusionCounts) -> None:
         self._counts.update(other._counts)
@@ -43,9 +47,6 @@ class ConfusionCounts:
     def score(self) -> float:
         y, output = np.array(list(self._counts)).T
         weights = np.array(list(self._counts.values()))
-        if self._name.endswith("_likelihood_ratio"):  # Their scorers take no weights.
-            positive, negative = class_likelihood_ratios(y, output, sample_weight=weights)
-            return float(positive if self._name.startswith("positive") else -negative)
         return self._scorer(self._name, y, output, weights)
 
 

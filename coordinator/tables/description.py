@@ -43,18 +43,25 @@ class RunDescription:
         rows_lost = any(lost.rows_lost for lost in report.lost_sites)
         return self.total_rows is None or (report.rows < self.total_rows and not rows_lost)
 
-    def summary(self, report: Report, score: float | None, interrupted: bool) -> dict[str, Any]:
-        """The run's figures, as result.json has them."""
-        return {"score": score, **figures(report), **self.facts, "interrupted": interrupted}
+    def summary(
+        self, report: Report, scores: Mapping[str, Any], interrupted: bool
+    ) -> dict[str, Any]:
+        """The run's figures, as result.json has them. ``scores`` is empty if it has none."""
+        unscored = {"score": None, **figures(report), **self.facts}
+        return {**unscored, **scores, "interrupted": interrupted}
 
-    def save(self, run: Run, summary: Mapping[str, Any], writer: RunWriter) -> None:
+    def save(
+        self, run: Run, summary: Mapping[str, Any], writer: RunWriter, diagnostics: Any = None
+    ) -> None:
         """Commit a run that has ended, with the rounds that ``writer`` already has."""
         report = run.report
         totals = {key: value for key, value in report.as_dict().items() if key != "history"}
         writer.write_json(RUN, self.run_json | {"id": run.id})
         writer.write_json(files.PREPROCESSING, self.preprocessing)
         writer.write_arrays(files.MODEL, {"id": run.id, "state": run.state(), "rows": report.rows})
-        writer.write_json(RESULT, {"summary": summary, "report": totals})
+        writer.write_json(
+            RESULT, {"summary": summary, "report": totals, "diagnostics": diagnostics}
+        )
         writer.commit()
 
 

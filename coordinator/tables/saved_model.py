@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ...common.errors import InputError
 from ...common.run_directory import RESULT, RUN, RunReader
@@ -56,6 +55,8 @@ class SavedModel:
                     f"expected rows of {len(names):,} values ({listed(names)}), "
                     f"got the shape {table.shape}"
                 )
+            import pandas as pd
+
             table = pd.DataFrame(table, columns=names)
         return self._encoding.transform(table)
 
@@ -87,6 +88,11 @@ class SavedModel:
         else:
             blocks = iter([self.transform(data)])
         return (X for X in blocks if X.shape[0])
+
+
+def encoding_of(model: SavedModel) -> Encoding:
+    """The model's preprocessing, which is no part of its public interface."""
+    return model._encoding
 
 
 def prediction_blocks(model: SavedModel, data: Any, proba: bool) -> Iterator[dict[str, np.ndarray]]:

@@ -1,7 +1,7 @@
-"""Scores a model with one of scikit-learn's scorers, on rows that stay on the workers.
+"""Computes one metric of a model, on rows that stay on the workers.
 
-Workers apply the model block by block, and send back accumulators. A scorer runs on a stub
-estimator that repeats the model's outputs.
+Workers apply the model block by block, and send back accumulators. A metric has the name and the
+meaning of one of scikit-learn's scorers, which computes all but the commonest.
 """
 
 from __future__ import annotations
@@ -14,17 +14,24 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.metrics import get_scorer, get_scorer_names
 
 from ...common.errors import InputError, did_you_mean
 from ...common.parameters import parameter
 from ...workers.models.rows import Rows
 from ...workers.tables.encoding import Encoding
 from .accumulators import Accumulator, AllRows, accumulator_for
-from .models import ModelSpec
+from .curves import roc_auc
+from .outputs import ModelTraits, OutputOf, comparable, for_class, outputs_of
 
 DEFAULT_METRICS = {"classification": "accuracy", "regression": "r2"}
+#: The metrics that are computed without importing scikit-learn, and the task of each.
+_BUILT_IN = {"accuracy": "classification", "roc_auc": "classification", "r2": "regression"}
+#: The metrics that set the positive class against the rest: by rank, and by predicted class.
+_BY_RANK = {"roc_auc", "average_precision"}
+_BY_CLASS = {
+    *("f1", "precision", "recall", "jaccard"),
+    *("positive_likelihood_ratio", "neg_negative_likelihood_ratio"),
+}
 
 #: A metric that needs its rows side by side gets a sample: at most these rows, and these outputs.
 SAMPLE_ROWS = 500_000
@@ -35,7 +42,11 @@ Outputs = Accumulator | str
 
 
 def check_metric_name(name: str) -> None:
-    if name not in (known := get_scorer_names()):
+    if name in _BUILT_IN:
+        return
+    from .sklearn_scorers import scorer_names
+
+    if name not in (known := scorer_names()):
         raise InputError(
             f"{parameter('metric')} {name!r} isn't the name of a scikit-learn scorer"
             + did_you_mean(name, known, or_list=True)
@@ -43,57 +54,64 @@ def check_metric_name(name: str) -> None:
 
 
 class Metric:
-    """A scorer that suits this model and target. Making one raises `InputError` if it doesn't."""
+    """A metric that suits this model and target. Making one raises `InputError` if it doesn't.
 
-    def __init__(self, name: str, model: ModelSpec, encoding: Encoding) -> None:
+    ``positive`` is the number of the positive class, if there is one.
+    """
+
+    def __init__(
+        self, name: str, model: ModelTraits, encoding: Encoding, positive: int | None = None
+    ) -> None:
         check_metric_name(name)
         self.name = name
         self._accumulator = accumulator_for(name)
         self._encoding = encoding
-        self._classes = None if encoding.classes is None else np.arange(len(encoding.classes))
-        if _scores_numbers(name) != (self._classes is None):
-            other = "logistic" if self._classes is None else "linear"
-            raise InputError(
-                f"{parameter('metric', name)} doesn't score {model.task}: choose another, or "
-                f"{parameter('model', other)}"
-            )
-        self._method = (
-            "predict" if self._classes is None else self._method_called(model, self._classes)
-        )
-        self._scorer = partial(_apply_scorer, self._classes, self._method)
+        n_classes = 0 if encoding.classes is None else len(encoding.classes)
+        _check_task(name, "classification" if n_classes else "regression")
+        #: The class that this metric sets against the rest. None if it treats all alike.
+        self.positive = positive if name in _BY_RANK | _BY_CLASS else None
+        #: The model's method whose output is scored.
+        self.method = self._choose_method(model, n_classes)
+        self._width = n_classes if self.method != "predict" and self.positive is None else 1
+        if self.positive is None:
+            self._scorer = partial(_score, np.arange(n_classes) if n_classes else None, self.method)
+        else:
+            as_method = "decision_function" if name in _BY_RANK else "predict"
+            self._scorer = partial(_score, np.arange(2), as_method)
 
-    def _method_called(self, model: ModelSpec, classes: np.ndarray) -> str:
-        """Score a made-up model of the same kind, to see which of its methods the scorer calls."""
-        trainer = model.trainer(self._encoding.classes)
-        X = np.ones((len(classes), 1))
-        state = trainer.initial_state(trainer.prepare((X, self._encoding.classes))[0])
-        assert state is not None
-        estimator = trainer.model(state, 0)
-        # A scorer that takes either of the last two prefers the decision function.
-        for method in "predict", "decision_function", "predict_proba":
-            try:
-                output = classes if method == "predict" else getattr(estimator, method)(X)
-                with warnings.catch_warnings(action="ignore"):
-                    _apply_scorer(classes, method, self.name, classes, output, None)
-            except AttributeError:  # the model lacks this method, or the scorer wants another
-                continue
-            except ValueError as error:
-                variants = [name for name in get_scorer_names() if name.startswith(f"{self.name}_")]
-                advice = f"try {', '.join(v for v in variants if not v.endswith('_samples'))}"
-                raise InputError(
-                    f"{parameter('metric', self.name)} can't score {len(classes)} classes: "
-                    f"{advice if variants else error}"
-                ) from None
-            return method
+    def _choose_method(self, model: ModelTraits, n_classes: int) -> str:
+        if self.positive is not None:
+            return model.ranking_method(n_classes) if self.name in _BY_RANK else "predict"
+        if not n_classes or self.name == "accuracy":
+            return "predict"
+        from .sklearn_scorers import methods_taken, scorer_names
+
+        try:
+            taken = methods_taken(self.name, n_classes)
+        except ValueError as error:
+            variants = [
+                name
+                for name in scorer_names()
+                if name.startswith(f"{self.name}_") and not name.endswith("_samples")
+            ]
+            advice = [f"try {', '.join(variants)}"] if variants else []
+            if self.name in _BY_RANK | _BY_CLASS:
+                advice.append(f"set one class against the rest with {parameter('positive')}")
+            raise InputError(
+                f"{parameter('metric', self.name)} can't score {n_classes} classes: "
+                f"{', or '.join(advice) or error}"
+            ) from None
+        for method in taken:
+            if method in model.methods:
+                return method
         raise InputError(
             f"{parameter('metric', self.name)} needs probabilities, and this {model.name} "
-            f"model gives none: use {parameter('model', 'logistic')}"
+            f"model gives none: train with {parameter('model', 'logistic')}"
         )
 
     def share(self, n_rows: int) -> float:
-        """The share of ``n_rows`` that `outputs` should sample. It warns if that isn't all."""
-        width = 1 if self._classes is None or self._method == "predict" else len(self._classes)
-        limit = min(SAMPLE_ROWS, _SAMPLE_OUTPUTS // width)
+        """The share of ``n_rows`` that `accumulate` should sample. It warns if that isn't all."""
+        limit = min(SAMPLE_ROWS, _SAMPLE_OUTPUTS // self._width)
         if self._accumulator is not AllRows or n_rows <= limit:
             return 1.0
         warnings.warn(
@@ -102,35 +120,35 @@ class Metric:
         )
         return limit / n_rows
 
-    def outputs(self, blocks: Iterable[Rows], estimator: Any, share: float = 1.0) -> list[Outputs]:
-        """Apply a fitted estimator to one block at a time. This runs on a worker."""
-        totals: list[Outputs] = []
-        for rows in blocks:
-            output = getattr(estimator, self._method)(rows.X)
-            output = self._compact(output) if self._method == "predict" else output
-            y = self._compact(rows.y)
-            if share < 1:
-                kept = np.random.default_rng(zlib.crc32(y.tobytes())).random(len(y)) < share
-                y, output = y[kept], output[kept]
-            try:
-                totals.append(self._accumulator(self.name, self._scorer, y, output))
-            except ValueError as error:
-                return [str(error)]
-        return [_merged(totals)] if totals else []
+    def accumulate(self, y: np.ndarray, output_of: OutputOf, share: float = 1.0) -> Outputs:
+        """The accumulator of one block, whose targets are `comparable`."""
+        kept: Any = slice(None)
+        if share < 1:
+            kept = np.random.default_rng(zlib.crc32(y.tobytes())).random(len(y)) < share
+        if self.positive is None:
+            output = output_of(self.method)
+        else:
+            y = (y == self.positive).astype(np.int8)
+            output = for_class(output_of, self.method, self.positive)
+        try:
+            return self._accumulator(self.name, self._scorer, y[kept], output[kept])
+        except ValueError as error:
+            return str(error)
 
-    def _compact(self, values: Any) -> np.ndarray:
-        """Labels as their classes' numbers, or a regression's values in the target's units."""
-        classes = self._encoding.classes
-        if classes is None:
-            return self._encoding.decode_target(values)
-        places = np.searchsorted(classes[:-1], values)
-        # A label that training never saw gets a number of its own, and so counts as a miss.
-        places[classes[places] != values] = len(classes)
-        return places.astype(np.min_scalar_type(-len(classes) - 1))
+    def outputs(self, blocks: Iterable[Rows], estimator: Any, share: float = 1.0) -> list[Outputs]:
+        """Apply a fitted estimator to one block at a time, for this metric alone."""
+        encoding = self._encoding
+        totals = [
+            self.accumulate(
+                comparable(rows.y, encoding), outputs_of(estimator, rows.X, encoding), share
+            )
+            for rows in blocks
+        ]
+        return [merged(totals)] if totals else []
 
     def score(self, outputs: Iterable[Outputs]) -> float | None:
         """The score over all these rows. None, with a warning, if they don't define one."""
-        cause = total = _merged(outputs)
+        cause = total = merged(outputs)
         if not isinstance(total, str):
             try:
                 if math.isfinite(score := total.score()):
@@ -142,7 +160,8 @@ class Metric:
         return None
 
 
-def _merged(outputs: Iterable[Outputs]) -> Outputs:
+def merged(outputs: Iterable[Outputs]) -> Outputs:
+    """The first accumulator with the others merged into it, or the first reason for no score."""
     total = None
     for later in outputs:
         if isinstance(later, str):
@@ -154,40 +173,28 @@ def _merged(outputs: Iterable[Outputs]) -> Outputs:
     return "there are none" if total is None else total
 
 
-def _apply_scorer(
+def _check_task(name: str, task: str) -> None:
+    if name in _BUILT_IN:
+        suits = _BUILT_IN[name] == task
+    else:
+        from .sklearn_scorers import scores_numbers
+
+        suits = scores_numbers(name) == (task == "regression")
+    if not suits:
+        other = "logistic" if task == "regression" else "linear"
+        raise InputError(
+            f"{parameter('metric', name)} doesn't score {task}: choose another, or train with "
+            f"{parameter('model', other)}"
+        )
+
+
+def _score(
     classes: Any, method: str, name: str, y: np.ndarray, output: np.ndarray, weights: Any
 ) -> float:
-    if method != "predict" and len(absent := np.setdiff1d(classes, y)):
-        # Scorers match columns to the labels in y, so absent ones join with no weight.
-        weights = np.r_[np.ones(len(y)), np.zeros(len(absent))]
-        y, output = np.r_[y, absent], np.r_[output, output[:1].repeat(len(absent), axis=0)]
-    options = {} if weights is None else {"sample_weight": weights}
-    return float(get_scorer(name)(_StubEstimator(classes, method), output, y, **options))
+    if name == "accuracy":
+        return float(np.average(y == output, weights=weights))
+    if name == "roc_auc":
+        return roc_auc(y == 1, output)
+    from .sklearn_scorers import apply_scorer
 
-
-class _StubEstimator(BaseEstimator):
-    """Looks to a scorer like a fitted estimator with one method, which returns its X."""
-
-    def __init__(self, classes: Any, method: str) -> None:
-        def repeat(X: Any) -> Any:
-            return X
-
-        repeat.__name__ = method  # a scorer reads it
-        self.classes_ = classes
-        setattr(self, method, repeat)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.estimator_type = "regressor" if self.classes_ is None else "classifier"
-        return tags
-
-
-def _scores_numbers(name: str) -> bool:
-    """Whether this is a regression metric: the others refuse, or warn of, fractional targets."""
-    y = np.array([0.5, 1.5, 2.5])
-    try:
-        with warnings.catch_warnings(action="error", category=UserWarning):
-            _apply_scorer(None, "predict", name, y, y, None)
-    except (AttributeError, ValueError, UserWarning):
-        return False
-    return True
+    return apply_scorer(classes, method, name, y, output, weights)

@@ -32,12 +32,13 @@ from ..runs import (
     start_on_shares,
 )
 from . import run_directory as files
+from .assessment import Assessment, Scorecard, check_scoring
 from .description import RunDescription
 from .following import FollowPlan, check_following
 from .models import DEFAULT_MODELS, ModelSpec, default_passes, measure_rows
+from .outputs import ModelTraits
 from .plan import TablePlan, check_inputs, plan_tables
 from .run_directory import RunWriter
-from .scoring import DEFAULT_METRICS, Metric, check_metric_name
 from .spec import TableSpec, absolute_paths
 from .tasks import TaskPool
 
@@ -56,19 +57,20 @@ class TrainingRequest:
     tables: TableSpec
     model: str | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
-    metric: str | None = None
+    metrics: Sequence[str] = ()
     #: Keywords of `RunSettings`.
     settings: Mapping[str, Any] = field(default_factory=dict)
     #: Whether to go on with rows that are added to the data.
     follow: bool = False
     #: How the notices that are saved with the run name parameters.
     speller: Speller = as_keyword
+    #: The label of the positive class, as text or in its own type.
+    positive: Any = None
 
     def check(self) -> None:
         """Raise `InputError` for every mistake that can be found without a cluster."""
         settings = RunSettings.from_keywords(self.settings)
-        if self.metric is not None:
-            check_metric_name(self.metric)
+        check_scoring(self.metrics, self.positive, self.spec.task)
         faults = []
         for name in [self.model] if self.model else DEFAULT_MODELS.values():
             try:
@@ -179,7 +181,11 @@ class Training:
         self._origin = origin.with_settings(self.settings).with_identity(
             {f"{parameter('parameters')} {key}": value for key, value in parameters.items()}
         )
-        self.metric = Metric(request.metric or DEFAULT_METRICS[task], self.model, plan.encoding)
+        traits = ModelTraits.of(self.model.name, self.model.estimator())
+        self.scorecard = Scorecard(
+            request.metrics, request.positive, traits, plan.encoding, plan.class_counts
+        )
+        self.metric = self.scorecard.metrics[0]
 
         self.scored_on = "test" if spec.test else "holdout" if spec.holdout else "training"
         self._scored_parts = parts if self.scored_on == "training" else plan.test_parts
@@ -219,18 +225,20 @@ class Training:
                     save_after_failure(error, run, description, writer)
                 raise
             estimator, report = run.result(), run.report
-        score, cut_short = None, interrupted or description.is_cut_short(report)
+        assessment, cut_short = Assessment(), interrupted or description.is_cut_short(report)
         if cut_short and not report.rows:
             raise KeyboardInterrupt
         if not cut_short:
             try:
                 watcher.phase("Scoring")
-                score = self.score(estimator)
+                assessment = self.assess(estimator, diagnose=writer is not None)
             except KeyboardInterrupt:
                 cut_short = True
-        summary = description.summary(report, score, cut_short)
+        for notice in assessment.notices:
+            watcher.notice(notice)
+        summary = description.summary(report, assessment.figures, cut_short)
         if writer is not None:
-            description.save(run, summary, writer)
+            description.save(run, summary, writer, assessment.diagnostics)
         return summary
 
     def detach(self, out: Path | None) -> str:
@@ -242,10 +250,13 @@ class Training:
             return run.id
 
     def score(self, estimator: Any) -> float | None:
-        """The metric of a fitted estimator, on the rows that `scored_on` names."""
-        share = self.metric.share(sum(part.n_rows for part in self._scored_parts))
-        batches = self._on_workers(self.metric.outputs, self._scored_parts, estimator, share)
-        return self.metric.score([outputs for batch in batches for outputs in batch])
+        """The first metric of a fitted estimator."""
+        score: float | None = self.assess(estimator).figures["score"]
+        return score
+
+    def assess(self, estimator: Any, diagnose: bool = False) -> Assessment:
+        """Score a fitted estimator and the baseline, on the rows that `scored_on` names."""
+        return self.scorecard.assess(estimator, self._scored_parts, self._on_workers, diagnose)
 
     def _start(self, settings: RunSettings, description: RunDescription) -> Run:
         plan = self.plan
@@ -264,7 +275,7 @@ class Training:
 
     def _describe(self, settings: RunSettings, out: Path | None = None) -> RunDescription:
         facts = {
-            "metric": self.metric.name,
+            **self.scorecard.facts(),
             "model": self.model.name,
             "passes": settings.passes,
             "scored_on": self.scored_on,
@@ -292,7 +303,7 @@ class Training:
             "sites": [{"name": share.name, "rows": share.n_rows} for share in self.plan.shares],
             "notices": [spell(notice, self._speller) for notice in self.plan.notices],
             "model": self.model.to_json(),
-            "metric": self.metric.name,
+            **self.scorecard.to_json(),
             "settings": vars(settings),
         }
 
@@ -307,7 +318,7 @@ def save_after_failure(
 ) -> None:
     """Save the model so far of a run that follows its files, since it has no other end."""
     if description.total_rows is None and (report := run.report).rows:
-        description.save(run, description.summary(report, None, True), writer)
+        description.save(run, description.summary(report, {}, True), writer)
         error.args = (f"{error}. The model so far is saved in {writer.directory}",)
 
 

@@ -94,6 +94,7 @@ class Trials:
             "target": training.plan.encoding.target,
             "model": training.model.name,
             "metric": training.metric.name,
+            "positive": training.scorecard.positive,
             "scored_on": "served" if self.served else training.scored_on,
             "scored_rows": self.scored_rows,
             "rows": training.rows,

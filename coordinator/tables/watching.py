@@ -8,6 +8,7 @@ from ...cluster.errors import ClusterError
 from ...common.errors import InputError
 from ..runs import Run, RunError
 from . import run_directory as files
+from .assessment import Assessment, saved_choices
 from .description import RunDescription, figures
 from .models import ModelSpec
 from .run_directory import RunWriter
@@ -36,20 +37,23 @@ def watch_to_end(
         raise
     report = run.report
     if description is None:
-        return {"score": None, "metric": None, **figures(report)}
-    score, cut_short = None, description.is_cut_short(report)
+        unscored = dict.fromkeys(("score", "metric", "baseline", "baseline_predicts", "positive"))
+        return {**unscored, "scores": {}, "baselines": {}, **figures(report)}
+    assessment, cut_short = Assessment(), description.is_cut_short(report)
     if not cut_short:
         try:
             watcher.phase("Scoring")
-            score = _score(run, description, client)
+            assessment = _assess(run, description, client, diagnose=writer is not None)
         except (InputError, ClusterError) as error:
             watcher.notice(f"there is no score: {error.marked_message}")
-    summary = description.summary(report, score, cut_short)
+    for notice in assessment.notices:
+        watcher.notice(notice)
+    summary = description.summary(report, assessment.figures, cut_short)
     if writer is not None:
         if not report.rows:
             raise RunError(f"run {run.id} ended before it trained on a row, so nothing is saved")
         _write_rounds(run, writer)
-        description.save(run, summary, writer)
+        description.save(run, summary, writer, assessment.diagnostics)
     return summary
 
 
@@ -57,16 +61,17 @@ def _write_rounds(run: Run, writer: RunWriter) -> None:
     writer.write_lines(files.ROUNDS, (closed.as_dict() for closed in run.report.history))
 
 
-def _score(run: Run, description: RunDescription, client: Any) -> float | None:
+def _assess(run: Run, description: RunDescription, client: Any, diagnose: bool) -> Assessment:
     """Score the result. The files are planned again to find the rows, and must be unchanged."""
     saved = description.run_json
     spec = TableSpec(**saved["tables"] | {"sites": len(saved["sites"])})
     model = ModelSpec.from_json(saved["model"])
     places = {key: saved["settings"][key] for key in ("workers", "resources")}
     name = None if spec.task == "auto" else model.name  # a name would settle the task
+    metrics, positive = saved_choices(saved)
     training = Training(
-        TrainingRequest(spec, name, model.parameters, saved["metric"], places), client
+        TrainingRequest(spec, name, model.parameters, metrics, places, positive=positive), client
     )
     if training.plan.fingerprint != saved["fingerprint"]:
         raise InputError("the files have changed since the run began")
-    return training.score(run.result())
+    return training.assess(run.result(), diagnose)

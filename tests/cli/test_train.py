@@ -183,10 +183,10 @@ def test_a_run_that_fails_leaves_the_earlier_one(monkeypatch):
 
 
 def test_an_interrupt_while_scoring_keeps_the_model(monkeypatch):
-    def interrupt(self, estimator):
+    def interrupt(self, estimator, diagnose):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Training, "score", interrupt)
+    monkeypatch.setattr(Training, "assess", interrupt)
     result = invoke("train", *QUICK, "--out", "run", "--json")
     assert (result.exit_code, json.loads(result.stdout)["score"]) == (130, None)
     assert load_run("run").report_.rows == 1200

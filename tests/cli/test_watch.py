@@ -93,9 +93,14 @@ def test_a_detached_run_is_listed_watched_stopped_and_saved(client, there, monke
 
 
 def test_watch_scores_a_finished_run_unless_its_files_have_changed(there):
-    run_id = train(*DATA, *there, "--holdout", 0.25, "--detach", "--out", "first")["id"]
+    scoring = "--holdout", 0.25, "--metric", "accuracy", "--metric", "recall", "--positive", "no"
+    run_id = train(*DATA, *there, *scoring, "--detach", "--out", "first")["id"]
     summary = summary_of("watch", run_id, *there, "--out", "second")
-    assert summary["score"] > 0.85
+    assert summary["score"] > 0.85 > summary["baseline"]
+    diagnostics = json.loads(Path("second/result.json").read_text())["diagnostics"]
+    (found, missed), _ = diagnostics["confusion"]["rows"]
+    assert summary["scores"]["recall"] == pytest.approx(found / (found + missed))
+    assert diagnostics["importance"]["columns"][0]["name"] == "km"
     assert (summary["scored_rows"], summary["interrupted"]) == (150, False)
     assert load_run("second").summary == summary
     assert not Path("first/run.json").exists()

@@ -9,7 +9,7 @@ from sklearn.metrics import get_scorer, get_scorer_names
 
 from driftsync.common.errors import InputError
 from driftsync.coordinator.tables import scoring
-from driftsync.coordinator.tables.models import ModelSpec
+from driftsync.coordinator.tables.outputs import ModelTraits
 from driftsync.workers.models.rows import Rows
 from driftsync.workers.tables.cells import Field
 from driftsync.workers.tables.encoding import Encoding, Target
@@ -29,8 +29,8 @@ def problem(n_classes, n_rows=300):
 
 def metric_of(name, n_classes):
     encoding = Encoding([], Target(Field("y", "number"), list(range(n_classes)) or None))
-    model = ModelSpec("logistic" if n_classes else "linear", {"eta0": 0.01})
-    return scoring.Metric(name, model, encoding)
+    model = ModelTraits.of("linear", LogisticRegression if n_classes else LinearRegression)
+    return scoring.Metric(name, model, encoding, 1 if n_classes == 2 else None)
 
 
 def outputs(metric, X, y, model, share=1.0):
