@@ -8,18 +8,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from . import rl_checks as checks
 from .env_options import env_errors, import_error, prints_to_stderr
+from .evaluate_table import print_scores
 from .options import COUNT, SEED, json_option
 from .rollout import NOT_TRAINED, describe_rollout, with_recording
+from .score_options import score_options
 
 if TYPE_CHECKING:
     from ..coordinator import Policy
 
+#: The options for a model of a table, and for a policy.
+_TABLE_OPTIONS = "metrics", "positive"
+_POLICY_OPTIONS = "n_episodes", "video", "seed", "last", "env_id", "network_name"
+
 
 @click.command()
 @click.argument("run_dir", type=click.Path(path_type=Path))
+@click.argument("data", nargs=-1)
+@score_options("the run's", "the run's")
 @click.option(
     "--episodes",
     "n_episodes",
@@ -52,6 +61,59 @@ if TYPE_CHECKING:
 @json_option
 def evaluate(
     run_dir: Path,
+    data: tuple[str, ...],
+    metrics: tuple[str, ...],
+    positive: str | None,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Score the model in RUN_DIR on DATA, or play the policy in RUN_DIR. It runs in this process.
+
+    A model of `driftsync train` takes DATA (files, folders, globs or URLs), --metric and
+    --positive. A policy of `driftsync rl` takes the other flags, and plays its likeliest actions.
+    """
+    from ..common.run_directory import POLICY_RUN, TABLE_RUN, RunReader
+
+    if _holds_table_model(run_dir):
+        if given := _given(_POLICY_OPTIONS):
+            raise click.UsageError(
+                f"{given[0]} is for a policy, and {run_dir} holds a model of a table"
+            )
+        if not data:
+            raise click.UsageError(
+                f"{run_dir} holds a model of a table: give DATA, the files to score it on. "
+                "For files without the target, use `driftsync predict`"
+            )
+        print_scores(run_dir, data, metrics, positive, as_json)
+    elif given := ([f"DATA ({data[0]})"] if data else _given(_TABLE_OPTIONS)):
+        RunReader(run_dir, [TABLE_RUN, POLICY_RUN])  # it says what is wrong if it holds neither
+        raise click.UsageError(
+            f"{given[0]} is for a model of a table, and {run_dir} holds a policy"
+        )
+    else:
+        _play(run_dir, as_json=as_json, **flags)
+
+
+def _holds_table_model(run_dir: Path) -> bool:
+    from ..common.errors import InputError
+    from ..common.run_directory import RunReader
+
+    try:
+        RunReader(run_dir)
+    except InputError:
+        return False
+    return True
+
+
+def _given(names: tuple[str, ...]) -> list[str]:
+    """The flags of those of these options that were typed."""
+    ctx = click.get_current_context()
+    typed = [n for n in names if ctx.get_parameter_source(n) is ParameterSource.COMMANDLINE]
+    return [option.opts[0] for option in ctx.command.params if option.name in typed]
+
+
+def _play(
+    run_dir: Path,
     n_episodes: int,
     video: Path | None,
     seed: int,
@@ -60,10 +122,7 @@ def evaluate(
     network_name: str | None,
     as_json: bool,
 ) -> None:
-    """Play the policy that `driftsync rl` saved in RUN_DIR, and print its returns.
-
-    It takes the likeliest action at each step, and runs in this process.
-    """
+    """Play whole episodes with the policy, and print their returns."""
     checks.prepare_imports()
 
     from ..coordinator import load_policy

@@ -17,7 +17,7 @@ from .exits import Commands
 _COMMANDS = {
     "compare": ("compare", "See whether FGM pays on your data."),
     "demo": ("demo", "Compare FGM with two baselines on real data."),
-    "evaluate": ("evaluate", "Play whole episodes with a saved policy."),
+    "evaluate": ("evaluate", "Score a saved model on other files, or play a saved policy."),
     "predict": ("predict", "Predict with a saved model."),
     "report": ("report.command", "Write a saved run's report, as one HTML file."),
     "rl": ("rl", "Train a policy in a Gymnasium environment."),
