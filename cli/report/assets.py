@@ -2,10 +2,12 @@
 
 STYLE = """
 :root { color-scheme: light dark; --page: #f6f7f9; --card: #fff; --ink: #1b2230; --soft: #586274;
-  --rule: #e1e5eb; --first: #2563c9; --second: #c4560c; --faint: #8fb3ec; --warn: #fff3d6; }
+  --rule: #e1e5eb; --first: #2563c9; --second: #c4560c; --faint: #8fb3ec; --warn: #fff3d6;
+  --third: #15845a; --fourth: #9146c2; --fifth: #c72e6b; --sixth: #7d7412; }
 @media screen and (prefers-color-scheme: dark) {
   :root { --page: #11151c; --card: #1a202a; --ink: #e6eaf0; --soft: #9ca7b8; --rule: #2d3645;
-    --first: #74a9ff; --second: #ffa45c; --faint: #41659e; --warn: #3d3114; }
+    --first: #74a9ff; --second: #ffa45c; --faint: #41659e; --warn: #3d3114;
+    --third: #52cf9b; --fourth: #c997f0; --fifth: #ff85b3; --sixth: #d4c94f; }
 }
 * { box-sizing: border-box; }
 body { max-width: 1120px; margin: 0 auto; padding: 32px 16px; background: var(--page);
@@ -33,7 +35,9 @@ small { display: block; }
 .settings { grid-template-columns: repeat(auto-fit, minmax(min(280px, 100%), 1fr));
   align-items: start; }
 .first { --colour: var(--first); } .second { --colour: var(--second); }
-.faint { --colour: var(--faint); }
+.third { --colour: var(--third); } .fourth { --colour: var(--fourth); }
+.fifth { --colour: var(--fifth); } .sixth { --colour: var(--sixth); }
+.faint { --colour: var(--faint); } .reference { --colour: var(--soft); }
 .legend { display: flex; flex-wrap: wrap; gap: 0 14px; }
 .legend > span:first-child { margin-right: auto; }
 .key + .key { margin-left: 14px; }
@@ -50,7 +54,9 @@ text.x { text-anchor: middle; } text.y { text-anchor: end; }
 polyline { fill: none; stroke: var(--colour); stroke-width: 2; stroke-linejoin: round;
   vector-effect: non-scaling-stroke; }
 polyline.faint { stroke-width: 1.25; }
-circle { fill: var(--colour); }
+polyline.reference { stroke-width: 1; stroke-dasharray: 5 4; }
+circle, .plot rect { fill: var(--colour); }
+circle.point { opacity: 0.3; }
 .spot, .tip { position: absolute; pointer-events: none; }
 .spot { width: 12px; height: 12px; margin: -6px; border: 2px solid var(--ink); border-radius: 50%; }
 .tip { z-index: 1; padding: 4px 8px; border-radius: 5px; background: var(--ink);
@@ -61,6 +67,23 @@ tr > :last-child { padding-right: 0; }
 .number { text-align: right; white-space: nowrap; }
 .bar { width: 50%; vertical-align: middle; }
 .bar svg { display: block; width: 100%; height: 12px; fill: var(--first); }
+.wide { margin-top: 12px; }
+.panels figure { min-width: 0; }
+.panels .plot { height: 240px; }
+.panels .legend > span + span { display: flex; flex-wrap: wrap; gap: 0 14px; }
+.panels .key + .key { margin-left: 0; }
+.cells { margin-bottom: 8px; overflow-x: auto; }
+.cells table { overflow-wrap: break-word; }
+.cells tr > * { padding: 5px 8px; }
+.cells tr > :first-child { padding-left: 0; }
+.cells td, .cells th + th { text-align: right; }
+.cells td { border: 1px solid var(--card); white-space: nowrap; print-color-adjust: exact;
+  background: color-mix(in srgb, var(--colour, transparent) var(--shade, 0%), transparent); }
+.shade1 { --shade: 9%; } .shade2 { --shade: 20%; } .shade3 { --shade: 31%; }
+.shade4 { --shade: 42%; } .shade5 { --shade: 53%; }
+.ranking { margin-bottom: 8px; font-size: 13px; }
+.ranking tbody tr > * { padding-block: 2px; }
+.ranking .number { width: 1%; }
 .settings table { table-layout: fixed; font-size: 13px; }
 .settings tr { border-top: 1px solid var(--rule); }
 .settings th { color: var(--soft); }

@@ -32,9 +32,13 @@ def draw(chart: Chart) -> str:
     body = '<p class="empty">Nothing was recorded.</p>'
     if drawn:
         body = _plot(chart, drawn, notes)
+    return figure(chart.title, body, " ".join(notes))
+
+
+def figure(title: str, markup: str, caption: str) -> str:
     return (
-        f"<figure><h3>{escape(chart.title)}</h3>{body}"
-        f"<figcaption>{escape(' '.join(notes))}</figcaption></figure>"
+        f"<figure><h3>{escape(title)}</h3>{markup}"
+        f"<figcaption>{escape(caption.strip())}</figcaption></figure>"
     )
 
 
@@ -57,34 +61,43 @@ def _plot(chart: Chart, drawn: list[tuple[Series, np.ndarray]], notes: list[str]
             parts = [rows[part] for part in buckets(xs[rows], 50)]
             mean_x, mean_y = np.array([(xs[p].mean(), series.values[p].mean()) for p in parts]).T
             marks += (
-                _line(x, y, "faint"),
-                _line(across.place(mean_x), 100 - up.place(mean_y), colour),
+                polyline(x, y, "faint"),
+                polyline(across.place(mean_x), 100 - up.place(mean_y), colour),
             )
             legend += ("faint", series.name), (colour, "local mean")
         else:
-            marks.append(_line(x, y, colour))
+            marks.append(polyline(x, y, colour))
             legend.append((colour, series.name))
         if len(kept) <= _MARKED:
-            marks += (
-                f'<circle class="{colour}" cx="{a:.2f}%" cy="{b:.2f}%" r="3"/>'
-                for a, b in zip(x, y, strict=True)
-            )
+            marks.append(marks_at(x, y, colour))
         hovers += (
             (round(a, 2), round(b, 2), _hover(chart, series, row))
             for a, b, row in zip(x.tolist(), y.tolist(), kept, strict=True)
         )
     if is_thinned:
         notes.append(f"Of {len(xs):,} points, the highest and lowest in each stretch are drawn.")
-    keys = "".join(f'<span class="key {kind}">{escape(name)}</span>' for kind, name in legend)
     if len(legend) == len(chart.series) == 1:
-        keys = ""
+        legend = []
     low, high = (formatted(value, chart.y_unit) for value in (values.min(), values.max()))
     label = f"{chart.title} against {chart.x.name}, between {low} and {high}"
+    return frame((chart.x.name, across), (chart.y_name, up), marks, legend, hovers, label)
+
+
+def frame(
+    x: tuple[str, Scale],
+    y: tuple[str, Scale],
+    marks: list[str],
+    legend: list[tuple[str, str]],
+    hovers: list[tuple[float, float, str]],
+    label: str,
+) -> str:
+    """The marks between two named axes, with a legend of colours and names, and texts on hover."""
+    keys = "".join(f'<span class="key {kind}">{escape(name)}</span>' for kind, name in legend)
     return (
-        f'<div class="legend"><span>{_name(chart.y_name, up)}</span><span>{keys}</span></div>'
+        f'<div class="legend"><span>{_name(*y)}</span><span>{keys}</span></div>'
         f'<div class="plot" tabindex="0" data-points="{escape(json.dumps(sorted(hovers)))}">'
-        f'<svg role="img" aria-label="{escape(label)}">{"".join(_axes(across, up))}'
-        f'{"".join(marks)}</svg></div><div class="across">{_name(chart.x.name, across)}</div>'
+        f'<svg role="img" aria-label="{escape(label)}">{"".join(_axes(x[1], y[1]))}'
+        f'{"".join(marks)}</svg></div><div class="across">{_name(*x)}</div>'
     )
 
 
@@ -112,7 +125,14 @@ def _axes(across: Scale, up: Scale) -> Iterator[str]:
         yield f'<text class="x" x="{x}" y="100%" dy="18">{label}</text>'
 
 
-def _line(x: np.ndarray, y: np.ndarray, colour: str) -> str:
+def marks_at(x: np.ndarray, y: np.ndarray, colour: str) -> str:
+    return "".join(
+        f'<circle class="{colour}" cx="{a:.2f}%" cy="{b:.2f}%" r="3"/>'
+        for a, b in zip(x, y, strict=True)
+    )
+
+
+def polyline(x: np.ndarray, y: np.ndarray, colour: str) -> str:
     points = " ".join(f"{a:.2f},{b:.2f}" for a, b in zip(x, y, strict=True))
     return (
         '<svg viewBox="0 0 100 100" preserveAspectRatio="none">'

@@ -1,11 +1,11 @@
-"""What a report says, in plain text and numbers. Only `page` and `charts` make markup."""
+"""What a report says, in plain text and numbers. It has no markup."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -45,6 +45,60 @@ class Chart:
     rounds: np.ndarray | None = None
 
 
+class Curve(NamedTuple):
+    #: For the legend, unless it is empty.
+    name: str
+    #: For "bars", their edges.
+    x: np.ndarray
+    y: np.ndarray
+    #: What each y shows on hover.
+    notes: list[str]
+    style: Literal["line", "marked", "points", "bars"] = "line"
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Curves that each have their own x, unlike a `Chart`'s series."""
+
+    title: str
+    caption: str
+    x_name: str
+    y_name: str
+    curves: list[Curve]
+    #: The ends of a dashed line to compare them with.
+    reference: tuple[tuple[float, float], ...] = ()
+    #: Why there are no curves.
+    if_empty: str = ""
+
+
+class Cell(NamedTuple):
+    text: str
+    #: From 0 to 1: how dark it is.
+    share: float = 0.0
+    #: Whether it counts right predictions.
+    is_hit: bool = False
+
+
+class Grid(NamedTuple):
+    """A table of figures, whose rows and columns have names."""
+
+    title: str
+    caption: str
+    corner: str
+    columns: list[str]
+    rows: list[tuple[str, list[Cell]]]
+
+
+class Ranking(NamedTuple):
+    """Named values, each with a bar."""
+
+    title: str
+    caption: str
+    name_heading: str
+    value_heading: str
+    values: list[tuple[str, float]]
+
+
 class Figure(NamedTuple):
     name: str
     value: str
@@ -67,6 +121,8 @@ class Contents:
     notices: list[str]
     settings: dict[str, dict[str, str]]
     version: str
+    #: How good a table's model is.
+    panels: list[Grid | Plot | Ranking] = field(default_factory=list)
 
 
 def columns(lines: Iterable[Mapping[str, Any]], *names: str) -> dict[str, np.ndarray]:

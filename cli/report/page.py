@@ -1,4 +1,4 @@
-"""The HTML page. Every text passes through `escape` here or in `charts`."""
+"""The HTML page. Every text passes through `escape` here, in `charts` or in `panels`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import hashlib
 from .assets import SCRIPT, STYLE
 from .charts import draw, escape
 from .contents import Contents
+from .panels import draw_panels
 
 
 def render(contents: Contents) -> str:
@@ -20,6 +21,7 @@ def render(contents: Contents) -> str:
     notices = _section("Notes on the data", _list(contents.notices)) if contents.notices else ""
     settings = "".join(_settings(*group) for group in contents.settings.items())
     charts = "\n".join(map(draw, contents.charts))
+    panels = f"<h2>The model</h2>{draw_panels(contents.panels)}" if contents.panels else ""
     policy = (
         f"default-src 'none'; style-src {_hash(STYLE)}; script-src {_hash(SCRIPT)}; "
         "base-uri 'none'; form-action 'none'"
@@ -38,6 +40,7 @@ def render(contents: Contents) -> str:
 <main>
 {warnings}
 <dl class="figures">{figures}</dl>
+{panels}
 <h2>Over the run</h2>
 <div class="charts">{charts}</div>
 {_section("Share of the work", _sites(contents))}

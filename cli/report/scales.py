@@ -30,7 +30,13 @@ class Scale:
         return (np.log10(np.maximum(values, self.low)) - low) / (high - low) * 100
 
 
-def scale_for(values: np.ndarray, unit: Unit, may_be_log: bool = False, fit: bool = False) -> Scale:
+def scale_for(
+    values: np.ndarray,
+    unit: Unit,
+    may_be_log: bool = False,
+    fit: bool = False,
+    from_zero: bool = True,
+) -> Scale:
     """A scale for finite ``values``. With ``fit`` it ends at the largest, and not at a tick."""
     positive = values[values > 0]
     if may_be_log and values.min() >= 0 and len(positive):
@@ -38,6 +44,9 @@ def scale_for(values: np.ndarray, unit: Unit, may_be_log: bool = False, fit: boo
         if positive.max() / 20 > middle:
             return _log_scale(positive)
     low, high = min(float(values.min()), 0.0), max(float(values.max()), 0.0)
+    # Ticks that differ only in their seventh digit would have the same label.
+    if not from_zero and np.ptp(values) > 1e-4 * (high - low):
+        low, high = float(values.min()), float(values.max())
     if high - low < 1e-300:
         high = 1.0
     note, length = _unit(high, unit)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ...common.run_directory import RESULT, RUN, RunReader
+from ...coordinator.tables.baseline import unbeaten
 from ...coordinator.tables.run_directory import ROUNDS
-from ..text import count, lost_site, repairs, scored_rows, size
+from ..text import count, known_scores, lost_site, repairs, scored_rows, size
 from .contents import (
     Axis,
     Chart,
@@ -23,6 +24,7 @@ from .contents import (
     rate,
     settings_as_text,
 )
+from .diagnostics import read_diagnostics, score_text
 
 _COLUMNS = "round", "seconds", "rows", "bytes", "drift", "loss", "threshold"
 
@@ -33,7 +35,8 @@ def read_training(reader: RunReader, has_draft: bool) -> Contents:
         rounds = columns(lines, *_COLUMNS)
     with reader.reading(RUN):
         run = reader.run
-        names = {str(index): str(site["name"]) for index, site in enumerate(run["sites"])}
+        # A site has a name only if it holds the rows of some value of a column.
+        names = {str(i): str(site["name"] or i) for i, site in enumerate(run["sites"])}
         target, model, sync = run["tables"]["target"], run["model"], run["settings"]["sync"]
         title = f"Predicting {target}" if target else f"Training {model['name']}"
         subtitle = f"Run {run['id']} · model {model['name']} · sync {sync}"
@@ -58,6 +61,7 @@ def read_training(reader: RunReader, has_draft: bool) -> Contents:
             notices=notices + [f"{repair}." for repair in repairs(summary)],
             settings=settings,
             version=version,
+            panels=read_diagnostics(summary, result.get("diagnostics")),
         )
 
 
@@ -70,6 +74,10 @@ def _warnings(summary: Mapping[str, Any], rounds: np.ndarray, has_draft: bool) -
         )
     if summary["interrupted"]:
         warnings.append("The run was interrupted. These are its figures up to then.")
+    if metrics := unbeaten(known_scores(summary), summary.get("baselines", {})):
+        warnings.append(
+            f"On {', '.join(metrics)}, the model doesn't beat a baseline that ignores the features."
+        )
     if 0 < len(rounds) < summary["rounds"]:
         warnings.append(
             f"The charts have the {len(rounds):,} of {summary['rounds']:,} rounds that were saved."
@@ -80,8 +88,10 @@ def _warnings(summary: Mapping[str, Any], rounds: np.ndarray, has_draft: bool) -
 def _figures(summary: Mapping[str, Any], losses: np.ndarray) -> list[Figure]:
     known = losses[np.isfinite(losses)]
     if summary["score"] is not None:
-        detail = f"on {scored_rows(summary)}"
-        score = Figure(str(summary["metric"]), formatted(summary["score"]), detail)
+        metric, detail = str(summary["metric"]), f"on {scored_rows(summary)}"
+        if summary.get("baseline") is not None:
+            detail += f"; baseline {score_text(metric, summary['baseline'])}"
+        score = Figure(metric, score_text(metric, summary["score"]), detail)
     elif len(known):
         score = Figure("Loss", formatted(known[-1]), "in the last round; not scored")
     else:
