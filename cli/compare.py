@@ -28,6 +28,7 @@ _PICTURES = (".png", ".svg", ".pdf")
 #: The arguments and flags that this command shares with ``train``.
 _SHARED = {
     *("data", "target", "features", "test", "holdout", "site_by", "sites", "time_by", "task"),
+    *("text", "categorical", "numeric", "date", "ignore"),
     *("model", "parameters", "classes", "metrics", "positive", "as_json", "uploads"),
     *("safe_function", "min_radius", "batch_size", "passes", "shuffle"),
     *("correction", "momentum", "compression", "random_state"),

@@ -30,14 +30,16 @@ _BAR_WIDTH = 24
 
 
 class _Notices(logging.Handler):
-    """Shows what the library logs of slow and lost sites."""
+    """Shows what the library logs: slow and lost sites, and that it is compiling."""
 
     def __init__(self, show: Callable[[str], None]) -> None:
-        super().__init__(logging.WARNING)
-        self._show = show
+        super().__init__(logging.INFO)
+        self._show, self._last = show, ""
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._show(record.getMessage())
+        if (text := record.getMessage()) != self._last or record.levelno > logging.INFO:
+            self._show(text)
+        self._last = text
 
 
 class Display:
@@ -59,6 +61,8 @@ class Display:
         self._open.callback(log.setLevel, log.level)
         log.setLevel(logging.CRITICAL + 1)  # it would add tracebacks to an error's one line
         own, notices = logging.getLogger("driftsync"), _Notices(self.notice)
+        self._open.callback(own.setLevel, own.level)
+        own.setLevel(logging.INFO)
         own.addHandler(notices)
         self._open.callback(own.removeHandler, notices)
         if self._console.is_interactive:

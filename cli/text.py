@@ -11,7 +11,7 @@ from typing import Any
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _HARMLESS = re.compile(r"[+-](\d*\.?\d+([eE][+-]?\d+)?)?")
-_LISTED_LOSSES = 5
+_LISTED_LOSSES, _LISTED_COLUMNS = 5, 100
 NOT_SAVED = "the model won't be saved: --out RUN_DIR would keep it"
 
 
@@ -93,6 +93,16 @@ def repairs(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"Imputed {count(imputed, 'missing value')}{among}"
 
 
+def column_lines(readings: Mapping[str, str]) -> Iterator[str]:
+    """A line for each way in which columns were read."""
+    names: dict[str, list[str]] = {}
+    for name, way in readings.items():
+        names.setdefault(way, []).append(name)
+    for way, own in names.items():
+        more = f" and {len(own) - _LISTED_COLUMNS:,} more" if len(own) > _LISTED_COLUMNS else ""
+        yield f"  read as {way}: {', '.join(own[:_LISTED_COLUMNS])}{more}"
+
+
 def lost_site(lost: Mapping[str, Any]) -> str:
     rows = "rows" if lost["rows_lost"] else "no rows"
     return f"Lost site {lost['site']} ({rows} were lost): {lost['cause']}"
@@ -108,6 +118,11 @@ def describe(summary: Mapping[str, Any], out: Path | None) -> str:
         f"{count(summary['sites'], 'site')}, {count(summary['rounds'], 'round')}, "
         f"{count(summary['subrounds'], 'subround')}, {size(summary['bytes'])} sent"
     )
+    if best := summary.get("best_pass"):
+        passes = count(summary["passes"], "pass", "passes")
+        lines.append(
+            f"Made {passes}, and kept the model of pass {best}: the best on set-aside rows"
+        )
     losses = summary["lost_sites"]
     lines += [one_line(lost_site(lost)) for lost in losses[:_LISTED_LOSSES]]
     if others := losses[_LISTED_LOSSES:]:

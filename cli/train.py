@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import math
 import pkgutil
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +29,7 @@ from .options import (
     take_fields,
 )
 from .score_options import score_options
-from .text import NOT_SAVED, count, describe
+from .text import NOT_SAVED, column_lines, count, describe
 
 if TYPE_CHECKING:
     from ..coordinator.tables.training import Training, TrainingRequest
@@ -38,7 +40,7 @@ _SETTING_FLAGS: dict[str, dict[str, Any] | None] = {
     "safe_function": {"help": "ball, variance, norm, or MODULE:FUNCTION for your own."},
     "budget": {"metavar": "BYTES"},
     "site_timeout": {"metavar": "S"},
-    "passes": {"default_help": "1, or more for a small table"},
+    "passes": {"default_help": "until it stops improving; for SGD, 1 or more"},
     "shuffle": {"default_help": "yes, unless --time-by"},
     "max_round_seconds": {
         "help": "End a round after this many seconds; inf for never.",
@@ -53,6 +55,18 @@ _SETTING_FLAGS: dict[str, dict[str, Any] | None] = {
     # These have flags of their own below, and --out is the checkpoint's folder.
     **dict.fromkeys(("checkpoint", "resume", "detach", "workers", "resources")),
 }
+#: The settings that mean something only on a cluster, or that say where to run.
+_CLUSTER_SETTINGS = {
+    *("backend", "workers", "resources", "site_timeout", "max_restarts"),
+    *("max_round_seconds", "publish_estimate"),
+}
+
+
+def _columns_option(flag: str, about: str) -> Callable[[Any], Any]:
+    def names(ctx: click.Context, option: click.Parameter, lists: Sequence[str]) -> list[str]:
+        return [name for text in lists for name in comma_separated(ctx, option, text)]
+
+    return click.option(flag, metavar="A,B", multiple=True, callback=names, help=about)
 
 
 @click.command()
@@ -64,6 +78,11 @@ _SETTING_FLAGS: dict[str, dict[str, Any] | None] = {
     callback=comma_separated,
     help="The columns to predict it from.  [default: the others]",
 )
+@_columns_option("--text", "Read these columns as free text.")
+@_columns_option("--categorical", "Read these columns as categories.")
+@_columns_option("--numeric", "Read these columns as numbers.")
+@_columns_option("--date", "Read these columns as dates.")
+@_columns_option("--ignore", "Leave these columns out.")
 @click.option("--test", metavar="DATA", multiple=True, help="Score on these files. Repeatable.")
 @click.option(
     "--holdout", type=float, metavar="SHARE", help="Keep this share of the rows to score on."
@@ -86,8 +105,8 @@ _SETTING_FLAGS: dict[str, dict[str, Any] | None] = {
 )
 @click.option(
     "--model",
-    type=click.Choice(["logistic", "svm", "perceptron", "linear", "mlp"]),
-    help="[default: logistic or linear, to suit the target]",
+    type=click.Choice(["table", "logistic", "svm", "perceptron", "linear", "mlp"]),
+    help="[default: table; with a --param of SGD's, logistic or linear]",
 )
 @click.option(
     "--param",
@@ -95,7 +114,7 @@ _SETTING_FLAGS: dict[str, dict[str, Any] | None] = {
     multiple=True,
     metavar="KEY=VALUE",
     callback=key_values,
-    help="A parameter of the scikit-learn estimator, such as alpha=0.001. Repeatable.",
+    help="A parameter of the model, such as hidden_units=32 or alpha=0.001. Repeatable.",
 )
 @click.option(
     "--classes",
@@ -141,6 +160,9 @@ def train(out: Path | None, as_json: bool, **flags: Any) -> None:
     with Display() as display:
         display.phase("Checking the files")
         request.check()
+        if _needs_no_cluster(request, cluster):
+            cluster = replace(cluster, simulated=True)
+            request = replace(request, settings={**request.settings, "backend": "simulator"})
         with RunWriter(out) if out else nullcontext() as writer:
             settings = RunSettings(**request.settings)
             origin = open_origin(settings, writer, display.notice) if writer else None
@@ -151,6 +173,8 @@ def train(out: Path | None, as_json: bool, **flags: Any) -> None:
                 display.phase("Scanning the files")
                 training = Training(request, client, origin)
                 announce(training, display)
+                if client is not None and cluster.is_local:
+                    training.trainer().load_code()  # here, so that the workers needn't each compile
                 if settings.detach:
                     run_id = training.detach(out)
                     if writer:
@@ -193,6 +217,15 @@ def read_request(flags: dict[str, Any]) -> TrainingRequest:
     return TrainingRequest(spec, **choices, settings=settings, speller=flag_speller())
 
 
+def _needs_no_cluster(request: TrainingRequest, cluster: ClusterFlags) -> bool:
+    """Whether nothing asks for workers, and the job is done here before they would have started."""
+    from ..coordinator.tables.plan import is_small
+
+    if request.follow or cluster != ClusterFlags() or _CLUSTER_SETTINGS & request.settings.keys():
+        return False
+    return cluster.is_local and is_small(request.spec)
+
+
 def _check_not_running(run_id: str, client: Any) -> None:
     """Refuse to resume a detached run that is still going. It holds no lock on its directory."""
     from ..coordinator import list_runs
@@ -205,6 +238,8 @@ def _check_not_running(run_id: str, client: Any) -> None:
 
 def announce(training: Training, display: Display) -> None:
     """Say what was found in the data, and what was chosen for it."""
+    from ..coordinator.tables.columns import readings
+
     plan = training.plan
     for notice in *plan.notices, *training.scorecard.notices:
         display.notice(notice)
@@ -214,7 +249,9 @@ def announce(training: Training, display: Display) -> None:
         f"Predicting {plan.encoding.target} ({kind}) from {features}: "
         f"{count(training.rows, 'row')} on {count(len(plan.shares), 'site')}"
     )
-    display.say(
-        f"Model: {training.model.name}, {training.model.rate}, "
-        f"{count(training.settings.passes, 'pass', 'passes')}"
-    )
+    for line in column_lines(readings(plan.encoding)):
+        display.say(line)
+    passes = count(training.settings.passes, "pass", "passes")
+    if training.stops:
+        passes = f"until it stops improving, at most {passes}"
+    display.say(f"Model: {training.model.name}, {training.model.headline}, {passes}")

@@ -17,7 +17,7 @@ from .errors import InputError
 from .formats import Format, open_arrays
 from .parameters import parameter
 
-TABLE_RUN = Format("driftsync-run", 1)
+TABLE_RUN = Format("driftsync-run", 2)
 POLICY_RUN = Format("driftsync-policy", 1)
 _CONTENTS = {
     TABLE_RUN: "a model of a table: open it with load_run or `driftsync predict`",

@@ -8,6 +8,7 @@ It decides when the phase changes and what is sent. The rest is left to types wi
 - `OuterStep`: E, and how the mean drift moves it.
 - `Tuner`: each round's safe zone.
 - `PaceGate`: which sites wait at the pace limit.
+- `EarlyStopping`: whether more passes are of any use.
 - `SyncRequests`: which calls of `sync` have been served.
 
 ==========  =======================================  ===========  ==========
@@ -31,7 +32,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
 
@@ -46,6 +47,7 @@ from .roster import Commit, Roster
 from .round import Round
 from .rules import Rules
 from .safe_functions import Zone
+from .stopping import EarlyStopping
 from .sync_requests import SyncRequests
 from .tuning import Tuner
 
@@ -107,6 +109,7 @@ class Coordinator:
         self._outer = OuterStep(rules, commit.estimate, weights)
         self._tuner = Tuner(rules, commit.tuning, weights)
         self._gate = PaceGate(self.roster)
+        self._stopping = EarlyStopping(rules.stopping, commit.passes, self.roster.slowest)
         self._syncs = SyncRequests()
         self._stop_asked = False
         self._now = 0.0
@@ -140,7 +143,8 @@ class Coordinator:
     @property
     def commit(self) -> Commit:
         closed = self.round if self.phase in _BETWEEN_ROUNDS else self.round - 1
-        return self.roster.commit(closed, self.estimate, self._tuner.tuning)
+        commit = self.roster.commit(closed, self.estimate)
+        return replace(commit, tuning=self._tuner.tuning, passes=self._stopping.passes)
 
     @property
     def needs_every_commit(self) -> bool:
@@ -341,6 +345,7 @@ class Coordinator:
         must_poll = (self.epoch > 1 and not roster.started) or (regrouped and bool(errors))
 
         marks = roster.start_round()
+        roster.pace.ceiling = self._stopping.pass_end
         self._drifts = DriftCollection(rules, marks)
         self._round = fgm = Round(zone, len(marks))
         self.phase, self.round, self.subround = Phase.TRAINING, self.round + 1, 0
@@ -388,6 +393,8 @@ class Coordinator:
         roster, drifts = self.roster, self._drifts
         if roster.regrouped or roster.leaving or not roster.unfinished or self._syncs.pending():
             return True
+        if roster.pace.all_at_ceiling:
+            return True
         # A site that can't replay its rows must first train on all that it has read.
         if self._stop_asked and all(roster.records[s].replayable for s in roster.unfinished):
             return True
@@ -415,6 +422,10 @@ class Coordinator:
         roster.close_round(mean.messages, self._stop_asked)
         self._outer.apply(mean, last=self._needs_exact_estimate() or not roster.unfinished)
         self._tuner.update(mean, used_up, roster.rows, self.bytes_spent, self.estimate.nbytes)
+        best = self._stopping.update(mean.losses.values(), roster.slowest, self.estimate)
+        if best is not None:
+            self._outer.end_with(best)
+            roster.finish_all()
         if self.rules.correction:
             self._correction_means = (mean.mean_steps, mean.mean_rows)
         if not self._outer.site_errors:

@@ -45,6 +45,10 @@ class OuterStep:
             raise DivergedError
         self.estimate = estimate
 
+    def end_with(self, estimate: np.ndarray) -> None:
+        """Go back to an earlier E, as the run's last. What rounding has kept back is void."""
+        self.estimate, self.site_errors = estimate, []
+
     def broadcast(self, full: bool) -> tuple[bytes, bool]:
         """The packed vector to send to the sites, and whether they must add momentum to it.
 

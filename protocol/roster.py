@@ -9,6 +9,7 @@ import numpy as np
 
 from .messages import Mark, Status, Xs
 from .pace import Pace
+from .stopping import PassLosses
 from .tuning import Tuning
 
 
@@ -25,6 +26,8 @@ class Commit:
     left: frozenset[int] = frozenset()
     #: The next round's threshold, if it isn't fixed.
     tuning: Tuning | None = None
+    #: What early stopping has measured, in a run that has it.
+    passes: PassLosses | None = None
 
     @property
     def rows(self) -> int:
@@ -131,6 +134,11 @@ class Roster:
             if not (record.finished or xs.error or xs.site in self.unfinished):
                 record.finished, record.cut_short = True, stopping and not record.replayable
 
+    def finish_all(self) -> None:
+        """Take no more rows from any site."""
+        for record in self.records.values():
+            record.finished = True
+
     def present(self) -> list[int]:
         return [site for site, record in self.records.items() if record.present]
 
@@ -139,12 +147,17 @@ class Roster:
         """The rows that E holds."""
         return sum(record.mark.rows for record in self.records.values())
 
-    def commit(self, round: int, estimate: np.ndarray | None, tuning: Tuning | None) -> Commit:
+    @property
+    def slowest(self) -> int | None:
+        """The fewest steps that E holds of any site that has more to give."""
+        return min((r.mark.steps for r in self.records.values() if not r.finished), default=None)
+
+    def commit(self, round: int, estimate: np.ndarray | None) -> Commit:
         records = self.records
         marks = {site: record.mark for site, record in records.items()}
         finished = frozenset(s for s in records if records[s].finished and not records[s].cut_short)
         left = frozenset(s for s in finished if records[s].leaving and not records[s].present)
-        return Commit(round, estimate, marks, finished, left, tuning)
+        return Commit(round, estimate, marks, finished, left)
 
     def _set_absent(self, site: int) -> None:
         """Mark the site absent. Until it is back, the others keep pace with its mark."""

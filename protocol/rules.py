@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .safe_functions import SafeFunction, Zone
+from .stopping import StoppingRule
 
 DIVERGED = (
     "the model diverged: its weights are no longer finite. "
@@ -48,6 +49,8 @@ class Rules:
     max_round_seconds: float | None = None
     #: A site that is silent for this long is dropped.
     site_timeout: float = 60.0
+    #: With one, the run may end before its last pass. It needs a ``lead``.
+    stopping: StoppingRule | None = None
 
     @property
     def tuned(self) -> bool:

@@ -8,6 +8,7 @@ from .base.errors import run_error as run_error
 from .base.identity import describe_classes as describe_classes
 from .base.identity import describe_learner as describe_learner
 from .base.identity import fingerprint as fingerprint
+from .base.identity import stored_name as stored_name
 from .base.origin import Origin as Origin
 from .base.report import HISTORY as HISTORY
 from .base.report import LostSite as LostSite

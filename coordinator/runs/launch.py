@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...common.settings import COUNT, NONE
 from ...protocol.roster import Commit
+from ...protocol.stopping import StoppingRule
 from ...workers.models.choose import make_trainer
 from ...workers.models.rows import Rows, Share
 from ...workers.models.trainer import Trainer
@@ -111,6 +112,7 @@ def start_on_feeds(
     sample: Rows | None = None,
     sizes: Sequence[int] = (),
     lead: int = 0,
+    tolerance: float | None = None,
     about: Mapping[str, Any] | None = None,
     origin: Origin | None = None,
 ) -> Run:
@@ -118,8 +120,11 @@ def start_on_feeds(
 
     ``sample`` shows the rows' width and dtype, and ``sizes`` are the sites' numbers of rows, if
     those are known. For feeds of equal length, ``lead`` is how many steps one may run ahead.
+    With a ``tolerance``, the run stops once passes over those rows lower its loss by no more.
     """
     rules = settings.rules(trainer, sizes)
+    if tolerance is not None:
+        rules = replace(rules, stopping=StoppingRule(settings.steps_per_pass(sizes), tolerance))
     if lead and settings.sync == "fgm":
         rules = replace(rules, lead=lead)
     plan = RunPlan(rules, trainer, settings.draw_seed(), settings.publish_estimate, about)

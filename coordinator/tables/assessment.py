@@ -16,7 +16,7 @@ from ...workers.tables.encoding import Encoding
 from ...workers.tables.files import listed
 from .baseline import Baseline, unbeaten
 from .diagnostics import Diagnostics, Evidence
-from .fitting import _given_label
+from .fitting import given_label
 from .outputs import ModelTraits, comparable, outputs_of
 from .scoring import DEFAULT_METRICS, Metric, Outputs, check_metric_name, merged
 
@@ -215,9 +215,9 @@ def _class_number(label: Any, encoding: Encoding) -> int:
             f"{parameter('positive')} is for classification, and the target "
             f"{target.field.name!r} is predicted as a number"
         )
-    known = [_given_label(one, target.field) for one in target.labels]
+    known = [given_label(one, target.field) for one in target.labels]
     try:
-        return known.index(_given_label(label, target.field))
+        return known.index(given_label(label, target.field))
     except ValueError:  # also if it can't be a value of the target
         raise InputError(
             f"{parameter('positive')} {label!r} isn't a class of {target.field.name!r}, "

@@ -41,14 +41,17 @@ class RunDescription:
     def is_cut_short(self, report: Report) -> bool:
         """Whether a run that has ended was stopped with rows still to go through."""
         rows_lost = any(lost.rows_lost for lost in report.lost_sites)
-        return self.total_rows is None or (report.rows < self.total_rows and not rows_lost)
+        has_ended = rows_lost or report.best_pass is not None
+        return self.total_rows is None or (report.rows < self.total_rows and not has_ended)
 
     def summary(
         self, report: Report, scores: Mapping[str, Any], interrupted: bool
     ) -> dict[str, Any]:
         """The run's figures, as result.json has them. ``scores`` is empty if it has none."""
         unscored = {"score": None, **figures(report), **self.facts}
-        return {**unscored, **scores, "interrupted": interrupted}
+        if report.best_pass is not None:
+            unscored["passes"] = len(report.pass_losses)
+        return {**unscored, "best_pass": report.best_pass, **scores, "interrupted": interrupted}
 
     def save(
         self, run: Run, summary: Mapping[str, Any], writer: RunWriter, diagnostics: Any = None

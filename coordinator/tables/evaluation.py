@@ -82,11 +82,11 @@ def _plan_test_rows(
     data: Sequence[str], encoding: Encoding, notices: list[str]
 ) -> tuple[list[Part], dict[str, int]]:
     """The parts and the counts that a `TablePlan` would have for these test files."""
-    target, fields = encoding.outcome.field, tuple(dict.fromkeys(encoding.fields))
+    target, fields = encoding.outcome.field, tuple(encoding.fields)
     files = open_files(data, notices, need_target=True)
     names = [field.name for field in (*fields, target)]
     for file in files:
-        check_columns(file, names, encoding.matrix_kind, encoding.n_features)
+        check_columns(file, names, encoding.matrix_kind, encoding.matrix_width)
     spool = Spool(keeps=True)
     splits = [Split(piece, held_from=0) for piece in cut_files(files, spool)]
     scan = scan_splits(splits, spool, Schema(fields, target))

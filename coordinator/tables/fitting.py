@@ -1,10 +1,9 @@
-"""From the merged statistics of a scan to an encoding on which plain SGD needs no tuning."""
+"""From the merged statistics of a scan to an encoding that needs no tuning."""
 
 from __future__ import annotations
 
 import math
-import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,63 +12,92 @@ from ...common.errors import InputError
 from ...common.parameters import parameter
 from ...workers.tables import spelling
 from ...workers.tables.cells import Field
-from ...workers.tables.encoding import DENSE_CATEGORIES, Encoding, Target
-from ...workers.tables.features import CYCLES, Feature, OneHot, Scaled, Sparse
+from ...workers.tables.encoding import Encoding, Feature, Target
+from ...workers.tables.features import CYCLES, OneHot, Scaled
 from ...workers.tables.files import listed
 from ...workers.tables.scan import Scan, Schema
-from ...workers.tables.statistics import DISTINCT_LIMIT, Moments, SparseSummary, ValueCounts
+from ...workers.tables.statistics import DISTINCT_LIMIT, Moments, ValueCounts
 from ...workers.tables.svmlight_file import FEATURE_LIMIT
+from .columns import (
+    HASH_BUCKETS,
+    SQUARED_NORM,
+    fit_sparse,
+    is_named_like_id,
+    leave_out_empty,
+    leave_out_id,
+)
 from .spec import TableSpec
+from .table_fitting import TableFitter
+from .text_fitting import fit_words
 
 MODEL_LIMIT = 2**30
 #: A step of SGD on squared loss is stable while rate · ‖x‖² < 2. So no scaled value is larger than
-#: the first of these, and the numbers of a row have on average at most the second as their ‖x‖².
+#: this, and the numbers of a row shrink to `SQUARED_NORM`.
 _LARGEST_VALUE = 10.0
-_SQUARED_NORM = 32.0
-_HASH_BUCKETS = 2**16
 #: A target of whole numbers with at most this many different values is taken for classes.
 _FEW_CLASSES = 20
-_ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|key)|index|idx|row|unnamed: \d+|__index_level_\d+__)|.*[a-z]I[dD]"
-)
 
 
-def fit_encoding(spec: TableSpec, schema: Schema, scan: Scan, notices: list[str]) -> Encoding:
-    n_rows = sum(piece.train for piece in scan.pieces)
-    fitted = [_fit(f, scan.summaries[f], n_rows, spec, notices) for f in schema.features]
-    features = sorted(filter(None, fitted), key=lambda feature: isinstance(feature, OneHot))
+@dataclass(frozen=True)
+class FeatureStyle:
+    """The features that a model wants."""
+
+    #: A number's bins, for the table model. With 0, numbers are only scaled.
+    bins: int = 0
+    #: See `Encoding`. It decides the order of rows too, so a resumed run keeps its own.
+    dense_categories: int = 128
+
+    def needs_sample(self, schema: Schema) -> bool:
+        return bool(self.bins) or any(field.role == "words" for field in schema.features)
+
+
+def fit_encoding(
+    spec: TableSpec, schema: Schema, scan: Scan, style: FeatureStyle, notices: list[str]
+) -> Encoding:
+    if style.bins:
+        features, rows = TableFitter(spec, schema, scan, style.bins, notices).fit()
+    else:
+        features, rows = _fit_scaled(spec, schema, scan, notices), None
     if not features:
         names = listed([field.name for field in schema.features])
         raise InputError(f"no column is left to learn from: {names} hold ids or nothing")
-    varying = sum(np.count_nonzero(f.factor) for f in features if isinstance(f, Scaled))
-    shrink = math.sqrt(_SQUARED_NORM / max(varying, _SQUARED_NORM))
-    features = [
-        replace(f, factor=[shrink * x for x in f.factor]) if isinstance(f, Scaled) else f
-        for f in features
-    ]
-    encoding = Encoding(features, _fit_target(spec, schema.target, scan, notices))
+    target = _fit_target(spec, schema.target, scan, notices)
+    encoding = Encoding(features, target, style.dense_categories, rows)
     _check_size(encoding)
     return encoding
 
 
-def _fit(field: Field, summary: Any, n_rows: int, spec: TableSpec, notices: list[str]) -> Any:
+def _fit_scaled(spec: TableSpec, schema: Schema, scan: Scan, notices: list[str]) -> list[Feature]:
+    """Features for plain SGD: standardised numbers, and then the text columns."""
+    n_rows = sum(piece.train for piece in scan.pieces)
+    fitted = [_fit(field, scan, n_rows, spec, notices) for field in schema.features]
+    features = sorted(filter(None, fitted), key=lambda feature: feature.field.kind == "text")
+    varying = sum(np.count_nonzero(f.factor) for f in features if isinstance(f, Scaled))
+    shrink = math.sqrt(SQUARED_NORM / max(varying, SQUARED_NORM))
+    return [
+        replace(f, factor=[shrink * x for x in f.factor]) if isinstance(f, Scaled) else f
+        for f in features
+    ]
+
+
+def _fit(field: Field, scan: Scan, n_rows: int, spec: TableSpec, notices: list[str]) -> Any:
+    summary = scan.summaries[field]
     if field.kind == "sparse":
-        return _fit_sparse(field, summary, n_rows)
+        return fit_sparse(field, summary, n_rows)
     if field.kind != "matrix" and summary.count == 0:
-        notices.append(f"Column {field.name!r} has no values, and is left out.")
-        return None
-    if not spec.features and _is_id(field, summary):
-        notices.append(
-            f"Column {field.name!r} looks like an id, and is left out. "
-            f"Name it in {parameter('features')} to keep it."
-        )
-        return None
+        return leave_out_empty(field, notices)
+    if not (spec.features or field.role) and _is_id(field, summary):
+        return leave_out_id(field, notices)
     if field.kind != "text":
         return _fit_numbers(field, summary)
+    if field.role == "words":
+        sample = scan.summaries["sample"].cells
+        if words := fit_words(field, sample.columns[field].counts(), n_rows / sample.n_rows):
+            return words[0]
     if summary.counts is None:
         notices.append(f"Column {field.name!r} has over {DISTINCT_LIMIT:,} values, and is hashed.")
-        return OneHot(field, [], _HASH_BUCKETS)
-    if (n := len(summary.counts)) > DENSE_CATEGORIES:
+        return OneHot(field, [], HASH_BUCKETS)
+    if (n := len(summary.counts)) > Encoding.dense_categories:
         notices.append(f"Column {field.name!r} has {n:,} categories, which makes the rows sparse.")
     return OneHot(field, [*sorted(summary.counts), *([None] if summary.count < n_rows else [])])
 
@@ -79,8 +107,7 @@ def _is_id(field: Field, summary: Any) -> bool:
         distinct = summary.distinct if summary.counts is None else len(summary.counts)
         return summary.count >= 20 and distinct > 0.9 * summary.count
     # Measurements differ in every row too, so a number is an id only if its name says so.
-    is_named_so = field.kind == "number" and bool(_ID_NAME.fullmatch(field.name))
-    return is_named_so and summary.high - summary.low + 1 >= 0.9 * summary.count
+    return is_named_like_id(field) and summary.high - summary.low + 1 >= 0.9 * summary.count
 
 
 def _fit_numbers(field: Field, moments: Moments) -> Feature:
@@ -91,12 +118,6 @@ def _fit_numbers(field: Field, moments: Moments) -> Feature:
     span = moments.high - moments.low if field.kind == "date" else 0
     cycles = [name for name, period in CYCLES.items() if span >= 0.9 * period]
     return Scaled(field, np.atleast_1d(moments.mean).tolist(), factor.tolist(), cycles)
-
-
-def _fit_sparse(field: Field, summary: SparseSummary, n_rows: int) -> Feature:
-    max_abs = summary.max_abs[: summary.width]
-    shrink = math.sqrt(_SQUARED_NORM / max(summary.count / n_rows, _SQUARED_NORM))
-    return Sparse(field, summary.width, (shrink / np.where(max_abs > 0, max_abs, 1)).tolist())
 
 
 def _fit_target(spec: TableSpec, field: Field, scan: Scan, notices: list[str]) -> Target:
@@ -126,7 +147,7 @@ def _fit_target(spec: TableSpec, field: Field, scan: Scan, notices: list[str]) -
         )
     labels = set(seen.counts)
     if spec.classes is not None:
-        given = {_given_label(label, field) for label in spec.classes}
+        given = {given_label(label, field) for label in spec.classes}
         if unknown := natural_labels(sorted(labels - given)):
             raise InputError(
                 f"the target {name} has labels not in {parameter('classes')}: {listed(unknown)}"
@@ -140,7 +161,7 @@ def _fit_target(spec: TableSpec, field: Field, scan: Scan, notices: list[str]) -
     return Target(field, natural_labels(sorted(labels)))
 
 
-def _given_label(label: Any, field: Field) -> Any:
+def given_label(label: Any, field: Field) -> Any:
     value = spelling.label(str(label)) if field.kind == "text" else spelling.number(str(label), ".")
     if value is None:
         raise InputError(
@@ -161,14 +182,14 @@ def natural_labels(labels: list[Any]) -> list[Any]:
 def count_classes(target: Target, seen: ValueCounts) -> np.ndarray | None:
     if target.labels is None or seen.counts is None:
         return None
-    return np.array([seen.counts[_given_label(label, target.field)] for label in target.labels])
+    return np.array([seen.counts[given_label(label, target.field)] for label in target.labels])
 
 
 def check_test_labels(target: Target, seen: ValueCounts, notices: list[str]) -> None:
     """Labels that training never saw count as mistakes, if they are of the classes' type."""
     if target.labels is None:
         return
-    known = {_given_label(label, target.field) for label in target.labels}
+    known = {given_label(label, target.field) for label in target.labels}
     unseen = sorted(set(seen.counts or []) - known)
     together = natural_labels([*known, *unseen])
     if seen.counts is None or type(together[0]) is not type(target.labels[0]):

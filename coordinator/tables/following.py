@@ -14,6 +14,7 @@ from ...workers.tables.followed_file import Cursor, FollowedFile
 from ...workers.tables.locations import Location, expand
 from ...workers.tables.spool import Spool
 from ..runs import RunSettings, share_sites
+from .fitting import FeatureStyle
 from .plan import TablePlan, check_inputs, plan_tables
 from .spec import TableSpec, absolute_paths
 from .tasks import TaskPool
@@ -45,7 +46,12 @@ class FollowPlan:
 
     @classmethod
     def scan(
-        cls, spec: TableSpec, client: Any, workers: list[str], earlier: Sequence[Any] | None = None
+        cls,
+        spec: TableSpec,
+        client: Any,
+        workers: list[str],
+        earlier: Sequence[Any] | None = None,
+        style: FeatureStyle | None = None,
     ) -> FollowPlan:
         """Plan the rows that are whole now, or that were at an ``earlier`` scan's `start_json`."""
         notices: list[str] = []
@@ -60,7 +66,7 @@ class FollowPlan:
                 for location, cursor, rows in taken:
                     start[location] = cursor
                     whole.append(rows)
-        plan = plan_tables(_with_data(spec, whole), client, workers)
+        plan = plan_tables(_with_data(spec, whole), client, workers, style=style)
         plan = replace(plan, notices=[*notices, *plan.notices])
         return cls(plan, absolute_paths(spec.data), start)
 

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from ...workers.models.rows import Rows
+from ...workers.tables.bins import Binned
 from ...workers.tables.encoding import Encoding
 from .curves import roc_auc
 from .outputs import ModelTraits, comparable, outputs_of
@@ -99,12 +100,14 @@ class PermutationImportance:
 
     def _widths(self) -> dict[str, int]:
         """Each of a table's columns, with its number of features in X."""
+        if self.encoding.matrix_kind:
+            return {f"x{i}": feature.width for i, feature in enumerate(self.encoding.features)}
         by_column = groupby(self.encoding.features, lambda feature: feature.field.name)
         return {name: sum(feature.width for feature in group) for name, group in by_column}
 
     def _column_starts(self) -> np.ndarray | None:
-        """Where each column's features start in X. None for a matrix, where each is a column."""
-        if self.encoding.matrix_kind:
+        """Where each column's features start in X. None if each feature is a column."""
+        if self.encoding.matrix_kind and not isinstance(self.encoding.features[0], Binned):
             return None
         return np.array([*accumulate(self._widths().values(), initial=0)][:-1])
 

@@ -1,183 +1,100 @@
-"""The models that can be asked for by name, and defaults for them that need no tuning."""
+"""The models that can be asked for by name, and which is meant when none is named."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
 
-import numpy as np
-from scipy import sparse
-from sklearn.linear_model import Perceptron, SGDClassifier, SGDRegressor
-from sklearn.neural_network import MLPClassifier, MLPRegressor
-
-from ...common.errors import InputError, did_you_mean
-from ...common.parameters import parameter
-from ...workers.models.choose import make_trainer
-from ...workers.models.rows import Rows
+from ...common.errors import InputError
 from ...workers.models.trainer import Trainer
+from ...workers.tables.encoding import Encoding
+from ..runs import RunSettings
+from .fitting import FeatureStyle
+from .outputs import ModelTraits
+from .plan import TablePlan
+from .table_model import TABLE, TableModel
 
-#: A small table is passed over until each site has seen this many rows, up to a number of passes.
-_ENOUGH_ROWS, _MOST_PASSES = 10_000, 50
-#: The rate is never tuned for a longer run than this, so that a model keeps following its data.
-_MOST_TUNED_ROWS = 1_000_000
+#: The models that a run without the table model has by default.
+LINEAR_MODELS = {"classification": "logistic", "regression": "linear"}
 
 
-class _ModelKind(NamedTuple):
-    #: The estimator for each task that it can do.
-    estimators: dict[str, type]
-    parameters: dict[str, Any]
-    #: For a linear model, roughly the norm of good weights on standardised data.
-    weight_norm: float | None = None
+class NamedModel(Protocol):
+    """A model by its name, with the parameters that the user has set."""
 
     @property
-    def rate(self) -> str:
-        return "learning_rate_init" if self.weight_norm is None else "eta0"
+    def name(self) -> str: ...
 
-
-_CONSTANT = {"learning_rate": "constant"}
-_KINDS = {
-    "logistic": _ModelKind(
-        {"classification": SGDClassifier}, {"loss": "log_loss", **_CONSTANT}, 15.0
-    ),
-    "svm": _ModelKind({"classification": SGDClassifier}, {"loss": "hinge", **_CONSTANT}, 6.0),
-    "perceptron": _ModelKind({"classification": Perceptron}, {}, 3.0),
-    "linear": _ModelKind({"regression": SGDRegressor}, _CONSTANT, 2.0),
-    "mlp": _ModelKind(
-        {"classification": MLPClassifier, "regression": MLPRegressor},
-        {"hidden_layer_sizes": [64], "solver": "adam"},
-    ),
-}
-DEFAULT_MODELS = {"classification": "logistic", "regression": "linear"}
-
-#: An estimator's parameters that only its ``fit`` reads, and the setting that does each one's job.
-_REPLACED = {
-    "max_iter": parameter("passes"),
-    "shuffle": parameter("shuffle", False),
-    "random_state": parameter("random_state"),
-    "batch_size": parameter("batch_size"),
-}
-
-
-@dataclass(frozen=True)
-class ModelSpec:
-    """A model by its name, with the parameters that are set on its scikit-learn estimator."""
-
-    name: str
-    parameters: Mapping[str, Any]
-    #: What the target turned out to need, for a model that can do either task.
-    target_task: str = "auto"
-
-    def __post_init__(self) -> None:
-        if self.name not in _KINDS:
-            raise InputError(f"the model must be one of {', '.join(_KINDS)}; got {self.name!r}")
+    @property
+    def parameters(self) -> Mapping[str, Any]: ...
 
     @property
     def task(self) -> str:
         """Either "classification" or "regression", or "auto" while the target has yet to decide."""
-        first, *others = _KINDS[self.name].estimators
-        return self.target_task if others else first
 
     @property
-    def rate(self) -> str:
-        """A tuned model's learning rate, as KEY=VALUE."""
-        key = _KINDS[self.name].rate
-        return f"{key}={self.parameters[key]}"
+    def style(self) -> FeatureStyle: ...
 
-    def estimator(self) -> Any:
-        kind = _KINDS[self.name]
-        make = kind.estimators[self.task]
-        known = list(make().get_params())
-        for key in self.parameters:
-            if key in _REPLACED:
-                raise InputError(
-                    f"{parameter('parameters')} {key} has no effect here: use {_REPLACED[key]}"
-                )
-            if key not in known:
-                raise InputError(
-                    f"the {self.name} model ({make.__name__}) has no parameter {key!r}"
-                    + did_you_mean(key, known, or_list=True)
-                )
-        return make(**{**kind.parameters, **self.parameters})
-
-    def trainer(self, classes: np.ndarray | None, seed: int = 0) -> Trainer:
-        estimator = replace(self, target_task=_task(classes)).estimator()
-        try:
-            return make_trainer(estimator, classes, seed)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{parameter('parameters')}: {error}") from None
+    @property
+    def headline(self) -> str:
+        """A tuned model's main parameters, for the display."""
 
     def check(self) -> None:
         """Raise `InputError` for a parameter that is wrong whatever the data."""
-        parameters = {_KINDS[self.name].rate: 0.01, **self.parameters}
-        if (weights := parameters.get("class_weight")) == "balanced" or isinstance(weights, dict):
-            parameters["class_weight"] = None  # the labels aren't known yet
-        # A model that does both tasks has the most parameters as a regressor.
-        ModelSpec(self.name, parameters).trainer(None if self.task == "auto" else np.arange(2))
+
+    def passes(self, plan: TablePlan, stops: bool) -> int:
+        """The passes to make by default, or at most if the run ``stops`` by itself."""
 
     def tuned(
-        self, size: RowSize, site_rows: float, classes: Any, class_counts: np.ndarray | None
-    ) -> ModelSpec:
-        """This model with what depends on the data filled in. A site will train on ``site_rows``.
+        self, plan: TablePlan, site_rows: float, on_workers: Callable[..., list]
+    ) -> NamedModel:
+        """This model with what depends on the data filled in. A site trains on ``site_rows``."""
 
-        The rate is constant. A linear model's is ‖w‖/√(‖x‖²·rows), which minimises SGD's regret
-        bound for a run of that length, and a regression also stays under the rate at which its
-        steps would overshoot. Adam's steps don't grow with x, so only the run's length counts.
-        """
-        kind, rows = _KINDS[self.name], min(site_rows, _MOST_TUNED_ROWS)
-        if kind.weight_norm is None:
-            rate = min(1 / math.sqrt(rows), 0.01)
+    def stops_by_itself(self, settings: RunSettings) -> bool:
+        """Whether a run with these settings can, if it isn't told how many passes to make."""
+
+    def trainer(self, encoding: Encoding, seed: int = 0, class_counts: Any = None) -> Trainer: ...
+
+    def traits(self) -> ModelTraits: ...
+
+    def all_parameters(self) -> Mapping[str, Any]:
+        """The parameters with their defaults, which a resumed run must keep."""
+
+
+def named_model(name: str, parameters: Mapping[str, Any]) -> NamedModel:
+    if name == TABLE:
+        return TableModel(parameters)
+    from .sgd_models import SgdModel  # scikit-learn takes a second to import
+
+    return SgdModel(name, parameters)
+
+
+def model_to_json(model: NamedModel) -> dict[str, Any]:
+    parameters = dict(model.parameters)
+    if isinstance(weights := parameters.get("class_weight"), dict):
+        parameters["class_weight"] = list(weights.items())  # JSON's keys are always text
+    return {"name": model.name, "parameters": parameters}
+
+
+def model_from_json(saved: Mapping[str, Any]) -> NamedModel:
+    parameters = dict(saved["parameters"])
+    if isinstance(weights := parameters.get("class_weight"), list):
+        parameters["class_weight"] = dict(weights)
+    return named_model(saved["name"], parameters)
+
+
+def default_model(parameters: Mapping[str, Any]) -> str | None:
+    """The table model, or None for one of `LINEAR_MODELS` if these are parameters of theirs.
+
+    It raises `InputError` if they suit neither.
+    """
+    if not parameters:
+        return TABLE
+    faults = []
+    for name in (*LINEAR_MODELS.values(), TABLE):
+        try:
+            named_model(name, parameters).check()
+        except InputError as fault:
+            faults.append(fault)
         else:
-            rate = kind.weight_norm / math.sqrt(size.mean * rows)
-            if self.task == "regression":
-                rate = min(rate, 0.5 / size.weighted_mean)
-        parameters = {**kind.parameters, kind.rate: float(f"{rate:.2g}")}
-        parameters |= self.parameters
-        if parameters.get("class_weight") == "balanced" and class_counts is not None:
-            even = class_counts.sum() / np.count_nonzero(class_counts)
-            weights = even / np.where(class_counts, class_counts, even)
-            parameters["class_weight"] = dict(zip(classes.tolist(), weights.tolist(), strict=True))
-        return ModelSpec(self.name, parameters, _task(classes))
-
-    def to_json(self) -> dict[str, Any]:
-        parameters = dict(self.parameters)
-        if isinstance(weights := parameters.get("class_weight"), dict):
-            parameters["class_weight"] = list(weights.items())  # JSON's keys are always text
-        return {"name": self.name, "parameters": parameters}
-
-    @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> ModelSpec:
-        parameters = dict(saved["parameters"])
-        if isinstance(weights := parameters.get("class_weight"), list):
-            parameters["class_weight"] = dict(weights)
-        return cls(saved["name"], parameters)
-
-
-def _task(classes: np.ndarray | None) -> str:
-    return "regression" if classes is None else "classification"
-
-
-class RowSize(NamedTuple):
-    """The squared norm of a row, with 1 added for the intercept."""
-
-    mean: float
-    #: The mean weighted by the squared norm itself, which outliers raise.
-    weighted_mean: float
-
-
-def measure_rows(blocks: Iterable[Rows]) -> RowSize:
-    """The squared norms of these rows, of which there is at least one."""
-    count, total, squares = 0, 0.0, 0.0
-    for X in (rows.X for rows in blocks):
-        norms = X.multiply(X).sum(axis=1) if sparse.issparse(X) else np.einsum("ij,ij->i", X, X)
-        norms = np.asarray(norms, np.float64).ravel() + 1
-        count += len(norms)
-        total += float(norms.sum())
-        squares += float(norms @ norms)
-    return RowSize(total / count, squares / total)
-
-
-def default_passes(site_rows: float) -> int:
-    """One pass, or several over a table too small for one to be enough."""
-    return min(math.ceil(_ENOUGH_ROWS / site_rows), _MOST_PASSES)
+            return TABLE if name == TABLE else None
+    raise faults[-1] if parameters.keys() & TableModel.OWN_PARAMETERS else faults[0]

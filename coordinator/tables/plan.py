@@ -10,22 +10,30 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
+import fsspec
 import numpy as np
+from fsspec.implementations.local import LocalFileSystem
 
 from ...common.errors import InputError
 from ...common.parameters import parameter
 from ...workers.models.rows import Part, Share
 from ...workers.tables.encoding import Encoding
 from ...workers.tables.files import Piece, TableFile
+from ...workers.tables.locations import find_locations
+from ...workers.tables.parquet_file import is_parquet
 from ...workers.tables.parts import Split
+from ...workers.tables.sample import rows_per_piece
 from ...workers.tables.scan import Scan, Schema, count_rows, cut_files, scan_splits, survey_files
 from ...workers.tables.spool import Spool
 from ...workers.tables.time_order import SortedTable
 from .division import Division
-from .fitting import check_test_labels, count_classes, fit_encoding
+from .fitting import FeatureStyle, check_test_labels, count_classes, fit_encoding
 from .schema import decide, open_inputs
 from .spec import TableSpec
 from .tasks import TaskPool
+
+#: The most text that counts as small, and how much larger compressed rows are taken to be.
+_SMALL_BYTES, _PACKING = 32 * 2**20, 8
 
 
 @dataclass(frozen=True)
@@ -47,24 +55,52 @@ class TablePlan:
     #: Changes when the data or its split does.
     fingerprint: str
 
+    @property
+    def n_rows(self) -> int:
+        """The rows to train on."""
+        return sum(share.n_rows for share in self.shares)
+
+    @property
+    def training_parts(self) -> list[Part]:
+        return [part for share in self.shares for part in share.parts if part.n_rows]
+
 
 def check_inputs(spec: TableSpec) -> None:
     """Raise `InputError` for what the arguments and the tops of the files show to be wrong."""
     open_inputs(spec, [])
 
 
+def is_small(spec: TableSpec) -> bool:
+    """Whether the files are local, and one process gets through them as a cluster starts."""
+    room = _SMALL_BYTES
+    for location in find_locations([*spec.data, *spec.test], []):
+        filesystem, path = fsspec.url_to_fs(location.url)
+        if not isinstance(filesystem, LocalFileSystem):
+            return False
+        is_packed = location.compression or location.member or is_parquet(location.head(6))
+        room -= filesystem.size(path) * (_PACKING if is_packed else 1)
+        if room < 0:
+            return False
+    return True
+
+
 def plan_tables(
-    spec: TableSpec, client: Any, workers: list[str], spool: Spool | None = None
+    spec: TableSpec,
+    client: Any,
+    workers: list[str],
+    spool: Spool | None = None,
+    style: FeatureStyle | None = None,
 ) -> TablePlan:
     """Scan the files on ``workers``, or in this process if ``client`` is None.
 
     With a ``spool`` that the workers hold, the plan's parts find there what the scan has left.
     """
     notices: list[str] = []
+    style = style or FeatureStyle()
     with TaskPool(client, workers, spool) as tasks:
         data, test, schema = open_inputs(spec, notices, partial(_survey, tasks))
-        schema, splits, scan = _scan_data(tasks, spec, data, schema, notices)
-        encoding = fit_encoding(spec, schema, scan, notices)
+        schema, splits, scan = _scan_data(tasks, spec, data, schema, style, notices)
+        encoding = fit_encoding(spec, schema, scan, style, notices)
         test_splits = [Split(piece, held_from=0) for piece in _cut(tasks, test)]
         test_scan = _scan(tasks, test_splits, Schema(tuple(encoding.fields), schema.target))
     division = Division(splits, scan.pieces, encoding, spool or Spool())
@@ -125,11 +161,18 @@ def _scan(tasks: TaskPool, splits: Sequence[Split], schema: Schema) -> Scan:
 
 
 def _scan_data(
-    tasks: TaskPool, spec: TableSpec, files: list[TableFile], schema: Schema, notices: list[str]
+    tasks: TaskPool,
+    spec: TableSpec,
+    files: list[TableFile],
+    schema: Schema,
+    style: FeatureStyle,
+    notices: list[str],
 ) -> tuple[Schema, list[Split], Scan]:
     """Scan once, and again if a column's type changes or the rows must be split by time."""
     holdout = spec.holdout or 0.0
     pieces = _cut(tasks, files)
+    if style.needs_sample(schema):
+        schema = replace(schema, sampled=rows_per_piece(len(pieces)))
     splits = _split(tasks, spec, pieces, schema)
     scan = _scan(tasks, splits, schema)
     if not any(piece.train + piece.held for piece in scan.pieces):

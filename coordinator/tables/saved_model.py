@@ -15,7 +15,7 @@ from ...common.run_directory import RESULT, RUN, RunReader
 from ...workers.tables.encoding import Encoding, read_features
 from ...workers.tables.files import listed
 from ..runs import HISTORY, LostSite, Report, RoundSummary, revive
-from .models import ModelSpec
+from .models import model_from_json
 from .run_directory import MODEL, PREPROCESSING, ROUNDS
 
 
@@ -23,7 +23,8 @@ from .run_directory import MODEL, PREPROCESSING, ROUNDS
 class SavedModel:
     """A trained model with its preprocessing. `load_run` makes one."""
 
-    #: A plain fitted scikit-learn estimator. It takes what `transform` returns.
+    #: The fitted model, which takes what `transform` returns. For all but the table model, it is a
+    #: plain scikit-learn estimator.
     estimator_: Any
     report_: Report
     #: The run's settings, by their names in the library.
@@ -116,7 +117,7 @@ def load_run(directory: str | os.PathLike[str]) -> SavedModel:
     with reader.reading(PREPROCESSING):
         encoding = Encoding.from_json(saved)
     with reader.reading(RUN):
-        trainer = ModelSpec.from_json(reader.run["model"]).trainer(encoding.classes)
+        trainer = model_from_json(reader.run["model"]).trainer(encoding)
         identity, settings = reader.run["id"], reader.run["settings"]
     arrays = reader.read_arrays(MODEL)
     with reader.reading(MODEL):
@@ -130,5 +131,6 @@ def load_run(directory: str | os.PathLike[str]) -> SavedModel:
     with reader.reading(RESULT):
         lost = tuple(revive(LostSite, site) for site in result["report"]["lost_sites"])
         fields = result["report"] | {"history": history, "lost_sites": lost}
+        fields["pass_losses"] = tuple(fields.get("pass_losses", ()))
         report, summary = revive(Report, fields, "site_rows"), result["summary"]
     return SavedModel(estimator, report, settings, summary, encoding)

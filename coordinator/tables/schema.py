@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,11 +13,11 @@ import pyarrow as pa
 from ...common.errors import InputError
 from ...common.parameters import parameter
 from ...workers.tables import spelling
-from ...workers.tables.cells import Field, is_text
-from ...workers.tables.files import TableFile, find_column, listed
+from ...workers.tables.cells import Field, Role, is_text
+from ...workers.tables.files import ColumnNames, TableFile, listed
 from ...workers.tables.reader import check_columns, open_files
 from ...workers.tables.scan import Schema
-from .spec import TableSpec
+from .spec import ROLES, TableSpec
 
 
 def open_inputs(
@@ -31,6 +31,7 @@ def open_inputs(
     data = survey(open_files(spec.data, notices, need_target=True))
     test = open_files(spec.test, notices, need_target=True) if spec.test else []
     named = [spec.target, spec.site_by, spec.time_by, *(spec.features or [])]
+    named += [name for key in ROLES for name in getattr(spec, key)]
     for file in data:
         file.look_for(list(filter(None, named)))
     first, sample = _first_rows(data)
@@ -58,7 +59,7 @@ def _first_rows(files: Sequence[TableFile]) -> tuple[TableFile, dict[str, Any]]:
 
 def _matrix_schema(spec: TableSpec, file: TableFile, sample: Any, notices: list[str]) -> Schema:
     assert file.matrix is not None
-    for name in "features", "site_by", "time_by", "target":
+    for name in "features", "site_by", "time_by", "target", *ROLES:
         if (value := getattr(spec, name)) and (name, value) != ("target", "y"):
             raise InputError(
                 f"{parameter(name)} does not apply: the columns of {file.name} have no names"
@@ -68,9 +69,6 @@ def _matrix_schema(spec: TableSpec, file: TableFile, sample: Any, notices: list[
 
 
 def _table_schema(spec: TableSpec, file: TableFile, sample: Any, notices: list[str]) -> Schema:
-    def find(name: str | None) -> str | None:
-        return None if name is None else find_column(name, file.columns, file.name)
-
     if all(spelling.number(name, ".") is not None for name in file.columns) and (
         spec.target not in file.columns
     ):
@@ -79,31 +77,39 @@ def _table_schema(spec: TableSpec, file: TableFile, sample: Any, notices: list[s
         raise InputError(
             f"{parameter('target')} must name a column of {file.name}: {listed(file.columns)}"
         )
-    target = find_column(spec.target, file.columns, file.name)
-    site_by, time_by = find(spec.site_by), find(spec.time_by)
+    typed = set(file.columns) - dict(file.location.partition).keys() if file.typed else ()
+    return guess_schema(spec, ColumnNames(file.columns, file.name), sample, typed, notices)
+
+
+def guess_schema(
+    spec: TableSpec,
+    columns: ColumnNames,
+    sample: Mapping[str, Any],
+    typed: Container[str],
+    notices: list[str],
+) -> Schema:
+    """The schema of a table whose first rows are ``sample``, as an Arrow array for each column.
+
+    The table itself says which of the ``typed`` columns are numbers.
+    """
+    assert spec.target is not None
+    target, table = columns.find(spec.target), columns.table
+    site_by, time_by = (name and columns.find(name) for name in (spec.site_by, spec.time_by))
     if time_by == target:
         raise InputError(f"{parameter('time_by')} and {parameter('target')} are both {target!r}")
-    if spec.features:
-        names = list(dict.fromkeys(find_column(n, file.columns, file.name) for n in spec.features))
-        if target in names:
-            raise InputError(
-                f"{target!r} is the target, so it cannot be among {parameter('features')}"
-            )
-    else:
-        names = [name for name in file.columns if name != target]
-        for name in [name for name in names if not name or _is_nested(sample[name].type)]:
-            names.remove(name)
-            if name or any(sample[name].to_pylist()):
-                reason = "holds lists, objects or bytes" if name else "has no name"
-                notices.append(f"Column {name!r} {reason}, and is left out.")
+    said = _overruled(spec, columns, target)
+    names = _feature_columns(spec, columns, sample, target, said, notices)
     if not names:
-        raise InputError(f"{file.name} has no column to learn from, beside the target {target!r}")
+        raise InputError(f"{table} has no column to learn from, beside the target {target!r}")
     guesses = {}
     for name in dict.fromkeys([*names, target, *filter(None, [time_by])]):
         if _is_nested(sample[name].type):
-            raise InputError(f"{file.name}, column {name!r}: {sample[name].type} cannot be used")
-        typed = file.typed and name not in dict(file.location.partition)
-        guesses[name] = _guess(name, sample[name], typed, spec if name == target else None, notices)
+            raise InputError(f"{table}, column {name!r}: {sample[name].type} cannot be used")
+        if role := ROLES.get(said.get(name, "")):
+            guesses[name] = _in_role(name, sample[name], role)
+        else:
+            target_of = spec if name == target else None
+            guesses[name] = _guess(name, sample[name], name in typed, target_of, notices)
     fields = {name: guess or Field(name, "text") for name, guess in guesses.items()}
     schema = Schema(
         tuple(fields[name] for name in names),
@@ -112,7 +118,69 @@ def _table_schema(spec: TableSpec, file: TableFile, sample: Any, notices: list[s
         None if time_by is None else fields[time_by],
         frozenset(name for name, guess in guesses.items() if guess is None),
     )
-    return _checked(schema, file.name)
+    return _checked(schema, table)
+
+
+def _overruled(spec: TableSpec, columns: ColumnNames, target: str) -> dict[str, str]:
+    """The columns that the user has said something of, each with its key in `ROLES`."""
+    said: dict[str, str] = {}
+    for key in ROLES:
+        for name in map(columns.find, getattr(spec, key)):
+            if name == target:
+                raise InputError(
+                    f"{name!r} is the target, so it cannot be in {parameter(key)}; "
+                    f"{parameter('task')} says how to read it"
+                )
+            if said.setdefault(name, key) != key:
+                raise InputError(
+                    f"{name!r} is in both {parameter(said[name])} and {parameter(key)}"
+                )
+    return said
+
+
+def _feature_columns(
+    spec: TableSpec,
+    columns: ColumnNames,
+    sample: Mapping[str, Any],
+    target: str,
+    said: Mapping[str, str],
+    notices: list[str],
+) -> list[str]:
+    if spec.features:
+        names = list(dict.fromkeys(map(columns.find, spec.features)))
+        if target in names:
+            raise InputError(
+                f"{target!r} is the target, so it cannot be among {parameter('features')}"
+            )
+        used = {*names, spec.time_by and columns.find(spec.time_by)}
+        for name, key in said.items():
+            if (name in names) if key == "ignore" else (name not in used):
+                where = "and also" if key == "ignore" else "but not"
+                raise InputError(
+                    f"{name!r} is in {parameter(key)}, {where} in {parameter('features')}"
+                )
+        return names
+    names = []
+    for name in columns.names:
+        if name == target or said.get(name) == "ignore":
+            continue
+        if name in said or (name and not _is_nested(sample[name].type)):
+            names.append(name)
+        elif name or any(sample[name].to_pylist()):
+            reason = "holds lists, objects or bytes" if name else "has no name"
+            notices.append(f"Column {name!r} {reason}, and is left out.")
+    return names
+
+
+def _in_role(name: str, column: Any, role: Role) -> Field | None:
+    """The field of a column that the user has given a role. None while dates don't show an order."""
+    if role != "date":
+        return Field(name, "number" if role == "number" else "text", role=role)
+    values = [spelling.clean(cell) for cell in column.to_pylist() if isinstance(cell, str)]
+    if not any(map(spelling.needs_order, values)):
+        return Field(name, "date", role=role)
+    by_day, by_month = (len(_unparsed(values, partial(_is_date, first))) for first in (True, False))
+    return None if by_day == by_month else Field(name, "date", by_day < by_month, role)
 
 
 def decide(

@@ -10,9 +10,19 @@ from typing import Any, Literal
 from ...common.errors import InputError
 from ...common.parameters import parameter
 from ...common.settings import COUNT, NONE, OneOf, whole_number
+from ...workers.tables.cells import Role
 from ...workers.tables.locations import Location
 
 _TASKS = OneOf("auto", "classification", "regression")
+
+#: The fields of `TableSpec` that overrule a guess, and the role that each gives its columns.
+ROLES: dict[str, Role | None] = {
+    "text": "words",
+    "categorical": "categories",
+    "numeric": "number",
+    "date": "date",
+    "ignore": None,
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,12 @@ class TableSpec:
     #: Every label, as text or in its own type.
     classes: Sequence[Any] | None = None
     seed: int = 0
+    #: Columns that hold what these names say, whatever they look like, and columns to leave out.
+    text: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    date: Sequence[str] = ()
+    ignore: Sequence[str] = ()
 
     @property
     def classifies(self) -> bool:

@@ -13,12 +13,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ...cluster.checks import check_cluster
 from ...common.errors import InputError
 from ...common.parameters import Speller, as_keyword, parameter, spell
 from ...common.run_directory import TABLE_RUN
 from ...common.signals import wait_interruptibly
 from ...workers.models.rows import ArrayPart, Part, Rows
+from ...workers.models.table_trainer import TableTrainer
+from ...workers.models.trainer import Trainer
+from ...workers.tables.encoding import Encoding
 from ...workers.tables.spool import Spool
 from ..runs import (
     Origin,
@@ -30,20 +32,23 @@ from ..runs import (
     RunSettings,
     start_on_feeds,
     start_on_shares,
+    stored_name,
 )
 from . import run_directory as files
 from .assessment import Assessment, Scorecard, check_scoring
+from .columns import readings
 from .description import RunDescription
+from .fitting import FeatureStyle
 from .following import FollowPlan, check_following
-from .models import DEFAULT_MODELS, ModelSpec, default_passes, measure_rows
-from .outputs import ModelTraits
+from .models import LINEAR_MODELS, default_model, model_to_json, named_model
 from .plan import TablePlan, check_inputs, plan_tables
 from .run_directory import RunWriter
-from .spec import TableSpec, absolute_paths
+from .spec import ROLES, TableSpec, absolute_paths
+from .table_model import TABLE, TableModel, start_table_run
 from .tasks import TaskPool
 
-#: How many parts are read to choose the learning rate.
-_SAMPLED_PARTS = 2
+#: A run holds a dozen copies of its model, so a larger table model than this must be asked for.
+_LARGEST_DEFAULT = 128 * 2**20
 #: When files are followed, the rate is tuned for at least this many rows a site.
 _FOLLOWED_ROWS = 10_000
 #: The fields of `TableSpec` that a resumed run may not change.
@@ -66,20 +71,17 @@ class TrainingRequest:
     speller: Speller = as_keyword
     #: The label of the positive class, as text or in its own type.
     positive: Any = None
+    #: Whether a run that isn't given its passes may stop by itself.
+    may_stop: bool = True
 
     def check(self) -> None:
         """Raise `InputError` for every mistake that can be found without a cluster."""
         settings = RunSettings.from_keywords(self.settings)
         check_scoring(self.metrics, self.positive, self.spec.task)
-        faults = []
-        for name in [self.model] if self.model else DEFAULT_MODELS.values():
-            try:
-                ModelSpec(name, self.parameters).check()
-                break
-            except InputError as fault:
-                faults.append(fault)
+        if self.model:
+            named_model(self.model, self.parameters).check()
         else:
-            raise faults[0]
+            default_model(self.parameters)
         if self.follow:
             check_following(self.spec, settings)
         else:
@@ -90,7 +92,7 @@ class TrainingRequest:
         """The tables, with the task that the model implies."""
         if self.model is None:
             return self.tables
-        task: Any = ModelSpec(self.model, self.parameters).task
+        task: Any = named_model(self.model, self.parameters).task
         if task == "auto":
             return self.tables
         if self.tables.task not in ("auto", task):
@@ -132,63 +134,94 @@ class Training:
         origin: Origin | None = None,
         adapt: Callable[[TablePlan], TablePlan] = lambda plan: plan,
     ) -> None:
-        self._client, self._speller = client, request.speller
-        origin = (origin or Origin()).with_identity(_identity(request))
+        self._client, self._speller, origin = client, request.speller, origin or Origin()
+        may_fall_back = request.model is None and not request.parameters
+        if origin.saved:
+            may_fall_back = origin.saved.heading.notes.get("may_fall_back", False)
+        request = dataclasses.replace(
+            request, model=request.model or _implied_model(request, origin)
+        )
+        origin = origin.with_identity(_identity(request), may_fall_back=may_fall_back)
         self._spec = dataclasses.replace(request.spec, sites=origin.sites(request.spec.sites))
         settings = RunSettings.from_keywords(request.settings)
-        self._workers = (
-            [] if client is None else check_cluster(client, settings.workers, settings.resources)
-        )
+        self._workers = _usable_workers(client, settings)
         self._spool = None if request.follow else Spool(keeps=True)
         # The workers hold the spool from the scan until the score.
         self._spool_holder = TaskPool(client, self._workers, self._spool)
         try:
-            self._plan(request, origin, adapt)
+            self._plan(request, origin, adapt, may_fall_back)
         except BaseException:
             self._spool_holder.close()
             raise
 
     def _plan(
-        self, request: TrainingRequest, origin: Origin, adapt: Callable[[TablePlan], TablePlan]
+        self,
+        request: TrainingRequest,
+        origin: Origin,
+        adapt: Callable[[TablePlan], TablePlan],
+        may_fall_back: bool,
     ) -> None:
-        spec, client, following = self._spec, self._client, None
-        if request.follow:
-            earlier = origin.saved.heading.notes["followed"] if origin.saved else None
-            following = FollowPlan.scan(spec, client, self._workers, earlier)
-            origin = origin.with_identity({}, followed=following.start_json())
-            plan = following.plan
-        else:
-            plan = adapt(plan_tables(spec, client, self._workers, self._spool))
-        self._following = following
-        self.plan: TablePlan = plan
+        spec = self._spec
+        model = named_model(request.model, request.parameters) if request.model else None
+        style = model.style if model else FeatureStyle()
+        plan, origin = self._scan(request, origin, style)
+        if may_fall_back and isinstance(model, TableModel):
+            if (size := model.architecture(plan.encoding).nbytes) > _LARGEST_DEFAULT:
+                model, (plan, origin) = None, self._scan(request, origin, FeatureStyle())
+                plan.notices.append(
+                    f"The table model would take {size >> 20:,} MB, so a linear one is trained. "
+                    f"{parameter('model', TABLE)} would insist on it."
+                )
+        self.plan = plan = adapt(plan)
         origin.check_sites(len(plan.shares))
         origin = origin.with_identity({"the data": plan.fingerprint})
-        self.rows = sum(share.n_rows for share in plan.shares)
-        site_rows = self.rows / len(plan.shares)
-        passes = 1 if following else default_passes(site_rows)
-        defaults = {"passes": passes, "shuffle": spec.time_by is None}
-        self.settings = RunSettings.from_keywords({**defaults, **request.settings})
-
+        self.rows = plan.n_rows
         task = "regression" if plan.classes is None else "classification"
-        model = ModelSpec(request.model or DEFAULT_MODELS[task], request.parameters)
+        model = model or named_model(LINEAR_MODELS[task], request.parameters)
         model.check()
-        parts = [part for share in plan.shares for part in share.parts if part.n_rows]
-        sample = parts[:: -(-len(parts) // _SAMPLED_PARTS)]
-        size = max(self._on_workers(measure_rows, sample))
-        site_rows = max(site_rows * self.settings.passes, _FOLLOWED_ROWS if following else 0)
-        self.model = model.tuned(size, site_rows, plan.classes, plan.class_counts)
-        parameters = self.model.estimator().get_params()
+
+        settings = RunSettings.from_keywords({"shuffle": spec.time_by is None, **request.settings})
+        has_passes = request.follow or "passes" in request.settings
+        #: Whether ``settings.passes`` is only the most that the run will make.
+        self.stops = not has_passes and request.may_stop and model.stops_by_itself(settings)
+        passes = settings.passes if has_passes else model.passes(plan, self.stops)
+        self.settings = dataclasses.replace(settings, passes=passes)
+        self.stops &= passes > 1
+
+        site_rows = max(self.rows / len(plan.shares) * passes, _FOLLOWED_ROWS * request.follow)
+        self.model = model.tuned(plan, site_rows, self._on_workers)
+        parameters = self.model.all_parameters()
         self._origin = origin.with_settings(self.settings).with_identity(
             {f"{parameter('parameters')} {key}": value for key, value in parameters.items()}
+            | {"stopping by itself": self.stops}
         )
-        traits = ModelTraits.of(self.model.name, self.model.estimator())
+        traits = self.model.traits()
         self.scorecard = Scorecard(
             request.metrics, request.positive, traits, plan.encoding, plan.class_counts
         )
         self.metric = self.scorecard.metrics[0]
 
         self.scored_on = "test" if spec.test else "holdout" if spec.holdout else "training"
-        self._scored_parts = parts if self.scored_on == "training" else plan.test_parts
+        self._scored_parts = (
+            plan.training_parts if self.scored_on == "training" else plan.test_parts
+        )
+
+    def _scan(
+        self, request: TrainingRequest, origin: Origin, style: FeatureStyle
+    ) -> tuple[TablePlan, Origin]:
+        notes = origin.saved.heading.notes if origin.saved else None
+        if notes is not None:
+            limit = notes.get("dense_categories", Encoding.dense_categories)
+            style = dataclasses.replace(style, dense_categories=limit)
+        origin = origin.with_identity({}, dense_categories=style.dense_categories)
+        place, self._following = (self._spec, self._client, self._workers), None
+        if not request.follow:
+            return plan_tables(*place, self._spool, style), origin
+        self._following = following = FollowPlan.scan(*place, notes and notes["followed"], style)
+        return following.plan, origin.with_identity({}, followed=following.start_json())
+
+    def trainer(self, seed: int = 0) -> Trainer:
+        return self.model.trainer(self.plan.encoding, seed, self.plan.class_counts)
 
     def run(
         self, watcher: Watcher, writer: RunWriter | None = None, **changes: Any
@@ -268,15 +301,18 @@ class Training:
             "about": None if self._client is None else description.about,
             "origin": self._origin,
         }
-        trainer = self.model.trainer(plan.classes, settings.draw_seed())
+        trainer = self.trainer(settings.draw_seed())
         if self._following:
             return start_on_feeds(trainer, self._following.sites(settings), settings, **options)
+        if isinstance(trainer, TableTrainer):
+            return start_table_run(trainer, plan.shares, settings, self.stops, **options)
         return start_on_shares(trainer, plan.shares, settings, **options)
 
     def _describe(self, settings: RunSettings, out: Path | None = None) -> RunDescription:
         facts = {
             **self.scorecard.facts(),
             "model": self.model.name,
+            "columns": readings(self.plan.encoding),
             "passes": settings.passes,
             "scored_on": self.scored_on,
             "scored_rows": sum(part.n_rows for part in self._scored_parts),
@@ -302,7 +338,7 @@ class Training:
             "fingerprint": self.plan.fingerprint,
             "sites": [{"name": share.name, "rows": share.n_rows} for share in self.plan.shares],
             "notices": [spell(notice, self._speller) for notice in self.plan.notices],
-            "model": self.model.to_json(),
+            "model": model_to_json(self.model),
             **self.scorecard.to_json(),
             "settings": vars(settings),
         }
@@ -322,14 +358,31 @@ def save_after_failure(
         error.args = (f"{error}. The model so far is saved in {writer.directory}",)
 
 
+def _implied_model(request: TrainingRequest, origin: Origin) -> str | None:
+    """The model of a request that names none. None stands for the task's linear model."""
+    if origin.saved:
+        name: str | None = origin.saved.heading.identity.get(stored_name(parameter("model")))
+        return name
+    return default_model(request.parameters)
+
+
 def _identity(request: TrainingRequest) -> dict[str, Any]:
     """The part of a run's identity that is known before the files are scanned."""
     identity = {parameter(name): getattr(request.tables, name) for name in _FIXED_FIELDS}
+    identity |= {parameter(name): getattr(request.tables, name) for name in ROLES}
     identity["the input"] = "driftsync train"
     identity |= {parameter("model"): request.model, parameter("follow"): request.follow}
     if request.follow:  # Positions in followed files go by their paths. Other files may move.
         identity["the followed paths"] = absolute_paths(request.tables.data)
     return identity
+
+
+def _usable_workers(client: Any, settings: RunSettings) -> list[str]:
+    if client is None:
+        return []
+    from ...cluster.checks import check_cluster  # a run in this process needn't import Dask
+
+    return check_cluster(client, settings.workers, settings.resources)
 
 
 def _record_rounds(run: Run, watcher: Watcher, writer: RunWriter | None, after: int) -> None:

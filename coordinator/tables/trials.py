@@ -62,7 +62,7 @@ class Trials:
             spec = dataclasses.replace(spec, holdout=spec.holdout or _HOLDOUT)
         if spec.sites is None and spec.site_by is None:
             spec = dataclasses.replace(spec, sites=SIMULATED_SITES)
-        request = dataclasses.replace(request, tables=spec, settings=settings)
+        request = dataclasses.replace(request, tables=spec, settings=settings, may_stop=False)
         request.check()
         self.training = training = Training(
             request, None, adapt=partial(_in_memory, max_rows=max_rows, seed=spec.seed)
@@ -74,9 +74,7 @@ class Trials:
                 f"one site has nobody to talk to: give {parameter('sites', 2)} or more"
             )
         # Left to itself, "auto" would correct under FGM alone.
-        rules = training.settings.rules(
-            training.model.trainer(plan.classes), [len(rows) for rows in self._sites]
-        )
+        rules = training.settings.rules(training.trainer(), [len(rows) for rows in self._sites])
         self.settings = dataclasses.replace(training.settings, correction=rules.correction)
         self.scored_rows = training.rows if self.served else plan.test_parts[0].n_rows
 
@@ -108,7 +106,7 @@ class Trials:
         training, plan = self.training, self.training.plan
         changes = {name: value for name, value in schedule._asdict().items() if value is not None}
         with start_on_shares(
-            training.model.trainer(plan.classes, seed),
+            training.trainer(seed),
             plan.shares,
             dataclasses.replace(self.settings, **changes, random_state=seed),
             client=None,

@@ -10,7 +10,7 @@ from ..runs import Run, RunError
 from . import run_directory as files
 from .assessment import Assessment, saved_choices
 from .description import RunDescription, figures
-from .models import ModelSpec
+from .models import model_from_json
 from .run_directory import RunWriter
 from .spec import TableSpec
 from .training import Training, TrainingRequest, Watcher, save_after_failure
@@ -65,9 +65,10 @@ def _assess(run: Run, description: RunDescription, client: Any, diagnose: bool) 
     """Score the result. The files are planned again to find the rows, and must be unchanged."""
     saved = description.run_json
     spec = TableSpec(**saved["tables"] | {"sites": len(saved["sites"])})
-    model = ModelSpec.from_json(saved["model"])
+    model = model_from_json(saved["model"])
     places = {key: saved["settings"][key] for key in ("workers", "resources")}
-    name = None if spec.task == "auto" else model.name  # a name would settle the task
+    # The name of a linear model would settle the task, which the fingerprint has as it was given.
+    name = None if spec.task == "auto" and model.task != "auto" else model.name
     metrics, positive = saved_choices(saved)
     training = Training(
         TrainingRequest(spec, name, model.parameters, metrics, places, positive=positive), client

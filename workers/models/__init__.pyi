@@ -1,7 +1,13 @@
+from .jit import compile_once as compile_once
+from .jit import inlined_strict as inlined_strict
+from .jit import read_only as read_only
+from .jit import writable as writable
 from .rows import Block as Block
 from .rows import Part as Part
 from .rows import Rows as Rows
 from .rows import Share as Share
+from .table_layout import FeatureKind as FeatureKind
+from .table_layout import NetworkInputs as NetworkInputs
 from .trainer import BatchError as BatchError
 from .trainer import Trained as Trained
 from .trainer import Trainer as Trainer

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,6 +17,8 @@ class Rows:
     X: Any
     y: np.ndarray | None = None
     weight: np.ndarray | None = None
+    #: For a model that cross-validates as it trains, each row's fold.
+    fold: np.ndarray | None = None
 
     def __len__(self) -> int:
         return int(self.X.shape[0])
@@ -27,8 +29,8 @@ class Rows:
         return int(12 * self.X.nnz if sparse.issparse(self.X) else self.X.nbytes) + 8 * len(self)
 
     def __getitem__(self, index: slice | np.ndarray) -> Rows:
-        y = None if self.y is None else self.y[index]
-        return Rows(self.X[index], y, None if self.weight is None else self.weight[index])
+        columns = self.y, self.weight, self.fold
+        return Rows(self.X[index], *(None if c is None else c[index] for c in columns))
 
     def between(self, start: int, stop: int, order: np.ndarray | None) -> Rows:
         """The rows from ``start`` to ``stop``, as visited in ``order`` if there is one."""
@@ -70,9 +72,7 @@ class Rows:
         if starts[-1] <= np.iinfo(indices.dtype).max:  # or SciPy widens the indices
             starts = starts.astype(indices.dtype)
         X = sparse.csr_array((values, indices, starts), (len(starts) - 1, spans[0][0].shape[1]))
-        columns = [
-            Rows(np.empty((len(r), 0)), r.y, r.weight)[start:stop] for r, start, stop in runs
-        ]
+        columns = [replace(r, X=np.empty((len(r), 0)))[start:stop] for r, start, stop in runs]
         return Rows(X, *_join_columns(columns, X.dtype))
 
 
@@ -81,15 +81,17 @@ def _concatenate(arrays: Sequence[np.ndarray], empty: Callable[..., np.ndarray])
     return np.concatenate(arrays, out=empty(shape, np.result_type(*{a.dtype for a in arrays})))
 
 
-def _join_columns(pieces: Sequence[Rows], dtype: np.dtype) -> tuple[Any, Any]:
-    """The targets and the weights of all the pieces."""
+def _join_columns(pieces: Sequence[Rows], dtype: np.dtype) -> tuple[Any, ...]:
+    """The targets, the weights and the folds of all the pieces."""
+    folds = [piece.fold for piece in pieces if piece.fold is not None]
     targets = [piece.y for piece in pieces if piece.y is not None]
     weight = None
     if any(piece.weight is not None for piece in pieces):
         weight = np.concatenate(
             [np.ones(len(p), dtype) if p.weight is None else p.weight for p in pieces]
         )
-    return np.concatenate(targets) if targets else None, weight
+    y, fold = (np.concatenate(column) if column else None for column in (targets, folds))
+    return y, weight, fold
 
 
 class Part(Protocol):
@@ -147,6 +149,8 @@ class Share:
     worker: str | None = None
     #: How many parts a shuffle may hold in memory at once, to mix their rows.
     window: int = 4
+    #: How many bytes of loaded parts the site may keep for later passes.
+    cache_bytes: int = 0
 
     @property
     def n_rows(self) -> int:

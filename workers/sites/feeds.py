@@ -13,7 +13,7 @@ from scipy import sparse
 
 from ...protocol.messages import Position
 from ..models import BatchError, Block, Rows, Share
-from .shuffle import Prepare, pieces
+from .shuffle import PartLoader, Prepare, pieces
 
 #: Called on the site's worker. If it accepts ``start=n``, it yields from its n-th batch on.
 Source = Callable[..., Iterable[Any]]
@@ -66,9 +66,10 @@ class ShareFeed:
 
     def segments(self, position: Position, prepare: Prepare) -> Iterator[Segment]:
         first_pass, step = position or (0, 0)
+        load = PartLoader(prepare, self.share.cache_bytes if self.passes > 1 else 0)
         for number in range(first_pass, self.passes if self.share.n_rows else 0):
             try:
-                for block in self._blocks(number, step, prepare):
+                for block in self._blocks(number, step, load):
                     last = number + 1 == self.passes and step + len(block) == self.steps
                     yield Segment(block, (number, step), last)
                     step += len(block)
@@ -76,17 +77,17 @@ class ShareFeed:
                 raise BatchError(f"in the rows read at batch {step}: {error}") from error
             step = 0
 
-    def _blocks(self, number: int, step: int, prepare: Prepare) -> Iterator[Block]:
+    def _blocks(self, number: int, step: int, load: PartLoader) -> Iterator[Block]:
         """Pass ``number`` from minibatch ``step`` on, with a block for each piece of the share."""
         n, steps = self.share.n_rows, self.steps
         entropy = None if self.seed is None else (self.seed, self.site, number)
         begun: list[Rows] = []  # a minibatch that straddles pieces
         end = 0
-        for size, load in pieces(self.share, entropy, prepare):
+        for size, load_piece in pieces(self.share, entropy, load):
             offset, end = end, end + size
             if end <= step * n // steps:
                 continue
-            rows, order = load()
+            rows, order = load_piece()
             if begun:
                 stop = (step + 1) * n // steps
                 begun.append(rows.between(0, stop - offset, order))

@@ -21,17 +21,29 @@ _RUN = 256
 _RUNS_PER_PIECE = 64
 
 
-def pieces(share: Share, entropy: tuple[int, ...] | None, prepare: Prepare) -> Iterator[Piece]:
-    """The pieces of one pass, in order if ``entropy`` is None. Only loading one reads rows."""
+class PartLoader:
+    """Loads and prepares parts. It keeps those that it loads first, up to ``room`` bytes."""
 
-    def load(part: Part) -> Rows:
-        rows, n_rows = prepare(part.load())
+    def __init__(self, prepare: Prepare, room: int) -> None:
+        self._prepare, self._room = prepare, room
+        self._kept: dict[int, Rows] = {}
+
+    def __call__(self, part: Part) -> Rows:
+        if id(part) in self._kept:
+            return self._kept[id(part)]
+        rows: Rows
+        rows, n_rows = self._prepare(part.load())
         if n_rows != part.n_rows:
             raise ValueError(
                 f"the data changed during the run: {part.n_rows} rows became {n_rows} in {part}"
             )
+        if self._room and rows.nbytes <= self._room:
+            self._kept[id(part)], self._room = rows, self._room - rows.nbytes
         return rows
 
+
+def pieces(share: Share, entropy: tuple[int, ...] | None, load: PartLoader) -> Iterator[Piece]:
+    """The pieces of one pass, in order if ``entropy`` is None. Only loading one reads rows."""
     parts = [part for part in share.parts if part.n_rows]
     if entropy is None:
         for part in parts:

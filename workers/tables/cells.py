@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import re
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,9 +17,11 @@ from scipy import sparse
 from . import spelling
 
 Kind = Literal["number", "date", "text", "matrix", "sparse"]
+Role = Literal["words", "categories", "number", "date"]
 
 #: Squares of larger values would overflow in the statistics.
 _LARGEST = 1e140
+_WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0+$")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Field:
     kind: Kind
     #: Whether 01/02/2024 is in February. None if no such date has been seen.
     day_first: bool | None = None
+    #: What the user said that it holds. Fingerprints hash the ``repr``, and were stored without it.
+    role: Role | None = dataclasses.field(default=None, repr=False)
 
 
 class BadCell(Exception):
@@ -94,6 +100,17 @@ class Cells:
             return values.codes < 0
         return np.isnan(values.data if field.kind == "sparse" else values)
 
+    @property
+    def nbytes(self) -> int:
+        """About how much memory they take."""
+        total = 0
+        for field, values in self.columns.items():
+            if field.kind == "text":
+                total += values.codes.nbytes + sum(map(len, values.values))
+            else:
+                total += 12 * values.nnz if field.kind == "sparse" else values.nbytes
+        return total
+
     def compact(self) -> Cells:
         columns = {f: v.compact() if f.kind == "text" else v for f, v in self.columns.items()}
         return Cells(columns, self.n_rows)
@@ -113,12 +130,20 @@ class Cells:
 
     @staticmethod
     def join(pieces: Sequence[Cells]) -> Cells:
-        """Concatenate rows whose fields are one column each."""
+        joins: dict[str, Any] = {"text": Labels.join, "sparse": _join_sparse}
         columns = {}
         for field in pieces[0].columns:
-            join: Any = Labels.join if field.kind == "text" else np.concatenate
+            join = joins.get(field.kind, np.concatenate)
             columns[field] = join([piece.columns[field] for piece in pieces])
         return Cells(columns, sum(piece.n_rows for piece in pieces))
+
+
+def _join_sparse(pieces: Sequence[Any]) -> Any:
+    width = max(X.shape[1] for X in pieces)
+    widened = [
+        sparse.csr_matrix((X.data, X.indices, X.indptr), (X.shape[0], width)) for X in pieces
+    ]
+    return sparse.vstack(widened, format="csr")
 
 
 def convert(column: Any, field: Field, mark: str | None = None) -> Any:
@@ -129,7 +154,7 @@ def convert(column: Any, field: Field, mark: str | None = None) -> Any:
         column = column.dictionary_decode()
     try:
         if field.kind == "text":
-            return _labels(column)
+            return _labels(column, codes=field.role == "categories")
         values = _dates(column, field) if field.kind == "date" else _numbers(column, field, mark)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
         raise BadCell(0, field.name, f"{column.type} cannot be read as {field.kind}") from error
@@ -183,15 +208,18 @@ def _floats(column: pa.Array) -> np.ndarray:
     return _to_numpy(column.cast(pa.float64(), safe=False), np.float64, np.nan)
 
 
-def _labels(column: pa.Array) -> Labels:
+def _labels(column: pa.Array, codes: bool = False) -> Labels:
+    """Among ``codes``, 7.0 is 7: pandas writes it so if the column has a gap."""
     if not pa.types.is_dictionary(column.type):
         column = column.cast(pa.large_string()).dictionary_encode()
     cells = column.dictionary.cast(pa.large_string()).to_pylist()
+    if codes:
+        cells = [_WHOLE_FLOAT.sub(r"\1", cell or "") for cell in cells]
     code_of: dict[str, int] = {}
     labels = (spelling.label(cell or "") for cell in cells)
-    codes = [-1 if label is None else code_of.setdefault(label, len(code_of)) for label in labels]
+    numbers = [-1 if label is None else code_of.setdefault(label, len(code_of)) for label in labels]
     indices = _to_numpy(column.indices.cast(pa.int32()), np.int32, -1)
-    return Labels(np.array([*codes, -1], np.int32)[indices], list(code_of))
+    return Labels(np.array([*numbers, -1], np.int32)[indices], list(code_of))
 
 
 def _numbers(column: pa.Array, field: Field, mark: str | None) -> np.ndarray:
@@ -228,10 +256,15 @@ def _dates(column: pa.Array, field: Field) -> np.ndarray:
             except pa.ArrowInvalid:
                 continue
             return _floats(moments.cast(pa.int64())) / 1e6
+
+    def parse(cell: str) -> float | None:
+        seconds = spelling.seconds(cell, field.day_first)
+        return spelling.date_number(cell) if seconds is None and field.role else seconds
+
     return _parse(
         _labels(column),
         field,
-        lambda cell: spelling.seconds(cell, field.day_first),
+        parse,
         lambda _: "is not a date like the rest of the column; write it as YYYY-MM-DD",
     )
 

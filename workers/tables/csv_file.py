@@ -7,7 +7,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -75,7 +75,7 @@ class CsvFile(TextFile):
         return self._read_with_python(data, list(types))
 
     def _read_with_arrow(self, data: bytes, types: dict[str, Any]) -> tuple[Any, int]:
-        keys = {name: str(self._stored.index(name)) for name in types}
+        keys = {name: str(place) for name, place in self._places(types).items()}
         table = arrow_csv.read_csv(
             pa.BufferReader(data),
             arrow_csv.ReadOptions(
@@ -92,7 +92,7 @@ class CsvFile(TextFile):
                 decimal_point=self.mark or ".",
             ),
         )
-        return {name: table[key] for name, key in keys.items()}, table.num_rows
+        return dict(zip(keys, table.columns, strict=True)), table.num_rows
 
     def _read_with_python(self, data: bytes, names: list[str]) -> tuple[Any, int]:
         rows = [row for *_, row in _rows(decode(data), self.delimiter)]
@@ -104,9 +104,13 @@ class CsvFile(TextFile):
                 problem = f"the row has {len(row)} cells and the header has {named}"
                 raise BadCell(number, column, problem)
             row += [""] * (width - len(row))
-        indices = {name: self._stored.index(name) for name in names}
+        indices = self._places(names)
         columns = {n: pa.array([row[i] for row in rows], pa.string()) for n, i in indices.items()}
         return columns, len(rows)
+
+    def _places(self, names: Iterable[str]) -> dict[str, int]:
+        place_of = {name: place for place, name in enumerate(self._stored)}
+        return {name: place_of[name] for name in names}
 
     def _row_lines(self, data: bytes) -> Iterator[int]:
         return (line for line, *_ in _rows(decode(data), self.delimiter))

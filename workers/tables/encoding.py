@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import accumulate, groupby
+from typing import Any, get_args
 
 import numpy as np
-import pyarrow as pa
 from scipy import sparse
 
 from ...common.errors import InputError
-from .cells import BadCell, Cells, Field, as_matrix, convert
-from .features import Feature, OneHot, Scaled, Sparse
-from .files import find_column
+from .bins import Binned, Binner
+from .cells import BadCell, Cells, Field, as_matrix
+from .features import OneHot, Scaled, Sparse
+from .frames import frame_cells
 from .reader import check_columns, open_files
 from .spool import Spool
+from .words import Words
 
-#: With more columns for categories than this, X is sparse.
-DENSE_CATEGORIES = 1024
+Feature = Scaled | OneHot | Sparse | Binned | Words
+
 #: The most that a block of X takes in memory.
 BLOCK_BYTES = 32 * 2**20
-_FEATURES: dict[str, Any] = {"Scaled": Scaled, "OneHot": OneHot, "Sparse": Sparse}
+_FEATURES: dict[str, Any] = {kind.__name__: kind for kind in get_args(Feature)}
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,27 @@ class Target:
 
 
 @dataclass(frozen=True)
+class RowStatistics:
+    """What the table model needs to know of the rows of X."""
+
+    #: A row's mean number of entries, and about its mean ‖x‖².
+    entries: float
+    squared_norm: float
+    #: The numbers of the features whose first columns it decorrelates, and the matrix for that.
+    whitened: Sequence[int]
+    whitening: Sequence[float]
+
+
+@dataclass(frozen=True)
 class Encoding:
     """How columns become features, and how the target becomes ``y``."""
 
     features: Sequence[Feature]
     outcome: Target
+    #: With more columns for categories than this, X is sparse. The default is format version 1's.
+    dense_categories: int = 1024
+    #: Only an encoding for the table model has them.
+    row_statistics: RowStatistics | None = None
 
     @property
     def target(self) -> str:
@@ -61,10 +79,10 @@ class Encoding:
         """The sorted labels, as ints, floats, booleans or text. None for regression."""
         return None if self.outcome.labels is None else np.array(self.outcome.labels)
 
-    @property
+    @cached_property
     def fields(self) -> list[Field]:
         """The columns that X is made from."""
-        return [feature.field for feature in self.features]
+        return list(dict.fromkeys(feature.field for feature in self.features))
 
     @property
     def feature_names(self) -> list[str]:
@@ -75,16 +93,25 @@ class Encoding:
     def n_features(self) -> int:
         return sum(feature.width for feature in self.features)
 
+    @property
+    def matrix_width(self) -> int:
+        """How many columns the input has, if it is a matrix."""
+        return len(self.features) if isinstance(self.features[0], Binned) else self.n_features
+
     @cached_property
     def is_sparse(self) -> bool:
         """Whether X is a CSR matrix."""
         categories = sum(f.width for f in self.features if isinstance(f, OneHot))
-        return categories > DENSE_CATEGORIES or isinstance(self.features[0], Sparse)
+        may_be_dense = all(isinstance(f, Scaled | OneHot) for f in self.features)
+        return bool(self.row_statistics) or categories > self.dense_categories or not may_be_dense
 
-    @property
+    @cached_property
     def block_rows(self) -> int:
         """How many rows to encode at a time."""
-        row_bytes = 16 * len(self.features) if self.is_sparse else 4 * self.n_features
+        if self.row_statistics:
+            row_bytes = 16 + round(8 * self.row_statistics.entries)
+        else:
+            row_bytes = 16 * len(self.features) if self.is_sparse else 4 * self.n_features
         return max(1, BLOCK_BYTES // row_bytes)
 
     @property
@@ -99,31 +126,11 @@ class Encoding:
         A model that was trained on arrays or svmlight takes a 2-D array or a sparse matrix.
         """
         try:
-            return self.encode(
-                self._matrix_cells(table) if self.matrix_kind else self._cells(table)
-            )
+            if self.matrix_kind:
+                return self.encode(self._matrix_cells(table))
+            return self.encode(frame_cells(table, self.fields))
         except BadCell as bad:
             raise InputError(bad.at(f"row {bad.row + 1}")) from None
-
-    def _cells(self, table: Any) -> Cells:
-        keys = getattr(table, "column_names", getattr(table, "columns", None))
-        if keys is None:
-            raise InputError(
-                "the model was trained on named columns, so it takes a data frame or an Arrow "
-                f"table, not {type(table).__name__}"
-            )
-        key_of = {str(key): key for key in keys}
-        names = [str(key) for key in keys]
-        columns = {}
-        for field in self.fields:
-            column = table[key_of[find_column(field.name, names, "the table")]]
-            if not isinstance(column, pa.Array | pa.ChunkedArray):
-                try:
-                    column = pa.array(column, from_pandas=True)
-                except (pa.ArrowInvalid, pa.ArrowTypeError):  # values of several types
-                    column = pa.array([None if v is None else str(v) for v in column])
-            columns[field] = convert(column, field)
-        return Cells(columns, len(table))
 
     def _matrix_cells(self, table: Any) -> Cells:
         (field,) = self.fields
@@ -134,40 +141,35 @@ class Encoding:
             array = as_matrix(sparse.csr_matrix(array))
         else:
             array = as_matrix(array.toarray() if sparse.issparse(array) else array)
-            if array.shape[1] != self.n_features:
-                raise InputError(f"expected {self.n_features:,} columns, not {array.shape[1]:,}")
+            if array.shape[1] != self.matrix_width:
+                raise InputError(f"expected {self.matrix_width:,} columns, not {array.shape[1]:,}")
         return Cells({field: array}, array.shape[0])
 
     def encode(self, cells: Cells) -> Any:
-        """X for rows that have been read. Numbers come first in it, and then categories."""
-        if isinstance(first := self.features[0], Sparse):
-            return first.scale(cells.columns[first.field])
-        scaled = [feature for feature in self.features if isinstance(feature, Scaled)]
-        width = sum(feature.width for feature in scaled)
-        # Filling column by column is several times faster where columns are contiguous.
-        numbers = np.empty((cells.n_rows, width), np.float32, "C" if self.matrix_kind else "F")
-        start, ones = 0, []
-        for feature in self.features:
-            values = cells.columns[feature.field]
-            if isinstance(feature, Scaled):
-                feature.write(values, numbers[:, start : start + feature.width])
-            elif isinstance(feature, OneHot):
-                columns = feature.columns(values)
-                rows = np.flatnonzero(columns >= 0)
-                ones.append((rows, columns[rows] + start))
-            start += feature.width
-        np.copyto(numbers, 0, where=np.isnan(numbers))
-        if not ones:
-            return np.ascontiguousarray(numbers)
-        rows, columns = (np.concatenate(axis) for axis in zip(*ones, strict=True))
-        if self.is_sparse:
-            entries = np.ones(len(rows), np.float32), (rows, columns - width)
-            categories = sparse.csr_matrix(entries, (cells.n_rows, self.n_features - width))
-            return sparse.hstack([sparse.csr_matrix(numbers), categories], format="csr")
-        X = np.zeros((cells.n_rows, self.n_features), np.float32)
-        X[:, :width] = numbers
-        X.reshape(-1)[rows * self.n_features + columns] = 1
-        return X
+        """X for rows that have been read."""
+        blocks = [encode(cells) for encode in self._encoders]
+        if not self.is_sparse:
+            dense = [block.toarray() if sparse.issparse(block) else block for block in blocks]
+            return np.ascontiguousarray(dense[0]) if len(dense) == 1 else np.hstack(dense)
+        blocks = [sparse.csr_matrix(block) for block in blocks]
+        return blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csr")
+
+    @cached_property
+    def _encoders(self) -> list[Callable[[Cells], Any]]:
+        """For each run of features of one type, what makes its columns of X."""
+        encoders: list[Callable[[Cells], Any]] = []
+        for kind, group in groupby(self.features, type):
+            run: list[Any] = list(group)
+            if kind is Binned:
+                encoders.append(Binner(run))
+            elif kind in (Scaled, OneHot):
+                encoders.append(partial(_scaled if kind is Scaled else _one_hot, run))
+            else:
+                encoders += [partial(_own_matrix, feature) for feature in run]
+        return encoders
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_encoders"}
 
     def decode_target(self, values: np.ndarray) -> np.ndarray:
         """A model's predictions, or a part's ``y``, in the target's own units."""
@@ -176,8 +178,13 @@ class Encoding:
         return np.asarray(values, np.float64) * self.outcome.scale + self.outcome.centre
 
     def to_json(self) -> dict[str, Any]:
-        features = [{"type": type(f).__name__, **asdict(f)} for f in self.features]
-        return {"features": features, "target": asdict(self.outcome)}
+        features = [{"type": type(f).__name__, **_as_dict(f)} for f in self.features]
+        return {
+            "features": features,
+            "target": _as_dict(self.outcome),
+            "dense_categories": self.dense_categories,
+            "row_statistics": self.row_statistics and vars(self.row_statistics),
+        }
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Encoding:
@@ -185,8 +192,46 @@ class Encoding:
             arguments = {key: value for key, value in values.items() if key != "type"}
             return kind(**arguments | {"field": Field(**values["field"])})
 
-        features = [restore(_FEATURES[values["type"]], values) for values in saved["features"]]
-        return cls(features, restore(Target, saved["target"]))
+        rows = saved.get("row_statistics")
+        return cls(
+            [restore(_FEATURES[values["type"]], values) for values in saved["features"]],
+            restore(Target, saved["target"]),
+            saved.get("dense_categories", cls.dense_categories),
+            rows and RowStatistics(**rows),
+        )
+
+
+def _as_dict(fitted: Any) -> dict[str, Any]:
+    """As `dataclasses.asdict`, which would take a second to copy a large vocabulary."""
+    values = {name: getattr(fitted, name) for name in fitted.__dataclass_fields__}
+    return values | {"field": vars(fitted.field).copy()}
+
+
+def _scaled(features: Sequence[Scaled], cells: Cells) -> np.ndarray:
+    # Filling column by column is several times faster where columns are contiguous.
+    order: Any = "C" if features[0].field.kind == "matrix" else "F"
+    numbers = np.empty((cells.n_rows, sum(f.width for f in features)), np.float32, order)
+    start = 0
+    for feature in features:
+        feature.write(cells.columns[feature.field], numbers[:, start : start + feature.width])
+        start += feature.width
+    np.copyto(numbers, 0, where=np.isnan(numbers))
+    return numbers
+
+
+def _one_hot(features: Sequence[OneHot], cells: Cells) -> Any:
+    *firsts, width = accumulate((feature.width for feature in features), initial=0)
+    columns = np.array([f.columns(cells.columns[f.field]) for f in features], np.int32)
+    has_one = columns >= 0
+    indices = (columns + np.array(firsts, np.int32)[:, None]).T[has_one.T]
+    starts = np.append(0, np.cumsum(has_one.sum(axis=0)))
+    entries = np.ones(len(indices), np.float32), indices, starts
+    return sparse.csr_matrix(entries, (cells.n_rows, width))
+
+
+def _own_matrix(feature: Words | Sparse, cells: Cells) -> Any:
+    values = cells.columns[feature.field]
+    return feature.matrix(values) if isinstance(feature, Words) else feature.scale(values)
 
 
 def read_features(paths: Sequence[str], encoding: Encoding) -> Iterator[Any]:
@@ -197,7 +242,7 @@ def read_features(paths: Sequence[str], encoding: Encoding) -> Iterator[Any]:
     fields = encoding.fields
     files = open_files(paths, [], need_target=False)
     for file in files:
-        check_columns(file, [f.name for f in fields], encoding.matrix_kind, encoding.n_features)
+        check_columns(file, [f.name for f in fields], encoding.matrix_kind, encoding.matrix_width)
 
     def blocks() -> Iterator[Any]:
         for file in files:

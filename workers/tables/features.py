@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -50,23 +51,25 @@ class Scaled:
 
 @dataclass(frozen=True)
 class OneHot:
-    """Text, as a 1 in its category's column, or with ``buckets`` in the column of its hash.
+    """Text, as a 1 in its category's column. None among ``categories`` is for missing cells.
 
-    None among ``categories`` is the column of missing cells. An unseen category has no column.
+    Any other value goes by its hash to one of ``buckets`` more columns, or without them to none.
     """
 
     field: Field
     categories: list[str | None]
     buckets: int = 0
+    #: How many of the first categories are frequent enough for the table model's hidden layer.
+    frequent: int = 0
 
     @property
     def width(self) -> int:
-        return self.buckets or len(self.categories)
+        return len(self.categories) + self.buckets
 
     @property
     def names(self) -> list[str]:
         hashes = [f"{self.field.name}#{i}" for i in range(self.buckets)]
-        return hashes or [f"{self.field.name}={category or ''}" for category in self.categories]
+        return [f"{self.field.name}={category or ''}" for category in self.categories] + hashes
 
     @cached_property
     def _column_of(self) -> dict[str | None, int]:
@@ -74,10 +77,14 @@ class OneHot:
 
     def columns(self, labels: Labels) -> np.ndarray:
         """The column of each row's 1, or −1."""
-        if self.buckets:
-            return labels.map(lambda value: zlib.crc32(value.encode()) % self.buckets, -1)
         column_of = self._column_of
-        return labels.map(lambda value: column_of.get(value, -1), column_of.get(None, -1))
+
+        def column(value: str) -> int:
+            if value in column_of or not self.buckets:
+                return column_of.get(value, -1)
+            return len(column_of) + zlib.crc32(value.encode()) % self.buckets
+
+        return labels.map(column, column_of.get(None, -1))
 
 
 @dataclass(frozen=True)
@@ -87,6 +94,8 @@ class Sparse:
     field: Field
     width: int
     factor: list[float]
+    #: The columns that are frequent enough for the table model's hidden layer.
+    frequent: Sequence[int] = ()
 
     @property
     def names(self) -> list[str]:
@@ -98,6 +107,3 @@ class Sparse:
         matrix.data *= np.take(self.factor, matrix.indices, mode="clip")
         matrix.data[np.isnan(matrix.data)] = 0
         return matrix.astype(np.float32)
-
-
-Feature = Scaled | OneHot | Sparse

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -17,6 +17,8 @@ from .spool import Spool
 #: The most that a piece holds, unless a single row is larger.
 PIECE_ROWS = 2**16
 PIECE_BYTES = 8 * 2**20
+#: Each column of a piece has a cost of its own, so a very wide table's pieces have this many rows.
+WIDE_COLUMNS, WIDE_ROWS = 2**13, 256
 #: What a cell is taken to need, in any format, so that one table is cut at the same rows in all.
 CELL_BYTES = 16
 #: How many rows from the top of a file decide what its columns hold.
@@ -100,7 +102,8 @@ class TableFile(ABC):
         return sample and sample | {key: pa.array([v]) for key, v in self._constants.items()}
 
     def read(self, span: range, fields: Sequence[Field], spool: Spool) -> Cells:
-        names = {field: find_column(field.name, self.columns, self.name) for field in fields}
+        find = ColumnNames(self.columns, self.name).find
+        names = {field: find(field.name) for field in fields}
         stored = [Field(n, f.kind) for f, n in names.items() if n not in self._constants]
         try:
             read, n_rows = self._read(span, stored, spool)
@@ -115,17 +118,27 @@ class TableFile(ABC):
         return Cells(columns, n_rows)
 
 
-def find_column(name: str, columns: Sequence[str], table: str) -> str:
-    """The column called ``name``, or else the only one that differs from it in letter case."""
-    fits = [name] * columns.count(name)
-    fits = fits or [c for c in columns if c.strip().casefold() == name.strip().casefold()]
-    if len(fits) == 1:
-        return fits[0]
-    if fits:
-        raise InputError(f"{table} has more than one column that {name!r} fits: {listed(fits)}")
-    nearest = nearest_names(name, columns, cutoff=0.6)
-    hint = f"nearest: {listed(nearest)}" if nearest else f"its columns are {listed(columns)}"
-    raise InputError(f"{table} has no column {name!r}; {hint}")
+class ColumnNames:
+    """Finds a table's columns by name, at a cost that doesn't grow with their number."""
+
+    def __init__(self, columns: Iterable[str], table: str) -> None:
+        self.names, self.table = list(columns), table
+        self._alike: dict[str, list[str]] = {}
+        for column in self.names:
+            self._alike.setdefault(column.strip().casefold(), []).append(column)
+
+    def find(self, name: str) -> str:
+        """The column called ``name``, or else the only one that differs from it in letter case."""
+        alike = self._alike.get(name.strip().casefold(), [])
+        fits = [name] * alike.count(name) or alike
+        if len(fits) == 1:
+            return fits[0]
+        table, columns = self.table, self.names
+        if fits:
+            raise InputError(f"{table} has more than one column that {name!r} fits: {listed(fits)}")
+        nearest = nearest_names(name, columns, cutoff=0.6)
+        hint = f"nearest: {listed(nearest)}" if nearest else f"its columns are {listed(columns)}"
+        raise InputError(f"{table} has no column {name!r}; {hint}")
 
 
 def listed(values: Sequence[Any], limit: int = 12) -> str:
@@ -133,12 +146,14 @@ def listed(values: Sequence[Any], limit: int = 12) -> str:
     return shown + (f" and {len(values) - limit:,} more" if len(values) > limit else "")
 
 
-def piece_rows(row_bytes: int) -> int:
+def piece_rows(row_bytes: int, columns: int = 0) -> int:
     """The rows in a piece: a power of two, which divides the usual row groups."""
+    if columns > WIDE_COLUMNS:
+        return WIDE_ROWS
     return min(PIECE_ROWS, 1 << max((PIECE_BYTES // max(row_bytes, 1)).bit_length() - 1, 0))
 
 
-def cut(rows: range, row_bytes: int) -> list[range]:
+def cut(rows: range, row_bytes: int, columns: int = 0) -> list[range]:
     """``rows`` in spans of a piece's size."""
-    step = piece_rows(row_bytes)
+    step = piece_rows(row_bytes, columns)
     return [rows[start : start + step] for start in range(0, len(rows), step)]

@@ -255,4 +255,4 @@ def _check_columns(table: Any, encoding: Encoding) -> None:
     names = [field.name for field in encoding.fields]
     if isinstance(table, JsonFile):
         table.expect(names)
-    check_columns(table, names, encoding.matrix_kind, encoding.n_features)
+    check_columns(table, names, encoding.matrix_kind, encoding.matrix_width)

@@ -54,14 +54,17 @@ class ParquetFile(TableFile):
                 return dict(zip(batch.schema.names, batch.columns, strict=True))
         return {}
 
+    def _cut(self, rows: range) -> list[range]:
+        return cut(rows, self._row_bytes, len(self._stored))
+
     def _spans(self) -> list[range]:
         spans: list[range] = []
         is_whole = False  # whether the last span is made of whole row groups
         for start, stop in pairwise(self._bounds):
-            if is_whole and len(cut(range(spans[-1].start, stop), self._row_bytes)) == 1:
+            if is_whole and len(self._cut(range(spans[-1].start, stop))) == 1:
                 spans[-1] = range(spans[-1].start, stop)
             else:
-                spans += (new := cut(range(start, stop), self._row_bytes))
+                spans += (new := self._cut(range(start, stop)))
                 is_whole = len(new) == 1
         return spans
 
@@ -87,7 +90,7 @@ class ParquetFile(TableFile):
     def _unpack(self, group: int, names: list[str], spool: Spool) -> list[Any]:
         """Copy a row group to the spool. Gives the rows of each batch, and where it lies."""
         start, extents = self._bounds[group], []
-        size = len(cut(range(start, self._bounds[group + 1]), self._row_bytes)[0])
+        size = len(self._cut(range(start, self._bounds[group + 1]))[0])
         with self._open(spool, self._footer(spool)) as file:
             for batch in file.iter_batches(size, [group], names, use_threads=False):
                 extents.append((range(start, start + len(batch)), spool.dump(batch)))

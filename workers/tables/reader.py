@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ...common.errors import InputError
 from .array_file import ArrayFile, pair_arrays
 from .csv_file import CsvFile
-from .files import TableFile, find_column
+from .files import ColumnNames, TableFile
 from .json_file import JsonFile
 from .locations import NPY_MAGIC, Location, find_locations
 from .parquet_file import ParquetFile, is_parquet
@@ -60,5 +60,6 @@ def check_columns(file: TableFile, names: Sequence[str], kind: str | None, width
     if isinstance(file, ArrayFile) and file.width != width:
         raise InputError(f"{file.name} has {file.width:,} columns, where {width:,} are expected")
     file.look_for(names)
+    columns = ColumnNames(file.columns, file.name)
     for name in names:
-        find_column(name, file.columns, file.name)
+        columns.find(name)

@@ -13,6 +13,7 @@ from ...common.parameters import parameter
 from .cells import BadCell, Field, Labels
 from .files import Piece, TableFile
 from .parts import GROUP_LIMIT, Split, bucket, rows_with
+from .sample import RowSample
 from .spool import Spool
 from .statistics import Moments, ValueCounts, summarise
 from .text_file import TextFile
@@ -30,6 +31,8 @@ class Schema:
     time_by: Field | None = None
     #: Columns whose first rows didn't show what they hold. They are read as text until it is known.
     undecided: frozenset[str] = frozenset()
+    #: How many training rows each piece offers to a `RowSample`, or 0 for no sample.
+    sampled: int = 0
 
     @property
     def fields(self) -> list[Field]:
@@ -56,6 +59,7 @@ class Scan:
 
     pieces: list[PieceCounts] = field(default_factory=list)
     #: By field. The target's are under "target" (its moments), "train" and "held" (its counts).
+    #: The `RowSample` is under "sample".
     summaries: dict[Field | str, Any] = field(default_factory=dict)
     missing: Counter[Field] = field(default_factory=Counter)
     #: Some values of each undecided column.
@@ -116,10 +120,12 @@ def _scan_split(split: Split, spool: Spool, schema: Schema) -> Scan:
     scan.missing[target] = cells.n_rows - int(has_target.sum())
     cells = cells.where(has_target)
     held = split.held(cells.n_rows)
-    train = cells.where(~held)
+    train, checksum = cells.where(~held), cells.checksum()
     for feature in schema.features:
         scan.missing[feature] = int(np.count_nonzero(cells.missing(feature)))
         scan.summaries[feature] = summarise(feature, train.columns[feature])
+    if schema.sampled:
+        scan.summaries["sample"] = RowSample.of(train, schema.sampled, checksum)
     scan.summaries["train"] = ValueCounts.of(train.columns[target])
     scan.summaries["held"] = ValueCounts.of(cells.columns[target][held])
     if target.kind == "number":
@@ -127,7 +133,7 @@ def _scan_split(split: Split, spool: Spool, schema: Schema) -> Scan:
     for name in schema.undecided:
         scan.examples[name] = _thinned(list(cells.columns[Field(name, "text")].counts()))
     groups = _count_groups(train.columns[schema.site_by]) if schema.site_by else {}
-    scan.pieces.append(PieceCounts(train.n_rows, int(held.sum()), groups, times, cells.checksum()))
+    scan.pieces.append(PieceCounts(train.n_rows, int(held.sum()), groups, times, checksum))
     return scan
 
 

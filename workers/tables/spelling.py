@@ -32,6 +32,8 @@ _CLOCK = re.compile(r",?[ T]+(\d{1,2})(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([AP]M)? ?(
 _MONTHS = (
     "january february march april may june july august september october november december".split()  # noqa: SIM905
 )
+#: The day on which 1970 began, as spreadsheets count.
+_SERIAL_1970 = 25569
 
 
 def clean(cell: str) -> str:
@@ -117,3 +119,21 @@ def seconds(cell: str, day_first: bool | None) -> float | None:
     except ValueError:
         return None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def date_number(cell: str) -> float | None:
+    """Seconds since 1970 for a plain number that is said to be a date, judged by its size.
+
+    It is a year, a spreadsheet's serial date, YYYYMMDD, or Unix time in seconds or milliseconds.
+    """
+    value = number(cell, ".")
+    if value is None or not 1000 <= value < 1e14:
+        return None
+    if value < 3000 and value.is_integer():
+        return seconds(f"{value:.0f}-01-01", None)
+    if value < 1e5:
+        return (value - _SERIAL_1970) * 86400
+    if value < 1e8:
+        digits = f"{value:08.0f}"
+        return seconds(f"{digits[:4]}-{digits[4:6]}-{digits[6:]}", None) if value >= 1e7 else None
+    return value if value < 1e11 else value / 1000

@@ -85,18 +85,18 @@ class TextFile(files.TableFile):
     def __init__(self, location: Location, stored: list[str], head: bytes, start: int = 0) -> None:
         super().__init__(location, stored)
         self.start = start or len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
-        self._piece_bytes = files.PIECE_BYTES
-        self._piece_rows = files.piece_rows(files.CELL_BYTES * sum(map(bool, stored)))
+        named = sum(map(bool, stored))
+        self._piece_rows = files.piece_rows(files.CELL_BYTES * named, named)
+        self._piece_bytes = files.PIECE_BYTES * (8 if named > files.WIDE_COLUMNS else 1)
 
     def read(self, span: range, fields: Sequence[Field], spool: Spool) -> Cells:
         """Read a piece, and cache it if the spool has room, since a run reads it several times."""
-        kept = {field: spool.recall((self.location, span, field)) for field in fields}
-        if kept and all(kept.values()):
-            return Cells({field: values for field, (values, _) in kept.items()}, kept[fields[0]][1])
+        kept = spool.recall((self.location, span))
+        columns = kept.columns if kept else {}
+        if kept and all(field in columns for field in fields):
+            return Cells({field: columns[field] for field in fields}, kept.n_rows)
         cells = super().read(span, fields, spool)
-        for field, values in cells.columns.items():
-            if not kept[field]:
-                spool.keep((self.location, span, field), (values, cells.n_rows))
+        spool.keep((self.location, span), Cells(columns | cells.columns, cells.n_rows))
         return cells
 
     def rows_end(self, data: bytes) -> int:

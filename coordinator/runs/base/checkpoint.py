@@ -17,11 +17,12 @@ from ....common.errors import InputError
 from ....common.formats import Format, NewerFormatError, open_arrays
 from ....protocol.messages import Mark
 from ....protocol.roster import Commit
+from ....protocol.stopping import PassLosses
 from ....protocol.tuning import Tuning
 from .journal import RunSnapshot, Totals
 from .report import HISTORY, LostSite, RoundSummary
 
-FORMAT = Format("driftsync-checkpoint", 1)
+FORMAT = Format("driftsync-checkpoint", 2)
 CHECKPOINT_FILE = "checkpoint.npz"
 _PARTIAL = f"{DRAFT}checkpoint-"
 
@@ -80,7 +81,7 @@ class Checkpointer:
             self.folder.mkdir(parents=True, exist_ok=True)
             with replacing(self.folder / CHECKPOINT_FILE, _PARTIAL) as file:
                 header = np.frombuffer(text.encode(), np.uint8)
-                np.savez(file, header=header, estimate=commit.estimate)
+                np.savez(file, header=header, **_arrays(commit))
         except OSError as error:
             raise OSError(
                 error.errno,
@@ -122,6 +123,11 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
         raise CheckpointError(f"{path} is damaged or cut off: {cause}") from error
 
 
+def _arrays(commit: Commit) -> dict[str, Any]:
+    best = commit.passes.best if commit.passes else None
+    return {"estimate": commit.estimate} | ({} if best is None else {"best": best})
+
+
 def _header(
     heading: CheckpointHeader, snapshot: RunSnapshot, history: Sequence[RoundSummary]
 ) -> Any:
@@ -135,6 +141,7 @@ def _header(
         "finished": sorted(commit.finished),
         "left": sorted(commit.left),
         "tuning": commit.tuning and vars(commit.tuning),
+        "passes": commit.passes and {k: v for k, v in vars(commit.passes).items() if k != "best"},
         "totals": vars(snapshot.totals),
         "lost_sites": [vars(lost) for lost in snapshot.lost_sites],
         "history": [summary.as_dict() for summary in rounds[-HISTORY:]],
@@ -148,12 +155,14 @@ def _read(file: IO[bytes], path: Path) -> Checkpoint:
         header = json.loads(arrays["header"].tobytes()) if "header" in arrays else {}
         if not FORMAT.matches(header, path):
             raise ValueError("it has no header of driftsync's")
-        estimate = arrays["estimate"]
+        estimate, best = arrays["estimate"], arrays.get("best")
     marks = {m["site"]: Mark(tuple(m["position"]), m["steps"], m["rows"]) for m in header["marks"]}
     finished, left = frozenset(header["finished"]), frozenset(header["left"])
     tuning = revive(Tuning, header["tuning"]) if header.get("tuning") else None
+    if passes := header.get("passes"):
+        passes = revive(PassLosses, passes | {"losses": tuple(passes["losses"]), "best": best})
     snapshot = RunSnapshot(
-        Commit(header["round"], estimate, marks, finished, left, tuning),
+        Commit(header["round"], estimate, marks, finished, left, tuning, passes),
         revive(Totals, header["totals"]),
         tuple(revive(LostSite, lost) for lost in header["lost_sites"]),
     )

@@ -65,7 +65,7 @@ class RunSnapshot:
     lost_sites: tuple[LostSite, ...] = ()
 
     def report(self, history: Iterable[RoundSummary], path: str, seconds: float) -> Report:
-        totals = self.totals
+        totals, passes = self.totals, self.commit.passes
         return Report(
             rows=self.commit.rows,
             sites=len(self.commit.marks),
@@ -79,6 +79,8 @@ class RunSnapshot:
             history=tuple(history),
             lost_sites=self.lost_sites,
             coordinator_restarts=totals.coordinator_restarts,
+            pass_losses=passes.losses if passes else (),
+            best_pass=passes.kept_pass if passes else None,
         )
 
     def warn_if_unhealthy(self, budget: float = 0.0) -> None:

@@ -80,6 +80,10 @@ class Report:
     history: tuple[RoundSummary, ...] = field(repr=False)
     lost_sites: tuple[LostSite, ...] = ()
     coordinator_restarts: int = 0
+    #: In a run that stops by itself, each pass's loss on rows that were set aside.
+    pass_losses: tuple[float, ...] = field(default=(), repr=False)
+    #: Once such a run has ended, the pass whose model it kept, counted from 1.
+    best_pass: int | None = None
 
     def as_dict(self) -> dict[str, Any]:
         """The report as plain values."""

@@ -1,0 +1,55 @@
+"""What all models' features have in common: columns that are left out, and how each was read."""
+
+from __future__ import annotations
+
+import math
+import re
+
+import numpy as np
+
+from ...common.parameters import parameter
+from ...workers.tables.bins import Binned
+from ...workers.tables.cells import Field
+from ...workers.tables.encoding import Encoding
+from ...workers.tables.features import OneHot, Sparse
+from ...workers.tables.statistics import SparseSummary
+from ...workers.tables.words import Words
+
+HASH_BUCKETS = 2**16
+#: The numbers of a row have on average at most this as their ‖x‖².
+SQUARED_NORM = 32.0
+_ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|key)|index|idx|row|unnamed: \d+|__index_level_\d+__)|.*[a-z]I[dD]"
+)
+
+
+def is_named_like_id(field: Field) -> bool:
+    return field.kind == "number" and bool(_ID_NAME.fullmatch(field.name))
+
+
+def leave_out_empty(field: Field, notices: list[str]) -> None:
+    notices.append(f"Column {field.name!r} has no values, and is left out.")
+
+
+def leave_out_id(field: Field, notices: list[str]) -> None:
+    notices.append(
+        f"Column {field.name!r} looks like an id, and is left out. "
+        f"Name it in {parameter('features')} to keep it."
+    )
+
+
+def fit_sparse(field: Field, summary: SparseSummary, n_rows: int) -> Sparse:
+    max_abs = summary.max_abs[: summary.width]
+    shrink = math.sqrt(SQUARED_NORM / max(summary.count / n_rows, SQUARED_NORM))
+    return Sparse(field, summary.width, (shrink / np.where(max_abs > 0, max_abs, 1)).tolist())
+
+
+def readings(encoding: Encoding) -> dict[str, str]:
+    """How each named column that the model uses is read."""
+    ways: dict[str, dict[str, None]] = {}
+    for feature in () if encoding.matrix_kind else encoding.features:
+        own = ways.setdefault(feature.field.name, {})
+        own[{OneHot: "category", Words: "text"}.get(type(feature), feature.field.kind)] = None
+        if isinstance(feature, Binned) and feature.field.kind == "number" and feature.buckets:
+            own["category"] = None
+    return {name: " and ".join(own) for name, own in ways.items()}

@@ -1,0 +1,115 @@
+"""The table model as a run on a table uses it: its passes, its trainer, and when it stops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+from ...common.errors import InputError, did_you_mean
+from ...common.parameters import parameter
+from ...workers.models.rows import Share
+from ...workers.models.table_network import Architecture, TableClassNetwork, TableParameters
+from ...workers.models.table_trainer import TableTrainer
+from ...workers.tables.encoding import Encoding
+from ...workers.tables.network_inputs import network_inputs
+from ..runs import Run, RunSettings, start_on_shares
+from .fitting import MODEL_LIMIT, FeatureStyle
+from .outputs import ModelTraits
+from .plan import TablePlan
+
+TABLE = "table"
+
+#: A run that stops by itself makes at most this many passes, or as many as go through this many
+#: entries of X, which take one core several seconds.
+_MOST_PASSES, _MOST_ENTRIES = 100, 150_000_000
+#: One that can't makes passes until each site has seen this many rows, up to a number of them.
+_FIXED_PASSES, _ENOUGH_ROWS = 10, 100_000
+#: A pass is a gain if it lowers the loss by this share of the baseline's. For R² that is 0.001.
+_TOLERANCE = 0.001
+#: What a site keeps of its encoded rows between passes.
+_CACHE_BYTES = 48 * 2**20
+
+
+@dataclass(frozen=True)
+class TableModel:
+    """A `NamedModel`. Its parameters are those of `TableParameters`."""
+
+    parameters: Mapping[str, Any]
+    name: ClassVar[str] = TABLE
+    task: ClassVar[str] = "auto"
+    #: The parameters that no SGD model has.
+    OWN_PARAMETERS: ClassVar[frozenset[str]] = frozenset({"hidden_units", "bins"})
+
+    @cached_property
+    def _checked(self) -> TableParameters:
+        known = list(TableParameters.declarations())
+        for key in self.parameters.keys() - known:
+            raise InputError(
+                f"the table model has no parameter {key!r}" + did_you_mean(key, known, or_list=True)
+            )
+        return TableParameters(**self.parameters)
+
+    @property
+    def style(self) -> FeatureStyle:
+        return FeatureStyle(self._checked.bins)
+
+    @property
+    def headline(self) -> str:
+        return f"hidden_units={self._checked.hidden_units}, bins={self._checked.bins}"
+
+    def check(self) -> None:
+        self.all_parameters()
+
+    def all_parameters(self) -> Mapping[str, Any]:
+        return vars(self._checked)
+
+    def passes(self, plan: TablePlan, stops: bool) -> int:
+        return most_passes(plan.encoding, [share.n_rows for share in plan.shares], stops)
+
+    def tuned(self, plan: TablePlan, site_rows: float, on_workers: Any) -> TableModel:
+        """AdaGrad needs no tuning. The defaults are spelt out, so that a stored run keeps them."""
+        return replace(self, parameters=self.all_parameters())
+
+    def stops_by_itself(self, settings: RunSettings) -> bool:
+        """Every pass must end a round, which would upset a fixed schedule or a budget."""
+        return settings.sync == "fgm" and settings.budget is None
+
+    def architecture(self, encoding: Encoding) -> Architecture:
+        return Architecture(network_inputs(encoding), encoding.classes, self._checked.hidden_units)
+
+    def trainer(self, encoding: Encoding, seed: int = 0, class_counts: Any = None) -> TableTrainer:
+        architecture = self.architecture(encoding)
+        if (size := architecture.nbytes) > MODEL_LIMIT:
+            raise InputError(
+                f"the table model of {encoding.n_features:,} features would take "
+                f"{size / 2**30:.1f} GB, over the limit of 1 GB: use a linear {parameter('model')}"
+            )
+        return TableTrainer(architecture, self._checked, seed, class_counts)
+
+    def traits(self) -> ModelTraits:
+        return ModelTraits.of(TABLE, TableClassNetwork)
+
+
+def most_passes(encoding: Encoding, site_rows: list[int], stops: bool) -> int:
+    """The passes to make by default, or at most if the run ``stops`` by itself."""
+    assert encoding.row_statistics is not None
+    entries = sum(site_rows) * (1 + encoding.row_statistics.entries)
+    most = min(math.ceil(_MOST_ENTRIES / entries), _MOST_PASSES)
+    enough = math.ceil(_ENOUGH_ROWS * len(site_rows) / sum(site_rows))
+    return most if stops else min(most, enough, _FIXED_PASSES)
+
+
+def start_table_run(
+    trainer: TableTrainer,
+    shares: Sequence[Share],
+    settings: RunSettings,
+    stops: bool,
+    **options: Any,
+) -> Run:
+    """`start_on_shares`, for a run that makes all its passes unless it ``stops`` by itself."""
+    shares = [replace(share, cache_bytes=_CACHE_BYTES) for share in shares]
+    tolerance = _TOLERANCE * trainer.baseline_loss if stops else None
+    return start_on_shares(trainer, shares, settings, tolerance=tolerance, **options)

@@ -1,0 +1,219 @@
+"""Trains the table model on the compiled kernel."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...common.errors import InputError
+from ...protocol.rules import DIVERGED
+from ...protocol.safe_functions import BALL, Zone
+from .batches import BatchChecker, format_classes
+from .rows import Block, Rows
+from .table_layout import (
+    KINDS,
+    MEMBERS,
+    UNITS,
+    DriftTally,
+    Rates,
+    aligned_floats,
+)
+from .table_network import Architecture, TableClassNetwork, TableNetwork, TableParameters, as_csr
+from .trainer import BatchError, Trained, Trainer
+
+#: AdaGrad's rates, as multiples of ``learning_rate``.
+RATES = Rates(linear=2.0, hidden=5.0, output=7.0, gate=2.0, kind=2.0)
+#: The deviations of the first hidden and output weights.
+START = {"hidden": 0.05, "output": 0.15}
+#: The first gate of each `FeatureKind`.
+KIND_GATES = [1.0, 0.7, 1.0, 2.0, 1.0]
+#: The features' rates and first weights hold for rows of this ‖x‖², and shrink as 1/‖x‖.
+_USUAL_SQUARED_NORM = 12.0
+_NOTHING = np.empty(0, np.float32)
+_IN_ORDER = np.empty(0, np.int64)
+
+
+class TableTrainer(Trainer):
+    """A site's copy of the table model, on encoded rows.
+
+    It starts from ``start`` if that is given, and otherwise from random hidden weights and from
+    outputs that give each class its share of ``class_counts``.
+    """
+
+    path = "kernel"
+    # The drift correction doesn't help it, and would cost a pass over all weights in every step.
+    gradient = False
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        parameters: TableParameters,
+        seed: int = 0,
+        class_counts: np.ndarray | None = None,
+        start: np.ndarray | None = None,
+    ) -> None:
+        self.architecture = architecture
+        # A random start gives the safe zone a size, so it needs no warm-up either.
+        self.fitted = True
+        self.weights = architecture.layout.gates
+        self._learning_rate, self._seed, self._start = parameters.learning_rate, seed, start
+        self._class_counts = class_counts
+        self._class_weights = _class_weights(parameters, architecture.classes, class_counts)
+        self._checker = BatchChecker(architecture.classes, len(architecture.inputs))
+        self._site: _SiteModel | None = None
+
+    def load_code(self) -> None:
+        from .table_kernel import training_kernel
+
+        training_kernel(self.architecture.layout)
+
+    @property
+    def baseline_loss(self) -> float:
+        """The loss of a model that ignores X. A regression's target is standardised."""
+        if self.architecture.classes is None:
+            return 1.0
+        shares = self._class_shares()
+        return float(-shares @ np.log(shares))
+
+    def initial_state(self, data: Any = None) -> np.ndarray:
+        if self._start is not None:
+            return self._start.copy()
+        model, random = self.architecture, np.random.default_rng(self._seed)
+        layout = model.layout
+        output, linear, gates = layout.output, layout.linear, layout.gates
+        state = np.ones(layout.size, np.float32)
+        state[:linear], state[linear:gates] = random.standard_normal(linear, np.float32), 0
+        state[:output] *= START["hidden"] * self._feature_scale
+        state[output:linear] *= START["output"]
+        state[layout.hidden_sums - KINDS : layout.hidden_sums] = KIND_GATES
+        if spare := -model.hidden_units % UNITS:  # with no weights they never get a gradient
+            state[:linear].reshape(-1, layout.blocks, MEMBERS, UNITS)[:, -1, :, -spare:] = 0
+        if model.classes is not None:
+            logits = np.log(self._class_shares())
+            logits = logits[1:] - logits[0] if layout.outputs == 1 else logits - logits.mean()
+            state[gates - layout.outputs * MEMBERS : gates] = logits.repeat(MEMBERS)
+        return state
+
+    def prepare(self, batch: Any) -> tuple[Rows, int]:
+        rows = self._checker.check(batch)
+        assert rows.y is not None
+        X, y, weight = as_csr(rows.X), rows.y.astype(np.float32, copy=False), rows.weight
+        if weight is not None and (weight < 0).any():
+            raise BatchError("sample_weight can't be negative for the table model")
+        if self._class_weights is not None:
+            weight = self._class_weights[y.astype(np.intp)] * (1 if weight is None else weight)
+        weight = None if weight is None else weight.astype(np.float32, copy=False)
+        # The folds depend on the rows alone, so they are the same in every pass and incarnation.
+        random = np.random.default_rng([self._seed, zlib.crc32(X.data, zlib.crc32(y))])
+        fold = (random.permutation(len(y)) + random.integers(MEMBERS)) % MEMBERS
+        return Rows(X, y, weight, fold.astype(np.int8)), len(y)
+
+    def get_state(self) -> np.ndarray:
+        assert self._site is not None
+        return self._site.state
+
+    def begin_round(
+        self, zone: Zone, state: np.ndarray, correction: np.ndarray | None, rows: int, sites: int
+    ) -> None:
+        if self._site is None:
+            scale, rates = self._feature_scale, Rates(*(self._learning_rate * r for r in RATES))
+            rates = rates._replace(linear=scale * rates.linear, hidden=scale * rates.hidden)
+            self._site = _SiteModel(self.architecture, rates)
+        self._site.begin_round(zone, state, correction)
+
+    def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
+        assert self._site is not None
+        return self._site.train(block, start, stop, phi_limit)
+
+    def model(self, state: np.ndarray, rows: int) -> Any:
+        kind = TableNetwork if self.architecture.classes is None else TableClassNetwork
+        return kind(self.architecture, state)
+
+    @property
+    def _feature_scale(self) -> float:
+        return math.sqrt(_USUAL_SQUARED_NORM / (1 + self.architecture.inputs.squared_norm))
+
+    def _class_shares(self) -> np.ndarray:
+        """Each class's share of the rows' weight, with half a row added so that none is 0."""
+        counts = self._class_counts
+        counts = np.ones(np.size(self.architecture.classes)) if counts is None else counts
+        weights = counts * (1 if self._class_weights is None else self._class_weights) + 0.5
+        shares: np.ndarray = weights / weights.sum()
+        return shares
+
+
+class _SiteModel:
+    """A site's copy of the state, with the arrays that the kernel works in."""
+
+    def __init__(self, architecture: Architecture, rates: Rates) -> None:
+        self._architecture, self._rates = architecture, tuple(np.array(rates, np.float32))
+        self.state = aligned_floats(architecture.layout.size)
+        self._tally = tuple(DriftTally.of(architecture.inputs, architecture.layout))
+        self._rows: Rows | None = None
+
+    def begin_round(self, zone: Zone, state: np.ndarray, correction: np.ndarray | None) -> None:
+        if not len(state) == len(zone.estimate) == len(self.state):  # the kernel has no checks
+            raise ValueError("the state and E must have the length of the table model's state")
+        self.state[:] = state
+        self._zone, self._all_stale = zone, True
+        self._round_arguments = (
+            *(BALL if zone.kind is None else zone.kind, zone.length, zone.radius),
+            np.ascontiguousarray(zone.estimate, np.float32),
+            _NOTHING if correction is None else correction.astype(np.float32),
+        )
+
+    def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
+        if block.data is not self._rows:
+            self._take(block.data)
+        users_phi = self._zone.kind is None and phi_limit < math.inf
+        steps, phi, loss, loss_weight = self._kernel(
+            *self._round_arguments,
+            self.state,
+            _IN_ORDER if block.order is None else np.ascontiguousarray(block.order, np.int64),
+            np.ascontiguousarray(block.bounds[start : (start + 1 if users_phi else stop) + 1]),
+            self._all_stale,
+            math.inf if users_phi else phi_limit,
+        )
+        self._all_stale = False
+        if not math.isfinite(phi + loss):
+            raise BatchError(DIVERGED, start + steps - 1)
+        if users_phi:
+            phi = self._zone.phi(self.state - self._zone.estimate)
+        return Trained(steps, phi, loss, loss_weight)
+
+    def _take(self, rows: Rows) -> None:
+        from .table_kernel import training_kernel  # only a process that trains imports numba
+
+        self._rows, weight = rows, _NOTHING if rows.weight is None else rows.weight
+        self._kernel = partial(
+            training_kernel(self._architecture.layout),
+            *self._architecture.kernel_arguments(rows.X),
+            *(rows.y, weight, rows.fold, self._rates, self._tally),
+        )
+
+
+def _class_weights(
+    parameters: TableParameters, classes: np.ndarray | None, counts: np.ndarray | None
+) -> np.ndarray | None:
+    """Each class's weight, scaled so that the rows weigh 1 on average."""
+    if (given := parameters.class_weight) is None:
+        return None
+    if classes is None:
+        raise InputError("class_weight is for classification, and the target is a number")
+    counts = np.ones(len(classes)) if counts is None else counts
+    if isinstance(given, str):
+        weights = 1 / np.maximum(counts, 1)
+    elif unknown := [label for label in given if label not in classes.tolist()]:
+        raise InputError(
+            f"class_weight has {unknown[0]!r}, which isn't in classes {format_classes(classes)}"
+        )
+    else:
+        weights = np.array([given.get(label, 1.0) for label in classes.tolist()])
+    if not weights @ counts:
+        raise InputError("class_weight gives every row the weight 0")
+    scaled: np.ndarray = weights * counts.sum() / (weights @ counts)
+    return scaled
