@@ -14,15 +14,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 #: A run stops once it has made this many times the passes up to its last gain, and this many more.
-_PATIENCE_FACTOR, _PATIENCE = 1.5, 2
+_PATIENCE_FACTOR, _PATIENCE = 2, 1
 
 
 @dataclass(frozen=True)
 class StoppingRule:
     #: The steps of one pass, which are the same at every site.
     pass_steps: int
-    #: A loss that falls by less than this is no gain.
-    tolerance: float
+    #: It is no gain if the loss falls by less than ``absolute`` plus this share of itself.
+    relative: float
+    absolute: float
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,10 @@ class PassLosses:
         is_best = loss < min(self.losses, default=math.inf)
         return PassLosses((*self.losses, loss), estimate if is_best else self.best)
 
-    def has_stalled(self, tolerance: float) -> bool:
+    def has_stalled(self, rule: StoppingRule) -> bool:
         last_gain, level = 0, math.inf
         for number, loss in enumerate(self.losses, 1):
-            if loss < level - tolerance:
+            if loss * (1 + rule.relative) + rule.absolute < level:
                 last_gain, level = number, loss
         return len(self.losses) >= _PATIENCE_FACTOR * last_gain + _PATIENCE
 
@@ -90,7 +91,7 @@ class EarlyStopping:
         if slowest is not None and slowest < self.pass_end:
             return None
         self.passes = self.passes.after_pass(estimate)
-        if slowest is None or self.passes.has_stalled(self._rule.tolerance):
+        if slowest is None or self.passes.has_stalled(self._rule):
             best, self.passes = self.passes.best, PassLosses(self.passes.losses)
             return best
         self._start_pass(slowest)

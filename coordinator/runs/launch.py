@@ -112,7 +112,7 @@ def start_on_feeds(
     sample: Rows | None = None,
     sizes: Sequence[int] = (),
     lead: int = 0,
-    tolerance: float | None = None,
+    stopping: StoppingRule | None = None,
     about: Mapping[str, Any] | None = None,
     origin: Origin | None = None,
 ) -> Run:
@@ -120,11 +120,9 @@ def start_on_feeds(
 
     ``sample`` shows the rows' width and dtype, and ``sizes`` are the sites' numbers of rows, if
     those are known. For feeds of equal length, ``lead`` is how many steps one may run ahead.
-    With a ``tolerance``, the run stops once passes over those rows lower its loss by no more.
+    With ``stopping``, a run on shares may end before its last pass.
     """
-    rules = settings.rules(trainer, sizes)
-    if tolerance is not None:
-        rules = replace(rules, stopping=StoppingRule(settings.steps_per_pass(sizes), tolerance))
+    rules = replace(settings.rules(trainer, sizes), stopping=stopping)
     if lead and settings.sync == "fgm":
         rules = replace(rules, lead=lead)
     plan = RunPlan(rules, trainer, settings.draw_seed(), settings.publish_estimate, about)

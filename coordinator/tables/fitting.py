@@ -54,14 +54,14 @@ class FeatureStyle:
 def fit_encoding(
     spec: TableSpec, schema: Schema, scan: Scan, style: FeatureStyle, notices: list[str]
 ) -> Encoding:
+    target = _fit_target(spec, schema.target, scan, notices)
     if style.bins:
-        features, rows = TableFitter(spec, schema, scan, style.bins, notices).fit()
+        features, rows = TableFitter(spec, schema, scan, style.bins, notices).fit(target)
     else:
         features, rows = _fit_scaled(spec, schema, scan, notices), None
     if not features:
         names = listed([field.name for field in schema.features])
         raise InputError(f"no column is left to learn from: {names} hold ids or nothing")
-    target = _fit_target(spec, schema.target, scan, notices)
     encoding = Encoding(features, target, style.dense_categories, rows)
     _check_size(encoding)
     return encoding

@@ -30,6 +30,7 @@ from .division import Division
 from .fitting import FeatureStyle, check_test_labels, count_classes, fit_encoding
 from .schema import decide, open_inputs
 from .spec import TableSpec
+from .table_fitting import follows_target
 from .tasks import TaskPool
 
 #: The most text that counts as small, and how much larger compressed rows are taken to be.
@@ -104,8 +105,14 @@ def plan_tables(
         test_splits = [Split(piece, held_from=0) for piece in _cut(tasks, test)]
         test_scan = _scan(tasks, test_splits, Schema(tuple(encoding.fields), schema.target))
     division = Division(splits, scan.pieces, encoding, spool or Spool())
-    shares = _shares(division, spec, schema, max(len(workers), 1), notices)
-    if spool and workers and not (schema.site_by or schema.time_by):
+    n_sites = spec.sites or max(len(workers), 1)
+    is_dealt = bool(schema.time_by)
+    if style.bins and not (schema.site_by or is_dealt):
+        is_dealt = follows_target(scan.summaries["sample"].cells.columns[schema.target], n_sites)
+        if is_dealt:
+            notices.append("The target follows the rows' order, so the sites take rows in turn.")
+    shares = _shares(division, spec, schema, max(len(workers), 1), is_dealt, notices)
+    if spool and workers and not (schema.site_by or is_dealt):
         homes = (workers[site * len(workers) // len(shares)] for site in range(len(shares)))
         shares = [replace(share, worker=home) for share, home in zip(shares, homes, strict=True)]
     test_parts = division.held_out()
@@ -209,14 +216,19 @@ def _split_by_time(pieces: list[Piece], scan: Scan, schema: Schema, holdout: flo
 
 
 def _shares(
-    division: Division, spec: TableSpec, schema: Schema, n_workers: int, notices: list[str]
+    division: Division,
+    spec: TableSpec,
+    schema: Schema,
+    n_workers: int,
+    is_dealt: bool,
+    notices: list[str],
 ) -> list[Share]:
     if schema.site_by:
         return division.grouped(schema.site_by, spec.sites, n_workers, notices)
     n_sites, n_rows = spec.sites or n_workers, sum(piece.train for piece in division.counts)
     if n_rows < n_sites:
         notices.append(f"There are only {n_rows} rows to train on: {n_rows} sites, not {n_sites}.")
-    divide = division.interleaved if schema.time_by else division.contiguous
+    divide = division.interleaved if is_dealt else division.contiguous
     return divide(min(n_sites, n_rows))
 
 

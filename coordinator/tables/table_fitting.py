@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ...workers.tables.bins import LARGEST, Binned, numbers_of
+from ...workers.tables.bins import Binned, numbers_of
 from ...workers.tables.cells import Cells, Field
-from ...workers.tables.encoding import RowStatistics
+from ...workers.tables.encoding import RowStatistics, Target
 from ...workers.tables.features import CYCLES, OneHot
 from ...workers.tables.scan import Scan, Schema
 from .columns import HASH_BUCKETS, fit_sparse, is_named_like_id, leave_out_empty, leave_out_id
+from .correlations import MOST_COLUMNS, linear_fit, whitening
 from .spec import TableSpec
 from .text_fitting import FREQUENT, MOST_FREQUENT, fit_words, is_free_text
 
@@ -23,11 +23,10 @@ from .text_fitting import FREQUENT, MOST_FREQUENT, fit_words, is_free_text
 _USUAL = 0.75
 #: All numbers together get about this many bins at most, so a wide table's columns get fewer.
 _MOST_BINS = 8192
-#: With up to this many well-filled numbers, the model decorrelates them. Directions that have less
-#: variance than this are mostly rounding, and aren't stretched further.
-_MOST_WHITENED, _LEAST_VARIANCE = 256, 1e-4
 #: A number also serves as a category if its `_roughness` is this many standard errors.
 _ROUGH = 5.0
+#: Shares differ much if this part of the variance of the target's ranks lies between them.
+_BETWEEN_SITES = 0.25
 #: A value that is seen once says nothing of other rows, so all such values share a feature.
 _LEAST_COUNT = 2
 
@@ -51,20 +50,22 @@ class TableFitter:
         )
         self._bins = min(bins, _MOST_BINS // max(numbers, 1))
         self._entries = self._squared_norm = 0.0
-        self._dense: set[tuple[Field, Any]] = set()
 
-    def fit(self) -> tuple[list[Any], RowStatistics]:
+    def fit(self, target: Target) -> tuple[list[Any], RowStatistics]:
         # Columns of a kind lie together, so that they are encoded together.
         fields = sorted(self._schema.features, key=lambda field: field.kind == "text")
         features = [feature for field in fields for feature in self._fit_column(field)]
-        whitened = [
-            number
-            for number, feature in enumerate(features)
-            if isinstance(feature, Binned) and (feature.field, feature.part) in self._dense
-        ]
-        whitened = whitened if 1 < len(whitened) <= _MOST_WHITENED else []
-        whitening = self._whitening([features[number] for number in whitened])
-        return features, RowStatistics(self._entries, self._squared_norm, whitened, whitening)
+        numbers = {i: f for i, f in enumerate(features) if isinstance(f, Binned) and f.factor}
+        dense = [i for i, f in numbers.items() if f.fill is not None and f.usual < 0]
+        dense = dense if 1 < len(dense) <= MOST_COLUMNS else []
+        matrix = whitening([numbers[i] for i in dense], self._sample)
+        if target.labels is None and 0 < len(numbers) <= MOST_COLUMNS:
+            y = target.encode(self._sample.columns[target.field])
+            slopes = linear_fit(list(numbers.values()), self._sample, y)
+            for (i, feature), slope in zip(numbers.items(), slopes, strict=True):
+                features[i] = replace(feature, slope=slope)
+                self._count(bool(slope), 0)
+        return features, RowStatistics(self._entries, self._squared_norm, dense, matrix)
 
     def _fit_column(self, field: Field) -> Iterator[Any]:
         summary, values = self._scan.summaries[field], self._sample.columns[field]
@@ -143,8 +144,6 @@ class TableFitter:
         between = len(values) > len(knots) > 0
         self._count(share * bool(feature.factor), share * bool(feature.factor))
         self._count(share * (bool(knots) + between), share * (bool(knots) - between / 3))
-        if feature.factor and not is_sparse and usual is None:
-            self._dense.add((field, part))
         if between and field.role != "number" and part in (None, "day"):
             is_code = is_named_like_id(field) and len(values) < 0.9 * len(filled)
             if is_code or _roughness(inverse, counts, self._target[is_filled]) > _ROUGH:
@@ -167,24 +166,17 @@ class TableFitter:
         self._entries += entries
         self._squared_norm += squared_norm
 
-    def _whitening(self, features: list[Binned]) -> list[float]:
-        """C^(−1/2) of the standardised numbers, flattened.
 
-        Without it, SGD is very slow to find a signal in the difference of two correlated columns.
-        """
-        if not features:
-            return []
-        columns = []
-        for feature in features:
-            numbers = numbers_of(self._sample, feature.field, feature.part)
-            filled = np.where(np.isnan(numbers), feature.fill or 0.0, numbers)
-            columns.append(np.clip((filled - feature.centre) * feature.factor, -LARGEST, LARGEST))
-        Z = np.array(columns)
-        variances, directions = np.linalg.eigh(Z @ Z.T / Z.shape[1])
-        # A direction that few rows span may have no variance in the sample, and much in new rows.
-        least = _LEAST_VARIANCE if Z.shape[1] > 1.5 * len(Z) else 1.0
-        matrix = directions / np.sqrt(np.maximum(variances, 0) + least) @ directions.T
-        return [float(f"{entry:.6g}") for entry in matrix.ravel()]
+def follows_target(target: Any, n_sites: int) -> bool:
+    """Whether contiguous shares of these rows would differ much in their target.
+
+    Each site would then learn its own share's level in place of the columns' effects.
+    """
+    scores = _target_scores(target)
+    if len(scores) < 10 * n_sites:
+        return False
+    within = sum(len(share) * share.var() for share in np.array_split(scores, n_sites))
+    return bool(within < (1 - _BETWEEN_SITES) * len(scores) * scores.var())
 
 
 def _date_parts(span: float) -> list[str]:
@@ -227,9 +219,8 @@ def _is_unique(values: np.ndarray) -> bool:
 def _target_scores(values: Any) -> np.ndarray:
     """The target as ranks, which outliers don't sway. Labels are ranked by how common they are."""
     if not isinstance(values, np.ndarray):
-        counts = Counter(values.counts())
-        rank = {label: (count, label) for label, count in counts.items()}
-        order = {label: place for place, label in enumerate(sorted(rank, key=rank.__getitem__))}
+        counts = values.counts()
+        order = {label: i for i, label in enumerate(sorted(sorted(counts), key=counts.__getitem__))}
         values = values.map(lambda label: order.get(label, 0), 0)
     _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
     scores: np.ndarray = (np.cumsum(counts) - counts / 2)[inverse] / len(values)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from ...common.errors import InputError, did_you_mean
 from ...common.parameters import parameter
+from ...protocol.stopping import StoppingRule
 from ...workers.models.rows import Share
 from ...workers.models.table_network import Architecture, TableClassNetwork, TableParameters
 from ...workers.models.table_trainer import TableTrainer
@@ -22,13 +23,15 @@ from .plan import TablePlan
 
 TABLE = "table"
 
-#: A run that stops by itself makes at most this many passes, or as many as go through this many
-#: entries of X, which take one core several seconds.
-_MOST_PASSES, _MOST_ENTRIES = 100, 150_000_000
+#: A run that stops by itself makes at most the passes of whichever of these allows more: a number
+#: of passes, or fewer if they would go through more than so many entries of X. A core trains on
+#: some 20 million entries a second.
+_ALLOWANCES = (100, 25_000_000), (20, 70_000_000)
 #: One that can't makes passes until each site has seen this many rows, up to a number of them.
 _FIXED_PASSES, _ENOUGH_ROWS = 10, 100_000
 #: A pass is a gain if it lowers the loss by this share of the baseline's. For R² that is 0.001.
 _TOLERANCE = 0.001
+_MOST_FLATTERY = 0.04
 #: What a site keeps of its encoded rows between passes.
 _CACHE_BYTES = 48 * 2**20
 
@@ -97,7 +100,7 @@ def most_passes(encoding: Encoding, site_rows: list[int], stops: bool) -> int:
     """The passes to make by default, or at most if the run ``stops`` by itself."""
     assert encoding.row_statistics is not None
     entries = sum(site_rows) * (1 + encoding.row_statistics.entries)
-    most = min(math.ceil(_MOST_ENTRIES / entries), _MOST_PASSES)
+    most = max(1, *(min(passes, round(room / entries)) for passes, room in _ALLOWANCES))
     enough = math.ceil(_ENOUGH_ROWS * len(site_rows) / sum(site_rows))
     return most if stops else min(most, enough, _FIXED_PASSES)
 
@@ -111,5 +114,11 @@ def start_table_run(
 ) -> Run:
     """`start_on_shares`, for a run that makes all its passes unless it ``stops`` by itself."""
     shares = [replace(share, cache_bytes=_CACHE_BYTES) for share in shares]
-    tolerance = _TOLERANCE * trainer.baseline_loss if stops else None
-    return start_on_shares(trainer, shares, settings, tolerance=tolerance, **options)
+    sizes = [share.n_rows for share in shares]
+    # The gates are fitted to the loss that is judged. As in Akaike's criterion, each of them
+    # flatters it by about one part in the number of rows.
+    flattery = min(len(trainer.architecture.inputs.kinds) / sum(sizes), _MOST_FLATTERY)
+    rule = StoppingRule(
+        settings.steps_per_pass(sizes), flattery, _TOLERANCE * trainer.baseline_loss
+    )
+    return start_on_shares(trainer, shares, settings, stopping=rule if stops else None, **options)

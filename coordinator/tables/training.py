@@ -6,6 +6,7 @@ import dataclasses
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -20,6 +21,7 @@ from ...common.signals import wait_interruptibly
 from ...workers.models.rows import ArrayPart, Part, Rows
 from ...workers.models.table_trainer import TableTrainer
 from ...workers.models.trainer import Trainer
+from ...workers.sites.threads import single_threaded
 from ...workers.tables.encoding import Encoding
 from ...workers.tables.spool import Spool
 from ..runs import (
@@ -231,7 +233,8 @@ class Training:
         A `KeyboardInterrupt` closes the round, skips the score and saves the model so far. A
         second one, or one that comes before any row has been trained on, is raised.
         """
-        with self._spool_holder:
+        # As on a worker: BLAS threads would only spin between the rounds' short vector products.
+        with self._spool_holder, single_threaded() if self._client is None else nullcontext():
             return self._run(watcher, writer, dataclasses.replace(self.settings, **changes))
 
     def _run(

@@ -36,6 +36,7 @@ from .table_layout import (
     UNITS,
     Csr,
     DriftTally,
+    FeatureKind,
     Layout,
     Rates,
     RowBuffers,
@@ -52,6 +53,7 @@ _LEAST_GATE, _LEAST_KIND_GATE, _LARGEST_GATE = np.float32([0.02, 0.1, 10])
 #: A call returns after this many entries × blocks and outputs, which is about a millisecond.
 _WORK_PER_CALL = 200_000
 _PREFETCH_ROWS = 4
+_OFFSET = int(FeatureKind.OFFSET)
 
 
 #: Each kernel is compiled for its own values of these, which makes it twice as fast. With more
@@ -93,7 +95,8 @@ def _predict(
     X, model, row = Csr(*matrix), Structure(*structure), RowBuffers(*buffers)
     s = Layout(_OUTPUTS or layout[0], _BLOCKS, *layout[2:])
     for at in range(len(out)):
-        _forward(state, s, model.features, row, _gather(X, at, model, row))
+        count, offset = _gather(X, at, model, row)
+        _forward(state, s, model.features, row, count, offset)
         for output in range(s.outputs):
             total = _ZERO
             for member in range(MEMBERS):
@@ -140,8 +143,8 @@ def _train(
             row_weight = weight[at] if len(weight) else _ONE
             if row_weight == 0:
                 continue
-            count = _gather(X, at, model, row)
-            _forward(state, s, features, row, count)
+            count, offset = _gather(X, at, model, row)
+            _forward(state, s, features, row, count, offset)
             loss += row_weight * _loss_slopes(s, row.outputs, y[at], row_weight, fold[at])
             loss_weight += row_weight
             _train_output_layer(state, s, rates, row, fold[at])
@@ -181,14 +184,16 @@ def _prefetch_rows(X: Csr, y: np.ndarray, fold: np.ndarray, order: np.ndarray, p
 
 
 @inlined
-def _gather(X: Csr, at: int, model: Structure, row: RowBuffers) -> int:
-    """List a row's entries, whitened and with the constant. Returns how many they are."""
-    count, width = 0, len(row.whitened)
+def _gather(X: Csr, at: int, model: Structure, row: RowBuffers) -> tuple[int, float]:
+    """List a row's entries, whitened and with the constant. Returns their count, and its offset."""
+    count, offset, width = 0, _ZERO, len(row.whitened)
     _clear(row.whitened, width)
     for place in range(np.uint64(X.starts[at]), np.uint64(X.starts[at + 1])):
         feature, value = np.uint32(X.indices[place]), X.values[place]
         slot = model.features[feature].whitened
-        if slot < 0:
+        if model.features[feature].kind == _OFFSET:
+            offset += value
+        elif slot < 0:
             row.features[count], row.values[count] = feature, value
             count += 1
         else:
@@ -198,16 +203,17 @@ def _gather(X: Csr, at: int, model: Structure, row: RowBuffers) -> int:
         row.features[count], row.values[count] = model.whitened[slot], row.whitened[slot]
         count += 1
     row.features[count], row.values[count] = len(model.features) - 1, _ONE
-    return count + 1
+    return count + 1, offset
 
 
 @inlined
 def _forward(
-    state: np.ndarray, s: Layout, features: np.ndarray, row: RowBuffers, count: int
+    state: np.ndarray, s: Layout, features: np.ndarray, row: RowBuffers, count: int, offset: float
 ) -> None:
     blocks, outputs, gates, kind_gates = s.blocks, s.outputs, s.gates, s.hidden_sums - KINDS
     _clear(row.hidden, blocks * LANES)
-    _clear(row.outputs, outputs * MEMBERS)
+    for place in range(outputs * MEMBERS):
+        row.outputs[place] = offset
     for entry in range(count):
         number = row.features[entry]
         feature = features[number]

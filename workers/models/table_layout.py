@@ -38,6 +38,8 @@ class FeatureKind(IntEnum):
     WORD = 3
     #: The feature that is 1 in every row. It comes last, and isn't among the columns of X.
     CONSTANT = 4
+    #: A feature that is added to a regression's output as it is. Its weights and gate go unused.
+    OFFSET = 5
 
 
 KINDS = len(FeatureKind)

@@ -26,11 +26,11 @@ from .table_network import Architecture, TableClassNetwork, TableNetwork, TableP
 from .trainer import BatchError, Trained, Trainer
 
 #: AdaGrad's rates, as multiples of ``learning_rate``.
-RATES = Rates(linear=2.0, hidden=5.0, output=7.0, gate=2.0, kind=2.0)
+RATES = Rates(linear=2.0, hidden=4.0, output=5.0, gate=2.0, kind=2.0)
 #: The deviations of the first hidden and output weights.
 START = {"hidden": 0.05, "output": 0.15}
 #: The first gate of each `FeatureKind`.
-KIND_GATES = [1.0, 0.7, 1.0, 2.0, 1.0]
+KIND_GATES = [1.0, 0.5, 1.0, 2.0, 1.0, 1.0]
 #: The features' rates and first weights hold for rows of this ‖x‖², and shrink as 1/‖x‖.
 _USUAL_SQUARED_NORM = 12.0
 _NOTHING = np.empty(0, np.float32)
@@ -47,6 +47,8 @@ class TableTrainer(Trainer):
     path = "kernel"
     # The drift correction doesn't help it, and would cost a pass over all weights in every step.
     gradient = False
+    short_start = 100  # AdaGrad's first steps are long
+    least_lead = 8  # it makes many passes over a small table, which would be all messages
 
     def __init__(
         self,

@@ -55,6 +55,10 @@ class Trainer(ABC):
     rows_before: int = 0
     #: How many leading entries of the state are weights rather than buffers; None for all.
     weights: int | None = None
+    #: How many rounds of one minibatch are to be expected at the start, and no cause for a warning.
+    short_start: int = 0
+    #: How many steps a site may always be ahead of the slowest, however short a pass is.
+    least_lead: int = 1
 
     def load_code(self) -> None:  # noqa: B027
         """Import and compile the training code, so that the first minibatch needn't."""

@@ -13,6 +13,8 @@ from ..models import compile_once, inlined_strict, read_only, writable
 from .bins import COLUMN
 
 _GOLDEN, _HIGH_BITS = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
+#: A linear fit is followed this far, in the target's deviations. A float32 still holds its square.
+_FARTHEST = 1e9
 
 
 @functools.cache
@@ -49,6 +51,10 @@ def _bin(
                     continue
             if column.factor:
                 value = min(max((x - column.centre) * column.factor, -largest), largest)
+                values[count], indices[count] = value, feature
+                count, feature = count + (value != 0), feature + 1
+            if column.slope:
+                value = min(max((x - column.centre) * column.slope, -_FARTHEST), _FARTHEST)
                 values[count], indices[count] = value, feature
                 count, feature = count + (value != 0), feature + 1
             if column.n_knots:

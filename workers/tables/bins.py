@@ -13,7 +13,7 @@ from scipy import sparse
 from .cells import Cells, Field
 from .features import CYCLES
 
-#: A standardised number is cut off here. Beyond it, only the bins tell values apart.
+#: A standardised number is cut off here. Beyond it, the bins still tell values apart.
 LARGEST = 3.0
 
 _DAY = CYCLES["day"]
@@ -29,7 +29,7 @@ DATE_PARTS: dict[str, Any] = {
 #: A `Binned` as the kernel takes it. ``knots`` and ``values`` are where its own start.
 COLUMN = np.dtype(
     [
-        *[(name, np.float64) for name in ("centre", "factor", "fill")],
+        *[(name, np.float64) for name in ("centre", "factor", "slope", "fill")],
         *[(name, np.int32) for name in ("first", "knots", "n_knots", "usual", "gaps")],
         *[(name, np.int32) for name in ("values", "n_values", "buckets")],
     ],
@@ -53,7 +53,8 @@ def numbers_of(cells: Cells, field: Field, part: str | int | None) -> np.ndarray
 class Binned:
     """A number, as these features in turn. Any of them may be absent.
 
-    - (x − ``centre``) · ``factor``, unless the factor is 0
+    - (x − ``centre``) · ``factor``, cut off at `LARGEST`, unless the factor is 0
+    - (x − ``centre``) · ``slope``, its share of a linear fit of the target, unless the slope is 0
     - one for each of the ``knots``, which rises from 0 at its neighbours to 1 at the knot
     - with ``gaps``, one that is 1 where the number is missing
     - for a number that serves as a category, one for each of its ``values``, and ``buckets`` more
@@ -65,6 +66,7 @@ class Binned:
     part: str | int | None = None
     centre: float = 0.0
     factor: float = 0.0
+    slope: float = 0.0
     knots: Sequence[float] = ()
     #: The number of a knot that most rows are at, or −1. Its feature stays 0, which keeps X sparse.
     usual: int = -1
@@ -78,7 +80,8 @@ class Binned:
 
     @property
     def width(self) -> int:
-        return bool(self.factor) + len(self.knots) + self.gaps + len(self.values) + self.buckets
+        lines = bool(self.factor) + bool(self.slope)
+        return lines + len(self.knots) + self.gaps + len(self.values) + self.buckets
 
     @property
     def names(self) -> list[str]:
@@ -86,6 +89,7 @@ class Binned:
         name += f":{self.part}" if isinstance(self.part, str) else ""
         return [
             *[name] * bool(self.factor),
+            *[f"{name}:linear fit"] * bool(self.slope),
             *(f"{name}~{knot:.10g}" for knot in self.knots),
             *[f"{name}="] * self.gaps,
             *(f"{name}={value:.15g}" for value in self.values),
@@ -103,7 +107,7 @@ class Binner:
         values = accumulate((len(f.values) for f in features), initial=0)
         records = [
             (
-                *(f.centre, f.factor, np.nan if f.fill is None else f.fill),
+                *(f.centre, f.factor, f.slope, np.nan if f.fill is None else f.fill),
                 *(first, knots_at, len(f.knots), f.usual, f.gaps),
                 *(values_at, len(f.values), f.buckets),
             )
@@ -117,7 +121,8 @@ class Binner:
             np.concatenate([np.empty(0, np.int64), *map(np.argsort, listed)]),
         )
         self._most_entries = sum(
-            bool(f.factor) + min(len(f.knots), 2) + f.gaps + bool(f.buckets) for f in features
+            sum(map(bool, (f.factor, f.slope, f.gaps, f.buckets))) + min(len(f.knots), 2)
+            for f in features
         )
 
     def __call__(self, cells: Cells) -> Any:

@@ -45,6 +45,7 @@ def _groups(feature: Feature) -> Iterator[tuple[FeatureKind, int, int]]:
     match feature:
         case Binned(knots=knots):
             yield FeatureKind.NUMBER, int(feature.factor != 0), 1
+            yield FeatureKind.OFFSET, int(feature.slope != 0), 0
             yield (
                 FeatureKind.BIN if len(knots) > 2 else FeatureKind.CATEGORY,
                 len(knots),

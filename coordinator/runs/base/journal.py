@@ -83,12 +83,13 @@ class RunSnapshot:
             best_pass=passes.kept_pass if passes else None,
         )
 
-    def warn_if_unhealthy(self, budget: float = 0.0) -> None:
+    def warn_if_unhealthy(self, budget: float = 0.0, short_start: int = 0) -> None:
         for lost in self.lost_sites:
             if lost.rows_lost:
                 message = f"rows were lost at site {lost.site}: {lost.cause}"
                 warnings.warn(message, RuntimeWarning, stacklevel=3)
         estimate, totals = self.commit.estimate, self.totals
+        is_hasty = totals.rounds >= 20 and totals.short_rounds - short_start > totals.rounds / 2
         if estimate is not None and (largest := np.abs(estimate).max(initial=0)) > 1e9:
             message = (
                 f"the model seems to have diverged: a weight reached {largest:.1e}. "
@@ -105,7 +106,7 @@ class RunSnapshot:
                 f"the budget of {budget:g} bytes a row wasn't met: the run spent {spent:.3g}, "
                 f"in {totals.rounds} rounds. {cause}"
             )
-        elif not budget and totals.rounds >= 20 and totals.short_rounds > totals.rounds / 2:
+        elif not budget and is_hasty:
             message = (
                 f"{totals.short_rounds} of {totals.rounds} rounds lasted about one minibatch, so "
                 "little traffic was saved. Use a smaller learning rate or a larger threshold"

@@ -113,7 +113,7 @@ class Run(ABC):
         snapshot = self._snapshot()
         if not self._warned:
             self._warned = True
-            snapshot.warn_if_unhealthy(self._plan.rules.budget)
+            snapshot.warn_if_unhealthy(self._plan.rules.budget, self._plan.trainer.short_start)
         return self._model_of(snapshot)
 
     def __enter__(self) -> Self:

@@ -156,6 +156,7 @@ class RunSettings(Settings):
 
         paced = self.sync == "fgm" and any(shares)
         corrects = paced and trainer.gradient and max(shares) <= _UNEVEN * min(filter(None, shares))
+        lead = paced and max(math.ceil(_LEAD * self.steps_per_pass(shares)), trainer.least_lead)
         auto = self.threshold == "auto"
         return Rules(
             sync=self.sync,
@@ -166,7 +167,7 @@ class RunSettings(Settings):
             safe_function=self.safe_function,
             min_radius=self.min_radius,
             period=self.period,
-            lead=math.ceil(_LEAD * self.steps_per_pass(shares)) if paced else 0,
+            lead=int(lead),
             correction=corrects if self.correction == "auto" else bool(self.correction),
             momentum=self.momentum,
             bits=BITS[self.compression],
