@@ -16,7 +16,7 @@ from .train import announce
 _METHODS = {
     "fgm": "FGM",
     "periodic": "Average after every minibatch",
-    "one_process": "One process (scikit-learn)",
+    "one_process": "Logistic regression, one process",
 }
 
 
@@ -41,11 +41,13 @@ def demo(as_json: bool, **flags: Any) -> None:
         request = demo_baselines.demo_request(Path(scratch).resolve(), display)
         display.phase(cluster.phase)
         with cluster.connect() as client:
-            display.phase("Compiling the kernel")
-            client.run(demo_baselines.load_kernel)
+            if cluster.is_local:
+                client.forward_logging("driftsync.compile")
             display.phase("Scanning the files")
             training = Training(request, client)
             announce(training, display)
+            display.phase("Loading the kernels")  # or the first method's time would include it
+            client.run(demo_baselines.load_kernels, training.trainer())
             results = demo_baselines.compare(training, display)
     if as_json:
         fgm = results.pop("fgm")
@@ -56,10 +58,12 @@ def demo(as_json: bool, **flags: Any) -> None:
 
 def _table(results: dict[str, dict[str, Any]]) -> str:
     fgm = results["fgm"]
-    lines = ["", f"{'':30}{fgm['metric']:>10}{'sent':>11}{'time':>9}"]
+    metrics = "".join(f"{name:>10}" for name in fgm["scores"])
+    lines = ["", f"{'':32}{metrics}{'sent':>11}{'time':>9}"]
     for method, row in results.items():
         sent = size(row["bytes"]) if row["bytes"] else "-"
-        lines.append(f"{_METHODS[method]:30}{row['score']:10.4f}{sent:>11}{row['seconds']:7.2f} s")
+        scores = "".join(f"{score:10.4f}" for score in row["scores"].values())
+        lines.append(f"{_METHODS[method]:32}{scores}{sent:>11}{row['seconds']:7.2f} s")
     saving = results["periodic"]["bytes"] / fgm["bytes"]
     lines += [
         "",

@@ -1,4 +1,4 @@
-"""The demo's data, and its three ways to train one model on it."""
+"""The demo's data, and its three ways to train a model on it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow.compute
 import pyarrow.csv
 import pyarrow.parquet
@@ -16,13 +15,14 @@ import pyarrow.parquet
 from ..coordinator.tables.spec import TableSpec
 from ..coordinator.tables.training import Training, TrainingRequest
 from ..workers.models.rows import Rows
+from ..workers.models.trainer import Trainer
 from .display import Display
 
 #: What is known when a flight takes off. Its arrival and air times would give the answer away.
 _FLIGHT_FEATURES = ["month", "day", "hour", "dep_delay", "distance", "carrier", "origin", "dest"]
 _LATE_MINUTES = 15
-#: Tighter than the default, since each airport pulls the model its own way.
-_SETTINGS = {"threshold": 0.05}
+#: Both schedules get the same passes. An average after every minibatch is too slow for more.
+_FLIGHT_SETTINGS, _DIGIT_SETTINGS = {"passes": 1}, {"passes": 10}
 
 
 def demo_request(folder: Path, display: Display) -> TrainingRequest:
@@ -42,11 +42,11 @@ def demo_request(folder: Path, display: Display) -> TrainingRequest:
 
         load_digits(as_frame=True).frame.rename(columns={"target": "digit"}).to_parquet(path)
         spec = TableSpec((path,), "digit", holdout=0.2, sites=3)
-        return TrainingRequest(spec, "logistic", settings=_SETTINGS)
+        return TrainingRequest(spec, settings=_DIGIT_SETTINGS)
     display.say("Flights from New York in 2013: which arrive late? Each airport is a site.")
     pyarrow.parquet.write_table(_flights(str(archive)), path)
     spec = TableSpec((path,), "late", _FLIGHT_FEATURES, holdout=0.2, site_by="origin")
-    return TrainingRequest(spec, settings=_SETTINGS)
+    return TrainingRequest(spec, metrics=["accuracy", "roc_auc"], settings=_FLIGHT_SETTINGS)
 
 
 def _flights(archive: str) -> pyarrow.Table:
@@ -58,11 +58,11 @@ def _flights(archive: str) -> pyarrow.Table:
     return table.select(_FLIGHT_FEATURES).append_column("late", late)
 
 
-def load_kernel() -> None:
-    """Load the kernel now, or the first method's time alone would include it."""
-    from ..workers.models.kernel import kernel_for
+def load_kernels(trainer: Trainer) -> None:
+    from ..workers.tables.bin_kernel import bin_kernel
 
-    kernel_for(np.dtype(np.float32))
+    bin_kernel()
+    trainer.load_code()
 
 
 def compare(training: Training, display: Display) -> dict[str, dict[str, Any]]:
@@ -82,11 +82,12 @@ def compare(training: Training, display: Display) -> dict[str, dict[str, Any]]:
 
 
 def _one_process(training: Training) -> dict[str, Any]:
-    """Plain scikit-learn, with the same estimator, rows and passes."""
+    """scikit-learn's logistic regression, on the same rows and features."""
+    from sklearn.linear_model import LogisticRegression
+
     began = time.monotonic()
-    rows = Rows.join([part.load() for share in training.plan.shares for part in share.parts])
-    estimator = training.model.estimator()
-    estimator.set_params(max_iter=training.settings.passes, tol=None, random_state=0)
-    estimator.fit(rows.X, rows.y)
+    rows = Rows.join([part.load() for part in training.plan.training_parts])
+    estimator = LogisticRegression(max_iter=1000).fit(rows.X, rows.y)
     seconds = time.monotonic() - began
-    return {"score": training.score(estimator), "bytes": 0, "seconds": seconds}
+    figures = training.assess(estimator).figures
+    return {"score": figures["score"], "scores": figures["scores"], "bytes": 0, "seconds": seconds}

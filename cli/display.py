@@ -34,12 +34,15 @@ class _Notices(logging.Handler):
 
     def __init__(self, show: Callable[[str], None]) -> None:
         super().__init__(logging.INFO)
-        self._show, self._last = show, ""
+        self._show = show
+        self._said: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (text := record.getMessage()) != self._last or record.levelno > logging.INFO:
+        text = record.getMessage()
+        if text not in self._said:
             self._show(text)
-        self._last = text
+        if record.levelno == logging.INFO:  # every kernel on every worker says the same
+            self._said.add(text)
 
 
 class Display:
@@ -61,8 +64,6 @@ class Display:
         self._open.callback(log.setLevel, log.level)
         log.setLevel(logging.CRITICAL + 1)  # it would add tracebacks to an error's one line
         own, notices = logging.getLogger("driftsync"), _Notices(self.notice)
-        self._open.callback(own.setLevel, own.level)
-        own.setLevel(logging.INFO)
         own.addHandler(notices)
         self._open.callback(own.removeHandler, notices)
         if self._console.is_interactive:

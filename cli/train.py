@@ -170,11 +170,11 @@ def train(out: Path | None, as_json: bool, **flags: Any) -> None:
             with cluster.connect() as client:
                 if origin and origin.saved and client is not None:
                     _check_not_running(origin.saved.heading.run_id, client)
+                if client is not None and cluster.is_local:
+                    client.forward_logging("driftsync.compile")
                 display.phase("Scanning the files")
                 training = Training(request, client, origin)
                 announce(training, display)
-                if client is not None and cluster.is_local:
-                    training.trainer().load_code()  # here, so that the workers needn't each compile
                 if settings.detach:
                     run_id = training.detach(out)
                     if writer:

@@ -71,6 +71,11 @@ def open_client(
         yield client
 
 
+def has_ambient_cluster() -> bool:
+    """Whether `open_client` would find a cluster by itself, and so start none."""
+    return any(_ambient())
+
+
 def _ambient() -> tuple[Client | None, str | None, str | None]:
     import dask.config
     from distributed import get_client

@@ -35,4 +35,6 @@ from .sampling.episodes import Transition as Transition
 from .sampling.sampler import EpisodeSampler as EpisodeSampler
 from .sampling.sampler import TooFewDemonstrationsError as TooFewDemonstrationsError
 from .sampling.tasks import Tasks as Tasks
+from .tables.estimators import TableClassifier as TableClassifier
+from .tables.estimators import TableRegressor as TableRegressor
 from .tables.saved_model import load_run as load_run

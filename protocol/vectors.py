@@ -67,10 +67,11 @@ def _read(data: bytes, offset: int) -> tuple[np.ndarray, int]:
 
     where: slice | np.ndarray = slice(None)
     if layout == _BITMAP:
-        where = np.flatnonzero(np.unpackbits(take("u1", -(-length // 8))))
+        # NumPy finds the true ones among booleans ten times as fast as among bytes.
+        where = np.flatnonzero(np.unpackbits(take("u1", -(-length // 8))).view(bool))
     elif layout != _DENSE:
         where = np.cumsum(take(_GAP_DTYPES[layout - _GAPS], count), dtype=np.int64)
-    vector = np.zeros(length, dtype)
+    vector = (np.empty if layout == _DENSE else np.zeros)(length, dtype)
     if bits:
         largest, scales = take("<f4", 1)[0], take("u1", -(-count // _BLOCK))
         codes = take("u1", -(-count * bits // 8))

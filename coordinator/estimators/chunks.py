@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from itertools import accumulate, chain
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from dask.core import flatten
@@ -53,7 +53,10 @@ class Store:
         #: The workers that held each persisted chunk.
         self.holders: dict[Hashable, Sequence[str]] = {}
 
-    def release(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
         """Release every future that was made here, even if a traceback still refers to it."""
         for future in self._made:
             future.release()

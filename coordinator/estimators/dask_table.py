@@ -46,8 +46,8 @@ class DaskTable:
         for name in inputs.columns.keys() - lazy.keys():
             self._columns[name] = store.send(inputs.columns[name], self._X, self._homes)
 
-    def head(self) -> Any:
-        span = self._X.spans(0, min(HEAD_ROWS, len(self._X)))[0]
+    def head(self, rows: int = HEAD_ROWS) -> Any:
+        span = self._X.spans(0, min(rows, len(self._X)))[0]
         return self._store.map(dask_parts.keep, [[span]], self._homes[:1])[0]
 
     def empty(self) -> Any:
@@ -71,13 +71,22 @@ class DaskTable:
         inputs = [[chunk] for chunk in self._X.chunks]
         scalers.merge(step, self._store.map(partial(fit_copy, step, before), inputs, self._homes))
 
-    def shares(self, n_sites: int | None) -> list[Share]:
+    def parts(self, most: int) -> list[ChunkPart]:
+        """All rows in their order, in parts of at most so many."""
+        return [
+            self._part(chunk, start, min(start + most, size))
+            for chunk, size in enumerate(self._sizes)
+            for start in range(0, size, most)
+        ]
+
+    def shares(self, n_sites: int | None, interleave: bool = False) -> list[Share]:
         if SITES in self._columns:
             shares = self._grouped(n_sites)
         else:
             count = division.limit_sites(n_sites, len(self._workers), len(self._X), "rows")
             divide = self._contiguous if self._repeatable else self._in_place
-            shares = self._interleaved(count) if self._inputs.interleave else divide(count)
+            interleave |= self._inputs.interleave
+            shares = self._interleaved(count) if interleave else divide(count)
         self._store.finish()
         return shares
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -18,7 +17,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from ...common.settings import COUNT, NONE
 from ...protocol.safe_functions import SafeFunction
-from ..runs import Report, RunSettings
+from ..runs import RunSettings
+from .base import RunEstimator
 from .inputs import WEIGHT, check_inputs, compute, is_lazy
 from .pipelines import leaves
 from .prediction import predict
@@ -32,14 +32,10 @@ def _model_has(method: str) -> Callable[[Any], bool]:
     return lambda self: hasattr(getattr(self, "estimator_", self._unfitted()), method)
 
 
-class _FGMEstimator(BaseEstimator):
+class _FGMEstimator(RunEstimator):
     _default: ClassVar[type]
-    _metric: ClassVar[Callable[..., float]]
-    #: Where the client was connected, in an estimator that was pickled before it was fitted.
-    _scheduler: str | None = None
 
     estimator_: Any
-    report_: Report
 
     def __init__(
         self,
@@ -97,11 +93,6 @@ class _FGMEstimator(BaseEstimator):
     def predict(self, X: Any) -> Any:
         """A prediction for each row: a lazy Dask array if X is a Dask collection."""
         return self._predict("predict", X)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy for a classifier, R² for a regressor. A Dask X stays on its workers."""
-        predicted, y, sample_weight = compute([self.predict(X), y, sample_weight], self.client)
-        return float(type(self)._metric(y, predicted, sample_weight=sample_weight))
 
     @property
     def n_features_in_(self) -> int:
@@ -166,33 +157,6 @@ class _FGMEstimator(BaseEstimator):
         tags.input_tags.sparse = True
         tags.non_deterministic = self.backend != "simulator"
         return tags
-
-    # A client is a connection: copies in this process share it, and a pickle leaves it out.
-
-    def __sklearn_clone__(self) -> Self:
-        copied = super(_FGMEstimator, copy.copy(self).set_params(client=None)).__sklearn_clone__()
-        if self._scheduler:
-            copied._scheduler = self._scheduler
-        return copied.set_params(client=self.client)
-
-    def __copy__(self) -> Self:
-        copied = object.__new__(type(self))
-        copied.__dict__.update(vars(self))
-        return copied
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        memo[id(self.client)] = self.client
-        copied = memo[id(self)] = object.__new__(type(self))
-        copied.__dict__.update(copy.deepcopy(vars(self), memo))
-        return copied
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave the client out. If unfitted, keep its address for a grid search's processes."""
-        state = {**super().__getstate__(), "client": None}
-        scheduler = getattr(self.client, "scheduler", None)
-        if scheduler is not None and not hasattr(self, "estimator_"):
-            state["_scheduler"] = scheduler.address
-        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Give its default to any setting that is newer than the pickle."""

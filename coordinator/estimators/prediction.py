@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -24,7 +25,11 @@ def predict(model: Any, method: str, X: Any) -> Any:
         columns = X._meta if is_frame(X) else np.empty((0, X.shape[1]))
         validate_data(first, columns, reset=False, skip_check_array=True)
     empty = _empty_result(others[-1] if others else first, method, X)
-    task = partial(predict_block, model, method, empty)
+    return map_rows(partial(predict_block, model, method, empty), X, empty)
+
+
+def map_rows(task: Callable[[Any], np.ndarray], X: Any, empty: np.ndarray) -> Any:
+    """A Dask array of ``task`` on each chunk of X. ``empty`` shows the result's shape and type."""
     if is_frame(X):
         return X.map_partitions(task, meta=empty)
     return X.map_blocks(

@@ -25,6 +25,7 @@ from ..runs import (
     SIMULATED_SITES,
     Origin,
     Report,
+    Run,
     RunSettings,
     describe_classes,
     describe_learner,
@@ -84,33 +85,39 @@ def train(
         with start_on_shares(
             trainer, shares, settings, client=client, sample=sample, began=began, origin=origin
         ) as run:
-            try:
-                return pipelines.with_last(model, run.result()), run.report
-            except KeyboardInterrupt:
-                if settings.checkpoint is not None:
-                    run.sync()  # so that the checkpoint, saved on the way out, has the open round
-                raise
+            return pipelines.with_last(model, await_result(run, settings)), run.report
+
+
+def await_result(run: Run, settings: RunSettings) -> Any:
+    try:
+        return run.result()
+    except KeyboardInterrupt:
+        if settings.checkpoint is not None:
+            run.sync()  # so that the checkpoint, saved on the way out, has the open round
+        raise
+
+
+@contextmanager
+def open_cluster(settings: RunSettings, client: Any) -> Iterator[tuple[Any, list[str]]]:
+    """A client, from one or from its address, and its usable workers: none if simulated."""
+    if settings.backend == "simulator":
+        yield None if isinstance(client, str) else client, []
+        return
+    with open_client(address=client) if isinstance(client, str) else open_client(client) as client:
+        yield client, check_cluster(client, settings.workers, settings.resources)
 
 
 @contextmanager
 def _open_table(
     inputs: Inputs, settings: RunSettings, client: Any
 ) -> Iterator[tuple[FeatureTable, Any]]:
-    if settings.backend == "simulator":
-        client = None if isinstance(client, str) else client
-        yield MemoryTable(inputs.computed(client), SIMULATED_SITES), None
-        return
-    opening = open_client(address=client) if isinstance(client, str) else open_client(client)
-    with opening as client:
-        workers = check_cluster(client, settings.workers, settings.resources)
-        if not is_lazy(inputs.X):
-            yield MemoryTable(inputs.computed(client), len(workers)), client
+    with open_cluster(settings, client) as (client, workers):
+        if not (workers and is_lazy(inputs.X)):
+            table = MemoryTable(inputs.computed(client), len(workers) or SIMULATED_SITES)
+            yield table, client if workers else None
             return
-        store = Store(client)
-        try:
+        with Store(client) as store:
             yield DaskTable(inputs, store, workers, settings.checkpoint is not None), client
-        finally:
-            store.release()
 
 
 def _settle_classes(estimator: Any, classes: Any, table: FeatureTable) -> Any:
@@ -119,19 +126,19 @@ def _settle_classes(estimator: Any, classes: Any, table: FeatureTable) -> Any:
     if classes is not None and not balanced:
         return classes
     counts = table.count_targets()
-    _check_labels(counts)
+    check_labels(counts)
     if balanced:
         mean = counts.total() / len(counts)
         estimator.class_weight = {label: mean / count for label, count in counts.items()}
     return list(counts) if classes is None else classes
 
 
-def _check_labels(counts: Counter[Any]) -> None:
+def check_labels(counts: Counter[Any], regressor: str = "FGMRegressor") -> None:
     for label in counts:
         if isinstance(label, float) and not label.is_integer():
             raise ValueError(
                 f"Unknown label type: {Y} is continuous or infinite, as it holds {label}. "
-                "A classifier needs discrete classes; for numbers, use FGMRegressor"
+                f"A classifier needs discrete classes; for numbers, use {regressor}"
             )
     if len({isinstance(label, str) for label in counts}) > 1:
         raise ValueError(f"Unknown label type: {Y} mixes text with other labels")

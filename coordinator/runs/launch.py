@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ...common.settings import COUNT, NONE
@@ -22,7 +23,7 @@ from .base.origin import Origin
 from .base.plan import Launch, RunPlan
 from .base.run import Run
 from .base.settings import RunSettings
-from .base.sources import source_spec
+from .base.sources import FittedFirst, first_batches, source_spec
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -59,7 +60,12 @@ def start_run(
     origin = Origin.find(checked)
     checked = origin.seeded(checked)
     classes = list(classes) if isinstance(classes, Iterator) else classes
-    trainer = make_trainer(learner, classes, checked.draw_seed())
+    sources = list(sources) if isinstance(sources, Iterator) else sources
+    if isinstance(learner, FittedFirst):
+        trainer = learner._trainer(classes, partial(first_batches, sources, checked, client))
+        origin = origin.with_identity({"the fitted model": trainer.initial_state()})
+    else:
+        trainer = make_trainer(learner, classes, checked.draw_seed())
     if origin.folder:
         origin = origin.with_identity({"the input": "run.feed" if sources is None else "sources"})
         origin = origin.with_identity(describe_learner(learner) | describe_classes(classes))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ...workers.tables.bins import Binned
 from ...workers.tables.cells import Field
 from ...workers.tables.encoding import Encoding
 from ...workers.tables.features import OneHot, Sparse
+from ...workers.tables.scan import Schema
 from ...workers.tables.statistics import SparseSummary
 from ...workers.tables.words import Words
 
@@ -21,6 +23,21 @@ SQUARED_NORM = 32.0
 _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|key)|index|idx|row|unnamed: \d+|__index_level_\d+__)|.*[a-z]I[dD]"
 )
+
+
+@dataclass(frozen=True)
+class FeatureStyle:
+    """The features that a model wants."""
+
+    #: A number's bins, for the table model. With 0, numbers are only scaled.
+    bins: int = 0
+    #: See `Encoding`. It decides the order of rows too, so a resumed run keeps its own.
+    dense_categories: int = 128
+    #: Whether more rows will follow those that are scanned, with categories of their own.
+    open_ended: bool = False
+
+    def needs_sample(self, schema: Schema) -> bool:
+        return bool(self.bins) or any(field.role == "words" for field in schema.features)
 
 
 def is_named_like_id(field: Field) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from ...workers.tables.svmlight_file import FEATURE_LIMIT
 from .columns import (
     HASH_BUCKETS,
     SQUARED_NORM,
+    FeatureStyle,
     fit_sparse,
     is_named_like_id,
     leave_out_empty,
@@ -38,25 +39,12 @@ _LARGEST_VALUE = 10.0
 _FEW_CLASSES = 20
 
 
-@dataclass(frozen=True)
-class FeatureStyle:
-    """The features that a model wants."""
-
-    #: A number's bins, for the table model. With 0, numbers are only scaled.
-    bins: int = 0
-    #: See `Encoding`. It decides the order of rows too, so a resumed run keeps its own.
-    dense_categories: int = 128
-
-    def needs_sample(self, schema: Schema) -> bool:
-        return bool(self.bins) or any(field.role == "words" for field in schema.features)
-
-
 def fit_encoding(
     spec: TableSpec, schema: Schema, scan: Scan, style: FeatureStyle, notices: list[str]
 ) -> Encoding:
     target = _fit_target(spec, schema.target, scan, notices)
     if style.bins:
-        features, rows = TableFitter(spec, schema, scan, style.bins, notices).fit(target)
+        features, rows = TableFitter(spec, schema, scan, style, notices).fit(target)
     else:
         features, rows = _fit_scaled(spec, schema, scan, notices), None
     if not features:

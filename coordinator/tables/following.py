@@ -14,7 +14,7 @@ from ...workers.tables.followed_file import Cursor, FollowedFile
 from ...workers.tables.locations import Location, expand
 from ...workers.tables.spool import Spool
 from ..runs import RunSettings, share_sites
-from .fitting import FeatureStyle
+from .columns import FeatureStyle
 from .plan import TablePlan, check_inputs, plan_tables
 from .spec import TableSpec, absolute_paths
 from .tasks import TaskPool

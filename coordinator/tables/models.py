@@ -9,7 +9,7 @@ from ...common.errors import InputError
 from ...workers.models.trainer import Trainer
 from ...workers.tables.encoding import Encoding
 from ..runs import RunSettings
-from .fitting import FeatureStyle
+from .columns import FeatureStyle
 from .outputs import ModelTraits
 from .plan import TablePlan
 from .table_model import TABLE, TableModel

@@ -12,6 +12,7 @@ from typing import Any
 
 import fsspec
 import numpy as np
+from dask.system import CPU_COUNT
 from fsspec.implementations.local import LocalFileSystem
 
 from ...common.errors import InputError
@@ -26,15 +27,19 @@ from ...workers.tables.sample import rows_per_piece
 from ...workers.tables.scan import Scan, Schema, count_rows, cut_files, scan_splits, survey_files
 from ...workers.tables.spool import Spool
 from ...workers.tables.time_order import SortedTable
+from .columns import FeatureStyle
 from .division import Division
-from .fitting import FeatureStyle, check_test_labels, count_classes, fit_encoding
+from .fitting import check_test_labels, count_classes, fit_encoding
 from .schema import decide, open_inputs
 from .spec import TableSpec
 from .table_fitting import follows_target
 from .tasks import TaskPool
 
-#: The most text that counts as small, and how much larger compressed rows are taken to be.
-_SMALL_BYTES, _PACKING = 32 * 2**20, 8
+#: Text is small up to the first size, or to the second over the number of cores: with few of them
+#: a cluster takes long to win back its start.
+_SMALL_BYTES, _FEW_CORES_BYTES = 32 * 2**20, 512 * 2**20
+#: How much larger compressed rows are taken to be.
+_PACKING = 8
 
 
 @dataclass(frozen=True)
@@ -72,8 +77,8 @@ def check_inputs(spec: TableSpec) -> None:
 
 
 def is_small(spec: TableSpec) -> bool:
-    """Whether the files are local, and one process gets through them as a cluster starts."""
-    room = _SMALL_BYTES
+    """Whether the files are local, and so small that one process is as quick as a cluster."""
+    room = max(_SMALL_BYTES, _FEW_CORES_BYTES // CPU_COUNT)
     for location in find_locations([*spec.data, *spec.test], []):
         filesystem, path = fsspec.url_to_fs(location.url)
         if not isinstance(filesystem, LocalFileSystem):
@@ -100,7 +105,7 @@ def plan_tables(
     style = style or FeatureStyle()
     with TaskPool(client, workers, spool) as tasks:
         data, test, schema = open_inputs(spec, notices, partial(_survey, tasks))
-        schema, splits, scan = _scan_data(tasks, spec, data, schema, style, notices)
+        schema, splits, scan = scan_pieces(tasks, spec, _cut(tasks, data), schema, style, notices)
         encoding = fit_encoding(spec, schema, scan, style, notices)
         test_splits = [Split(piece, held_from=0) for piece in _cut(tasks, test)]
         test_scan = _scan(tasks, test_splits, Schema(tuple(encoding.fields), schema.target))
@@ -167,25 +172,25 @@ def _scan(tasks: TaskPool, splits: Sequence[Split], schema: Schema) -> Scan:
     return Scan.join(tasks.map(scan_splits, splits, schema))
 
 
-def _scan_data(
+def scan_pieces(
     tasks: TaskPool,
     spec: TableSpec,
-    files: list[TableFile],
+    pieces: list[Piece],
     schema: Schema,
     style: FeatureStyle,
     notices: list[str],
 ) -> tuple[Schema, list[Split], Scan]:
     """Scan once, and again if a column's type changes or the rows must be split by time."""
     holdout = spec.holdout or 0.0
-    pieces = _cut(tasks, files)
+    name = pieces[0].table.name
     if style.needs_sample(schema):
         schema = replace(schema, sampled=rows_per_piece(len(pieces)))
     splits = _split(tasks, spec, pieces, schema)
     scan = _scan(tasks, splits, schema)
     if not any(piece.train + piece.held for piece in scan.pieces):
-        raise InputError(f"no row of {files[0].name} has a value for {schema.target.name!r}")
+        raise InputError(f"no row of {name} has a value for {schema.target.name!r}")
     if schema.undecided:
-        before, schema = schema, decide(schema, scan.examples, spec, files[0].name, notices)
+        before, schema = schema, decide(schema, scan.examples, spec, name, notices)
         if schema.target != before.target:
             splits = _split(tasks, spec, pieces, schema)
         if schema.fields != before.fields:

@@ -173,7 +173,7 @@ def _feature_columns(
 
 
 def _in_role(name: str, column: Any, role: Role) -> Field | None:
-    """The field of a column that the user has given a role. None while dates don't show an order."""
+    """The field of a column that has been given a role. None while dates show no order."""
     if role != "date":
         return Field(name, "number" if role == "number" else "text", role=role)
     values = [spelling.clean(cell) for cell in column.to_pylist() if isinstance(cell, str)]

@@ -19,7 +19,7 @@ from ...workers.models.rows import Rows
 from ...workers.models.trainer import Trainer
 from ...workers.tables.encoding import Encoding
 from ..runs import RunSettings
-from .fitting import FeatureStyle
+from .columns import FeatureStyle
 from .outputs import ModelTraits
 from .plan import TablePlan
 

@@ -14,7 +14,14 @@ from ...workers.tables.cells import Cells, Field
 from ...workers.tables.encoding import RowStatistics, Target
 from ...workers.tables.features import CYCLES, OneHot
 from ...workers.tables.scan import Scan, Schema
-from .columns import HASH_BUCKETS, fit_sparse, is_named_like_id, leave_out_empty, leave_out_id
+from .columns import (
+    HASH_BUCKETS,
+    FeatureStyle,
+    fit_sparse,
+    is_named_like_id,
+    leave_out_empty,
+    leave_out_id,
+)
 from .correlations import MOST_COLUMNS, linear_fit, whitening
 from .spec import TableSpec
 from .text_fitting import FREQUENT, MOST_FREQUENT, fit_words, is_free_text
@@ -35,7 +42,7 @@ class TableFitter:
     """Fits each column's features, and measures what they add to a row."""
 
     def __init__(
-        self, spec: TableSpec, schema: Schema, scan: Scan, bins: int, notices: list[str]
+        self, spec: TableSpec, schema: Schema, scan: Scan, style: FeatureStyle, notices: list[str]
     ) -> None:
         self._spec, self._schema, self._scan, self._notices = spec, schema, scan, notices
         self._sample: Cells = scan.summaries["sample"].cells
@@ -48,13 +55,16 @@ class TableFitter:
             for field in schema.features
             if field.kind not in ("text", "sparse")
         )
-        self._bins = min(bins, _MOST_BINS // max(numbers, 1))
+        self._bins = min(style.bins, _MOST_BINS // max(numbers, 1))
+        self._open_ended = style.open_ended
         self._entries = self._squared_norm = 0.0
 
     def fit(self, target: Target) -> tuple[list[Any], RowStatistics]:
         # Columns of a kind lie together, so that they are encoded together.
         fields = sorted(self._schema.features, key=lambda field: field.kind == "text")
         features = [feature for field in fields for feature in self._fit_column(field)]
+        if features and not any(feature.width for feature in features):
+            features[0] = replace(features[0], buckets=1)  # all are constant, but X needs a column
         numbers = {i: f for i, f in enumerate(features) if isinstance(f, Binned) and f.factor}
         dense = [i for i, f in numbers.items() if f.fill is not None and f.usual < 0]
         dense = dense if 1 < len(dense) <= MOST_COLUMNS else []
@@ -110,7 +120,7 @@ class TableFitter:
         if missing := self._n_rows - summary.count:
             counts[None] = 0 if missing > _USUAL * self._n_rows else math.ceil(missing / stands_for)
         self._count(*[1.0 if counts.get(None) else summary.count / self._n_rows] * 2)
-        categories, frequent, buckets = _common_values(counts, stands_for)
+        categories, frequent, buckets = _common_values(counts, stands_for, self._open_ended)
         yield OneHot(field, categories, buckets, frequent)
 
     def _fit_number(self, field: Field, part: str | int | None) -> Binned:
@@ -149,7 +159,9 @@ class TableFitter:
             if is_code or _roughness(inverse, counts, self._target[is_filled]) > _ROUGH:
                 self._count(share, share)
                 by_value = dict(zip(values.tolist(), counts.tolist(), strict=True))
-                known, frequent, buckets = _common_values(by_value, self._stands_for)
+                known, frequent, buckets = _common_values(
+                    by_value, self._stands_for, self._open_ended
+                )
                 return replace(feature, values=known, frequent=frequent, buckets=buckets)
         return feature
 
@@ -199,16 +211,21 @@ def _knots(values: np.ndarray, counts: np.ndarray, bins: int) -> list[float]:
     return values[np.unique([0, *inner, counts.argmax(), len(values) - 1])].tolist()
 
 
-def _common_values(counts: Mapping[Any, int], stands_for: float) -> tuple[list[Any], int, int]:
+def _common_values(
+    counts: Mapping[Any, int], stands_for: float, open_ended: bool
+) -> tuple[list[Any], int, int]:
     """The values that get a feature, how many of them are frequent, and buckets for the others.
 
     The counts are of a sample if each ``stands_for`` several rows. Values that it lacks or has once
-    may then be common enough to learn from, so they are spread over many buckets.
+    may then be common enough to learn from, so they are spread over many buckets. So are those of
+    rows that are yet to come, if the table is ``open_ended``.
     """
     common = [(value, n) for value, n in counts.items() if n >= _LEAST_COUNT]
     common.sort(key=lambda pair: (-pair[1], str(pair[0])))
     frequent = sum(n * stands_for >= FREQUENT for _, n in common)
-    buckets = 1 if stands_for == 1 else min(HASH_BUCKETS, 1 + 8 * (len(counts) - len(common)))
+    rare = len(counts) - len(common)
+    spare = 64 * (rare + 1) if open_ended else 8 * rare if stands_for > 1 else 0
+    buckets = min(1 + spare, HASH_BUCKETS)
     return [value for value, _ in common], min(frequent, MOST_FREQUENT), buckets
 
 

@@ -17,7 +17,8 @@ from ...workers.models.table_trainer import TableTrainer
 from ...workers.tables.encoding import Encoding
 from ...workers.tables.network_inputs import network_inputs
 from ..runs import Run, RunSettings, start_on_shares
-from .fitting import MODEL_LIMIT, FeatureStyle
+from .columns import FeatureStyle
+from .fitting import MODEL_LIMIT
 from .outputs import ModelTraits
 from .plan import TablePlan
 
@@ -32,8 +33,8 @@ _FIXED_PASSES, _ENOUGH_ROWS = 10, 100_000
 #: A pass is a gain if it lowers the loss by this share of the baseline's. For R² that is 0.001.
 _TOLERANCE = 0.001
 _MOST_FLATTERY = 0.04
-#: What a site keeps of its encoded rows between passes.
-_CACHE_BYTES = 48 * 2**20
+#: What up to four sites keep between them of their encoded rows, from one pass to the next.
+_CACHE_BYTES = 96 * 2**20
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class TableModel:
     OWN_PARAMETERS: ClassVar[frozenset[str]] = frozenset({"hidden_units", "bins"})
 
     @cached_property
-    def _checked(self) -> TableParameters:
+    def checked(self) -> TableParameters:
         known = list(TableParameters.declarations())
         for key in self.parameters.keys() - known:
             raise InputError(
@@ -57,17 +58,17 @@ class TableModel:
 
     @property
     def style(self) -> FeatureStyle:
-        return FeatureStyle(self._checked.bins)
+        return FeatureStyle(self.checked.bins)
 
     @property
     def headline(self) -> str:
-        return f"hidden_units={self._checked.hidden_units}, bins={self._checked.bins}"
+        return f"hidden_units={self.checked.hidden_units}, bins={self.checked.bins}"
 
     def check(self) -> None:
         self.all_parameters()
 
     def all_parameters(self) -> Mapping[str, Any]:
-        return vars(self._checked)
+        return vars(self.checked)
 
     def passes(self, plan: TablePlan, stops: bool) -> int:
         return most_passes(plan.encoding, [share.n_rows for share in plan.shares], stops)
@@ -81,7 +82,7 @@ class TableModel:
         return settings.sync == "fgm" and settings.budget is None
 
     def architecture(self, encoding: Encoding) -> Architecture:
-        return Architecture(network_inputs(encoding), encoding.classes, self._checked.hidden_units)
+        return Architecture(network_inputs(encoding), encoding.classes, self.checked.hidden_units)
 
     def trainer(self, encoding: Encoding, seed: int = 0, class_counts: Any = None) -> TableTrainer:
         architecture = self.architecture(encoding)
@@ -90,7 +91,7 @@ class TableModel:
                 f"the table model of {encoding.n_features:,} features would take "
                 f"{size / 2**30:.1f} GB, over the limit of 1 GB: use a linear {parameter('model')}"
             )
-        return TableTrainer(architecture, self._checked, seed, class_counts)
+        return TableTrainer(architecture, self.checked, seed, class_counts)
 
     def traits(self) -> ModelTraits:
         return ModelTraits.of(TABLE, TableClassNetwork)
@@ -113,7 +114,7 @@ def start_table_run(
     **options: Any,
 ) -> Run:
     """`start_on_shares`, for a run that makes all its passes unless it ``stops`` by itself."""
-    shares = [replace(share, cache_bytes=_CACHE_BYTES) for share in shares]
+    shares = [replace(share, cache_bytes=_CACHE_BYTES // min(len(shares), 4)) for share in shares]
     sizes = [share.n_rows for share in shares]
     # The gates are fitted to the loss that is judged. As in Akaike's criterion, each of them
     # flatters it by about one part in the number of rows.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,6 +14,7 @@ from ...workers.tables.spool import Spool
 #: Items in a task. Tasks can't be interrupted, so they are short. The number is fixed, since it
 #: sets the order in which floats are added up, and results must not depend on the cluster.
 _BATCH = 4
+_THREADS = 2
 
 
 class TaskPool(ExitStack):
@@ -34,7 +37,7 @@ class TaskPool(ExitStack):
         """
         batches = [items[start : start + _BATCH] for start in range(0, len(items), _BATCH)]
         if self._client is None:
-            yield from (function(batch, self._spool, *args) for batch in batches)
+            yield from _on_threads(lambda batch: function(batch, self._spool, *args), batches)
             return
         workers: Sequence[str | None] = self._workers or [None]
         first = len(self._futures)
@@ -58,6 +61,21 @@ class TaskPool(ExitStack):
         if self._futures and self._client.status == "running":
             self._client.cancel(self._futures)
         self._futures.clear()
+
+
+def _on_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    """``map``, with a few calls under way at once: parsing and the kernels release the GIL."""
+    if len(items) < 2:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(_THREADS, "driftsync-scan") as pool:
+        calls: deque[Future[Any]] = deque()
+        for item in items:
+            calls.append(pool.submit(function, item))
+            if len(calls) > _THREADS:
+                yield calls.popleft().result()
+        while calls:
+            yield calls.popleft().result()
 
 
 class _OpaqueCall:

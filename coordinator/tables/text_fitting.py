@@ -11,7 +11,7 @@ from ...workers.tables.cells import Field
 from ...workers.tables.words import UNSPACED, Words, words_of
 
 #: A word or a category feeds the hidden layer if this many rows have it, up to a number of them.
-FREQUENT, MOST_FREQUENT = 20, 4096
+FREQUENT, MOST_FREQUENT = 20, 1024
 _MOST_WORDS = 2**17
 #: With fewer different values than this, phrases are just categories with long names.
 _LEAST_DISTINCT = 50

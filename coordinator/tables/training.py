@@ -38,9 +38,8 @@ from ..runs import (
 )
 from . import run_directory as files
 from .assessment import Assessment, Scorecard, check_scoring
-from .columns import readings
+from .columns import FeatureStyle, readings
 from .description import RunDescription
-from .fitting import FeatureStyle
 from .following import FollowPlan, check_following
 from .models import LINEAR_MODELS, default_model, model_to_json, named_model
 from .plan import TablePlan, check_inputs, plan_tables
@@ -167,13 +166,13 @@ class Training:
         model = named_model(request.model, request.parameters) if request.model else None
         style = model.style if model else FeatureStyle()
         plan, origin = self._scan(request, origin, style)
-        if may_fall_back and isinstance(model, TableModel):
-            if (size := model.architecture(plan.encoding).nbytes) > _LARGEST_DEFAULT:
-                model, (plan, origin) = None, self._scan(request, origin, FeatureStyle())
-                plan.notices.append(
-                    f"The table model would take {size >> 20:,} MB, so a linear one is trained. "
-                    f"{parameter('model', TABLE)} would insist on it."
-                )
+        size = model.architecture(plan.encoding).nbytes if isinstance(model, TableModel) else 0
+        if may_fall_back and size > _LARGEST_DEFAULT:
+            model, (plan, origin) = None, self._scan(request, origin, FeatureStyle())
+            plan.notices.append(
+                f"The table model would take {size >> 20:,} MB, so a linear one is trained. "
+                f"{parameter('model', TABLE)} would insist on it."
+            )
         self.plan = plan = adapt(plan)
         origin.check_sites(len(plan.shares))
         origin = origin.with_identity({"the data": plan.fingerprint})
@@ -216,10 +215,12 @@ class Training:
             limit = notes.get("dense_categories", Encoding.dense_categories)
             style = dataclasses.replace(style, dense_categories=limit)
         origin = origin.with_identity({}, dense_categories=style.dense_categories)
+        style = dataclasses.replace(style, open_ended=request.follow)
         place, self._following = (self._spec, self._client, self._workers), None
         if not request.follow:
             return plan_tables(*place, self._spool, style), origin
-        self._following = following = FollowPlan.scan(*place, notes and notes["followed"], style)
+        earlier = notes["followed"] if notes else None
+        self._following = following = FollowPlan.scan(*place, earlier, style)
         return following.plan, origin.with_identity({}, followed=following.start_json())
 
     def trainer(self, seed: int = 0) -> Trainer:

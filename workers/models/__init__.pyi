@@ -1,3 +1,6 @@
+from .batches import check_finite as check_finite
+from .batches import class_numbers as class_numbers
+from .batches import unpack_batch as unpack_batch
 from .jit import compile_once as compile_once
 from .jit import inlined_strict as inlined_strict
 from .jit import read_only as read_only
@@ -8,6 +11,7 @@ from .rows import Rows as Rows
 from .rows import Share as Share
 from .table_layout import FeatureKind as FeatureKind
 from .table_layout import NetworkInputs as NetworkInputs
+from .table_trainer import TableTrainer as TableTrainer
 from .trainer import BatchError as BatchError
 from .trainer import Trained as Trained
 from .trainer import Trainer as Trainer

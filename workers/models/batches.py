@@ -32,7 +32,7 @@ class BatchChecker:
         self._names = None if names is None else list(names)
 
     def check(self, batch: Any) -> Rows:
-        X, y, weight = _unpack(batch) if self._supervised else _unpack_unlabelled(batch)
+        X, y, weight = unpack_batch(batch) if self._supervised else _unpack_unlabelled(batch)
         X = self._features(X)
         rows = X.shape[0]
         if not self._supervised:
@@ -41,7 +41,7 @@ class BatchChecker:
             y = _floats(_column(y, "y", rows), "y", X.dtype)
             check_finite(y, "y")
         else:
-            y = _encode(_column(y, "y", rows), self._classes).astype(X.dtype)
+            y = class_numbers(_column(y, "y", rows), self._classes).astype(X.dtype)
         if weight is not None:
             weight = _floats(_column(weight, "sample_weight", rows), "sample_weight", X.dtype)
             check_finite(weight, "sample_weight")
@@ -135,7 +135,7 @@ def _check_structure(X: Any) -> None:
         )
 
 
-def _unpack(batch: Any) -> tuple[Any, Any, Any]:
+def unpack_batch(batch: Any) -> tuple[Any, Any, Any]:
     if isinstance(batch, Rows):
         return batch.X, batch.y, batch.weight
     check_fields(batch, (2, 3), "a batch must be (X, y) or (X, y, sample_weight)")
@@ -146,7 +146,7 @@ def _unpack_unlabelled(batch: Any) -> tuple[Any, Any, Any]:
     """Unpack a batch that is X alone (perhaps a list of rows), or a tuple that starts with X."""
     first = batch[0] if isinstance(batch, tuple | list) and batch else None
     if isinstance(batch, Rows) or (first is not None and _is_table(first)):
-        return _unpack(batch) if first is None or len(batch) > 1 else (first, None, None)
+        return unpack_batch(batch) if first is None or len(batch) > 1 else (first, None, None)
     return batch, None, None
 
 
@@ -184,7 +184,7 @@ def _floats(values: np.ndarray, name: str, dtype: Any) -> np.ndarray:
         raise BatchError(f"{name} must hold numbers, with none missing: {error}") from None
 
 
-def _encode(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def class_numbers(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Each label's place in ``classes``, which is sorted."""
     kinds = {labels.dtype.kind, classes.dtype.kind}
     if not (kinds <= set("biuf") or kinds == {"U"}):

@@ -32,6 +32,9 @@ _SHARED_FILES = "jit.py", "kernel_settings.py", "sgd.py", "table_layout.py"
 _PREFETCH_BYTES = 1024
 _CACHE_LINE = 64
 
+_log = logging.getLogger("driftsync.compile")
+_log.setLevel(logging.INFO)
+
 
 def read_only(dtype: Any, dimensions: int = 1) -> Any:
     """The type of an array that is only read. It takes writable ones too."""
@@ -74,9 +77,7 @@ class _CompileNotice(event.Listener):
 
     def on_start(self, started: Any) -> None:
         if started.data["dispatcher"].py_func is self._function:
-            logging.getLogger("driftsync").info(
-                "compiling the model's code for this machine. That takes a few seconds, once"
-            )
+            _log.info("compiling the model's code for this machine, which is done only once")
 
     def on_end(self, ended: Any) -> None:
         pass

@@ -47,9 +47,9 @@ _add_members, _dot_members = vector_operations(MEMBERS)
 _add_units, _dot_units = vector_operations(UNITS)
 _add_lanes, _dot_lanes = vector_operations(LANES)
 
-_ZERO, _ONE, _MEMBERS = np.float32([0, 1, MEMBERS])
+_ZERO, _ONE, _MEMBERS = np.array([0, 1, MEMBERS], np.float32)
 #: A gate never closes altogether, since its features could then not learn their way back.
-_LEAST_GATE, _LEAST_KIND_GATE, _LARGEST_GATE = np.float32([0.02, 0.1, 10])
+_LEAST_GATE, _LEAST_KIND_GATE, _LARGEST_GATE = np.array([0.02, 0.1, 10], np.float32)
 #: A call returns after this many entries × blocks and outputs, which is about a millisecond.
 _WORK_PER_CALL = 200_000
 _PREFETCH_ROWS = 4

@@ -110,7 +110,7 @@ class TableTrainer(Trainer):
             weight = self._class_weights[y.astype(np.intp)] * (1 if weight is None else weight)
         weight = None if weight is None else weight.astype(np.float32, copy=False)
         # The folds depend on the rows alone, so they are the same in every pass and incarnation.
-        random = np.random.default_rng([self._seed, zlib.crc32(X.data, zlib.crc32(y))])
+        random = np.random.default_rng([self._seed, zlib.crc32(X.data, zlib.crc32(y.data))])
         fold = (random.permutation(len(y)) + random.integers(MEMBERS)) % MEMBERS
         return Rows(X, y, weight, fold.astype(np.int8)), len(y)
 
@@ -142,7 +142,7 @@ class TableTrainer(Trainer):
     def _class_shares(self) -> np.ndarray:
         """Each class's share of the rows' weight, with half a row added so that none is 0."""
         counts = self._class_counts
-        counts = np.ones(np.size(self.architecture.classes)) if counts is None else counts
+        counts = np.ones(max(2, self.architecture.layout.outputs)) if counts is None else counts
         weights = counts * (1 if self._class_weights is None else self._class_weights) + 0.5
         shares: np.ndarray = weights / weights.sum()
         return shares

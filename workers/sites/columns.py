@@ -61,7 +61,7 @@ def count_labels(labels: np.ndarray, name: str) -> Counter[Any]:
         counts = _count_numbers(labels)
     else:
         counts = Counter(labels.tolist())
-    if any(map(_is_missing, counts)):
+    if any(map(is_missing, counts)):
         raise ValueError(f"{name} contains NaN or a missing value: drop or fill in such rows")
     return counts
 
@@ -78,7 +78,7 @@ def _count_numbers(labels: np.ndarray) -> Counter[Any]:
     return Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
 
 
-def _is_missing(label: Any) -> bool:
+def is_missing(label: Any) -> bool:
     try:
         return label is None or bool(label != label)
     except TypeError:  # pandas.NA

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from ...protocol.messages import Position
-from ..models import BatchError, Block, Rows, Share
+from ..models import BatchError, Block, Rows, Share, unpack_batch
 from .shuffle import PartLoader, Prepare, pieces
 
 #: Called on the site's worker. If it accepts ``start=n``, it yields from its n-th batch on.
@@ -155,6 +155,20 @@ class PushedFeed:
                 bounds = segment.block.bounds[start - segment.origin[0] :]
                 segment = Segment(Block(segment.block.data, bounds), (start,))
             yield segment
+
+
+def read_first(feed: SourceFeed, rows: int) -> list[Any]:
+    """A source's first batches of (X, y, …), as they are, until they hold this many rows."""
+
+    def count(batch: Any) -> tuple[Any, int]:
+        return batch, len(unpack_batch(batch)[1])
+
+    batches = []
+    for segment in feed.segments((), count):
+        batches.append(segment.block.data)
+        if (rows := rows - int(segment.block.bounds[-1])) <= 0:
+            break
+    return batches
 
 
 def _copy_arrays(batch: Any) -> Any:

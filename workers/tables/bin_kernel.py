@@ -83,10 +83,10 @@ def _bin(
 @inlined_strict
 def _last_not_above(rising: np.ndarray, start: int, count: int, x: float) -> int:
     """Of ``count`` values from ``start``, the place of the last that isn't above x, or else 0."""
-    found, left = 0, np.int64(count)
+    found, left = 0, int(count)
     while left > 1:
         half = left >> 1
-        found += half * (rising[np.uint64(start + found + half)] <= x)
+        found += half & -int(rising[np.uint64(start + found + half)] <= x)
         left -= half
     return found
 

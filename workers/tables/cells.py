@@ -7,6 +7,7 @@ import re
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
@@ -71,8 +72,9 @@ class Labels:
 
     def compact(self) -> Labels:
         """A copy without the values that no row holds."""
-        used, codes = np.unique(np.append(self.codes, -1), return_inverse=True)
-        return Labels(codes[:-1] - 1, [self.values[code] for code in used[1:]])
+        is_used = np.bincount(self.codes + 1, minlength=1)[1:] > 0
+        codes = np.append(np.cumsum(is_used, dtype=np.int32) - 1, np.int32(-1))[self.codes]
+        return Labels(codes, list(compress(self.values, is_used.tolist())))
 
     @staticmethod
     def join(pieces: Sequence[Labels]) -> Labels:
@@ -215,11 +217,24 @@ def _labels(column: pa.Array, codes: bool = False) -> Labels:
     cells = column.dictionary.cast(pa.large_string()).to_pylist()
     if codes:
         cells = [_WHOLE_FLOAT.sub(r"\1", cell or "") for cell in cells]
+    elif _are_plain(cells):
+        return Labels(_to_numpy(column.indices.cast(pa.int32()), np.int32, -1), cells)
     code_of: dict[str, int] = {}
     labels = (spelling.label(cell or "") for cell in cells)
     numbers = [-1 if label is None else code_of.setdefault(label, len(code_of)) for label in labels]
     indices = _to_numpy(column.indices.cast(pa.int32()), np.int32, -1)
     return Labels(np.array([*numbers, -1], np.int32)[indices], list(code_of))
+
+
+def _are_plain(cells: list[str]) -> bool:
+    """Whether each is its own label, which is far quicker to tell of all than of one at a time."""
+    distinct = set(cells)
+    return (
+        len(distinct) == len(cells)
+        and distinct.isdisjoint((None, *spelling.GAPS, *spelling.BOOLEANS))
+        and all(map(str.isalnum, cells))
+        and all(map(str.isascii, cells))
+    )
 
 
 def _numbers(column: pa.Array, field: Field, mark: str | None) -> np.ndarray:

@@ -13,9 +13,9 @@ from scipy import sparse
 
 from ...common.errors import InputError
 from .bins import Binned, Binner
-from .cells import BadCell, Cells, Field, as_matrix
+from .cells import Cells, Field
 from .features import OneHot, Scaled, Sparse
-from .frames import frame_cells
+from .frames import memory_cells
 from .reader import check_columns, open_files
 from .spool import Spool
 from .words import Words
@@ -120,30 +120,17 @@ class Encoding:
         kind = self.features[0].field.kind
         return kind if kind in ("matrix", "sparse") else None
 
-    def transform(self, table: Any) -> Any:
+    def transform(self, table: Any, first_row: int = 0) -> Any:
         """X, in float32, for a data frame or an Arrow table, whose columns are found by name.
 
         A model that was trained on arrays or svmlight takes a 2-D array or a sparse matrix.
         """
-        try:
-            if self.matrix_kind:
-                return self.encode(self._matrix_cells(table))
-            return self.encode(frame_cells(table, self.fields))
-        except BadCell as bad:
-            raise InputError(bad.at(f"row {bad.row + 1}")) from None
-
-    def _matrix_cells(self, table: Any) -> Cells:
-        (field,) = self.fields
-        array: Any = table if sparse.issparse(table) else np.asarray(table)
-        if array.ndim < 2 or array.dtype.kind not in "biuf":
-            raise InputError(f"expected rows of numbers, not {array.dtype} of shape {array.shape}")
-        if field.kind == "sparse":
-            array = as_matrix(sparse.csr_matrix(array))
-        else:
-            array = as_matrix(array.toarray() if sparse.issparse(array) else array)
-            if array.shape[1] != self.matrix_width:
-                raise InputError(f"expected {self.matrix_width:,} columns, not {array.shape[1]:,}")
-        return Cells({field: array}, array.shape[0])
+        cells = memory_cells(table, self.fields, first_row)
+        if self.matrix_kind == "matrix":
+            width = cells.columns[self.fields[0]].shape[1]
+            if width != self.matrix_width:
+                raise InputError(f"expected {self.matrix_width:,} columns, not {width:,}")
+        return self.encode(cells)
 
     def encode(self, cells: Cells) -> Any:
         """X for rows that have been read."""

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -77,14 +78,12 @@ class OneHot:
 
     def columns(self, labels: Labels) -> np.ndarray:
         """The column of each row's 1, or −1."""
-        column_of = self._column_of
-
-        def column(value: str) -> int:
-            if value in column_of or not self.buckets:
-                return column_of.get(value, -1)
-            return len(column_of) + zlib.crc32(value.encode()) % self.buckets
-
-        return labels.map(column, column_of.get(None, -1))
+        column_of, values = self._column_of, labels.values
+        columns = np.array([*map(column_of.get, values, repeat(-1)), column_of.get(None, -1)])
+        for code in np.flatnonzero(columns[:-1] < 0).tolist() if self.buckets else ():
+            columns[code] = len(column_of) + zlib.crc32(values[code].encode()) % self.buckets
+        found: np.ndarray = columns[labels.codes]
+        return found
 
 
 @dataclass(frozen=True)

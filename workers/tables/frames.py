@@ -1,19 +1,21 @@
-"""Reading the columns of a data frame or an Arrow table."""
+"""Reading rows that are in memory: a data frame, an Arrow table or a matrix."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from ...common.errors import InputError
-from .cells import Cells, Field, convert
+from ..sites import is_missing
+from .cells import BadCell, Cells, Field, as_matrix, convert
 from .files import ColumnNames
 
 
-def frame_cells(table: Any, fields: Sequence[Field]) -> Cells:
-    """These fields of all rows. It raises `BadCell`."""
+def _frame_cells(table: Any, fields: Sequence[Field]) -> Cells:
     keys = getattr(table, "column_names", getattr(table, "columns", None))
     if keys is None:
         raise InputError(
@@ -25,10 +27,31 @@ def frame_cells(table: Any, fields: Sequence[Field]) -> Cells:
     return Cells(columns, len(table))
 
 
+def _matrix_cells(table: Any, field: Field) -> Cells:
+    array: Any = table if sparse.issparse(table) else np.asarray(table)
+    if array.ndim < 2 or array.dtype.kind not in "biuf":
+        raise InputError(f"expected rows of numbers, not {array.dtype} of shape {array.shape}")
+    if field.kind == "sparse":
+        array = sparse.csr_matrix(array)
+    elif sparse.issparse(array):
+        array = array.toarray()
+    return Cells({field: as_matrix(array)}, array.shape[0])
+
+
+def memory_cells(table: Any, fields: Sequence[Field], first_row: int = 0) -> Cells:
+    """These fields of all rows. A bad cell is named by its row."""
+    try:
+        if fields[0].kind in ("matrix", "sparse"):
+            return _matrix_cells(table, fields[0])
+        return _frame_cells(table, fields)
+    except BadCell as bad:
+        raise InputError(bad.at(f"row {first_row + bad.row + 1}")) from None
+
+
 def as_arrow(column: Any) -> Any:
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return column
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError):  # values of several types
-        return pa.array([None if value is None else str(value) for value in column])
+        return pa.array([None if is_missing(value) else str(value) for value in column])

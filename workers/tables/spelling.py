@@ -32,6 +32,8 @@ _CLOCK = re.compile(r",?[ T]+(\d{1,2})(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([AP]M)? ?(
 _MONTHS = (
     "january february march april may june july august september october november december".split()  # noqa: SIM905
 )
+#: The spellings that a label has in lower case.
+BOOLEANS = "True", "TRUE", "False", "FALSE"
 #: The day on which 1970 began, as spreadsheets count.
 _SERIAL_1970 = 25569
 
@@ -48,7 +50,7 @@ def label(cell: str) -> str | None:
     cell = clean(cell)
     if cell in GAPS:
         return None
-    return cell.lower() if cell in ("True", "TRUE", "False", "FALSE") else cell
+    return cell.lower() if cell in BOOLEANS else cell
 
 
 def is_gap(cell: str) -> bool:

@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
-from ....workers.sites.feeds import Source, SourceFeed
+from ....workers.models.trainer import Trainer
+from ....workers.sites.feeds import Source, SourceFeed, read_first
 from ....workers.sites.runner import SiteSpec
+from .settings import RunSettings
+
+
+@runtime_checkable
+class FittedFirst(Protocol):
+    """A learner that has no shape until it has been fitted on some rows."""
+
+    def _trainer(self, classes: Any, first_batches: Callable[[int], list[Any]]) -> Trainer:
+        """If it isn't fitted, it asks for the sources' first batches, with so many rows in all."""
 
 
 @dataclass(frozen=True)
@@ -30,3 +41,24 @@ def source_spec(site: int, source: Any, passes: int, name: str | None = None) ->
             f"such as a generator function; got a {type(source).__name__}"
         )
     return SiteSpec(site, SourceFeed(source, passes), worker=worker)
+
+
+def first_batches(sources: Any, settings: RunSettings, client: Any, rows: int) -> list[Any]:
+    """Each source's first batches, read on a worker if there is a cluster already."""
+    if not (isinstance(sources, Sequence) and sources):
+        raise ValueError("with no list of sources to fit its columns on, fit the model first")
+    specs: list[Any] = [source_spec(site, source, 1) for site, source in enumerate(sources)]
+    each = -(-rows // len(specs))
+    if settings.backend != "simulator":
+        from ....cluster.checks import check_cluster
+        from ....cluster.connection import has_ambient_cluster, open_client
+
+        if client is not None or has_ambient_cluster():
+            with open_client(client) as client:
+                place = [check_cluster(client, s.worker or settings.workers, None) for s in specs]
+                futures = [
+                    client.submit(read_first, spec.feed, each, workers=workers, pure=False)
+                    for spec, workers in zip(specs, place, strict=True)
+                ]
+                return [batch for batches in client.gather(futures) for batch in batches]
+    return [batch for spec in specs for batch in read_first(spec.feed, each)]

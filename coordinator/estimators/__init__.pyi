@@ -1,0 +1,16 @@
+from .base import RunEstimator as RunEstimator
+from .chunks import Store as Store
+from .dask_table import DaskTable as DaskTable
+from .inputs import WEIGHT as WEIGHT
+from .inputs import Inputs as Inputs
+from .inputs import Y as Y
+from .inputs import check_features as check_features
+from .inputs import check_inputs as check_inputs
+from .inputs import compute as compute
+from .inputs import is_frame as is_frame
+from .inputs import is_lazy as is_lazy
+from .prediction import map_rows as map_rows
+from .table import MemoryTable as MemoryTable
+from .training import await_result as await_result
+from .training import check_labels as check_labels
+from .training import open_cluster as open_cluster

@@ -1,0 +1,121 @@
+"""Rows as a user's program holds them, on their way to the table model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ...common.errors import InputError
+from ..models import BatchError, Part, Rows, TableTrainer, check_finite, class_numbers, unpack_batch
+from ..sites import take
+from .cells import Cells, Field
+from .encoding import Encoding
+from .frames import memory_cells
+from .spool import Spool
+
+
+def as_table(X: Any, columns: Sequence[str] | None) -> Any:
+    """X as a frame, with these ``columns`` if it has no names. With None, as a matrix."""
+    import pandas as pd
+
+    if columns is None:
+        return X if sparse.issparse(X) else np.asarray(X, np.float64 if X.dtype == object else None)
+    if isinstance(X, pd.DataFrame):
+        return X
+    X = pd.DataFrame(X.toarray() if sparse.issparse(X) else X).infer_objects()
+    if X.shape[1] != len(columns):
+        raise InputError(f"X has {X.shape[1]:,} columns, but the model has {len(columns):,}")
+    return X.set_axis(columns, axis=1)
+
+
+def target_numbers(y: Any, classes: np.ndarray | None) -> np.ndarray:
+    """A regression's values, or each label's place among the sorted ``classes``."""
+    if classes is not None:
+        return class_numbers(np.asarray(y), classes).astype(np.float64)
+    try:
+        numbers = np.asarray(y, np.float64)
+    except (TypeError, ValueError) as error:
+        raise BatchError(f"y must hold numbers, with none missing: {error}") from None
+    check_finite(numbers, "y")
+    return numbers
+
+
+@dataclass(frozen=True)
+class RawTable:
+    """A part as a `Table` to scan. Its one span has its rows' numbers among all rows."""
+
+    part: Part
+    #: See `as_table` and `target_numbers`.
+    columns: Sequence[str] | None
+    classes: np.ndarray | None
+    target: Field
+    name = "X"
+
+    def read(self, span: range, fields: Sequence[Field], spool: Spool) -> Cells:
+        rows, features = self.part.load(), [field for field in fields if field != self.target]
+        cells = memory_cells(as_table(rows.X, self.columns), features, span.start)
+        return Cells(cells.columns | {self.target: target_numbers(rows.y, self.classes)}, len(rows))
+
+
+@dataclass(frozen=True)
+class RawEncoder:
+    """Encodes X, y and weights. The encoding's own labels are the numbers of ``classes``."""
+
+    encoding: Encoding
+    columns: Sequence[str] | None
+    classes: np.ndarray | None
+    #: Weights are divided by it, so that their unit doesn't matter.
+    mean_weight: float = 1.0
+
+    def blocks(self, X: Any) -> list[Any]:
+        """The encoded X, in at least one block of bounded size."""
+        X, step = as_table(X, self.columns), self.encoding.block_rows
+        starts = range(0, max(X.shape[0], 1), step)
+        return [self.encoding.transform(take(X, slice(at, at + step)), at) for at in starts]
+
+    def __call__(self, rows: Rows) -> Rows:
+        first, *others = blocks = self.blocks(rows.X)
+        y = self.encoding.outcome.encode(target_numbers(rows.y, self.classes))
+        weight = None if rows.weight is None else np.asarray(rows.weight, float) / self.mean_weight
+        return Rows(sparse.vstack(blocks, format="csr") if others else first, y, weight)
+
+
+@dataclass(frozen=True)
+class EncodedPart:
+    part: Part
+    encode: RawEncoder
+
+    @property
+    def n_rows(self) -> int:
+        return self.part.n_rows
+
+    def __str__(self) -> str:
+        return str(self.part)
+
+    def load(self) -> Rows:
+        return self.encode(self.part.load())
+
+
+class RawTrainer(TableTrainer):
+    """Takes a source's batches as they are. ``wrap`` makes the user's model from a state."""
+
+    def __init__(
+        self, encode: RawEncoder, wrap: Callable[[np.ndarray], Any], *arguments: Any, **more: Any
+    ) -> None:
+        super().__init__(*arguments, **more)
+        self._encode, self._wrap = encode, wrap
+
+    def prepare(self, batch: Any) -> tuple[Rows, int]:
+        X, y, weight = unpack_batch(batch)
+        try:
+            rows = self._encode(Rows(X if hasattr(X, "shape") else np.array(X, object), y, weight))
+        except InputError as error:
+            raise BatchError(str(error)) from None
+        return super().prepare(rows)
+
+    def model(self, state: np.ndarray, rows: int) -> Any:
+        return self._wrap(state)
