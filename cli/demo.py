@@ -16,7 +16,7 @@ from .train import announce
 _METHODS = {
     "fgm": "FGM",
     "periodic": "Average after every minibatch",
-    "one_process": "Logistic regression, one process",
+    "one_process": "One process (logistic)",
 }
 
 
@@ -59,11 +59,11 @@ def demo(as_json: bool, **flags: Any) -> None:
 def _table(results: dict[str, dict[str, Any]]) -> str:
     fgm = results["fgm"]
     metrics = "".join(f"{name:>10}" for name in fgm["scores"])
-    lines = ["", f"{'':32}{metrics}{'sent':>11}{'time':>9}"]
+    lines = ["", f"{'':30}{metrics}{'sent':>11}{'time':>9}"]
     for method, row in results.items():
         sent = size(row["bytes"]) if row["bytes"] else "-"
         scores = "".join(f"{score:10.4f}" for score in row["scores"].values())
-        lines.append(f"{_METHODS[method]:32}{scores}{sent:>11}{row['seconds']:7.2f} s")
+        lines.append(f"{_METHODS[method]:30}{scores}{sent:>11}{row['seconds']:7.2f} s")
     saving = results["periodic"]["bytes"] / fgm["bytes"]
     lines += [
         "",

@@ -59,7 +59,7 @@ def _flights(archive: str) -> pyarrow.Table:
 
 
 def load_kernels(trainer: Trainer) -> None:
-    from ..workers.tables.bin_kernel import bin_kernel
+    from ..workers.tables.binner import bin_kernel
 
     bin_kernel()
     trainer.load_code()

@@ -12,6 +12,7 @@ from tests.clusters import fork_workers_from_a_warm_process, local_cluster
 #: The kernels' tests lead, and the others then find the kernels compiled.
 LONGEST = [
     "tests/workers/models/test_sparse_kernel.py",
+    "tests/workers/models/test_table_kernel.py",
     "tests/workers/models/test_kernel.py",
     "tests/test_docs.py",
     "tests/cli/test_processes.py",

@@ -5,11 +5,12 @@ import inspect
 import pytest
 
 from docs.generate import FOLDER, PARTS, regenerated
-from driftsync.coordinator import FGMClassifier, FGMRegressor
+from driftsync.coordinator import FGMClassifier, FGMRegressor, TableClassifier, TableRegressor
 from driftsync.coordinator.runs import RunSettings
 from driftsync.protocol.rules import Rules
 from driftsync.protocol.safe_functions import BUILT_IN
 from driftsync.protocol.vectors import BITS
+from driftsync.workers.models.table_network import TableParameters
 
 DECLARED = RunSettings.declarations()
 #: ``fit`` waits for its run, and shows none of its rounds.
@@ -33,6 +34,16 @@ def test_an_estimator_takes_each_setting_with_its_type_and_default(estimator):
         assert parameter.annotation.replace("np.random.", "") == RunSettings.__annotations__[name]
     values = {name: object() for name in parameters}
     assert values.items() <= estimator(**values).get_params().items()
+
+
+@pytest.mark.parametrize("estimator", [TableClassifier, TableRegressor])
+def test_a_table_estimator_takes_them_too_and_its_models_parameters(estimator):
+    declared = DECLARED | TableParameters.declarations()
+    expected = {name: declared[name].default for name in declared.keys() - NOT_FOR_ESTIMATORS}
+    expected |= {"passes": None, "backend": "auto"}
+    if estimator is TableRegressor:
+        del expected["class_weight"]
+    assert expected.items() <= estimator().get_params().items()
 
 
 def test_the_declarations_name_what_the_protocol_has():

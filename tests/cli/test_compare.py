@@ -18,13 +18,16 @@ def compare(*arguments):
     return json.loads(result.stdout)
 
 
-@pytest.mark.parametrize("compression", ["none", "int4"])
-def test_each_schedule_does_what_train_does_with_its_flags(compression):
+@pytest.mark.parametrize(
+    ("model", "compression"), [("logistic", "none"), ("logistic", "int4"), ("table", "int4")]
+)
+def test_each_schedule_does_what_train_does_with_its_flags(model, compression):
     orders(150, seed=1).drop(columns="minutes").to_csv("test.csv", index=False)
     flags = [*LATE, "--test", "test.csv", "--compression", compression, "--no-shuffle"]
+    flags += ["--model", model]
     found = compare(*flags, *QUICK, "--sites", 2)
-    assert found["correction"] is True
-    flags += [*SIMULATED, "--passes", 1, "--correction", "on"]
+    assert found["correction"] is (model == "logistic")
+    flags += [*SIMULATED, "--passes", 1, "--correction", "on" if found["correction"] else "off"]
     schedules = [["--threshold", 0.2], ["--sync", "periodic", "--period", 4], ["--sync", "once"]]
     for result, schedule in zip(found["results"], schedules, strict=True):
         runs = [train(*flags, *schedule, "--seed", seed) for seed in (0, 1)]

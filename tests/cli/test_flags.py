@@ -161,7 +161,7 @@ def test_no_mark_is_printed_or_saved(folder):
     assert notice.endswith("Name it in --features to keep it.")
     assert f"Note: {notice}" in result.stderr
     identity = read_checkpoint(folder / "run").heading.identity
-    assert {"--site-by", "--param alpha"} <= identity.keys()
+    assert {"--site-by", "--param bins"} <= identity.keys()
     assert "".join(identity).isascii()
 
 

@@ -88,12 +88,12 @@ def test_flags_reach_the_run():
 
 
 def test_the_seed_decides_the_model():
-    def weights(seed):
+    def chances(seed):
         train(*QUICK, "--holdout", 0.2, "--seed", seed, "--out", "run")
-        return load_run("run").estimator_.coef_
+        return load_run("run").predict_proba("late.csv")
 
-    assert np.array_equal(weights(1), weights(1))
-    assert not np.array_equal(weights(1), weights(2))
+    assert np.array_equal(chances(1), chances(1))
+    assert not np.array_equal(chances(1), chances(2))
 
 
 def test_time_order_turns_shuffling_off():

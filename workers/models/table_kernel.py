@@ -4,7 +4,7 @@ Every row has a fold, and the member of that number never trains on it. So that 
 the row is a cross-validated one, in any pass. That loss is what is reported, and the gates, which
 scale each group of features, descend it: a group that only helps to memorise rows is turned down.
 
-table_layout.py has the arrays' shapes. ``s`` is a `Layout`, and ``features`` are `FEATURE`s.
+table_layout.py has the arrays' shapes. ``s`` is a `StateLayout`, and ``features`` are `FEATURE`s.
 """
 
 from __future__ import annotations
@@ -37,9 +37,9 @@ from .table_layout import (
     Csr,
     DriftTally,
     FeatureKind,
-    Layout,
     Rates,
     RowBuffers,
+    StateLayout,
     Structure,
 )
 
@@ -61,11 +61,11 @@ _OFFSET = int(FeatureKind.OFFSET)
 _OUTPUTS = _BLOCKS = 0
 
 
-def training_kernel(layout: Layout) -> Callable[..., tuple[int, float, float, float]]:
+def training_kernel(layout: StateLayout) -> Callable[..., tuple[int, float, float, float]]:
     return _compiled(_train, layout.outputs == 1, layout.blocks)
 
 
-def prediction_kernel(layout: Layout) -> Callable[..., None]:
+def prediction_kernel(layout: StateLayout) -> Callable[..., None]:
     return _compiled(_predict, layout.outputs == 1, layout.blocks)
 
 
@@ -73,7 +73,7 @@ def prediction_kernel(layout: Layout) -> Callable[..., None]:
 def _compiled(function: Any, one_output: bool, blocks: int) -> Callable[..., Any]:
     """Named tuples are passed as plain ones, which numba's dispatcher recognises much sooner."""
     floats, integers = read_only(np.float32), read_only(np.int64)
-    layout = [int64] * len(Layout._fields)
+    layout = [int64] * len(StateLayout._fields)
     structure = read_only(FEATURE), integers, read_only(np.float32, 2)
     X = floats, read_only(np.int32), integers
     row = writable(np.uint32), *[writable(np.float32)] * (len(RowBuffers._fields) - 1)
@@ -93,7 +93,7 @@ def _predict(
 ) -> None:
     """Write each row's outputs, as the mean of the members'."""
     X, model, row = Csr(*matrix), Structure(*structure), RowBuffers(*buffers)
-    s = Layout(_OUTPUTS or layout[0], _BLOCKS, *layout[2:])
+    s = StateLayout(_OUTPUTS or layout[0], _BLOCKS, *layout[2:])
     for at in range(len(out)):
         count, offset = _gather(X, at, model, row)
         _forward(state, s, model.features, row, count, offset)
@@ -131,7 +131,7 @@ def _train(
     or ``correction`` stands for none. With ``all_stale``, the tally is of an earlier state.
     """
     X, model, row = Csr(*matrix), Structure(*structure), RowBuffers(*buffers)
-    s = Layout(_OUTPUTS or layout[0], _BLOCKS, *layout[2:])
+    s = StateLayout(_OUTPUTS or layout[0], _BLOCKS, *layout[2:])
     features, rates, tally = model.features, Rates(*rate_values), DriftTally(*tallies)
     steps = work = 0
     phi = loss = loss_weight = 0.0
@@ -208,7 +208,12 @@ def _gather(X: Csr, at: int, model: Structure, row: RowBuffers) -> tuple[int, fl
 
 @inlined
 def _forward(
-    state: np.ndarray, s: Layout, features: np.ndarray, row: RowBuffers, count: int, offset: float
+    state: np.ndarray,
+    s: StateLayout,
+    features: np.ndarray,
+    row: RowBuffers,
+    count: int,
+    offset: float,
 ) -> None:
     blocks, outputs, gates, kind_gates = s.blocks, s.outputs, s.gates, s.hidden_sums - KINDS
     _clear(row.hidden, blocks * LANES)
@@ -235,7 +240,7 @@ def _forward(
 
 
 @inlined
-def _loss_slopes(s: Layout, outputs: np.ndarray, y: float, weight: float, fold: int) -> float:
+def _loss_slopes(s: StateLayout, outputs: np.ndarray, y: float, weight: float, fold: int) -> float:
     """Replace the outputs by the weighted loss's slopes in them. Returns the fold's member's loss.
 
     It is the log loss for classes. For numbers it is the squared error, with half its slope.
@@ -276,7 +281,7 @@ def _softmax_slopes(outputs: np.ndarray, label: int, weight: float, fold: int) -
 
 @inlined
 def _train_output_layer(
-    state: np.ndarray, s: Layout, rates: Rates, row: RowBuffers, fold: int
+    state: np.ndarray, s: StateLayout, rates: Rates, row: RowBuffers, fold: int
 ) -> None:
     """Take the slopes back to the hidden units, step, and set the fold's member's slopes aside."""
     lanes = s.blocks * LANES
@@ -307,7 +312,7 @@ def _train_output_layer(
 @inlined
 def _train_features(
     state: np.ndarray,
-    s: Layout,
+    s: StateLayout,
     rates: Rates,
     features: np.ndarray,
     row: RowBuffers,
@@ -342,7 +347,12 @@ def _train_features(
 
 @inlined
 def _train_gates(
-    state: np.ndarray, s: Layout, rates: Rates, features: np.ndarray, tally: DriftTally, count: int
+    state: np.ndarray,
+    s: StateLayout,
+    rates: Rates,
+    features: np.ndarray,
+    tally: DriftTally,
+    count: int,
 ) -> None:
     """Step the gates of a minibatch's groups, and of their kinds. A feature is scaled by both."""
     slopes = tally.slopes
@@ -360,7 +370,7 @@ def _train_gates(
 
 @inlined
 def _step_gate(
-    state: np.ndarray, s: Layout, slopes: np.ndarray, gate: int, rate: float, least: float
+    state: np.ndarray, s: StateLayout, slopes: np.ndarray, gate: int, rate: float, least: float
 ) -> None:
     slope, slopes[gate] = slopes[gate], _ZERO
     step = slope * _adagrad(state, s.gate_sums + gate, slope * slope, rate)
@@ -376,7 +386,12 @@ def _adagrad(state: np.ndarray, place: int, square: float, rate: float) -> float
 
 @inlined
 def _measure(
-    state: np.ndarray, estimate: np.ndarray, s: Layout, number: int, row: int, tally: DriftTally
+    state: np.ndarray,
+    estimate: np.ndarray,
+    s: StateLayout,
+    number: int,
+    row: int,
+    tally: DriftTally,
 ) -> None:
     """Bring one feature's share of ‖x‖² and x·E up to date. ``row`` is of its hidden weights."""
     linear, hidden = s.outputs * MEMBERS, s.blocks * LANES

@@ -71,7 +71,7 @@ class NetworkInputs:
         return len(self.groups)
 
 
-class Layout(NamedTuple):
+class StateLayout(NamedTuple):
     """A model's sizes, and where each array of its state starts. The hidden weights come first."""
 
     outputs: int
@@ -87,7 +87,7 @@ class Layout(NamedTuple):
     size: int
 
     @classmethod
-    def of(cls, inputs: NetworkInputs, n_classes: int, hidden_units: int) -> Layout:
+    def of(cls, inputs: NetworkInputs, n_classes: int, hidden_units: int) -> StateLayout:
         """``n_classes`` is 0 for a regression."""
         outputs, blocks = n_classes if n_classes > 2 else 1, -(-hidden_units // UNITS)
         features, deep = len(inputs) + 1, int(inputs.deep.sum()) + 1
@@ -160,7 +160,7 @@ class RowBuffers(NamedTuple):
     held_outputs: np.ndarray
 
     @classmethod
-    def of(cls, model: Structure, layout: Layout, X: Csr) -> RowBuffers:
+    def of(cls, model: Structure, layout: StateLayout, X: Csr) -> RowBuffers:
         entries = int(np.diff(X.starts).max(initial=0)) + len(model.whitened) + 1
         blocks, outputs = layout.blocks, layout.outputs
         forward = entries, entries, model.whitening.shape[1], blocks * LANES, outputs * MEMBERS
@@ -179,7 +179,7 @@ class DriftTally(NamedTuple):
     slopes: np.ndarray
 
     @classmethod
-    def of(cls, inputs: NetworkInputs, layout: Layout) -> DriftTally:
+    def of(cls, inputs: NetworkInputs, layout: StateLayout) -> DriftTally:
         features = len(inputs) + 1
         slopes = np.zeros(layout.hidden_sums - layout.gates, np.float32)
         return cls(np.zeros(features, SHARE), np.zeros(2), np.empty(features + 1, np.int32), slopes)

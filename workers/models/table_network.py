@@ -15,9 +15,9 @@ from ...common.settings import NONE, POSITIVE, Integer, OneOf, Satisfies, Settin
 from .batches import BatchChecker, check_finite
 from .table_layout import (
     Csr,
-    Layout,
     NetworkInputs,
     RowBuffers,
+    StateLayout,
     Structure,
 )
 
@@ -53,9 +53,9 @@ class Architecture:
     hidden_units: int
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> StateLayout:
         n_classes = 0 if self.classes is None else len(self.classes)
-        return Layout.of(self.inputs, n_classes, self.hidden_units)
+        return StateLayout.of(self.inputs, n_classes, self.hidden_units)
 
     @property
     def nbytes(self) -> int:
@@ -87,6 +87,13 @@ class TableNetwork:
 
     def predict(self, X: Any) -> np.ndarray:
         return self._outputs(X)[:, 0]
+
+    def __sklearn_tags__(self) -> Any:
+        """scikit-learn's scorers take it for an estimator, though it needn't import them."""
+        from sklearn.utils import Tags, TargetTags
+
+        kind = "regressor" if self._architecture.classes is None else "classifier"
+        return Tags(kind, TargetTags(required=True))
 
     def _outputs(self, X: Any) -> np.ndarray:
         from .table_kernel import prediction_kernel

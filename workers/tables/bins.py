@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from .cells import Cells, Field
 from .features import CYCLES
@@ -25,16 +23,6 @@ DATE_PARTS: dict[str, Any] = {
     "weekday": lambda seconds: _phase(np.floor(seconds / _DAY) + 3, 7),
     "time of day": lambda seconds: _phase(seconds, _DAY),
 }
-
-#: A `Binned` as the kernel takes it. ``knots`` and ``values`` are where its own start.
-COLUMN = np.dtype(
-    [
-        *[(name, np.float64) for name in ("centre", "factor", "slope", "fill")],
-        *[(name, np.int32) for name in ("first", "knots", "n_knots", "usual", "gaps")],
-        *[(name, np.int32) for name in ("values", "n_values", "buckets")],
-    ],
-    align=True,
-)
 
 
 def _phase(values: np.ndarray, period: float) -> np.ndarray:
@@ -95,47 +83,3 @@ class Binned:
             *(f"{name}={value:.15g}" for value in self.values),
             *(f"{name}#{bucket}" for bucket in range(self.buckets)),
         ]
-
-
-class Binner:
-    """Encodes consecutive `Binned` features in one compiled loop, however many they are."""
-
-    def __init__(self, features: Sequence[Binned]) -> None:
-        self._sources = [(feature.field, feature.part) for feature in features]
-        *firsts, self._width = accumulate((f.width for f in features), initial=0)
-        knots = accumulate((len(f.knots) for f in features), initial=0)
-        values = accumulate((len(f.values) for f in features), initial=0)
-        records = [
-            (
-                *(f.centre, f.factor, f.slope, np.nan if f.fill is None else f.fill),
-                *(first, knots_at, len(f.knots), f.usual, f.gaps),
-                *(values_at, len(f.values), f.buckets),
-            )
-            for f, first, knots_at, values_at in zip(features, firsts, knots, values, strict=False)
-        ]
-        listed = [f.values for f in features if f.values]
-        self._tables = (
-            np.array(records, COLUMN),
-            np.fromiter(chain.from_iterable(f.knots for f in features), np.float64),
-            np.concatenate([np.empty(0), *map(np.sort, listed)]),
-            np.concatenate([np.empty(0, np.int64), *map(np.argsort, listed)]),
-        )
-        self._most_entries = sum(
-            sum(map(bool, (f.factor, f.slope, f.gaps, f.buckets))) + min(len(f.knots), 2)
-            for f in features
-        )
-
-    def __call__(self, cells: Cells) -> Any:
-        from .bin_kernel import bin_kernel  # only a process that encodes imports numba
-
-        field, n_rows = self._sources[0][0], cells.n_rows
-        if field.kind == "matrix":
-            numbers = np.ascontiguousarray(cells.columns[field].T, np.float64)
-        else:
-            numbers = np.array([numbers_of(cells, *source) for source in self._sources])
-        # Only the pages that are written to take memory.
-        values, indices = (np.empty(n_rows * self._most_entries + 1, kind) for kind in ("f4", "i4"))
-        starts = np.zeros(n_rows + 1, np.int64)
-        bin_kernel()(numbers, *self._tables, LARGEST, values, indices, starts)
-        entries = values[: starts[-1]], indices[: starts[-1]], starts
-        return sparse.csr_matrix(entries, (n_rows, self._width))

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from ...common.errors import InputError
-from .bins import Binned, Binner
+from .bins import Binned
 from .cells import Cells, Field
 from .features import OneHot, Scaled, Sparse
 from .frames import memory_cells
@@ -148,6 +148,8 @@ class Encoding:
         for kind, group in groupby(self.features, type):
             run: list[Any] = list(group)
             if kind is Binned:
+                from .binner import Binner  # only a process that bins numbers imports numba
+
                 encoders.append(Binner(run))
             elif kind in (Scaled, OneHot):
                 encoders.append(partial(_scaled if kind is Scaled else _one_hot, run))

@@ -52,8 +52,11 @@ def test_every_form_of_a_table_gives_the_same_score_and_predictions(form, tmp_pa
 
 
 def test_the_order_of_columns_changes_only_the_rounding(tmp_path, clean_outcome):
-    expected = clean_outcome()
-    assert outcome(write(tmp_path / "data", REORDERED)) == pytest.approx(expected, abs=1e-5)
+    linear = "--model", "logistic"  # the table model's random start goes by the columns' places
+    expected = clean_outcome(*linear)
+    assert outcome(write(tmp_path / "data", REORDERED), *linear) == pytest.approx(
+        expected, abs=1e-5
+    )
 
 
 @pytest.mark.parametrize("form", ["npy", "npz", "svmlight"])

@@ -76,7 +76,11 @@ def test_a_file_written_after_the_commit_counts_at_once(tmp_path):
     [
         ("thesis.tex", "", "has no run.json"),
         ("run.json", {"tool": "another"}, "isn't driftsync's"),
-        ("run.json", {"format": TABLE_RUN.name, "version": 2}, "upgrade driftsync"),
+        (
+            "run.json",
+            {"format": TABLE_RUN.name, "version": TABLE_RUN.version + 1},
+            "upgrade driftsync",
+        ),
     ],
 )
 def test_a_folder_that_isnt_an_earlier_run_is_never_written_to(tmp_path, name, content, named):

@@ -41,6 +41,9 @@ def fit(tmp_path):
         ("breast_cancer", "perceptron", 0.05),
         ("iris", "logistic", 0.05),
         ("diabetes", "linear", 0.02),
+        ("digits", "table", 0.02),
+        ("breast_cancer", "table", 0.02),
+        ("iris", "table", 0.05),
     ],
 )
 def test_the_defaults_come_near_a_batch_model(fit, name, model, slack):
@@ -52,19 +55,22 @@ def test_the_defaults_come_near_a_batch_model(fit, name, model, slack):
     assert fit(table, test, "target", "--model", model).summary["score"] > best - slack
 
 
-def test_a_wide_regression_with_heavy_tails_stays_stable(fit):
+@pytest.mark.parametrize("name", ["linear", "table"])
+def test_a_wide_regression_with_heavy_tails_stays_stable(fit, name):
     random = np.random.default_rng(0)
     X = random.lognormal(size=(3000, 200)) * random.uniform(1, 1e4, 200)
     table = pd.DataFrame(X).add_prefix("x").assign(y=X @ random.normal(size=200))
-    assert fit(table[:2500], table[2500:], "y").summary["score"] > 0.95
+    assert fit(table[:2500], table[2500:], "y", "--model", name).summary["score"] > 0.95
 
 
-def test_the_default_rate_follows_a_rule_that_changes(fit):
+@pytest.mark.parametrize("name", ["logistic", "table"])
+def test_the_default_rate_follows_a_rule_that_changes(fit, name):
     x = np.random.default_rng(0).normal(size=61_000)
     time = np.arange(len(x))
     table = pd.DataFrame({"time": time, "x": x, "y": (x > 0) == (time < 50_000)})
-    model = fit(table[:60_000], table[60_000:], "y", "--time-by", "time", "--features", "x")
-    assert model.summary["passes"] == 1
+    flags = "--time-by", "time", "--features", "x", "--model", name
+    model = fit(table[:60_000], table[60_000:], "y", *flags)
+    assert name == "table" or model.summary["passes"] == 1
     assert model.summary["score"] > 0.9
 
 

@@ -147,9 +147,9 @@ def test_a_cut_or_changed_file_is_never_misread(tmp_path):
 
 
 def test_a_newer_version_asks_for_an_upgrade(tmp_path):
-    header = json.dumps({"format": "driftsync-checkpoint", "version": 2}).encode()
+    header = json.dumps({"format": "driftsync-checkpoint", "version": 99}).encode()
     np.savez(tmp_path / CHECKPOINT_FILE, header=np.frombuffer(header, np.uint8))
-    with pytest.raises(CheckpointError, match=r"version 2.*upgrade"):
+    with pytest.raises(CheckpointError, match=r"version 99.*upgrade"):
         resume(tmp_path)
 
 

@@ -117,6 +117,7 @@ def test_through_faults_a_tuned_run_ends_with_each_row_once(rules):
 def test_the_command_line_takes_auto_and_a_budget(tmp_path):
     orders().to_csv(tmp_path / "orders.csv", index=False)
     command = [tmp_path / "orders.csv", "--target", "late", *SIMULATED, "--passes", 5]
+    command += ["--model", "logistic"]
     train(*command, "--threshold", "auto", "--out", tmp_path / "auto")
     assert load_run(tmp_path / "auto").report_.history[0].threshold == 0.5
     summary = train(*command, "--budget", 3, "--out", tmp_path / "budget")

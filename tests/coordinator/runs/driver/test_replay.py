@@ -1,5 +1,6 @@
 """Every kind of data is read again from where a killed site had committed."""
 
+import signal
 import time
 
 import dask.array as da
@@ -15,14 +16,19 @@ from driftsync.coordinator.estimators.inputs import check_inputs
 from driftsync.coordinator.runs.base.settings import RunSettings
 from driftsync.coordinator.runs.launch import start_on_shares
 from driftsync.coordinator.tables.plan import TableSpec, plan_tables
+from driftsync.coordinator.tables.table_model import start_table_run
+from driftsync.coordinator.tables.training import Training, TrainingRequest
 from driftsync.workers.models.choose import make_trainer
 from driftsync.workers.models.rows import ArrayPart, Rows, Share
+from driftsync.workers.models.table_network import TableParameters
+from driftsync.workers.models.table_trainer import TableTrainer
 from tests.clusters import eventually
 from tests.coordinator.runs.driver.faults import (
     ROWS,
     SETTINGS,
     Saboteur,
     assert_each_row_once,
+    burns,
     commit,
     gated_sources,
     losses,
@@ -52,12 +58,12 @@ def test_the_clients_arrays_are_fetched_again(stage):
 
 def test_lost_dask_chunks_are_computed_again(stage):
     X = da.arange(ROWS, chunks=100, dtype=float)[:, None]
-    inputs, store = check_inputs(X, X[:, 0] * 0, None, None, numeric=True), Store(stage.client)
-    shares = DaskTable(inputs, store, check_cluster(stage.client, None, None)).shares(2)
-    run = start_on(Saboteur(stage.fuse()), shares, stage.client)
-    assert_each_row_once(run)
+    inputs = check_inputs(X, X[:, 0] * 0, None, None, numeric=True)
+    with Store(stage.client) as store:
+        shares = DaskTable(inputs, store, check_cluster(stage.client, None, None)).shares(2)
+        run = start_on(Saboteur(stage.fuse()), shares, stage.client)
+        assert_each_row_once(run)
     assert [rows_lost for _, rows_lost in losses(run)] == [False]
-    store.release()
 
 
 def test_files_are_read_again(stage):
@@ -98,3 +104,23 @@ def test_a_detached_run_recovers_with_no_client(stage):
     run = attach_run(run.id)
     assert_each_row_once(run)
     assert losses(run) == [(0, False)]
+
+
+def test_the_table_model_stops_by_itself_with_whole_passes_through_a_kill(stage):
+    x = np.random.default_rng(0).uniform(-3, 3, 2000)
+    np.savez(path := stage.folder / "rows.npz", X=x[:, None], y=np.sin(3 * x))
+    training = Training(TrainingRequest(TableSpec((str(path),), sites=2)), stage.client)
+    fuse = stage.fuse()
+
+    class Dying(TableTrainer):
+        def begin_round(self, zone, state, correction, rows, sites):
+            if rows >= 2 * len(x) and burns(fuse):
+                signal.raise_signal(signal.SIGKILL)
+            super().begin_round(zone, state, correction, rows, sites)
+
+    trainer = Dying(training.trainer().architecture, TableParameters())
+    options = {"client": stage.client, "began": time.monotonic()}
+    with start_table_run(trainer, training.plan.shares, training.settings, True, **options) as run:
+        assert training.score(run.result()) > 0.98
+    assert [rows_lost for _, rows_lost in losses(run)] == [False]
+    assert run.report.best_pass and run.report.rows == len(x) * len(run.report.pass_losses)

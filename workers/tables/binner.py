@@ -4,17 +4,73 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import accumulate, chain
+from typing import Any
 
 import numpy as np
 from numba import float64
+from scipy import sparse
 
 from ..models import compile_once, inlined_strict, read_only, writable
-from .bins import COLUMN
+from .bins import LARGEST, Binned, numbers_of
+from .cells import Cells
 
 _GOLDEN, _HIGH_BITS = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 #: A linear fit is followed this far, in the target's deviations. A float32 still holds its square.
 _FARTHEST = 1e9
+
+#: A `Binned` as the kernel takes it. ``knots`` and ``values`` are where its own start.
+COLUMN = np.dtype(
+    [
+        *[(name, np.float64) for name in ("centre", "factor", "slope", "fill")],
+        *[(name, np.int32) for name in ("first", "knots", "n_knots", "usual", "gaps")],
+        *[(name, np.int32) for name in ("values", "n_values", "buckets")],
+    ],
+    align=True,
+)
+
+
+class Binner:
+    """Encodes consecutive `Binned` features in one compiled loop, however many they are."""
+
+    def __init__(self, features: Sequence[Binned]) -> None:
+        self._sources = [(feature.field, feature.part) for feature in features]
+        *firsts, self._width = accumulate((f.width for f in features), initial=0)
+        knots = accumulate((len(f.knots) for f in features), initial=0)
+        values = accumulate((len(f.values) for f in features), initial=0)
+        records = [
+            (
+                *(f.centre, f.factor, f.slope, np.nan if f.fill is None else f.fill),
+                *(first, knots_at, len(f.knots), f.usual, f.gaps),
+                *(values_at, len(f.values), f.buckets),
+            )
+            for f, first, knots_at, values_at in zip(features, firsts, knots, values, strict=False)
+        ]
+        listed = [f.values for f in features if f.values]
+        self._tables = (
+            np.array(records, COLUMN),
+            np.fromiter(chain.from_iterable(f.knots for f in features), np.float64),
+            np.concatenate([np.empty(0), *map(np.sort, listed)]),
+            np.concatenate([np.empty(0, np.int64), *map(np.argsort, listed)]),
+        )
+        self._most_entries = sum(
+            sum(map(bool, (f.factor, f.slope, f.gaps, f.buckets))) + min(len(f.knots), 2)
+            for f in features
+        )
+
+    def __call__(self, cells: Cells) -> Any:
+        field, n_rows = self._sources[0][0], cells.n_rows
+        if field.kind == "matrix":
+            numbers = np.ascontiguousarray(cells.columns[field].T, np.float64)
+        else:
+            numbers = np.array([numbers_of(cells, *source) for source in self._sources])
+        # Only the pages that are written to take memory.
+        values, indices = (np.empty(n_rows * self._most_entries + 1, kind) for kind in ("f4", "i4"))
+        starts = np.zeros(n_rows + 1, np.int64)
+        bin_kernel()(numbers, *self._tables, LARGEST, values, indices, starts)
+        entries = values[: starts[-1]], indices[: starts[-1]], starts
+        return sparse.csr_matrix(entries, (n_rows, self._width))
 
 
 @functools.cache
