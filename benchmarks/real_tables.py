@@ -133,6 +133,7 @@ TUNED_ON = {
     "meats": RealTable(_from_r("modeldata/meats", "fat", "water", "protein")),
     "tweets": RealTable(_tweets, text=("text",), dates=("created_at",)),
     "digits": RealTable(partial(_from_sklearn, "digits")),
+    "breast_cancer": RealTable(partial(_from_sklearn, "breast_cancer")),
     "diabetes": RealTable(partial(_from_sklearn, "diabetes")),
     "weather": RealTable(_weather, dates=("time_hour",)),
     "arrival delay": RealTable(_arrival_delays, ids=("flight",)),

@@ -13,24 +13,34 @@ from ...workers.tables.cells import Cells
 MOST_COLUMNS = 256
 #: A direction with less variance than this is mostly rounding, and isn't stretched any further.
 _LEAST_VARIANCE = 1e-4
+#: The target clearly follows a direction if its slope there is this many standard errors.
+_CLEAR = 4.0
+#: Other directions are stretched by little, unless there are many more rows a column than this.
+_ROWS_A_COLUMN = 10
 #: A linear fit is used if its R² on rows that it hasn't seen is this high.
 _NEARLY_LINEAR = 0.95
 _RIDGE = 1e-6
 
 
-def whitening(features: Sequence[Binned], sample: Cells) -> list[float]:
-    """C^(−1/2) of the standardised numbers, flattened.
+def whitening(features: Sequence[Binned], sample: Cells, target: np.ndarray) -> list[float]:
+    """About C^(−1/2) of the standardised numbers, flattened.
 
-    Without it, SGD is very slow to find a signal in the difference of two correlated columns.
+    Without it, SGD is very slow to find a signal in the difference of two correlated columns. But
+    with few rows, stretching every such difference feeds the model noise. So a direction is
+    stretched fully only if the ``target`` clearly follows it.
     """
     if not features:
         return []
     Z = np.clip(_standardised(features, sample), -LARGEST, LARGEST)
-    variances, directions = np.linalg.eigh(Z.T @ Z / len(Z))
-    # With few rows, a direction may have no variance in the sample and much in new rows.
-    least = _LEAST_VARIANCE if len(Z) > 1.5 * len(features) else 1.0
-    matrix = directions / np.sqrt(np.maximum(variances, 0) + least) @ directions.T
-    return [float(f"{entry:.6g}") for entry in matrix.ravel()]
+    (n_rows, width), centred = Z.shape, target - target.mean()
+    variances, directions = np.linalg.eigh(Z.T @ Z / n_rows)
+    variances = np.maximum(variances, 0) + _LEAST_VARIANCE
+    explained = np.square(centred @ Z @ directions) / (n_rows * variances)
+    noise = max(centred @ centred - explained.sum(), 0) / max(n_rows - width, 1)
+    is_clear = (explained > _CLEAR**2 * noise) & (n_rows > 1.5 * width)
+    doubt = np.where(is_clear, 0, min(_ROWS_A_COLUMN * width / n_rows, 1))
+    gains = 1 / np.sqrt(variances + doubt)
+    return [float(f"{entry:.6g}") for entry in (directions * gains @ directions.T).ravel()]
 
 
 def linear_fit(features: Sequence[Binned], sample: Cells, y: np.ndarray) -> list[float]:

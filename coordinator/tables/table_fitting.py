@@ -68,7 +68,7 @@ class TableFitter:
         numbers = {i: f for i, f in enumerate(features) if isinstance(f, Binned) and f.factor}
         dense = [i for i, f in numbers.items() if f.fill is not None and f.usual < 0]
         dense = dense if 1 < len(dense) <= MOST_COLUMNS else []
-        matrix = whitening([numbers[i] for i in dense], self._sample)
+        matrix = whitening([numbers[i] for i in dense], self._sample, self._target)
         if target.labels is None and 0 < len(numbers) <= MOST_COLUMNS:
             y = target.encode(self._sample.columns[target.field])
             slopes = linear_fit(list(numbers.values()), self._sample, y)

@@ -1,6 +1,7 @@
 """``driftsync train`` with its default model."""
 
 import json
+import logging
 import subprocess
 import sys
 import tracemalloc
@@ -263,6 +264,7 @@ def _answer():
 
 def test_compiling_is_announced_and_loading_is_not(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(jit.numba.config, "CACHE_DIR", str(tmp_path))
+    caplog.handler.setLevel(logging.INFO)  # a local Dask cluster raises every handler's level
     for _ in range(2):
         assert jit.compile_once(_answer, ())() == 42
     assert ["compiling" in record.getMessage() for record in caplog.records] == [True]

@@ -1,6 +1,7 @@
 """The table model's kernels, against the same model written with torch's autograd."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -97,7 +98,7 @@ class Reference:
         hidden, output, linear, gates, sums = self.arrays(self.state)
         hidden_sums, output_sums, linear_sums, gate_sums = sums
         output_sums, X = output_sums.view(-1, MEMBERS), rows.X.toarray()
-        for first, last in zip(BOUNDS, BOUNDS[1:], strict=False):
+        for first, last in pairwise(BOUNDS):
             gate_slopes = torch.zeros_like(gates)
             for at in order[first:last]:
                 state, held = self.state.clone().requires_grad_(), int(rows.fold[at])

@@ -22,7 +22,7 @@ STEPS, LOSSES = 7, [9, 5, 1, 4, 6, 7, 8, 9, 9, 9]
 
 
 class Counter:
-    """Its state has a constant, which gives the safe zone a size, and then its steps in each pass."""
+    """Its state is a constant, which gives the safe zone a size, and its steps in each pass."""
 
     def __init__(self):
         self.state = np.array([10.0, *[0] * len(LOSSES)])
