@@ -26,7 +26,8 @@ _NATIVE_CATEGORIES = 255
 
 
 def classifies(y: pd.Series) -> bool:
-    return not pd.api.types.is_numeric_dtype(y) or y.nunique() == 2
+    """As driftsync decides it: labels, or a few whole numbers."""
+    return not pd.api.types.is_numeric_dtype(y) or (y.nunique() <= 20 and (y % 1 == 0).all())
 
 
 def score(y: pd.Series, output: np.ndarray, classes: Any) -> float:

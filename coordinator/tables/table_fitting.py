@@ -124,7 +124,7 @@ class TableFitter:
         yield OneHot(field, categories, buckets, frequent)
 
     def _fit_number(self, field: Field, part: str | int | None) -> Binned:
-        numbers = numbers_of(self._sample, field, part)
+        numbers = self._sampled_numbers(field, part)
         is_filled = ~np.isnan(numbers)
         filled = numbers[is_filled].astype(np.float64)
         values, inverse, counts = np.unique(filled, return_inverse=True, return_counts=True)
@@ -164,6 +164,14 @@ class TableFitter:
                 )
                 return replace(feature, values=known, frequent=frequent, buckets=buckets)
         return feature
+
+    def _sampled_numbers(self, field: Field, part: str | int | None) -> np.ndarray:
+        """If the sample has missed all that varies in a column, its extremes are put in."""
+        numbers, moments = numbers_of(self._sample, field, part), self._scan.summaries[field]
+        if isinstance(part, str) or np.fmin.reduce(numbers) < np.fmax.reduce(numbers):
+            return numbers
+        ends = [np.ravel(end)[part or 0] for end in (moments.low, moments.high)]
+        return np.append(numbers[2:], ends) if ends[0] < ends[1] else numbers
 
     def _fit_sparse(self, field: Field) -> Any:
         feature = fit_sparse(field, self._scan.summaries[field], self._n_rows)
