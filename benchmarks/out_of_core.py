@@ -71,23 +71,27 @@ def peak_megabytes(client: psutil.Process) -> dict[int, float]:
     return peaks
 
 
-def train(path: Path) -> dict[str, Any]:
-    """The client's process also holds the scheduler. Workers are listed by their peaks."""
-    command = [sys.executable, "-m", "driftsync.cli", "train", str(path), "--target", "late"]
-    command += ["--workers", "2", "--holdout", "0.2", "--json"]
+def watch(command: list[str]) -> tuple[bytes, list[float]]:
+    """A command's output, and the peak megabytes of its process and then, rising, its workers'."""
     peaks: dict[int, float] = {}
-    began = time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as running:
         client, output = psutil.Process(running.pid), None
         while output is None:
             peaks |= peak_megabytes(client)
             with suppress(subprocess.TimeoutExpired):
                 output, _ = running.communicate(timeout=0.05)
-    seconds = time.monotonic() - began
     if running.returncode:
         raise subprocess.CalledProcessError(running.returncode, command)
-    megabytes = {"client": peaks.pop(client.pid)}
-    megabytes |= zip(("smaller worker", "larger worker"), sorted(peaks.values()), strict=True)
+    return output, [peaks.pop(client.pid), *sorted(peaks.values())]
+
+
+def train(path: Path) -> dict[str, Any]:
+    """The client's process also holds the scheduler."""
+    command = [sys.executable, "-m", "driftsync.cli", "train", str(path), "--target", "late"]
+    began = time.monotonic()
+    output, peaks = watch([*command, "--workers", "2", "--holdout", "0.2", "--json"])
+    seconds = time.monotonic() - began
+    megabytes = dict(zip(("client", "smaller worker", "larger worker"), peaks, strict=True))
     return {"seconds": seconds, "megabytes": megabytes, "accuracy": json.loads(output)["score"]}
 
 
