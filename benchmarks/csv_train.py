@@ -40,6 +40,7 @@ def write(path: Path, block: Callable[[int, int], pa.Table], size: int) -> None:
 
 def train(path: Path) -> int:
     command = [sys.executable, "-m", "driftsync.cli", "train", str(path), "--target", "late"]
+    command += ["--model", "logistic"]
     done = subprocess.run(
         [*command, "--workers", "2", "--json"], stdout=subprocess.PIPE, check=True
     )

@@ -22,7 +22,7 @@ from .display import Display
 _FLIGHT_FEATURES = ["month", "day", "hour", "dep_delay", "distance", "carrier", "origin", "dest"]
 _LATE_MINUTES = 15
 #: Both schedules get the same passes. An average after every minibatch is too slow for more.
-_FLIGHT_SETTINGS, _DIGIT_SETTINGS = {"passes": 1}, {"passes": 10}
+_FLIGHT_SETTINGS, _DIGIT_SETTINGS = {"passes": 1, "batch_size": 64}, {"passes": 10}
 
 
 def demo_request(folder: Path, display: Display) -> TrainingRequest:
