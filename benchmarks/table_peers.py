@@ -57,7 +57,7 @@ def _typed(table: RealTable, X: pd.DataFrame) -> pd.DataFrame:
         time = pd.to_datetime(X.pop(name), utc=True).dt
         X[f"{name} year"] = time.year + time.dayofyear / 366
         X[f"{name} day"] = time.dayofyear
-        for part in "month", "dayofweek", "hour":
+        for part in "month", "weekday", "hour":
             X[f"{name} {part}"] = getattr(time, part).astype(str)
     labels = [*X.select_dtypes(exclude="number"), *table.ids]
     return X.assign(**{name: X[name].astype(object).fillna("").astype(str) for name in labels})

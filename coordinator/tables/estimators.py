@@ -262,7 +262,7 @@ class TableRegressor(RegressorMixin, _TableEstimator):
     --------
     >>> import pandas as pd
     >>> X = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=700)})
-    >>> y = 10 + 5 * (X["day"].dt.dayofweek >= 5)
+    >>> y = 10 + 5 * (X["day"].dt.weekday >= 5)
     >>> round(TableRegressor().fit(X, y).score(X, y), 2)
     1.0
     """
