@@ -10,11 +10,11 @@ from typing import Any
 
 from ...workers.models.rows import Part, Share
 from ...workers.sites.columns import pack_groups
+from ...workers.sites.spool import Spool
 from ...workers.tables.cells import Field
 from ...workers.tables.encoding import Encoding
 from ...workers.tables.parts import GROUP_LIMIT, Groups, Split, TablePart
 from ...workers.tables.scan import PieceCounts, by_bucket
-from ...workers.tables.spool import Spool
 
 #: With more groups than this, and no number of sites asked for, groups share sites.
 _SITE_LIMIT = 64

@@ -11,11 +11,11 @@ import numpy as np
 from ...common.errors import InputError
 from ...common.run_directory import RUN, RunReader
 from ...workers.models.rows import Part
+from ...workers.sites.spool import Spool
 from ...workers.tables.encoding import Encoding
 from ...workers.tables.parts import Split
 from ...workers.tables.reader import check_columns, open_files
 from ...workers.tables.scan import Schema, cut_files, scan_splits
-from ...workers.tables.spool import Spool
 from .assessment import Scorecard, saved_choices
 from .division import Division
 from .fitting import check_test_labels

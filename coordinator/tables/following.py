@@ -9,10 +9,10 @@ from typing import Any
 from ...common.errors import InputError
 from ...common.parameters import parameter
 from ...workers.sites.runner import SiteSpec
+from ...workers.sites.spool import Spool
 from ...workers.tables.follow import FollowFeed, RowRouter
 from ...workers.tables.followed_file import Cursor, FollowedFile
 from ...workers.tables.locations import Location, expand
-from ...workers.tables.spool import Spool
 from ..runs import RunSettings, share_sites
 from .columns import FeatureStyle
 from .plan import TablePlan, check_inputs, plan_tables

@@ -18,6 +18,7 @@ from fsspec.implementations.local import LocalFileSystem
 from ...common.errors import InputError
 from ...common.parameters import parameter
 from ...workers.models.rows import Part, Share
+from ...workers.sites.spool import Spool
 from ...workers.tables.encoding import Encoding
 from ...workers.tables.files import Piece, TableFile
 from ...workers.tables.locations import find_locations
@@ -25,7 +26,6 @@ from ...workers.tables.parquet_file import is_parquet
 from ...workers.tables.parts import Split
 from ...workers.tables.sample import rows_per_piece
 from ...workers.tables.scan import Scan, Schema, count_rows, cut_files, scan_splits, survey_files
-from ...workers.tables.spool import Spool
 from ...workers.tables.time_order import SortedTable
 from .columns import FeatureStyle
 from .division import Division

@@ -35,6 +35,9 @@ _TOLERANCE = 0.001
 _MOST_FLATTERY = 0.04
 #: What up to four sites keep between them of their encoded rows, from one pass to the next.
 _CACHE_BYTES = 96 * 2**20
+#: The parts that a shuffle mixes. With only a few from a file that is in some order, such as of
+#: time, the model forgets the others as it goes: flights lose 0.05 of AUC.
+_WINDOW = 64
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,8 @@ def start_table_run(
     **options: Any,
 ) -> Run:
     """`start_on_shares`, for a run that makes all its passes unless it ``stops`` by itself."""
-    shares = [replace(share, cache_bytes=_CACHE_BYTES // min(len(shares), 4)) for share in shares]
+    room = _CACHE_BYTES // min(len(shares), 4)
+    shares = [replace(share, window=_WINDOW, spills=True, cache_bytes=room) for share in shares]
     sizes = [share.n_rows for share in shares]
     # The gates are fitted to the loss that is judged. As in Akaike's criterion, each of them
     # flatters it by about one part in the number of rows.

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from ...common.errors import InputError
-from ...workers.tables.spool import Spool
+from ...workers.sites.spool import Spool
 
 #: Items in a task. Tasks can't be interrupted, so they are short. The number is fixed, since it
 #: sets the order in which floats are added up, and results must not depend on the cluster.

@@ -21,9 +21,9 @@ from ...common.signals import wait_interruptibly
 from ...workers.models.rows import ArrayPart, Part, Rows
 from ...workers.models.table_trainer import TableTrainer
 from ...workers.models.trainer import Trainer
+from ...workers.sites.spool import Spool
 from ...workers.sites.threads import single_threaded
 from ...workers.tables.encoding import Encoding
-from ...workers.tables.spool import Spool
 from ..runs import (
     Origin,
     Progress,

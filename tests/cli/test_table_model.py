@@ -20,6 +20,7 @@ from driftsync.coordinator.tables import plan, training
 from driftsync.coordinator.tables.spec import TableSpec
 from driftsync.coordinator.tables.training import Training, TrainingRequest
 from driftsync.workers.models import jit
+from driftsync.workers.tables import files
 from tests.cli.helpers import COMMAND, error_of, invoke, orders, train
 
 LATE = ["late.csv", "--target", "late"]
@@ -93,6 +94,14 @@ def test_rows_that_are_sorted_by_their_target_are_dealt_out(random):
     table = pd.concat([table[:3200].sort_values("y"), table[3200:]])
     assert fit(table, "--out", "run")["score"] > mixed - 0.02
     assert "in turn" in json.loads(Path("run/run.json").read_text())["notices"][0]
+
+
+def test_a_sorted_file_of_many_pieces_is_mixed_in_one_pass(random, monkeypatch):
+    monkeypatch.setattr(files, "PIECE_ROWS", 256)
+    table = curved(random, 10_000)
+    mixed = fit(table, "--passes", 1, "--sites", 1)["score"]
+    table = pd.concat([table[:8000].sort_values("y"), table[8000:]])
+    assert fit(table, "--passes", 1, "--sites", 1)["score"] > mixed - 0.02
 
 
 @pytest.mark.parametrize("flags", ["--compression int4", "--threshold auto", "--sync periodic"])

@@ -147,8 +147,9 @@ class Share:
     name: str | None = None
     #: The worker on which the parts lie, if that matters.
     worker: str | None = None
-    #: How many parts a shuffle may hold in memory at once, to mix their rows.
+    #: How many parts a shuffle mixes at once. They are in memory, unless it ``spills`` them.
     window: int = 4
+    spills: bool = False
     #: How many bytes of loaded parts the site may keep for later passes.
     cache_bytes: int = 0
 

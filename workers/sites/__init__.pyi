@@ -4,4 +4,6 @@ from .feeds import Segment as Segment
 from .feeds import ShareFeed as ShareFeed
 from .read_ahead import abandoned as abandoned
 from .shuffle import Prepare as Prepare
+from .spool import Spool as Spool
+from .spool import SpoolReader as SpoolReader
 from .threads import single_threaded as single_threaded

@@ -6,11 +6,13 @@ import math
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from ..models import Part, Rows, Share
+from .spool import Spool
 
 Prepare = Callable[[Any], tuple[Any, int]]
 #: A number of rows, and what loads them with the order to visit them in (None: as they are).
@@ -28,8 +30,11 @@ class PartLoader:
         self._prepare, self._room = prepare, room
         self._kept: dict[int, Rows] = {}
 
+    def keeps(self, part: Part) -> bool:
+        return id(part) in self._kept
+
     def __call__(self, part: Part) -> Rows:
-        if id(part) in self._kept:
+        if self.keeps(part):
             return self._kept[id(part)]
         rows: Rows
         rows, n_rows = self._prepare(part.load())
@@ -52,8 +57,39 @@ def pieces(share: Share, entropy: tuple[int, ...] | None, load: PartLoader) -> I
     parts = [parts[i] for i in np.random.default_rng(entropy).permutation(len(parts))]
     for first in range(0, len(parts), share.window):
         group = parts[first : first + share.window]
-        loaders = [cache(partial(load, part)) for part in group]
-        yield from _mixed([part.n_rows for part in group], loaders, (*entropy, first + 1))
+        if share.spills and len(group) > 1:
+            yield from _dealt(group, load, (*entropy, first + 1))
+        else:
+            loaders = [cache(partial(load, part)) for part in group]
+            yield from _mixed([part.n_rows for part in group], loaders, (*entropy, first + 1))
+
+
+def _dealt(parts: Sequence[Part], load: PartLoader, entropy: tuple[int, ...]) -> Iterator[Piece]:
+    """As many pieces as there are parts, each with an equal, random share of every part's rows.
+
+    The first that is loaded deals all the parts out. Those that ``load`` doesn't keep wait on disk.
+    """
+    count, spool = len(parts), Spool()
+    cuts = [(np.arange(count + 1) * part.n_rows) // count for part in parts]
+
+    @cache
+    def deal() -> list[list[Callable[[], Rows]]]:
+        random, hands = np.random.default_rng(entropy), []
+        for part, cut in zip(parts, cuts, strict=True):
+            rows, order = load(part), random.permutation(part.n_rows)
+            hand = [partial(rows.between, *ends, order) for ends in pairwise(cut)]
+            if not load.keeps(part):
+                hand = [partial(spool.load, spool.dump(fragment())) for fragment in hand]
+            hands.append(hand)
+        return hands
+
+    def load_piece(number: int) -> tuple[Rows, np.ndarray]:
+        rows = Rows.join([hand[number]() for hand in deal()])
+        return rows, np.random.default_rng((*entropy, number + 1)).permutation(len(rows))
+
+    for number, size in enumerate(np.diff(cuts).sum(axis=0).tolist()):
+        if size:
+            yield size, partial(load_piece, number)
 
 
 def _mixed(

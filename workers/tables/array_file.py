@@ -13,10 +13,10 @@ import pyarrow as pa
 from numpy.lib import format as npy
 
 from ...common.errors import InputError
+from ..sites import Spool
 from .cells import Field, as_matrix
 from .files import SAMPLE_ROWS, TableFile, cut
 from .locations import Location
-from .spool import Spool
 
 _ROLE = re.compile(
     r"(?<![a-z])(?:(?P<X>x|features|inputs|images)|y|labels?|targets?)(?![a-z])", re.IGNORECASE

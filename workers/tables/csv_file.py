@@ -16,11 +16,11 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from ...common.errors import InputError
+from ..sites import Spool
 from . import spelling
 from .cells import BadCell, Field
 from .files import SAMPLE_ROWS
 from .locations import Location
-from .spool import Spool
 from .text_file import LINE_LIMIT, TextFile, decode, read_head
 
 _DELIMITERS = "\t;|,"

@@ -12,12 +12,12 @@ import numpy as np
 from scipy import sparse
 
 from ...common.errors import InputError
+from ..sites import Spool
 from .bins import Binned
 from .cells import Cells, Field
 from .features import OneHot, Scaled, Sparse
 from .frames import memory_cells
 from .reader import check_columns, open_files
-from .spool import Spool
 from .words import Words
 
 Feature = Scaled | OneHot | Sparse | Binned | Words

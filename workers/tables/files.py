@@ -10,9 +10,9 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from ...common.errors import InputError, nearest_names
+from ..sites import Spool
 from .cells import BadCell, Cells, Field, convert
 from .locations import Location
-from .spool import Spool
 
 #: The most that a piece holds, unless a single row is larger.
 PIECE_ROWS = 2**16

@@ -22,14 +22,13 @@ from ...common.errors import InputError
 from ...common.parameters import parameter
 from ...protocol.messages import Position
 from ..models import Block, Rows
-from ..sites import Prepare, Segment, ShareFeed, abandoned
+from ..sites import Prepare, Segment, ShareFeed, Spool, abandoned
 from .cells import BadCell, Cells, Field
 from .encoding import Encoding
 from .files import Piece, listed
 from .followed_file import Cursor, FollowedFile, changed_error, file_key
 from .locations import Location, expand
 from .parts import bucket
-from .spool import Spool
 
 #: The least time between looks at the files. Looking takes at most a tenth of an idle site's time.
 _POLL_SECONDS = 0.2

@@ -17,6 +17,7 @@ import fsspec
 
 from ...common.errors import InputError
 from ...common.parameters import parameter
+from ..sites import Spool
 from . import files
 from .cells import Cells, Field
 from .encoding import Encoding
@@ -25,7 +26,6 @@ from .json_file import JsonFile
 from .locations import NPY_MAGIC, ZIP_MAGIC, Location, find_locations
 from .parquet_file import is_parquet
 from .reader import check_columns, open_files
-from .spool import Spool
 from .text_file import LINE_LIMIT, TextFile, as_text, too_long_error
 
 #: This many bytes from each end of what has been read show whether a file is still the same.

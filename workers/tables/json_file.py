@@ -10,9 +10,9 @@ import pyarrow as pa
 from pyarrow import json as arrow_json
 
 from ...common.errors import InputError
+from ..sites import Spool
 from .cells import BadCell, Field
 from .locations import Location
-from .spool import Spool
 from .text_file import TextFile, decode, read_head
 
 #: How many keys may turn up below the top of a file.

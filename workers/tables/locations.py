@@ -21,7 +21,7 @@ import fsspec
 import pyarrow as pa
 
 from ...common.errors import InputError
-from .spool import Spool, SpoolReader
+from ..sites import Spool, SpoolReader
 
 #: How a zip archive, which may be empty, and a .npy file begin.
 ZIP_MAGIC, NPY_MAGIC = (b"PK\x03\x04", b"PK\x05\x06"), b"\x93NUMPY"

@@ -11,10 +11,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..sites import Spool
 from .cells import Field
 from .files import CELL_BYTES, SAMPLE_ROWS, TableFile, cut
 from .locations import Location
-from .spool import Spool
 
 
 def is_parquet(head: bytes) -> bool:

@@ -10,10 +10,10 @@ import numpy as np
 
 from ...common.errors import InputError
 from ..models import Rows
+from ..sites import Spool
 from .cells import Cells, Field, Labels
 from .encoding import Encoding
 from .files import Piece
-from .spool import Spool
 
 #: With more groups than this, they are hashed into this many buckets.
 GROUP_LIMIT = 1024

@@ -11,11 +11,10 @@ from scipy import sparse
 
 from ...common.errors import InputError
 from ..models import BatchError, Part, Rows, TableTrainer, check_finite, class_numbers, unpack_batch
-from ..sites import take
+from ..sites import Spool, take
 from .cells import Cells, Field
 from .encoding import Encoding
 from .frames import memory_cells
-from .spool import Spool
 
 
 def as_table(X: Any, columns: Sequence[str] | None) -> Any:

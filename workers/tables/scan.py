@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ...common.parameters import parameter
+from ..sites import Spool
 from .cells import BadCell, Field, Labels
 from .files import Piece, TableFile
 from .parts import GROUP_LIMIT, Split, bucket, rows_with
 from .sample import RowSample
-from .spool import Spool
 from .statistics import Moments, ValueCounts, summarise
 from .text_file import TextFile
 

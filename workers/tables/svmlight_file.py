@@ -9,9 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..sites import Spool
 from .cells import BadCell, Field, as_matrix
 from .locations import Location
-from .spool import Spool
 from .text_file import TextFile, read_head
 
 FEATURE_LIMIT = 10_000_000

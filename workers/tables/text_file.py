@@ -11,10 +11,10 @@ from itertools import pairwise
 import numpy as np
 
 from ...common.errors import InputError
+from ..sites import Spool
 from . import files
 from .cells import Cells, Field
 from .locations import Location
-from .spool import Spool
 
 LINE_LIMIT = 16 * 2**20
 _HEAD_BYTES = 2**18

@@ -9,10 +9,10 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from ..sites import Spool
 from .cells import Cells, Field
 from .files import Piece, cut
 from .scan import Schema
-from .spool import Spool
 
 #: How many times are sampled for each bucket. More of them make buckets more even.
 _SAMPLES = 64

@@ -13,8 +13,8 @@ def prepare(batch):
     return batch, len(batch[0] if isinstance(batch, tuple) else batch)
 
 
-def share_of(sizes, window=4):
-    return Share([share.parts[0] for share in numbered_shares(sizes)], window=window)
+def share_of(sizes, **options):
+    return Share([share.parts[0] for share in numbered_shares(sizes)], **options)
 
 
 def minibatches(feed, position=()):
@@ -31,11 +31,13 @@ def minibatches(feed, position=()):
     sizes=st.lists(st.integers(0, 40), min_size=1, max_size=6).filter(sum),
     steps=st.integers(1, 60),
     seed=st.none() | st.integers(0, 9),
-    window=st.integers(1, 4),
+    options=st.fixed_dictionaries(
+        {"window": st.integers(1, 4), "spills": st.booleans(), "cache_bytes": st.integers(0, 999)}
+    ),
     cut=st.floats(0, 1),
 )
-def test_each_pass_has_every_row_once_and_replays_from_anywhere(sizes, steps, seed, window, cut):
-    n, feed = sum(sizes), ShareFeed(share_of(sizes, window), steps, 2, seed, site=0)
+def test_each_pass_has_every_row_once_and_replays_from_anywhere(sizes, steps, seed, options, cut):
+    n, feed = sum(sizes), ShareFeed(share_of(sizes, **options), steps, 2, seed, site=0)
     whole = minibatches(feed)
     for batches in (whole[:steps], whole[steps:]):
         rows = [row for batch, _ in batches for row in batch]
@@ -45,13 +47,22 @@ def test_each_pass_has_every_row_once_and_replays_from_anywhere(sizes, steps, se
     assert minibatches(feed, whole[cut][1]) == whole[cut + 1 :]
 
 
-def test_large_sorted_parts_are_mixed_throughout_the_pass():
+@pytest.mark.parametrize("spills", [False, True])
+def test_large_sorted_parts_are_mixed_throughout_the_pass(spills):
     sizes = [30_000, 20_001, 25_003]
-    feed = ShareFeed(share_of(sizes), 75, 1, seed=1, site=0)
+    feed = ShareFeed(share_of(sizes, spills=spills), 75, 1, seed=1, site=0)
     whole = minibatches(feed)
     assert sorted(row for batch, _ in whole for row in batch) == list(range(sum(sizes)))
     assert all(abs(np.mean(batch) / sum(sizes) - 0.5) < 0.05 for batch, _ in whole)
     assert minibatches(feed, whole[40][1]) == whole[41:]
+
+
+@pytest.mark.parametrize(("cache_bytes", "loads"), [(0, 6), (200, 4), (10**6, 2)])
+def test_parts_that_fit_in_the_cache_are_loaded_once_for_all_passes(cache_bytes, loads):
+    loaded = []
+    parts = [MappedPart(part, lambda X: loaded.append(X) or X) for part in share_of([10, 10]).parts]
+    minibatches(ShareFeed(Share(parts, spills=True, cache_bytes=cache_bytes), 4, 3, 0, site=0))
+    assert len(loaded) == loads
 
 
 def test_the_order_depends_on_the_seed_the_site_and_the_pass():

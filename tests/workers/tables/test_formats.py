@@ -21,12 +21,12 @@ from sklearn.datasets import dump_svmlight_file
 
 from driftsync.common.errors import InputError
 from driftsync.coordinator.tables.plan import TableSpec, check_inputs
+from driftsync.workers.sites.spool import Spool
 from driftsync.workers.tables import files, json_file, parts, text_file
 from driftsync.workers.tables.cells import Cells, Field
 from driftsync.workers.tables.encoding import read_features
 from driftsync.workers.tables.locations import Location
 from driftsync.workers.tables.reader import open_files
-from driftsync.workers.tables.spool import Spool
 
 from .samples import assert_same, load, plan, shop, training_rows, write
 
