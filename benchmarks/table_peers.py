@@ -55,9 +55,9 @@ def _typed(table: RealTable, X: pd.DataFrame) -> pd.DataFrame:
     """Dates as their parts, and every other column as numbers or as text."""
     for name in table.dates:
         time = pd.to_datetime(X.pop(name), utc=True).dt
-        X[f"{name} year"] = time.year + time.dayofyear / 366
-        X[f"{name} day"] = time.dayofyear
-        for part in "month", "weekday", "hour":
+        X[f"{name} year"] = time.year + time.day_of_year / 366
+        X[f"{name} day"] = time.day_of_year
+        for part in "month", "day_of_week", "hour":
             X[f"{name} {part}"] = getattr(time, part).astype(str)
     labels = [*X.select_dtypes(exclude="number"), *table.ids]
     return X.assign(**{name: X[name].astype(object).fillna("").astype(str) for name in labels})

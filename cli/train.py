@@ -41,6 +41,7 @@ _SETTING_FLAGS: dict[str, dict[str, Any] | None] = {
     "budget": {"metavar": "BYTES"},
     "site_timeout": {"metavar": "S"},
     "passes": {"default_help": "until it stops improving; for SGD, 1 or more"},
+    "backend": {"default_help": "dask; simulator for a small job"},
     "shuffle": {"default_help": "yes, unless --time-by"},
     "max_round_seconds": {
         "help": "End a round after this many seconds; inf for never.",
@@ -94,7 +95,7 @@ def _columns_option(flag: str, about: str) -> Callable[[Any], Any]:
     "sites",
     type=COUNT,
     metavar="K",
-    help="How many sites.  [default: one per worker, or per value of --site-by]",
+    help="How many sites.  [default: one per worker or value of --site-by; 1 for a small job]",
 )
 @click.option("--time-by", metavar="COLUMN", help="Train in this order, and hold out the latest.")
 @click.option(
@@ -146,6 +147,7 @@ def train(out: Path | None, as_json: bool, **flags: Any) -> None:
     """Train a model on DATA: files, folders, globs or URLs.
 
     With neither --test nor --holdout, every row is trained on and the score is on those rows.
+    A small job runs in this process, unless a flag such as --workers asks for a cluster.
     Ctrl-C stops the run and saves the model so far. The same command with --resume goes on.
     """
     from ..coordinator.tables.resuming import open_origin

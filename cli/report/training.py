@@ -41,6 +41,7 @@ def read_training(reader: RunReader, has_draft: bool) -> Contents:
         title = f"Predicting {target}" if target else f"Training {model['name']}"
         subtitle = f"Run {run['id']} · model {model['name']} · sync {sync}"
         notices, version = [as_text(notice) for notice in run["notices"]], str(run["driftsync"])
+        clock = "simulated time" if run["settings"].get("backend") == "simulator" else "time"
         settings = {
             "Data": settings_as_text(run["tables"]),
             "Model": settings_as_text({"model": model["name"], **model["parameters"]}),
@@ -54,7 +55,7 @@ def read_training(reader: RunReader, has_draft: bool) -> Contents:
             subtitle=subtitle,
             warnings=_warnings(summary, rounds["round"], has_draft),
             figures=_figures(summary, rounds["loss"]),
-            charts=_charts(rounds),
+            charts=_charts(rounds, clock),
             work_name="Rows",
             sites=[(names.get(site, site), int(n)) for site, n in totals["site_rows"].items()],
             faults=_faults(totals, names),
@@ -107,8 +108,8 @@ def _figures(summary: Mapping[str, Any], losses: np.ndarray) -> list[Figure]:
     ]
 
 
-def _charts(rounds: Mapping[str, np.ndarray]) -> list[Chart]:
-    chart = partial(Chart, x=Axis("time", "seconds", rounds["seconds"]), rounds=rounds["round"])
+def _charts(rounds: Mapping[str, np.ndarray], clock: str) -> list[Chart]:
+    chart = partial(Chart, x=Axis(clock, "seconds", rounds["seconds"]), rounds=rounds["round"])
     charts = [
         chart(
             "Loss",

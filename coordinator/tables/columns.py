@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -31,10 +32,25 @@ class FeatureStyle:
 
     #: A number's bins, for the table model. With 0, numbers are only scaled.
     bins: int = 0
-    #: See `Encoding`. It decides the order of rows too, so a resumed run keeps its own.
-    dense_categories: int = 128
+    #: A resumed run keeps the features of the format version that it began with.
+    version: int = 2
     #: Whether more rows will follow those that are scanned, with categories of their own.
     open_ended: bool = False
+
+    @property
+    def dense_categories(self) -> int:
+        return Encoding.dense_categories if self.version == 1 else 128
+
+    def adapt(self, schema: Schema) -> Schema:
+        """The schema as this version reads it. Version 1 ignores a duration's unit."""
+        if self.version > 1:
+            return schema
+
+        def plain(field: Any) -> Any:
+            return replace(field, role=None) if field and field.role == "duration" else field
+
+        features = tuple(map(plain, schema.features))
+        return replace(schema, features=features, time_by=plain(schema.time_by))
 
     def needs_sample(self, schema: Schema) -> bool:
         return bool(self.bins) or any(field.role == "words" for field in schema.features)
@@ -66,7 +82,8 @@ def readings(encoding: Encoding) -> dict[str, str]:
     ways: dict[str, dict[str, None]] = {}
     for feature in () if encoding.matrix_kind else encoding.features:
         own = ways.setdefault(feature.field.name, {})
-        own[{OneHot: "category", Words: "text"}.get(type(feature), feature.field.kind)] = None
+        way = {OneHot: "category", Words: "text"}.get(type(feature), feature.field.kind)
+        own[way if feature.width else "constant"] = None
         if isinstance(feature, Binned) and feature.field.kind == "number" and feature.buckets:
             own["category"] = None
     return {name: " and ".join(own) for name, own in ways.items()}

@@ -24,6 +24,7 @@ from ...workers.models.batches import format_classes, unpack_batch
 from ...workers.models.table_network import TableParameters
 from ...workers.models.trainer import Trainer
 from ...workers.tables.files import ColumnNames
+from ...workers.tables.raw_rows import from_list
 from ..estimators import (
     RunEstimator,
     check_features,
@@ -105,7 +106,8 @@ class _TableEstimator(RunEstimator):
 
     def _predict(self, method: str, X: Any) -> Any:
         check_is_fitted(self)
-        X, fitted = check_features(_as_rows(X), numeric=False), self._fitted
+        fitted = self._fitted
+        X = check_features(_as_rows(X, fitted.encoder.columns), numeric=False)
         if is_frame(X) and X.ndim == 2 and fitted.encoder.columns is not None:
             columns = ColumnNames(map(str, X.columns), "X")
             for field in fitted.encoder.encoding.fields:  # at once, even for a lazy X
@@ -138,7 +140,8 @@ class _TableEstimator(RunEstimator):
                 f"{type(self).__name__} was fitted on the classes {format_classes(known)}, "
                 f"got {format_classes(np.unique(list(classes)))}"
             )
-        return model._fitted.trainer(partial(_with_fitted, copy.copy(model)))
+        parameters = vars(TableParameters.picked_from(self.get_params(deep=False)))
+        return model._fitted.trainer(parameters, partial(_with_fitted, copy.copy(model)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -262,7 +265,7 @@ class TableRegressor(RegressorMixin, _TableEstimator):
     --------
     >>> import pandas as pd
     >>> X = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=700)})
-    >>> y = 10 + 5 * (X["day"].dt.weekday >= 5)
+    >>> y = 10 + 5 * (X["day"].dt.day_of_week >= 5)
     >>> round(TableRegressor().fit(X, y).score(X, y), 2)
     1.0
     """
@@ -315,18 +318,17 @@ class TableRegressor(RegressorMixin, _TableEstimator):
 
 
 def _names(given: Names) -> list[str]:
-    listed = [] if given is None else [given] if isinstance(given, str | int) else given
+    listed = (
+        [] if given is None else [given] if isinstance(given, str | int | np.integer) else given
+    )
     return [str(name) for name in listed]
 
 
-def _as_rows(X: Any) -> Any:
-    """A frame as it is, and anything else as a checked array. Texts may come as a flat list."""
+def _as_rows(X: Any, columns: Sequence[str] | None = None) -> Any:
+    """A frame as it is, and anything else as a checked array."""
+    X = from_list(X, columns)
     if is_frame(X) or is_lazy(X) or hasattr(X, "to_pandas"):
         return X
-    if isinstance(X, list | tuple) and X:
-        is_text = isinstance(X[0], str)
-        if is_text or isinstance(X[0], Mapping) or np.asarray(X[0]).dtype.kind not in "biufc":
-            return pd.Series(X) if is_text else pd.DataFrame(X)
     is_text = getattr(X, "ndim", 2) == 1 and X.dtype.kind in "OU"
     return check_array(
         X, "csr", dtype=None, ensure_all_finite=False, ensure_2d=not is_text, input_name="X"
@@ -348,4 +350,5 @@ def _joined(batches: Sequence[Any]) -> tuple[Any, np.ndarray, np.ndarray]:
 def _with_fitted(model: _TableEstimator, fitted: FittedTable) -> _TableEstimator:
     copied = copy.copy(model)
     copied._fitted = fitted
+    copied.__dict__.pop("report_", None)  # it is of an earlier fit, and the run has its own
     return copied

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ...common.errors import InputError
 from ...common.formats import Format
+from ...common.parameters import parameter
 from ...workers.tables.encoding import Encoding
 from ...workers.tables.raw_rows import RawEncoder, RawTrainer
 from .table_model import TableModel
@@ -44,9 +46,17 @@ class FittedTable:
             return np.empty(0)
         return classes[:0] if method == "predict" else np.empty((0, len(classes)))
 
-    def trainer(self, wrap: Callable[[FittedTable], Any]) -> RawTrainer:
+    def trainer(
+        self, parameters: Mapping[str, Any], wrap: Callable[[FittedTable], Any]
+    ) -> RawTrainer:
         """A trainer that goes on from here. ``wrap`` makes its results into the user's model."""
-        model = TableModel(self.parameters)
+        for name in sorted(TableModel.OWN_PARAMETERS):
+            if parameters[name] != self.parameters[name]:
+                raise InputError(
+                    f"the model was fitted with {parameter(name, self.parameters[name])}, and "
+                    f"can't go on with {parameters[name]}: fit it again"
+                )
+        model = TableModel.by_class_number(parameters, self.encoder.classes)
         return RawTrainer(
             self.encoder,
             _WithState(self, wrap),

@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from ...common.errors import InputError
-from ...common.parameters import as_keyword, parameter, spell
+from ...common.parameters import as_keyword, spell
 from ...workers.models.batches import format_classes
 from ...workers.models.rows import ArrayPart, Part, Rows, Share
 from ...workers.sites.columns import count_labels, take
@@ -68,13 +68,38 @@ class FrameRequest:
     open_ended: bool = False
 
 
+class _FitRows(Protocol):
+    """The rows of one ``fit``, wherever they lie."""
+
+    #: How many sites there are by default.
+    sites: int
+
+    def head(self) -> Any:
+        """Enough of X to guess what its columns hold."""
+
+    def count_labels(self) -> Counter[Any]: ...
+
+    def mean_weight(self) -> float:
+        """It raises if the weights can't be used."""
+
+    def fingerprint(self) -> str:
+        """A hash of what the scan's checksums leave out, such as the weights."""
+
+    def parts(self) -> Sequence[Part]:
+        """All rows in their order, to be scanned by `tasks`."""
+
+    def tasks(self) -> TaskPool: ...
+
+    def shares(self, encode: RawEncoder, n_sites: int | None, interleave: bool) -> list[Share]: ...
+
+
 def fit_table(request: FrameRequest, inputs: Inputs, classes: Any) -> tuple[FittedTable, Report]:
     """Scan the rows as ``driftsync train`` does a file's, encode them, and train."""
     began, origin = time.monotonic(), Origin.find(request.settings)
     settings = origin.seeded(request.settings)
     with ExitStack() as stack:
         client, workers = stack.enter_context(open_cluster(settings, request.client))
-        rows: _MemoryRows | _ClusterRows
+        rows: _FitRows
         if workers and is_lazy(inputs.X):
             store = stack.enter_context(Store(client))
             rows = _ClusterRows(inputs, store, workers, repeatable=origin.folder is not None)
@@ -84,7 +109,7 @@ def fit_table(request: FrameRequest, inputs: Inputs, classes: Any) -> tuple[Fitt
             stack.enter_context(single_threaded())
         if request.spec.task == "classification":
             classes = _settle_classes(rows.count_labels(), classes)
-        model = TableModel(_by_class_number(request.parameters, classes))
+        model = TableModel.by_class_number(request.parameters, classes)
         encoder, scan = _fit_encoder(request, model, rows, classes)
         encoding = encoder.encoding
 
@@ -111,9 +136,10 @@ def fit_table(request: FrameRequest, inputs: Inputs, classes: Any) -> tuple[Fitt
 
 
 def _fit_encoder(
-    request: FrameRequest, model: TableModel, rows: _MemoryRows | _ClusterRows, classes: Any
+    request: FrameRequest, model: TableModel, rows: _FitRows, classes: Any
 ) -> tuple[RawEncoder, Scan]:
     notices: list[str] = []
+    mean_weight = rows.mean_weight()
     spec = replace(request.spec, classes=None if classes is None else range(len(classes)))
     columns, schema = _schema(spec, rows.head(), notices)
     parts = rows.parts()
@@ -128,7 +154,7 @@ def _fit_encoder(
     encoding = fit_encoding(spec, schema, scan, style, notices)
     for notice in dict.fromkeys(notices):
         warnings.warn(spell(notice, as_keyword), stacklevel=5)
-    return RawEncoder(encoding, columns, classes, rows.mean_weight()), scan
+    return RawEncoder(encoding, columns, classes, mean_weight), scan
 
 
 def _schema(spec: TableSpec, head: Any, notices: list[str]) -> tuple[list[str] | None, Schema]:
@@ -158,19 +184,6 @@ def _settle_classes(counts: Counter[Any], given: Any) -> np.ndarray:
             f"at least two classes are needed, got one class: {format_classes(classes)}"
         )
     return classes
-
-
-def _by_class_number(parameters: Mapping[str, Any], classes: Any) -> Mapping[str, Any]:
-    """The parameters with each label in ``class_weight`` replaced by its number."""
-    if not isinstance(weights := parameters.get("class_weight"), Mapping):
-        return parameters
-    number_of = {label: number for number, label in enumerate(classes.tolist())}
-    for label in weights.keys() - number_of.keys():
-        raise InputError(
-            f"{parameter('class_weight')} has {label!r}, which isn't in classes "
-            f"{format_classes(classes)}"
-        )
-    return {**parameters, "class_weight": {number_of[label]: w for label, w in weights.items()}}
 
 
 def _checked_mean(mean: Any, least: Any) -> float:
@@ -203,9 +216,11 @@ class _MemoryRows:
         return fingerprint(*self._inputs.columns.values())
 
     def parts(self) -> Sequence[Part]:
-        X, y = self._inputs.X, self._inputs.columns[Y]
-        spans = (slice(at, at + PIECE_ROWS) for at in range(0, len(y), PIECE_ROWS))
-        return [ArrayPart(Rows(take(X, span), y[span])) for span in spans]
+        given = self._inputs.X, self._inputs.columns[Y], self._inputs.columns.get(WEIGHT)
+        spans = (slice(at, at + PIECE_ROWS) for at in range(0, len(given[1]), PIECE_ROWS))
+        return [
+            ArrayPart(Rows(*(a if a is None else take(a, span) for a in given))) for span in spans
+        ]
 
     def tasks(self) -> TaskPool:
         return TaskPool(None, [])

@@ -182,7 +182,7 @@ def scan_pieces(
 ) -> tuple[Schema, list[Split], Scan]:
     """Scan once, and again if a column's type changes or the rows must be split by time."""
     holdout = spec.holdout or 0.0
-    name = pieces[0].table.name
+    name, schema = pieces[0].table.name, style.adapt(schema)
     if style.needs_sample(schema):
         schema = replace(schema, sampled=rows_per_piece(len(pieces)))
     splits = _split(tasks, spec, pieces, schema)

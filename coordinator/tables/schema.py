@@ -232,6 +232,8 @@ def _guess(
     kind = column.type
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return Field(name, "date")
+    if pa.types.is_duration(kind) and not target_of:
+        return Field(name, "number", role="duration")
     if is_text(kind) or pa.types.is_null(kind):
         guess = _guess_text(name, column.to_pylist(), target_of, [] if typed else notices)
         is_code = typed and guess and guess.kind == "number"

@@ -36,6 +36,8 @@ _ROUGH = 5.0
 _BETWEEN_SITES = 0.25
 #: A value that is seen once says nothing of other rows, so all such values share a feature.
 _LEAST_COUNT = 2
+#: For values that are yet to come: this many, and as many again for each that was seen once.
+_SPARE_BUCKETS = 64
 
 
 class TableFitter:
@@ -91,20 +93,26 @@ class TableFitter:
             parts = _date_parts(float(summary.high - summary.low))
             first, *cycles = (self._fit_number(field, part) for part in parts)
             yield from [first, *(cycle for cycle in cycles if cycle.knots)]
-        elif self._is_id(field) and _is_unique(values[~np.isnan(values)]):
+        elif self._is_row_id(field):
             leave_out_id(field, self._notices)
         else:
             yield self._fit_number(field, None)
 
-    def _is_id(self, field: Field) -> bool:
-        return not (self._spec.features or field.role) and is_named_like_id(field)
+    def _is_row_id(self, field: Field) -> bool:
+        """Measurements differ in every row too, so it must be whole and named as an id."""
+        if self._spec.features or field.role or not is_named_like_id(field):
+            return False
+        values = self._sample.columns[field][~self._sample.missing(field)]
+        is_unique = _is_unique(len(np.unique(values)), len(values), self._stands_for)
+        return is_unique and not (values % 1).any()
 
     def _fit_text(self, field: Field) -> Iterator[Any]:
         summary, labels = self._scan.summaries[field], self._sample.columns[field]
         sampled = labels.counts()
         distinct = len(sampled) if summary.counts is None else len(summary.counts)
         count = sum(sampled.values()) if summary.counts is None else summary.count
-        is_unique = count >= 20 and distinct > 0.9 * count
+        stands_for = 1 if summary.counts else self._stands_for
+        is_unique = count >= 20 and _is_unique(distinct, count, stands_for)
         has_words = field.role == "words" or (not field.role and is_free_text(sampled))
         if has_words and (words := fit_words(field, sampled, self._stands_for)):
             feature, entries = words
@@ -116,7 +124,6 @@ class TableFitter:
             leave_out_id(field, self._notices)
             return
         counts: dict[Any, int] = dict(summary.counts or sampled)
-        stands_for = 1 if summary.counts else self._stands_for
         if missing := self._n_rows - summary.count:
             counts[None] = 0 if missing > _USUAL * self._n_rows else math.ceil(missing / stands_for)
         self._count(*[1.0 if counts.get(None) else summary.count / self._n_rows] * 2)
@@ -131,10 +138,14 @@ class TableFitter:
         share = len(filled) / len(numbers)
         is_sparse, gaps = share < 1 - _USUAL, bool(share < 1)
         if len(values) < 2:  # all that it can tell is whether it is filled
-            if not (gaps and len(values)):
+            may_vary = self._open_ended and not isinstance(part, str)
+            if not (may_vary or (gaps and len(values))):
                 return Binned(field, part)
             self._count(share, share)
-            return Binned(field, part, values=values.tolist(), frequent=1, buckets=1)
+            buckets = _SPARE_BUCKETS if may_vary else 1
+            return Binned(
+                field, part, values=values.tolist(), frequent=len(values), buckets=buckets
+            )
         usual = values[counts.argmax()] if counts.max() > _USUAL * len(numbers) else None
         telling = filled if usual is None else filled[filled != usual]
         centre = float(telling.mean() if usual is None else usual)
@@ -153,9 +164,11 @@ class TableFitter:
         share = len(telling) / len(numbers) if is_sparse or usual is not None else 1.0
         between = len(values) > len(knots) > 0
         self._count(share * bool(feature.factor), share * bool(feature.factor))
+        # A value between two knots has two entries, whose squares add up to 2/3 on average.
         self._count(share * (bool(knots) + between), share * (bool(knots) - between / 3))
         if between and field.role != "number" and part in (None, "day"):
-            is_code = is_named_like_id(field) and len(values) < 0.9 * len(filled)
+            is_unique = _is_unique(len(values), len(filled), self._stands_for)
+            is_code = is_named_like_id(field) and not is_unique
             if is_code or _roughness(inverse, counts, self._target[is_filled]) > _ROUGH:
                 self._count(share, share)
                 by_value = dict(zip(values.tolist(), counts.tolist(), strict=True))
@@ -183,6 +196,7 @@ class TableFitter:
         return replace(feature, frequent=sorted(frequent.tolist()))
 
     def _count(self, entries: float, squared_norm: float) -> None:
+        """Add what a feature gives the average row."""
         self._entries += entries
         self._squared_norm += squared_norm
 
@@ -232,13 +246,14 @@ def _common_values(
     common.sort(key=lambda pair: (-pair[1], str(pair[0])))
     frequent = sum(n * stands_for >= FREQUENT for _, n in common)
     rare = len(counts) - len(common)
-    spare = 64 * (rare + 1) if open_ended else 8 * rare if stands_for > 1 else 0
+    spare = _SPARE_BUCKETS * (rare + 1) if open_ended else 8 * rare if stands_for > 1 else 0
     buckets = min(1 + spare, HASH_BUCKETS)
     return [value for value, _ in common], min(frequent, MOST_FREQUENT), buckets
 
 
-def _is_unique(values: np.ndarray) -> bool:
-    return len(np.unique(values)) > 0.9 * len(values)
+def _is_unique(distinct: int, count: int, stands_for: float) -> bool:
+    """Whether about 90% of a column's values are new. A sample has that much fewer repeats."""
+    return (count - distinct) * stands_for < 0.1 * count
 
 
 def _target_scores(values: Any) -> np.ndarray:

@@ -13,7 +13,7 @@ from ...common.parameters import parameter
 from ...protocol.stopping import StoppingRule
 from ...workers.models.rows import Share
 from ...workers.models.table_network import Architecture, TableClassNetwork, TableParameters
-from ...workers.models.table_trainer import TableTrainer
+from ...workers.models.table_trainer import TableTrainer, weights_of_classes
 from ...workers.tables.encoding import Encoding
 from ...workers.tables.network_inputs import network_inputs
 from ..runs import Run, RunSettings, start_on_shares
@@ -47,16 +47,23 @@ class TableModel:
     parameters: Mapping[str, Any]
     name: ClassVar[str] = TABLE
     task: ClassVar[str] = "auto"
-    #: The parameters that no SGD model has.
+    #: The parameters that no SGD model has. They decide the model's shape.
     OWN_PARAMETERS: ClassVar[frozenset[str]] = frozenset({"hidden_units", "bins"})
+
+    @classmethod
+    def by_class_number(cls, parameters: Mapping[str, Any], classes: Any) -> TableModel:
+        """The model for labels that are replaced by their numbers among ``classes``."""
+        if isinstance(weights := parameters.get("class_weight"), Mapping):
+            numbered = dict(enumerate(weights_of_classes(weights, classes).tolist()))
+            parameters = {**parameters, "class_weight": numbered}
+        return cls(parameters)
 
     @cached_property
     def checked(self) -> TableParameters:
         known = list(TableParameters.declarations())
-        for key in self.parameters.keys() - known:
-            raise InputError(
-                f"the table model has no parameter {key!r}" + did_you_mean(key, known, or_list=True)
-            )
+        if unknown := [key for key in self.parameters if key not in known]:
+            hint = did_you_mean(unknown[0], known, or_list=True)
+            raise InputError(f"the table model has no parameter {unknown[0]!r}{hint}")
         return TableParameters(**self.parameters)
 
     @property

@@ -23,7 +23,6 @@ from ...workers.models.table_trainer import TableTrainer
 from ...workers.models.trainer import Trainer
 from ...workers.sites.spool import Spool
 from ...workers.sites.threads import single_threaded
-from ...workers.tables.encoding import Encoding
 from ..runs import (
     Origin,
     Progress,
@@ -211,11 +210,9 @@ class Training:
         self, request: TrainingRequest, origin: Origin, style: FeatureStyle
     ) -> tuple[TablePlan, Origin]:
         notes = origin.saved.heading.notes if origin.saved else None
-        if notes is not None:
-            limit = notes.get("dense_categories", Encoding.dense_categories)
-            style = dataclasses.replace(style, dense_categories=limit)
-        origin = origin.with_identity({}, dense_categories=style.dense_categories)
-        style = dataclasses.replace(style, open_ended=request.follow)
+        version = style.version if notes is None else notes.get("features_version", 1)
+        style = dataclasses.replace(style, version=version, open_ended=request.follow)
+        origin = origin.with_identity({}, features_version=version)
         place, self._following = (self._spec, self._client, self._workers), None
         if not request.follow:
             return plan_tables(*place, self._spool, style), origin

@@ -172,7 +172,9 @@ def test_text_ids_and_dates_are_recognised_and_said(random):
     notes = [" ".join([*random.choice(filler, 5), ("awful", "Great!")[p]]) for p in pleased]
     y = random.normal(size=150)[user] + random.normal(size=60)[store] + 2 * pleased
     table = pd.DataFrame({"userId": 1000 * user, "store": store, "note": notes, "day": day})
-    table = table.assign(row_id=range(n_rows), km=random.random(n_rows), y=y + (day.weekday == 2))
+    table = table.assign(
+        row_id=range(n_rows), km=random.random(n_rows), y=y + (day.day_of_week == 2)
+    )
     summary = fit(table)
     assert summary["score"] > 0.97
     assert summary["columns"] == {
@@ -195,8 +197,8 @@ def test_each_guess_can_be_overruled_and_predict_remembers(model, random):
             "code": random.choice([1, 2, 3, np.nan], 300),
             "item_id": range(300),
             "day": days.strftime("%Y%m%d"),
-            "secret": days.weekday >= 5,
-            "y": days.weekday >= 5,
+            "secret": days.day_of_week >= 5,
+            "y": days.day_of_week >= 5,
         }
     ).sample(frac=1, random_state=0)
     flags = "--text mood --categorical code --numeric item_id --date day --ignore secret"

@@ -198,6 +198,15 @@ class _SiteModel:
         )
 
 
+def weights_of_classes(given: Any, classes: np.ndarray) -> np.ndarray:
+    """The weights of a dict by label, in the order of ``classes``. A label that it lacks has 1."""
+    if unknown := [label for label in given if label not in classes.tolist()]:
+        raise InputError(
+            f"class_weight has {unknown[0]!r}, which isn't in classes {format_classes(classes)}"
+        )
+    return np.array([given.get(label, 1.0) for label in classes.tolist()], float)
+
+
 def _class_weights(
     parameters: TableParameters, classes: np.ndarray | None, counts: np.ndarray | None
 ) -> np.ndarray | None:
@@ -207,14 +216,8 @@ def _class_weights(
     if classes is None:
         raise InputError("class_weight is for classification, and the target is a number")
     counts = np.ones(len(classes)) if counts is None else counts
-    if isinstance(given, str):
-        weights = 1 / np.maximum(counts, 1)
-    elif unknown := [label for label in given if label not in classes.tolist()]:
-        raise InputError(
-            f"class_weight has {unknown[0]!r}, which isn't in classes {format_classes(classes)}"
-        )
-    else:
-        weights = np.array([given.get(label, 1.0) for label in classes.tolist()])
+    is_balanced = isinstance(given, str)
+    weights = 1 / np.maximum(counts, 1) if is_balanced else weights_of_classes(given, classes)
     if not weights @ counts:
         raise InputError("class_weight gives every row the weight 0")
     scaled: np.ndarray = weights * counts.sum() / (weights @ counts)

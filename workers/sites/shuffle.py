@@ -73,11 +73,12 @@ def _dealt(parts: Sequence[Part], load: PartLoader, entropy: tuple[int, ...]) ->
     cuts = [(np.arange(count + 1) * part.n_rows) // count for part in parts]
 
     @cache
-    def deal() -> list[list[Callable[[], Rows]]]:
-        random, hands = np.random.default_rng(entropy), []
+    def deal() -> list[Sequence[Callable[[], Rows]]]:
+        random = np.random.default_rng(entropy)
+        hands: list[Sequence[Callable[[], Rows]]] = []
         for part, cut in zip(parts, cuts, strict=True):
             rows, order = load(part), random.permutation(part.n_rows)
-            hand = [partial(rows.between, *ends, order) for ends in pairwise(cut)]
+            hand = [partial(rows.between, *ends, order) for ends in pairwise(cut.tolist())]
             if not load.keeps(part):
                 hand = [partial(spool.load, spool.dump(fragment())) for fragment in hand]
             hands.append(hand)

@@ -18,10 +18,11 @@ from scipy import sparse
 from . import spelling
 
 Kind = Literal["number", "date", "text", "matrix", "sparse"]
-Role = Literal["words", "categories", "number", "date"]
+Role = Literal["words", "categories", "number", "date", "duration"]
 
 #: Squares of larger values would overflow in the statistics.
 _LARGEST = 1e140
+_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0+$")
 
 
@@ -37,7 +38,8 @@ class Field:
     kind: Kind
     #: Whether 01/02/2024 is in February. None if no such date has been seen.
     day_first: bool | None = None
-    #: What the user said that it holds. Fingerprints hash the ``repr``, and were stored without it.
+    #: What the user or the column's type says that it holds. A duration is a number of seconds.
+    #: Fingerprints hash the ``repr``, and were stored without it.
     role: Role | None = dataclasses.field(default=None, repr=False)
 
 
@@ -238,8 +240,11 @@ def _are_plain(cells: list[str]) -> bool:
 
 
 def _numbers(column: pa.Array, field: Field, mark: str | None) -> np.ndarray:
+    if pa.types.is_duration(column.type):
+        ticks = _TICKS_A_SECOND[column.type.unit] if field.role else 1
+        return _floats(column.cast(pa.int64())) / ticks
     if not is_text(column.type):
-        return _floats(column.cast(pa.int64()) if pa.types.is_duration(column.type) else column)
+        return _floats(column)
     column = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
     try:
         # Where commas are the decimal mark, 1.234 may be a thousand and more.

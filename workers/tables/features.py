@@ -74,14 +74,19 @@ class OneHot:
 
     @cached_property
     def _column_of(self) -> dict[str | None, int]:
-        return {category: column for column, category in enumerate(self.categories)}
+        column_of = {category: column for column, category in enumerate(self.categories)}
+        if column_of.keys() <= {"false", "true", None}:  # booleans may come back as numbers
+            for word, digit in ("false", "0"), ("true", "1"):
+                if word in column_of:
+                    column_of |= dict.fromkeys((digit, f"{digit}.0"), column_of[word])
+        return column_of
 
     def columns(self, labels: Labels) -> np.ndarray:
         """The column of each row's 1, or −1."""
         column_of, values = self._column_of, labels.values
         columns = np.array([*map(column_of.get, values, repeat(-1)), column_of.get(None, -1)])
         for code in np.flatnonzero(columns[:-1] < 0).tolist() if self.buckets else ():
-            columns[code] = len(column_of) + zlib.crc32(values[code].encode()) % self.buckets
+            columns[code] = len(self.categories) + zlib.crc32(values[code].encode()) % self.buckets
         found: np.ndarray = columns[labels.codes]
         return found
 

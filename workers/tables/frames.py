@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -49,9 +50,14 @@ def memory_cells(table: Any, fields: Sequence[Field], first_row: int = 0) -> Cel
 
 
 def as_arrow(column: Any) -> Any:
+    """A column in Arrow. Periods become dates, and what Arrow has no plain type for, text."""
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return column
-    try:
-        return pa.array(column, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):  # values of several types
-        return pa.array([None if is_missing(value) else str(value) for value in column])
+    if str(getattr(column, "dtype", "")).startswith("period"):
+        column = column.dt.to_timestamp()
+    with suppress(pa.ArrowException, OverflowError, UnicodeError):  # such as several types
+        array = pa.array(column, from_pandas=True)
+        if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
+            return array
+    texts = (None if is_missing(v) else str(v).encode(errors="replace").decode() for v in column)
+    return pa.array(texts, pa.large_string())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,12 +17,36 @@ from .encoding import Encoding
 from .frames import memory_cells
 
 
+def from_list(X: Any, columns: Sequence[str] | None = None) -> Any:
+    """A list of texts, dicts or rows as a pandas object or an array. Other X stay as they are.
+
+    Dicts have a gap in each of the ``columns`` that they lack.
+    """
+    import pandas as pd
+
+    if not isinstance(X, list | tuple):
+        return X
+    if X and isinstance(X[0], Mapping):
+        frame = pd.DataFrame(X).rename(columns=str)
+        return (
+            frame
+            if columns is None or not set(columns) & set(frame)
+            else frame.reindex(columns=columns)
+        )
+    if X and isinstance(X[0], str):
+        return pd.Series(X)
+    array = np.asarray(X)
+    return array if array.dtype.kind in "biufc" or array.ndim != 2 else pd.DataFrame(X)
+
+
 def as_table(X: Any, columns: Sequence[str] | None) -> Any:
     """X as a frame, with these ``columns`` if it has no names. With None, as a matrix."""
     import pandas as pd
 
     if columns is None:
-        return X if sparse.issparse(X) else np.asarray(X, np.float64 if X.dtype == object else None)
+        if sparse.issparse(X) or (array := np.asarray(X)).dtype != object:
+            return X if sparse.issparse(X) else array
+        return pd.DataFrame(array).astype("Float64").to_numpy(np.float64, na_value=np.nan)
     if isinstance(X, pd.DataFrame):
         return X
     X = pd.DataFrame(X.toarray() if sparse.issparse(X) else X).infer_objects()
@@ -57,7 +81,10 @@ class RawTable:
     def read(self, span: range, fields: Sequence[Field], spool: Spool) -> Cells:
         rows, features = self.part.load(), [field for field in fields if field != self.target]
         cells = memory_cells(as_table(rows.X, self.columns), features, span.start)
-        return Cells(cells.columns | {self.target: target_numbers(rows.y, self.classes)}, len(rows))
+        target = target_numbers(rows.y, self.classes)
+        if rows.weight is not None:  # a row without a target takes no part in the scan
+            target = np.where(np.asarray(rows.weight, float) > 0, target, np.nan)
+        return Cells(cells.columns | {self.target: target}, len(rows))
 
 
 @dataclass(frozen=True)
@@ -111,7 +138,7 @@ class RawTrainer(TableTrainer):
     def prepare(self, batch: Any) -> tuple[Rows, int]:
         X, y, weight = unpack_batch(batch)
         try:
-            rows = self._encode(Rows(X if hasattr(X, "shape") else np.array(X, object), y, weight))
+            rows = self._encode(Rows(from_list(X, self._encode.columns), y, weight))
         except InputError as error:
             raise BatchError(str(error)) from None
         return super().prepare(rows)

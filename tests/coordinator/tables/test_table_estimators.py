@@ -11,7 +11,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from driftsync.coordinator import TableClassifier, TableRegressor, load_run, start_run
 from driftsync.coordinator.runs.base.checkpoint import CheckpointError, read_checkpoint
-from driftsync.coordinator.tables import frame_training
+from driftsync.coordinator.tables import estimators, frame_training
+from driftsync.workers.tables import sample
 from tests.cli.helpers import train
 
 
@@ -28,7 +29,7 @@ def parcels(n_rows=2000, seed=0):
             "note": [f"{a} box {b}" for a, b in random.choice(["glass", *"abcdefgh"], (n_rows, 2))],
         }
     )
-    hours = X.km / 20 * ~X.express + 3 * (X.town == "Looe") + 2 * (X.sent.dt.weekday >= 5)
+    hours = X.km / 20 * ~X.express + 3 * (X.town == "Looe") + 2 * (X.sent.dt.day_of_week >= 5)
     hours += 2 * X.note.str.contains("glass") + random.normal(0, 0.2, n_rows)
     for name in "km", "boxes", "town", "sent", "note":
         X.loc[random.random(n_rows) < 0.005, name] = None
@@ -129,6 +130,86 @@ def test_texts_records_and_arrays_with_named_columns_are_tables_too():
     assert TableClassifier(passes=3).fit(records, X.express).score(records, X.express) == 1
     model = TableRegressor(categorical=1, passes=1).fit(X[["km", "boxes"]].to_numpy(float), HOURS)
     assert model.columns_ == {"0": "number", "1": "category"}
+
+
+@pytest.mark.parametrize(
+    ("make", "then"),
+    [
+        (lambda k: k > 1, lambda column: column.astype(float)),
+        (
+            lambda k: pd.to_timedelta(k, unit="D").as_unit("ns"),
+            lambda column: column.dt.as_unit("s"),
+        ),
+        (lambda k: pd.cut(k, [-1, 1, 9]), lambda column: column.astype(str)),
+        (
+            lambda k: pd.period_range("2024-01", periods=4, freq="M")[k],
+            lambda c: c.dt.to_timestamp(),
+        ),
+        (lambda k: [2**70 + int(number) for number in k], lambda column: column.map(str)),
+        (
+            lambda k: pd.Series([f"\ud800{number}" for number in k], dtype=object),
+            lambda column: column,
+        ),
+    ],
+    ids=["booleans", "durations", "intervals", "periods", "long integers", "surrogates"],
+)
+def test_a_column_of_an_odd_type_is_learnt_and_known_again_in_another(make, then):
+    kinds = np.arange(400) % 4
+    rows = pd.DataFrame({"c": make(kinds)})
+    assert (
+        TableRegressor().fit(rows, kinds > 1).score(rows.assign(c=then(rows.c)), kinds > 1) > 0.99
+    )
+
+
+def test_a_model_of_an_array_takes_frames_and_lists_and_one_of_dicts_takes_missing_keys():
+    rows = X[["km", "boxes"]][:300]
+    model = TableRegressor(passes=1).fit(rows.to_numpy(float, na_value=np.nan), HOURS[:300])
+    assert np.array_equal(model.predict(rows), model.predict(rows.to_numpy(float, na_value=np.nan)))
+    assert model.predict([[None, 2]]) == model.predict(np.array([[np.nan, 2]]))
+    records = rows.to_dict("records")
+    model = start_run(
+        TableRegressor(), [lambda: [(records, HOURS[:300])]], backend="simulator"
+    ).result()
+    assert model.predict([{"km": 5}]) == model.predict(pd.DataFrame({"km": [5], "boxes": [None]}))
+
+
+def test_rows_of_no_weight_have_no_say_in_the_targets_scale():
+    y = HOURS.mask(X.index % 10 == 0, -1e6)
+    assert TableRegressor(passes=10).fit(X, y, y > -1e6).score(NEW, NEW_HOURS) > 0.9
+
+
+def test_measurements_named_like_ids_are_kept_and_so_are_ids_that_repeat_beyond_the_sample(
+    monkeypatch,
+):
+    monkeypatch.setattr(sample, "MOST_ROWS", 500)
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(
+        {"index": random.random(40_000), "userId": random.integers(4000, size=40_000) * 99}
+    )
+    model = TableRegressor(passes=1).fit(rows, rows["index"])
+    assert model.columns_ == {"index": "number", "userId": "number and category"}
+
+
+def test_a_constant_column_is_said_to_be_so_unless_more_rows_are_to_come(monkeypatch):
+    monkeypatch.setattr(estimators, "_FIRST_ROWS", 100)
+    rows = pd.DataFrame(
+        {"x": np.arange(4000) % 7, "promo": np.arange(4000) % 2 * (np.arange(4000) > 200)}
+    )
+    y = rows.x + 3 * rows.promo
+    assert TableRegressor(passes=1).fit(rows[:100], y[:100]).columns_["promo"] == "constant"
+    batches = [(rows[at : at + 50], y[at : at + 50]) for at in range(0, 4000, 50)]
+    assert (
+        start_run(TableRegressor(), [lambda: batches], backend="simulator").result().score(rows, y)
+        > 0.95
+    )
+
+
+def test_a_run_from_a_fitted_model_takes_its_new_rate_and_refuses_a_new_shape():
+    model = TableClassifier(passes=1).fit(X, SPEED).set_params(learning_rate=1e-9)
+    later = start_run(model, SOURCES, backend="simulator").result()
+    np.testing.assert_allclose(later.predict_proba(NEW), model.predict_proba(NEW), atol=1e-4)
+    with pytest.raises(ValueError, match="fitted with bins=20"):
+        start_run(model.set_params(bins=5), SOURCES, backend="simulator")
 
 
 def test_a_column_that_is_left_out_is_named_in_a_warning():
