@@ -110,8 +110,8 @@ def followed(
     client: Client, train: Sequence[da.Array], test: Split, n_sites: int, **settings: Any
 ) -> list[dict[str, float]]:
     """Each round's time and accuracy, in a run that publishes E. ``fit`` keeps only the last E."""
-    began, store = time.monotonic(), Store(client)
-    try:
+    began = time.monotonic()
+    with Store(client) as store:
         inputs = check_inputs(train[0], train[1], None, None, numeric=True)
         with start_on_shares(
             make_trainer(_svm(), [0, 1]),
@@ -125,8 +125,6 @@ def followed(
             # A summary that the run's end overtakes comes without its E.
             rounds = [one for one in earlier if one.estimate is not None]
             rounds.append(replace(last, estimate=run.state()))
-    finally:
-        store.release()
     estimates = np.array([one.estimate for one in rounds])
     right = (estimates[:, :-1] @ test[0].T + estimates[:, -1:] > 0) == test[1]
     return [

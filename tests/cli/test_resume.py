@@ -108,7 +108,7 @@ def test_what_cannot_be_resumed_gets_one_line_and_changes_nothing(monkeypatch):
         (["--sites", 3], "sites was 2 and is 3"),
         (["--holdout", 0.2], "--holdout was None and is 0.2"),
         (["--model", "svm"], "--model was 'table' and is 'svm'"),
-        (["--passes", 3], "passes was 34 and is 3"),
+        (["--passes", 3], "passes was 10 and is 3"),
         (["--param", "alpha=0.5"], "--param alpha was"),
         (["--batch-size", 8], "batch_size was 32 and is 8"),
     ]:

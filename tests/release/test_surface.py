@@ -17,6 +17,8 @@ from tests.release.surface import breaks, describe, describe_class, describe_com
 from tests.release.user_code import Mean, ones
 
 TRAIN = ["train", HERE.parent / "formats/version_1/orders.csv", "--target", "late"]
+#: Defaults that were fixed, and that now follow the job. The released value is still accepted.
+NOW_CHOSEN = ["driftsync train --backend: no longer has its default, 'dask'"]
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -34,7 +36,7 @@ def defaults(released):
 
 
 def test_the_surface_is_compatible_with_the_release(released):
-    assert breaks(released, describe(inherited=True)) == []
+    assert breaks(released, describe(inherited=True)) == NOW_CHOSEN
 
 
 def test_start_run_takes_every_released_setting_with_its_default(defaults, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 from driftsync.common.errors import InputError
 from driftsync.coordinator.tables.plan import TableSpec, plan_tables
-from driftsync.workers.tables import spool
+from driftsync.workers.sites import spool
 from driftsync.workers.tables.csv_file import CsvFile
 from tests.workers.tables.samples import load, plan, small_pieces, write  # noqa: F401
 
