@@ -56,6 +56,7 @@ def one_split(source: RealTable, rows: pd.DataFrame, seed: int, folder: Path) ->
     test, train = rows[: len(rows) // 4], rows[len(rows) // 4 :]
     test.to_csv(path, index=False)
     ordered = train.sort_values(strongest_column(train), kind="stable")
+    ordered = ordered.copy()  # in one block, or pandas warns about a wide frame
     ordered["site"] = [SITES * row // len(train) for row in range(len(train))]
     return peer_scores(source, train, test) | {
         "mixed": driftsync_score(train, path, test["y"]),

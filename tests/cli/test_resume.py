@@ -109,7 +109,7 @@ def test_what_cannot_be_resumed_gets_one_line_and_changes_nothing(monkeypatch):
         (["--holdout", 0.2], "--holdout was None and is 0.2"),
         (["--model", "svm"], "--model was 'table' and is 'svm'"),
         (["--passes", 3], "passes was 10 and is 3"),
-        (["--param", "alpha=0.5"], "--param alpha was"),
+        (["--param", "bins=8"], "--param bins was"),
         (["--batch-size", 8], "batch_size was 32 and is 8"),
     ]:
         assert named in error_of(invoke("train", *flags, "--resume", *more))
