@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -23,6 +23,7 @@ from distributed import Client
 
 from benchmarks.chaos import Audit, audited
 from benchmarks.common import Processes, show, worker_of
+from benchmarks.namespaces import inside, ip, namespaces
 
 PACKAGES = ("Dask", "pyzmq")
 
@@ -31,31 +32,19 @@ _WORKERS = ["10.77.0.11", "10.77.0.12", "10.77.0.13"]
 _SITE_TIMEOUT = 5
 
 
-def _inside(network: str, host: str) -> list[str]:
-    return ["ip", "netns", "exec", f"{network}-{host}"]
-
-
-def _ip(arguments: str) -> None:
-    subprocess.run(["ip", *arguments.split()], check=True)
-
-
 @contextmanager
-def _namespaces() -> Iterator[str]:
-    """One for each host, and one for the bridge between them. Yields their names' prefix."""
-    network = f"driftsync-{os.getpid()}"
-    hosts, hub = [_SCHEDULER, _CLIENT, *_WORKERS], f"{network}-hub"
-    with ExitStack() as stack:
-        for name in ["hub", *hosts]:
-            _ip(f"netns add {network}-{name}")
-            stack.callback(_ip, f"netns delete {network}-{name}")
-        _ip(f"-n {hub} link add name bridge0 up type bridge")
+def _bridged() -> Iterator[str]:
+    """A namespace for each host, and one for the bridge between them. Yields their prefix."""
+    hosts = [_SCHEDULER, _CLIENT, *_WORKERS]
+    with namespaces(["hub", *hosts]) as network:
+        hub = f"{network}-hub"
+        ip(f"-n {hub} link add name bridge0 up type bridge")
         for port, host in enumerate(hosts):
             name = f"{network}-{host}"
-            _ip(f"-n {hub} link add name port{port} type veth peer name eth0 netns {name}")
-            _ip(f"-n {hub} link set dev port{port} master bridge0 up")
-            _ip(f"-n {name} address add {host}/24 dev eth0")
-            _ip(f"-n {name} link set dev eth0 up")
-            _ip(f"-n {name} link set dev lo up")
+            ip(f"-n {hub} link add name port{port} type veth peer name eth0 netns {name}")
+            ip(f"-n {hub} link set dev port{port} master bridge0 up")
+            ip(f"-n {name} address add {host}/24 dev eth0")
+            ip(f"-n {name} link set dev eth0 up")
         yield network
 
 
@@ -66,7 +55,7 @@ def _isolate(network: str, host: str, but: str | None = None) -> None:
     for hook, peer in (("input", "saddr"), ("output", "daddr")):
         rules += f"add chain inet cut {hook} {{ type filter hook {hook} priority 0; }}\n"
         rules += f"add rule inet cut {hook} ip {peer} != {{ {peers} }} drop\n"
-    subprocess.run([*_inside(network, host), "nft", "-f", "-"], input=rules, text=True, check=True)
+    subprocess.run([*inside(network, host), "nft", "-f", "-"], input=rules, text=True, check=True)
 
 
 def _reaches(address: str) -> bool:
@@ -102,14 +91,14 @@ def _be_the_client(network: str, file: str, seconds: float, rows: int) -> dict[s
 
 def measure(seconds: float = 20, rows: int = 20_000) -> dict[str, Any]:
     with (
-        _namespaces() as network,
+        _bridged() as network,
         tempfile.TemporaryDirectory() as folder,
-        closing(Processes(folder, _SCHEDULER, _inside(network, _SCHEDULER))) as processes,
+        closing(Processes(folder, _SCHEDULER, inside(network, _SCHEDULER))) as processes,
     ):
         for host in _WORKERS:
-            processes.add_worker(host, _inside(network, host))
+            processes.add_worker(host, inside(network, host))
         _isolate(network, _CLIENT, but=_SCHEDULER)
-        command = [*_inside(network, _CLIENT), sys.executable, "-m", "benchmarks.partition"]
+        command = [*inside(network, _CLIENT), sys.executable, "-m", "benchmarks.partition"]
         command.append(json.dumps([network, processes.file, seconds, rows]))
         return dict(json.loads(subprocess.check_output(command, timeout=seconds + 120)))
 

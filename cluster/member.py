@@ -30,10 +30,17 @@ def topic(group_id: str, name: str) -> str:
     return f"{group_id}/{name}"
 
 
-def ask(group_id: str | None, method: str, *args: Any, client: Any = None, **kwargs: Any) -> Any:
+def ask(
+    group_id: str | None,
+    method: str,
+    *args: Any,
+    client: Any = None,
+    worker: Any = None,
+    **kwargs: Any,
+) -> Any:
     """Call a method of a group, or with no id of the `Supervisor`, from a task or a client."""
     request = pickle.dumps((group_id, method, args, kwargs))
-    return pickle.loads(call(HANDLER, client=client, request=request))
+    return pickle.loads(call(HANDLER, client=client, worker=worker, request=request))
 
 
 def over_link(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -53,15 +60,15 @@ class Member:
         self.sub = sub
         #: Closes when the task ends.
         self.stack = stack
+        self._worker = sub.worker
         self._stopped = False
 
-    def get(self, timeout: float | None) -> bytes | None:
+    def get(self, timeout: float | None) -> Any:
         """The next message, or None if the time runs out or the Sub is woken."""
         try:
-            message: bytes = over_link(self.sub.get, timeout)
+            return over_link(self.sub.get, timeout)
         except TimeoutError:
             return None
-        return message
 
     def wanted(self) -> bool:
         """Whether to go on. It is for a task that listens to `STOP` alone."""
@@ -80,7 +87,8 @@ class Member:
         over_link(pub.put, message)
 
     def ask(self, method: str, *arguments: Any, **keywords: Any) -> Any:
-        return over_link(ask, self.task.group, method, *arguments, **keywords)
+        """Any thread may ask."""
+        return over_link(ask, self.task.group, method, *arguments, worker=self._worker, **keywords)
 
     def report(self, error: BaseException, running: bool = True) -> None:
         """Tell the group of an exception, and whether the task goes on ``running`` after it."""

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
+from . import arrays, vectors
 from . import messages as m
-from . import vectors
+from .roster import Roster
 from .rules import Rules
+
+#: A larger model's drifts are summed in its own precision, which saves memory and time.
+_WIDE_SUMS = 2**16
+#: A source that has ended counts in k until the others are this many leads past its end.
+_LEADS_OF_GRACE = 3
 
 
 @dataclass(frozen=True)
 class MeanDrift:
     """Δ = ΣXᵢ/k, with the work that went into it."""
 
+    #: Δ is ``vector + shrink * E``.
     vector: np.ndarray
-    #: The messages that it was made from, in the order of their sites.
+    shrink: float
+    #: The messages that it was made from, in the order of their sites. Their drifts are gone.
     messages: list[m.Xs]
     #: Each Xᵢ. Only ``threshold="auto"`` needs them, so otherwise they aren't kept.
     drifts: dict[int, np.ndarray]
@@ -27,6 +35,7 @@ class MeanDrift:
     #: Over the k sites that count in the mean.
     mean_steps: float
     mean_rows: float
+    k: int
 
     @property
     def losses(self) -> dict[int, tuple[float, float]]:
@@ -34,14 +43,19 @@ class MeanDrift:
 
 
 class DriftCollection:
-    """The drifts of one round, as they arrive."""
+    """The drifts of one round, as they arrive. It is made as the round starts."""
 
-    def __init__(self, rules: Rules, marks: Mapping[int, m.Mark]) -> None:
+    def __init__(self, rules: Rules, roster: Roster, with_errors: Collection[int]) -> None:
+        """The sites ``with_errors`` have kept back some of their last drifts."""
+        records = {site: roster.records[site] for site in roster.members}
         self.received: dict[int, m.Xs] = {}
-        #: Whether any member has reported a step in this round.
-        self.trained = False
+        #: Whether any member has reported a step that isn't in E.
+        self.trained = any(record.steps > record.mark.steps for record in records.values())
         self._rules = rules
-        self._marks = marks  # where each member stood as the round began
+        self._marks = {site: record.mark for site, record in records.items()}
+        self._places = {site: r.mark.steps + r.offset for site, r in records.items()}
+        self._grace = _LEADS_OF_GRACE * roster.pace.longest_lead
+        self._with_buffers = set(with_errors if rules.density else ())
 
     def note(self, notice: m.Notice) -> None:
         """Record the steps that each of a member's messages carries."""
@@ -55,31 +69,44 @@ class DriftCollection:
         """Forget a lost site's drift. Its next incarnation will train on those rows again."""
         self.received.pop(site, None)
 
-    def take_mean(self, size: int) -> MeanDrift:
-        """Average the drifts, which have ``size`` entries, and leave the collection empty."""
+    def take_mean(self, estimate: np.ndarray) -> MeanDrift:
+        """Average the drifts from this E, and leave the collection empty."""
         # A fixed order keeps the sum from depending on which drift arrived first.
         messages = [self.received.pop(site) for site in sorted(self.received)]
-        vector, drifts = np.zeros(size), {}
+        vector = np.zeros(len(estimate), float if len(estimate) <= _WIDE_SUMS else estimate.dtype)
+        drifts = {}
         for xs in messages:
-            drift = vectors.unpack(xs.drift)
-            vector += drift
             if self._rules.auto:
-                drifts[xs.site] = drift
-        k = max(1, sum(map(self._counts_in_mean, messages)))
-        vector /= k
+                drifts[xs.site] = vectors.unpack(xs.drift)
+                arrays.add_multiple(drifts[xs.site], xs.shrink, estimate)
+            # Each piece is freed as it is added, so the sum takes the place of the first drift.
+            vectors.add(vector, (xs.drift.pop(0) for _ in range(len(xs.drift))))
         steps = list(map(self._steps, messages))
+        behind = min((self._places[xs.site] for xs in messages if self._steps(xs)), default=0)
+        k = max(1, sum(self._counts_in_mean(xs, behind) for xs in messages))
+        vector /= k
+        shrink = sum(xs.shrink for xs in messages) / k
         rows = sum(xs.rows - self._marks[xs.site].rows for xs in messages)
-        return MeanDrift(vector, messages, drifts, rows, max(steps), sum(steps) / k, rows / k)
+        return MeanDrift(
+            vector, shrink, messages, drifts, rows, max(steps), sum(steps) / k, rows / k, k
+        )
 
     def _steps(self, notice: m.Notice) -> int:
         """The steps that the sender has taken in this round."""
         return notice.steps - self._marks[notice.site].steps
 
-    def _counts_in_mean(self, xs: m.Xs) -> bool:
+    def _counts_in_mean(self, xs: m.Xs, behind: int) -> bool:
         """Whether the site counts in k. One that had no data all round would only hold E back.
 
-        One that has finished a paced share counts, so that the others' last rows weigh as much as
-        its own did.
+        One that has finished counts, so that the others' last rows weigh as much as its own did.
+        A source does so only until the others, of which the last began the round at the place
+        ``behind``, turn out to be longer.
         """
-        paced = bool(self._rules.lead and xs.steps)
-        return self._steps(xs) > 0 or xs.status is m.Status.ACTIVE or paced
+        if self._steps(xs) > 0 or xs.status is m.Status.ACTIVE:
+            return True
+        if xs.site in self._with_buffers and not xs.error:  # it has emptied its buffer
+            return True
+        if not (self._rules.lead and xs.steps):
+            return False
+        is_near = xs.status is m.Status.DONE and behind <= self._places[xs.site] + self._grace
+        return is_near or not self._rules.open_ended

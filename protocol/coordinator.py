@@ -7,6 +7,7 @@ It decides when the phase changes and what is sent. The rest is left to types wi
 - `DriftCollection`: a round's drifts, and their mean.
 - `OuterStep`: E, and how the mean drift moves it.
 - `Tuner`: each round's safe zone.
+- `SubroundCosts`: whether another subround is worth its round trip.
 - `PaceGate`: which sites wait at the pace limit.
 - `EarlyStopping`: whether more passes are of any use.
 - `SyncRequests`: which calls of `sync` have been served.
@@ -18,8 +19,9 @@ GATHERING   stopped, or every site is finished       Stop         FINISHED
 GATHERING   E is known, and the sites are there      Initialize   TRAINING
 GATHERING   the same, but only a poll can find ψ     Initialize   POLLING
 TRAINING    an increment, and c ≤ k                  Resume       TRAINING
-TRAINING    c > k                                    EndSubRound  POLLING
-POLLING     every φ is in, and ψ < ε·kφ(0)           Theta        TRAINING
+TRAINING    c > k, and a subround would pay          EndSubRound  POLLING
+TRAINING    c > k, otherwise                         EndRound     COLLECTING
+POLLING     every φ is in, ψ < ε·kφ(0), and it pays  Theta        TRAINING
 POLLING     every φ is in, otherwise                 EndRound     COLLECTING
 either      `_round_is_due` for another reason       EndRound     COLLECTING
 COLLECTING  every member is lost                                  GATHERING
@@ -48,6 +50,7 @@ from .round import Round
 from .rules import Rules
 from .safe_functions import Zone
 from .stopping import EarlyStopping
+from .subround_costs import SubroundCosts
 from .sync_requests import SyncRequests
 from .tuning import Tuner
 
@@ -75,7 +78,7 @@ class RoundClosed:
     used_up: bool
     #: The mean drift, as a share of the radius.
     drift: float
-    #: None under a baseline.
+    #: The radius relative to ‖E‖. None under a baseline.
     threshold: float | None
     #: Each site's mean test-then-train loss, and the weight of the rows behind it.
     losses: dict[int, tuple[float, float]]
@@ -105,16 +108,17 @@ class Coordinator:
         self.epoch, self.round, self.subround = epoch, commit.round, 0
         #: The run's bytes so far. For a budget, the driver sets it before it passes on a drift.
         self.bytes_spent = 0
-        self.roster = Roster(sites, commit, rules.lead)
+        self.roster = Roster(sites, commit, rules)
         self._outer = OuterStep(rules, commit.estimate, weights)
-        self._tuner = Tuner(rules, commit.tuning, weights)
+        self._tuner = Tuner(rules, commit, weights)
+        self._costs = SubroundCosts()
         self._gate = PaceGate(self.roster)
         self._stopping = EarlyStopping(rules.stopping, commit.passes, self.roster.slowest)
         self._syncs = SyncRequests()
         self._stop_asked = False
         self._now = 0.0
         self._overdue_at = math.inf  # when the round has lasted `max_round_seconds`
-        self._correction_means = (0.0, 0.0)  # the last round's mean steps and rows
+        self._last_means = (0.0, 0.0)  # the last round's mean steps and rows
         self._out: list[Output] = []
 
     # What a driver reads
@@ -144,7 +148,8 @@ class Coordinator:
     def commit(self) -> Commit:
         closed = self.round if self.phase in _BETWEEN_ROUNDS else self.round - 1
         commit = self.roster.commit(closed, self.estimate)
-        return replace(commit, tuning=self._tuner.tuning, passes=self._stopping.passes)
+        tuner, passes = self._tuner, self._stopping.passes
+        return replace(commit, tuning=tuner.tuning, scale=tuner.scale, passes=passes)
 
     @property
     def needs_every_commit(self) -> bool:
@@ -214,6 +219,8 @@ class Coordinator:
         if isinstance(notice, m.Join):
             self._on_join(notice)
         elif alive and notice.epoch == self.epoch:
+            if isinstance(notice, m.Supply):
+                record.is_short_of_data = notice.is_short
             self.roster.note(notice.site, notice.steps, notice.status)
             if isinstance(notice, m.Offer) and self.estimate is None:
                 self._outer.estimate = vectors.unpack(notice.state)
@@ -275,6 +282,9 @@ class Coordinator:
     def _advance(self) -> list[Output]:
         """Make every transition that is due, and hand over what there is to send."""
         self._syncs.check_steps(self.roster.records)
+        while self.roster.moved:
+            record = self.roster.records[site := self.roster.moved.pop()]
+            self._send(m.Place, site, record.steps, record.place)
         while self._transition():
             pass
         out, self._out = self._out, []
@@ -286,8 +296,7 @@ class Coordinator:
             case Phase.TRAINING | Phase.POLLING if self._round_is_due():
                 self._end_round()
             case Phase.TRAINING if self._round.needs_poll():
-                self.phase = Phase.POLLING
-                self._send(m.EndSubRound)
+                self._end_subround()
             case Phase.TRAINING:  # most events end here, so it comes early
                 return False
             case Phase.POLLING if self._round.poll_is_complete():
@@ -305,8 +314,7 @@ class Coordinator:
     def _gather(self) -> bool:
         """Between rounds: let sites leave, and then finish the run, start a round, or wait."""
         roster = self.roster
-        # Rounding errors that the sites carry need one more round to reach E.
-        owed = bool(self._outer.site_errors and roster.present())
+        owed = self._sites_hold_more()
         for site in sorted(roster.leaving):
             if not (owed and roster.records[site].present):
                 roster.retire(site)
@@ -325,6 +333,7 @@ class Coordinator:
 
         if not owed and (not expected or no_data or stopped):
             self.phase = Phase.FINISHED
+            self._outer.settle()
             self._syncs.serve_due()
             self._send(m.Stop)
         elif can_start:
@@ -335,53 +344,73 @@ class Coordinator:
             return False
         return True
 
+    def _sites_hold_more(self) -> bool:
+        """Whether compression's errors or newer steps need one more round to reach E."""
+        roster = self.roster
+        return bool(self._outer.site_errors and roster.present()) or roster.any_runs_ahead()
+
     def _start_round(self) -> None:
         assert self.estimate is not None
-        rules, roster, tuning = self.rules, self.roster, self._tuner.tuning
-        zone, rows, errors = self._tuner.zone(self.estimate), roster.rows, self._outer.site_errors
+        rules, roster, tuner = self.rules, self.roster, self._tuner
+        zone, rows = tuner.zone(self.estimate), roster.rows
+        # Top-k's errors wait in buffers, and are no part of the drifts.
+        errors = [] if rules.density else list(self._outer.site_errors.values())
         regrouped = roster.regrouped or self._outer.needs_full_broadcast
         # Sites that outlived the last coordinator bring their drifts with them, and after a
         # regrouping the errors may be those of other sites. Then only a poll can find ψ.
         must_poll = (self.epoch > 1 and not roster.started) or (regrouped and bool(errors))
 
-        marks = roster.start_round()
-        roster.pace.ceiling = self._stopping.pass_end
-        self._drifts = DriftCollection(rules, marks)
-        self._round = fgm = Round(zone, len(marks))
+        roster.start_round()
+        mean_steps, mean_rows = self._last_means
+        roster.pace.start_round(int(mean_steps), self._stopping.pass_end, tuner.fixed_period)
+        self._drifts = DriftCollection(rules, roster, self._outer.site_errors)
+        self._round = fgm = Round(zone, len(roster.members))
         self.phase, self.round, self.subround = Phase.TRAINING, self.round + 1, 0
         self._overdue_at = self._now + (rules.max_round_seconds or math.inf)
+        self._costs.ask(None)
 
-        period = tuning.longest if tuning else 0
-        if rules.sync != "fgm" or (rules.warm_up and not rows):  # a baseline, or the warm-up
+        period = tuner.longest
+        if rules.sync != "fgm" or (rules.warm_up and not rows) or tuner.needs_warm_up:
             fgm.leave_unmonitored()
             period = {"fgm": 1, "periodic": rules.period, "once": 0}[rules.sync]
-            if errors and self._needs_exact_estimate():
-                period = 0  # a drift sent unasked would be rounded, so wait for EndRound
         elif must_poll or (psi := fgm.opening_psi(errors)) is None or not fgm.has_room(psi):
             self.phase = Phase.POLLING
         else:
             fgm.start_subround(psi)
             self.subround = 1
+        if self._sites_hold_more() and self._needs_exact_estimate():
+            period = 0  # a drift sent unasked would leave more again, so wait for EndRound
 
-        estimate, pushed = self._outer.broadcast(full=regrouped)
-        mean_steps, mean_rows = self._correction_means
         self._send(
             m.Initialize,
-            estimate=estimate,
+            **self._outer.broadcast(full=regrouped)._asdict(),
             theta=fgm.theta,
             limit=self._gate.grant_all(paced=fgm.monitored),
             period=period,
             rows=rows,
             sites=fgm.k,
-            mean_steps=mean_steps,
-            mean_rows=mean_rows,
+            mean_steps=mean_steps * rules.correction,
+            mean_rows=mean_rows * rules.correction,
             regrouped=regrouped,
-            radius=zone.radius if tuning else 0.0,
-            pushed=pushed,
+            radius=zone.radius if rules.tuned or rules.measured else 0.0,
         )
 
+    def _subround_pays(self, room: float) -> bool:
+        """With no lag, FGM runs as published: it takes every subround that there is room for."""
+        return self.rules.max_lag == 0 or not self.subround or self._costs.pays(room)
+
+    def _end_subround(self) -> None:
+        if self._subround_pays(self._round.expected_room(len(self.roster.active))):
+            self.phase = Phase.POLLING
+            self._costs.ask(self._now)
+            self._send(m.EndSubRound)
+        else:
+            self._round.used_up = True
+            self._end_round()
+
     def _finish_poll(self) -> None:
-        self._round.finish_poll()
+        self._costs.poll_ended(self._now)
+        self._round.finish_poll(self._subround_pays)
         if self._round.used_up:
             self._end_round()
         else:
@@ -398,18 +427,29 @@ class Coordinator:
         # A site that can't replay its rows must first train on all that it has read.
         if self._stop_asked and all(roster.records[s].replayable for s in roster.unfinished):
             return True
-        # One drift sent unasked ends a monitored round. Other rounds wait for every site with data.
-        if drifts.received and (self._round.monitored or roster.active <= drifts.received.keys()):
+        if drifts.received and not self._awaits_drifts():
             return True
         return self._now >= self._overdue_at and (drifts.trained or bool(roster.active))
 
+    def _awaits_drifts(self) -> bool:
+        """Whether, now that a drift has come unasked, other sites are to finish their periods."""
+        roster, received = self.roster, self._drifts.received
+        if not self._round.monitored:
+            return not roster.active <= received.keys()
+        if not self._tuner.fixed_period:  # a budget's longest round
+            return False
+        rest = roster.active - received.keys()
+        return any(site in roster.pace and not self._gate.is_waiting(site) for site in rest)
+
     def _needs_exact_estimate(self) -> bool:
-        """Whether someone waits for E to hold everything, rounding errors included."""
+        """Whether someone waits for E to hold all that the sites have."""
         return self._stop_asked or self._syncs.pending() or bool(self.roster.leaving)
 
     def _end_round(self) -> None:
         self.phase = Phase.COLLECTING
         self._syncs.collect()
+        # Only a collection that starts with the order, and with every site training, is typical.
+        self._costs.ask(self._now if self._round.used_up else None)
         if len(self._drifts.received) < len(self.roster.members):
             # With no room from the start, it is the sites' errors that fill the zone.
             filled_by_errors = self._round.used_up and not self.subround
@@ -418,17 +458,18 @@ class Coordinator:
     def _close_round(self) -> None:
         assert self.estimate is not None
         roster, used_up, threshold = self.roster, self._round.used_up, self._tuner.threshold
-        mean = self._drifts.take_mean(len(self.estimate))
+        self._costs.collection_ended(self._now)
+        mean = self._drifts.take_mean(self.estimate)
+        drift = self.zone.reached(mean.vector, mean.shrink)
         roster.close_round(mean.messages, self._stop_asked)
         self._outer.apply(mean, last=self._needs_exact_estimate() or not roster.unfinished)
-        self._tuner.update(mean, used_up, roster.rows, self.bytes_spent, self.estimate.nbytes)
+        self._tuner.update(mean, used_up, roster.rows, self.bytes_spent, self.estimate)
         best = self._stopping.update(mean.losses.values(), roster.slowest, self.estimate)
         if best is not None:
             self._outer.end_with(best)
             roster.finish_all()
-        if self.rules.correction:
-            self._correction_means = (mean.mean_steps, mean.mean_rows)
-        if not self._outer.site_errors:
+        self._last_means = (mean.mean_steps, mean.mean_rows)
+        if not self._sites_hold_more():
             self._syncs.serve_collected()
         self.phase = Phase.GATHERING
         self._out.append(
@@ -438,7 +479,7 @@ class Coordinator:
                 sites=len(mean.messages),
                 mean_steps=mean.mean_steps,
                 used_up=used_up,
-                drift=self.zone.reached(mean.vector),
+                drift=drift,
                 threshold=threshold,
                 losses=mean.losses,
             )

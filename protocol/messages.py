@@ -10,8 +10,12 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import ClassVar, NamedTuple
 
+from .vectors import Packed
+
 #: A place in a site's data, in its feed's own terms; usually (pass, minibatch). () is the start.
 Position = tuple[int, ...]
+#: A float that travels in 64 bits.
+Double = float
 
 
 class Mark(NamedTuple):
@@ -57,15 +61,15 @@ class Stop(Order):
 class Initialize(Order):
     """A round starts.
 
-    ``estimate`` is E if the sites are ``regrouped``, and otherwise the change in E.
-    An infinite ``theta`` leaves the round unmonitored. Zero asks for φ before the first subround,
-    because some sites may start with a drift.
+    ``estimate`` is E if the sites are ``regrouped``, and otherwise the mean drift, less ``shrink``
+    times the last E. An infinite ``theta`` leaves the round unmonitored. Zero asks for φ before the
+    first subround, because some sites may start with a drift.
     """
 
     topic = "Initialize"
-    estimate: bytes
+    estimate: Packed
     theta: float
-    #: The pace limit on a site's steps, or 0 for none.
+    #: The pace limit on a site's place, or 0 for none.
     limit: int
     #: Send the drift unasked after this many steps, or 0 for never. That ends a monitored round.
     period: int
@@ -78,8 +82,9 @@ class Initialize(Order):
     regrouped: bool
     #: The safe zone's radius, or 0 if the threshold is fixed.
     radius: float = 0.0
-    #: Whether momentum adds to the change in E.
+    #: Whether momentum and the outer rate apply to the mean drift.
     pushed: bool = False
+    shrink: Double = 0.0
 
 
 @dataclass(frozen=True)
@@ -93,17 +98,17 @@ class Theta(Order):
 
 @dataclass(frozen=True)
 class EndSubRound(Order):
-    """Send φ, and wait."""
+    """Send φ, and await the next θ."""
 
     topic = "EndSubRound"
 
 
 @dataclass(frozen=True)
 class EndRound(Order):
-    """Send the drift, and wait."""
+    """Send the drift, and await the next E."""
 
     topic = "EndRound"
-    #: Whether the drift must travel unrounded, so that nothing is left at the site.
+    #: Whether nothing may be left at the site: it sends the drift whole, and stops training.
     exact: bool
 
 
@@ -121,6 +126,14 @@ class Resume(Personal):
 
     counter: int
     limit: int
+
+
+@dataclass(frozen=True)
+class Place(Personal):
+    """You have data again. For the pace, count your first ``steps`` as reaching this ``place``."""
+
+    steps: int
+    place: int
 
 
 @dataclass(frozen=True)
@@ -170,6 +183,13 @@ class StatusUpdate(Notice):
 
 
 @dataclass(frozen=True)
+class Supply(Notice):
+    """Whether the site mostly waits for its data, so that nobody should keep pace with it."""
+
+    is_short: bool
+
+
+@dataclass(frozen=True)
 class Heartbeat(Notice):
     """The site is alive, and has spent ``busy`` seconds on its current minibatch."""
 
@@ -181,12 +201,12 @@ class Heartbeat(Notice):
 class Offer(Notice):
     """A state to start from, for a model whose shape only the data can tell."""
 
-    state: bytes
+    state: Packed
 
 
 @dataclass(frozen=True)
 class Increment(Notice):
-    """The site's counter rose by ``amount``, and it waits."""
+    """The site's counter rose by ``amount``."""
 
     topic = "Increment"
     amount: int
@@ -205,13 +225,20 @@ class Xs(Notice):
     """The site's drift Xᵢ, its place in its data, and its mean loss over ``loss_weight`` rows."""
 
     topic = "Xs"
-    drift: bytes
+    #: Xᵢ, less ``shrink`` times E. On sparse rows, that is zero where no row had an entry.
+    drift: Packed
     position: Position
     rows: int
     loss: float
     loss_weight: float
-    #: The length of the rounding error that stays at the site.
+    #: The length of what compression has left at the site.
     error: float
+    #: Whether the site may train on before the next E arrives.
+    goes_on: bool = False
+    shrink: Double = 0.0
+    #: For `DriftScale`: ‖Xᵢ‖, and the steps that make a round worth its cost to this site.
+    length: float = 0.0
+    worthwhile_steps: int = 0
 
 
 BROADCAST_TOPICS = tuple(kind.topic for kind in (Order, Initialize, Theta, EndSubRound, EndRound))

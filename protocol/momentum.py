@@ -1,47 +1,46 @@
-"""Nesterov momentum on E."""
+"""The outer optimiser: Nesterov momentum and a rate, on the mean drift."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from .arrays import add_multiple
+
 
 class Momentum:
-    """Nesterov momentum on the mean drift Δ: v ← βv + Δ, and E ← E + Δ + βv.
+    """From the mean drift Δ to E's step: v ← βv + Δ, and E ← E + rate·(Δ + βv).
 
     Only Δ travels. The coordinator and every site keep a v of their own, and work out the same E.
     """
 
-    def __init__(self, beta: float) -> None:
-        self._beta = beta
+    def __init__(self, beta: float, rate: float = 1.0) -> None:
+        self._beta, self._rate = beta, rate
         self._velocity: np.ndarray | None = None
 
     @property
-    def pushed(self) -> bool:
-        """Whether the latest step had momentum."""
-        return self._velocity is not None
+    def is_plain(self) -> bool:
+        """Whether every step is just Δ."""
+        return not self._beta and self._rate == 1
 
     def reset(self) -> None:
         self._velocity = None
 
-    def retract(self, estimate: np.ndarray) -> np.ndarray:
-        """E without the latest step's βv."""
-        plain = estimate.copy()
-        if self._velocity is not None:
-            plain[: len(self._velocity)] -= self._beta * self._velocity
-        return plain
-
     def step(self, change: np.ndarray, weights: int | None, push: bool) -> np.ndarray:
-        """How far E moves for this Δ. Without ``push`` that is Δ, and v restarts from zero.
+        """Turn Δ into E's step, in place. Without ``push`` it stays Δ, and v restarts from zero.
 
         Buffers, which follow the first ``weights`` entries, are never pushed: a running variance
         could turn negative.
         """
-        if not (push and self._beta):
+        if not push:
             self.reset()
             return change
-        velocity = change[:weights].copy()
-        if self._velocity is not None:
-            velocity += self._beta * self._velocity
-        self._velocity, step = velocity, change.copy()
-        step[:weights] += self._beta * velocity
-        return step
+        step = change[:weights]
+        if self._beta:
+            if self._velocity is None:
+                self._velocity = np.zeros_like(step)
+            self._velocity *= self._beta
+            self._velocity += step
+            add_multiple(step, self._beta, self._velocity)
+        if self._rate != 1:
+            step *= self._rate
+        return change

@@ -2,74 +2,122 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from . import vectors
+from . import arrays, vectors
 from .collection import MeanDrift
 from .momentum import Momentum
 from .rules import DivergedError, Rules
+
+#: The running mean of E gives round r the weight 10/(r + 9), but no less than this.
+_LEAST_WEIGHT = 0.2
+
+
+class Broadcast(NamedTuple):
+    """What the sites need to work out E. The fields are those of `messages.Initialize`."""
+
+    estimate: vectors.Packed
+    shrink: float = 0.0
+    pushed: bool = False
 
 
 class OuterStep:
     """Holds E, and moves it by each round's mean drift: first compressed, then with momentum.
 
-    E moves by just what the sites will decode, so that all hold the same E.
+    E moves by just what the sites will decode, so that all hold the same E. Each E is a new array,
+    since commits keep the old one.
     """
 
     def __init__(self, rules: Rules, estimate: np.ndarray | None, weights: int | None) -> None:
         #: None until a site offers a state to start from.
         self.estimate = estimate
-        #: The lengths of the rounding errors that sites kept back from their latest drifts.
-        self.site_errors: list[float] = []
-        #: Whether the sites need E itself, because they can't work it out from the latest change.
-        self.needs_full_broadcast = False
-        self._bits = rules.bits
+        #: By site, the length of what compression kept back from its latest drift.
+        self.site_errors: dict[int, float] = {}
+        self._rules = rules
         self._weights = weights
-        self._momentum = Momentum(rules.momentum)
-        self._packed_change = b""
-        self._error: np.ndarray | None = None  # what rounding left out of that change
+        self._momentum = Momentum(rules.momentum, rules.outer_rate)
+        self._change: Broadcast | None = None  # the latest, until it is sent
+        self._error: np.ndarray | None = None  # what compression left out of that change
+        self._unpushed: np.ndarray | None = None  # E + Δ, if the latest step went further
+        self._mean: np.ndarray | None = None  # of the latest few E, for `settle`
+        self._averages = bool(rules.density and rules.momentum)
+        self._rounds = 0
+
+    @property
+    def needs_full_broadcast(self) -> bool:
+        """Whether the sites need E itself, because they can't work it out from a change."""
+        return self._change is None
 
     def apply(self, mean: MeanDrift, last: bool) -> None:
-        """Move E. A ``last`` step has no momentum, as no later round may come to correct it."""
-        assert self.estimate is not None
-        trained = mean.most_steps > 0
-        if self._momentum.pushed and not trained:  # so the step before had the last rows
-            self.estimate = self._momentum.retract(self.estimate)
-            self.needs_full_broadcast = True
-        self.site_errors = [xs.error for xs in mean.messages if xs.error]
-        with np.errstate(over="ignore", invalid="ignore"):
-            change = self._compress(mean.vector, self.estimate.dtype)
-            step = self._momentum.step(change, self._weights, push=trained and not last)
-            estimate = self.estimate + step
-        if not np.isfinite(estimate).all():
-            raise DivergedError
-        self.estimate = estimate
+        """Move E, and use up ``mean.vector``.
 
-    def end_with(self, estimate: np.ndarray) -> None:
-        """Go back to an earlier E, as the run's last. What rounding has kept back is void."""
-        self.estimate, self.site_errors = estimate, []
-
-    def broadcast(self, full: bool) -> tuple[bytes, bool]:
-        """The packed vector to send to the sites, and whether they must add momentum to it.
-
-        It is the latest change in E. If ``full`` it is E itself, and momentum starts again.
+        A ``last`` step is the plain mean, as no later round may come to correct a push.
         """
         assert self.estimate is not None
-        if not full:
-            return self._packed_change, self._momentum.pushed
-        self._momentum.reset()
-        self.needs_full_broadcast = False
-        return vectors.pack(self.estimate), False
+        trained = mean.most_steps > 0
+        # If nobody trained, the step before had the last rows.
+        retracted = None if trained else self._unpushed
+        estimate = self.estimate if retracted is None else retracted
+        push = trained and not last and not self._momentum.is_plain
+        self.site_errors = {xs.site: xs.error for xs in mean.messages if xs.error}
+        with np.errstate(over="ignore", invalid="ignore"):
+            packed, change = self._compress(mean.vector, estimate.dtype)
+            arrays.add_multiple(change, mean.shrink, estimate)
+            self._unpushed = estimate + change if push and not self._averages else None
+            step = self._momentum.step(change, self._weights, push)
+            estimate = np.add(estimate, step, out=step)
+        if not arrays.all_finite(estimate):
+            raise DivergedError
+        self.estimate = estimate
+        self._change = Broadcast(packed, mean.shrink, push) if retracted is None else None
+        if self._averages and trained:
+            self._add_to_mean(estimate)
 
-    def _compress(self, change: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """The change as the sites will decode it. What rounding leaves out joins the next one."""
+    def settle(self) -> None:
+        """End the run with the mean of the latest few E, if one was kept.
+
+        Top-k delays most of each change by some rounds, and momentum on delayed changes makes E
+        swing about its course. The mean is on it.
+        """
+        if self._mean is not None:
+            self.estimate, self._mean = self._mean, None
+
+    def end_with(self, estimate: np.ndarray) -> None:
+        """Go back to an earlier E, as the run's last. What compression has kept back is void."""
+        self.estimate, self.site_errors, self._mean = estimate, {}, None
+
+    def broadcast(self, full: bool) -> Broadcast:
+        """The latest change in E. If ``full`` it is E itself, and momentum starts again."""
+        assert self.estimate is not None
+        change, self._change = self._change, None
+        if change and not full:
+            return change
+        del change  # so that it is freed before E is packed
+        self._momentum.reset()
+        self._unpushed = None
+        return Broadcast(vectors.pack(self.estimate))
+
+    def _add_to_mean(self, estimate: np.ndarray) -> None:
+        self._rounds += 1
+        if self._mean is None:
+            self._mean = estimate.copy()
+            return
+        weight, weights = max(_LEAST_WEIGHT, 10 / (self._rounds + 9)), self._mean[: self._weights]
+        weights *= 1 - weight
+        arrays.add_multiple(weights, weight, estimate[: self._weights])
+        self._mean[len(weights) :] = estimate[len(weights) :]  # buffers are not averaged
+
+    def _compress(self, due: np.ndarray, dtype: np.dtype) -> tuple[vectors.Packed, np.ndarray]:
+        """The change, packed and as the sites will decode it. What is left out joins the next."""
         # If the sites have kept nothing back, neither does the coordinator.
-        bits = self._bits if self.site_errors else 0
-        due = change if self._error is None else change + self._error
-        sent = due.astype(dtype)
-        self._packed_change = vectors.pack(sent, bits, self._weights)
-        self._error = None
+        bits = self._rules.bits if self.site_errors else 0
+        if self._error is not None:
+            due += self._error
+        sent = due.astype(dtype, copy=False)
+        packed, self._error = vectors.pack(sent, bits, self._weights, self._rules.density), None
         if bits:
-            sent = vectors.unpack(self._packed_change)
-            self._error = due - sent
-        return sent
+            sent = vectors.unpack(packed)
+            self._error = np.subtract(due, sent, out=due)
+        return packed, sent

@@ -4,41 +4,75 @@ from __future__ import annotations
 
 from collections import Counter
 
+from .rules import Rules
+
+#: How far a site may run ahead of the slowest, as a share of one pass. Where a pass has no known
+#: length, it is a share of the steps so far, up to `_LONGEST_LEAD`.
+LEAD_SHARE = 0.02
+_LONGEST_LEAD = 1024
+#: And as a share of a round, so that each site has about the same part in short rounds too.
+_SHARE_OF_A_ROUND = 0.25
+
 
 class Pace:
-    """The slowest unfinished site's steps plus ``lead``, at a cost that doesn't grow with k."""
+    """The place of the slowest site that is waited for, plus a lead. Its cost doesn't grow with k.
 
-    def __init__(self, lead: int) -> None:
-        self._lead = lead
-        self._steps: dict[int, int] = {}
+    A site's place is its steps, plus any that it was let off because it lacked data.
+    """
+
+    def __init__(self, rules: Rules) -> None:
+        #: None if no site is waited for.
+        self.slowest: int | None = None
+        self._rules = rules
+        self._places: dict[int, int] = {}
         self._sites_at: Counter[int] = Counter()
-        self._reach = 0  # the slowest site's steps plus the lead, or 0
-        #: A step that no site may pass, wherever the slowest is. 0 for none.
-        self.ceiling = 0
+        self._ceiling = self._period = 0
+        self._round_began = self._last_round = 0  # the slowest's place then, and its steps
+
+    def __contains__(self, site: int) -> bool:
+        return site in self._places
+
+    def start_round(self, last_round: int, ceiling: int, period: int) -> None:
+        """No site may pass a ``ceiling``. A fixed ``period`` keeps the sites level by itself."""
+        self._round_began, self._last_round = self.slowest or 0, last_round
+        self._ceiling, self._period = ceiling, period
+
+    @property
+    def longest_lead(self) -> int:
+        so_far = (self.slowest or 0) if self._rules.open_ended else 0
+        return max(self._rules.lead, min(int(LEAD_SHARE * so_far), _LONGEST_LEAD))
 
     @property
     def limit(self) -> int:
         """0 means no limit."""
-        return min(self._reach, self.ceiling or self._reach)
+        rules, slowest = self._rules, self.slowest
+        if slowest is None or (rules.open_ended and len(self._places) == 1):
+            return 0
+        lead = self.longest_lead
+        if rules.open_ended or rules.max_lag != 0:
+            length = max(self._last_round, slowest - self._round_began)
+            lead = min(lead, max(rules.least_lead, int(_SHARE_OF_A_ROUND * length)))
+        reach = slowest + lead + 2 * self._period
+        return min(reach, self._ceiling or reach)
 
     @property
     def all_at_ceiling(self) -> bool:
-        return 0 < self.ceiling <= self._reach - self._lead
+        return self.slowest is not None and 0 < self._ceiling <= self.slowest
 
-    def note(self, site: int, steps: int | None) -> None:
-        """Record a site's steps, or with None that nobody need wait for it."""
-        before = self._steps.get(site)
-        if not self._lead or steps == before:
+    def note(self, site: int, place: int | None) -> None:
+        """Record a site's place, or with None that nobody need wait for it."""
+        before = self._places.get(site)
+        if not self._rules.lead or place == before:
             return
-        if steps is None:
-            del self._steps[site]
+        if place is None:
+            del self._places[site]
         else:
-            self._steps[site] = steps
-            self._sites_at[steps] += 1
-            self._reach = min(self._reach or steps + self._lead, steps + self._lead)
+            self._places[site] = place
+            self._sites_at[place] += 1
+            self.slowest = place if self.slowest is None else min(self.slowest, place)
         if before is not None:
             self._sites_at[before] -= 1
             if not self._sites_at[before]:
                 del self._sites_at[before]
-                if before + self._lead == self._reach:
-                    self._reach = min(self._sites_at) + self._lead if self._sites_at else 0
+                if before == self.slowest:
+                    self.slowest = min(self._sites_at, default=None)

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .messages import Mark, Status, Xs
 from .pace import Pace
+from .rules import Rules
 from .stopping import PassLosses
-from .tuning import Tuning
+
+if TYPE_CHECKING:
+    from .drift_scale import DriftScale
+    from .tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ class Commit:
     tuning: Tuning | None = None
     #: What early stopping has measured, in a run that has it.
     passes: PassLosses | None = None
+    #: What sizes the next round's zone, if no threshold was given.
+    scale: DriftScale | None = None
 
     @property
     def rows(self) -> int:
@@ -50,6 +57,17 @@ class SiteRecord:
     #: It is finished only because the run was stopped.
     cut_short: bool = False
     steps: int = 0
+    #: It mostly waits for its data.
+    is_short_of_data: bool = False
+    #: The steps that the pace has let it off. Negative if it went on while others lacked data.
+    offset: int = 0
+    #: It may have steps beyond its mark that a further round must collect.
+    runs_ahead: bool = False
+
+    @property
+    def place(self) -> int:
+        """Where it stands for the pace."""
+        return self.steps + self.offset
 
 
 class Roster:
@@ -58,9 +76,12 @@ class Roster:
     It keeps running tallies, so that no message costs a pass over all the sites.
     """
 
-    def __init__(self, sites: Iterable[int], commit: Commit, lead: int) -> None:
+    def __init__(self, sites: Iterable[int], commit: Commit, rules: Rules) -> None:
         self.records: dict[int, SiteRecord] = {}
-        self.pace = Pace(lead)
+        self.pace = Pace(rules)
+        #: The sites whose place was moved, and that haven't been told.
+        self.moved: list[int] = []
+        self._open_ended = rules.open_ended
         #: The sites in the current round. Between rounds there are none.
         self.members: set[int] = set()
         #: Present sites that aren't out of data, and those of them that aren't idle either.
@@ -86,6 +107,7 @@ class Roster:
         """Record that an incarnation has joined. It is a member from the next round on."""
         record = self.records[site]
         record.incarnation, record.present, record.replayable = incarnation, True, replayable
+        record.is_short_of_data, record.offset = False, 0
         self.note(site, record.mark.steps, Status.ACTIVE)
         self._regroup()
 
@@ -110,19 +132,25 @@ class Roster:
 
     def note(self, site: int, steps: int, status: Status) -> None:
         """Record the steps and status that each of a site's messages carries."""
-        self.records[site].steps = steps
+        record = self.records[site]
+        record.steps = steps
         done = status is Status.DONE
         (self.unfinished.discard if done else self.unfinished.add)(site)
         (self.active.add if status is Status.ACTIVE else self.active.discard)(site)
-        self.pace.note(site, None if done else steps)
+        has_data = status is Status.ACTIVE and not record.is_short_of_data
+        if done or (self._open_ended and not has_data):
+            self.pace.note(site, None)
+        else:
+            if self._open_ended and site not in self.pace:
+                self._rejoin_pace(site)
+            self.pace.note(site, record.place)
 
-    def start_round(self) -> dict[int, Mark]:
-        """Make the present sites the members. Returns their marks."""
+    def start_round(self) -> None:
+        """Make the present sites the members."""
         self.members = set(self.present())
         if not self.started:
             self.regroupings += 1
         self.started, self.regrouped = True, False
-        return {site: self.records[site].mark for site in self.members}
 
     def close_round(self, drifts: Iterable[Xs], stopping: bool) -> None:
         """Move the members' marks past the rows in these drifts, and leave no members."""
@@ -130,9 +158,11 @@ class Roster:
         for xs in drifts:
             record = self.records[xs.site]
             record.mark = Mark(xs.position, xs.steps, xs.rows)
-            # A site that is out of data is finished only when it has kept no rounding error back.
-            if not (record.finished or xs.error or xs.site in self.unfinished):
+            # A site that is out of data is finished only when it has kept nothing back.
+            has_more = xs.error or xs.site in self.unfinished or record.steps > xs.steps
+            if not (record.finished or has_more):
                 record.finished, record.cut_short = True, stopping and not record.replayable
+            record.runs_ahead = xs.goes_on
 
     def finish_all(self) -> None:
         """Take no more rows from any site."""
@@ -141,6 +171,9 @@ class Roster:
 
     def present(self) -> list[int]:
         return [site for site, record in self.records.items() if record.present]
+
+    def any_runs_ahead(self) -> bool:
+        return any(r.runs_ahead and not r.finished for r in self.records.values())
 
     @property
     def rows(self) -> int:
@@ -160,12 +193,19 @@ class Roster:
         return Commit(round, estimate, marks, finished, left)
 
     def _set_absent(self, site: int) -> None:
-        """Mark the site absent. Until it is back, the others keep pace with its mark."""
+        """Mark the site absent. Others with shares keep pace with its mark until it is back."""
         record = self.records[site]
-        record.present, record.steps = False, record.mark.steps
+        record.present, record.runs_ahead, record.steps = False, False, record.mark.steps
         self.unfinished.discard(site)
         self.active.discard(site)
-        self.pace.note(site, None if record.finished else record.steps)
+        self.pace.note(site, None if record.finished or self._open_ended else record.steps)
+
+    def _rejoin_pace(self, site: int) -> None:
+        """Put a site that has data again level with the slowest, so that neither waits long."""
+        record, slowest = self.records[site], self.pace.slowest
+        if slowest is not None and abs(record.place - slowest) > self.pace.longest_lead:
+            record.offset = slowest - record.steps
+            self.moved.append(site)
 
     def _regroup(self) -> None:
         self.regrouped = True

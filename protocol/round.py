@@ -22,7 +22,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from .safe_functions import Zone
 from .wire import round_up
@@ -83,10 +83,13 @@ class Round:
     def poll_is_complete(self) -> bool:
         return len(self._phis) == self.k
 
-    def finish_poll(self) -> None:
-        """Step 5: start another subround if there is room for one, or else be `used_up`."""
+    def finish_poll(self, pays: Callable[[float], bool] = lambda room: True) -> None:
+        """Step 5: start another subround if there is room for one, or else be `used_up`.
+
+        ``pays`` may refuse one, given the share of the zone that is left.
+        """
         psi = math.fsum(self._phis.values())
-        if self.has_room(psi):
+        if self.has_room(psi) and pays(psi / (self.k * self.zone.phi_zero)):
             self.start_subround(psi)
         else:
             self.used_up = True
@@ -94,6 +97,15 @@ class Round:
     def has_room(self, psi: float) -> bool:
         """Step 5: ψ < ε·kφ(0)."""
         return psi < EPSILON * self.k * self.zone.phi_zero
+
+    def expected_room(self, active: int) -> float:
+        """The share of the zone that a poll would find left, with so many sites training.
+
+        The site whose counter rose last has just passed a multiple of θ, and each other one is
+        half a θ past its own on average.
+        """
+        psi = self.psi + (self.c + max(0, active - 1) / 2) * self.theta
+        return psi / (self.k * self.zone.phi_zero)
 
     def leave_unmonitored(self) -> None:
         """Have no subrounds, as in a warm-up or a baseline: no counter rises under θ = ∞."""
@@ -116,14 +128,13 @@ class SiteCounter:
     """A site's side of one subround: zᵢ and the counter cᵢ.
 
     The argument for ψ < 0 takes every increase to reach the coordinator at once. So that it holds
-    under any delay, a site stops training while its counter is above the ``acknowledged`` one.
+    under any delay, a site goes no more than its lag past an increase that isn't acknowledged.
     """
 
     def __init__(self, theta: float, z: float, k: int) -> None:
         self.theta = theta
         self.z = z
         self.value = 0
-        self.acknowledged = 0
         # Any increase above k ends the subround, so a larger one needn't travel.
         self._largest_increase = k + 1
 

@@ -30,6 +30,8 @@ class Rules:
     #: A ``budget`` starts from it, and ``auto`` ignores it.
     threshold: float = 0.2
     auto: bool = False
+    #: Whether the zone is sized by `DriftScale`, and not by a threshold.
+    measured: bool = False
     #: The bytes to spend on a row, or 0 for no budget.
     budget: float = 0.0
     #: The rows of the whole run, or 0 if that isn't known.
@@ -40,11 +42,21 @@ class Rules:
     period: int = 1
     #: How many steps a site may be ahead of the slowest, or 0 for no limit.
     lead: int = 0
+    #: Short rounds lower the lead, but not below this.
+    least_lead: int = 1
+    #: Whether the sites' data has no known length. The lead then grows, and a site that lacks
+    #: data isn't waited for.
+    open_ended: bool = False
+    #: How many steps a site may take while it awaits an answer. None stands for "auto".
+    max_lag: int | None = 0
     correction: bool = False
     #: β of the momentum on E, or 0 for none.
     momentum: float = 0.0
+    outer_rate: float = 1.0
     #: The bits of a compressed value, or 0 to send values exactly.
     bits: int = 0
+    #: The share of the values that top-k sends, or 0 to send all. It needs ``bits``.
+    density: float = 0.0
     warm_up: bool = True
     max_round_seconds: float | None = None
     #: A site that is silent for this long is dropped.
@@ -56,6 +68,13 @@ class Rules:
     def tuned(self) -> bool:
         """Whether the coordinator chooses each round's threshold."""
         return self.sync == "fgm" and (self.auto or self.budget > 0)
+
+    def lag(self, steps: int, period: int) -> int:
+        """How far a site may run ahead of what it sends after ``steps`` steps of a round."""
+        if self.max_lag is not None:
+            return min(self.max_lag, period) if self.sync == "periodic" else self.max_lag
+        # Top-k's rounds are short, so a slow link takes most of one. More costs accuracy.
+        return max(steps // 2, period * 7 // 8 if self.measured and self.density else 0)
 
     def zone(self, estimate: np.ndarray, weights: int | None, radius: float = 0.0) -> Zone:
         """The zone of this ``radius``, or else of the fixed threshold."""

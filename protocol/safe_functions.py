@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+from . import arrays
 
 #: ``phi(drift, estimate, radius)``: convex in ``drift``, and negative where that is zero.
 SafeFunction = Callable[[np.ndarray, np.ndarray, float], float]
@@ -58,10 +61,9 @@ class Zone:
         self.estimate = estimate
         self.weights = len(estimate) if weights is None else weights
         self._function = function
-        self._centre = estimate[: self.weights].astype(np.float64)
         #: BALL, VARIANCE or NORM; None for a user's function.
         self.kind = BUILT_IN.index(function) if isinstance(function, str) else None
-        self.length = float(np.linalg.norm(self._centre))
+        self.length = arrays.norm(estimate[: self.weights])
         self.radius = max(threshold * self.length, min_radius)
         self.phi_zero = (
             self.phi(np.zeros(self.weights))
@@ -76,12 +78,16 @@ class Zone:
 
     def phi(self, drift: np.ndarray) -> float:
         """φ of a drift from this zone's E."""
-        x = drift[: self.weights].astype(np.float64, copy=False)
         if callable(self._function):
+            x = drift[: self.weights].astype(np.float64, copy=False)
             return as_number(self._function(x, self._centre, self.radius))
-        assert self.kind is not None
-        dot = float(x @ self._centre) if self.kind == NORM else 0.0
-        return built_in_phi(self.kind, float(x @ x), dot, self.length, self.radius)
+        return self._built_in_phi(lambda at: drift[at])
+
+    def phi_of(self, state: np.ndarray) -> float:
+        """φ of a model's drift from this zone's E."""
+        if callable(self._function):
+            return self.phi(state - self.estimate)
+        return self._built_in_phi(lambda at: state[at] - self.estimate[at])
 
     def phi_at_length(self, length: float) -> float | None:
         """φ of any drift of this length, if the length is all that it depends on."""
@@ -91,6 +97,25 @@ class Zone:
             return None
         return built_in_phi(self.kind, length * length, 0.0, self.length, self.radius)
 
-    def reached(self, drift: np.ndarray) -> float:
-        """A drift's length as a share of the radius."""
-        return float(np.linalg.norm(drift[: self.weights].astype(np.float64))) / self.radius
+    def reached(self, drift: np.ndarray, shrink: float = 0.0) -> float:
+        """The length of ``drift + shrink * E``, as a share of the radius."""
+        x = drift[: self.weights]
+        square = arrays.dot(x, x)
+        if shrink:
+            square += 2 * shrink * arrays.dot(x, self.estimate) + (shrink * self.length) ** 2
+        return math.sqrt(abs(square)) / self.radius
+
+    @cached_property
+    def _centre(self) -> np.ndarray:
+        return self.estimate[: self.weights].astype(np.float64)
+
+    def _built_in_phi(self, drift_at: Callable[[slice], np.ndarray]) -> float:
+        assert self.kind is not None
+        dtype, square, dot = arrays.product_type(self.estimate), 0.0, 0.0
+        with np.errstate(over="ignore", invalid="ignore"):  # the caller reports the divergence
+            for at in arrays.blocks(self.weights):
+                x = drift_at(at).astype(dtype, copy=False)
+                square += float(x @ x)
+                if self.kind == NORM:
+                    dot += float(x @ self.estimate[at].astype(dtype, copy=False))
+        return built_in_phi(self.kind, square, dot, self.length, self.radius)

@@ -1,19 +1,22 @@
 """A site's state machine. The numbered steps are those in round.py.
 
-========  ===================  =================================  ==========
-phase     event                answer                             next phase
-========  ===================  =================================  ==========
-any       Hello, a new epoch   Join                               JOINING
-JOINING   Admit                                                   WAITING
-WAITING   Initialize                                              TRAINING
-WAITING   Initialize, θ = 0    Fs                                 POLLED
-TRAINING  the counter rises    Increment, and wait for Resume     TRAINING
-TRAINING  the pace limit       StatusUpdate, and wait for Resume  TRAINING
-TRAINING  EndSubRound          Fs                                 POLLED
-POLLED    Theta                                                   TRAINING
-either    EndRound, or period  Xs                                 WAITING
-any       Stop, Dismiss                                           STOPPED
-========  ===================  =================================  ==========
+========  ===================  ===========================  ==========
+phase     event                answer                       next phase
+========  ===================  ===========================  ==========
+any       Hello, a new epoch   Join                         JOINING
+JOINING   Admit                                             ADMITTED
+ADMITTED  Initialize                                        TRAINING
+SENT      Initialize                                        TRAINING
+either    Initialize, θ = 0    Fs                           POLLED
+TRAINING  the counter rises    Increment; await Resume      TRAINING
+TRAINING  the pace limit       StatusUpdate; await Resume   TRAINING
+TRAINING  EndSubRound          Fs                           POLLED
+POLLED    Theta                                             TRAINING
+either    EndRound, or period  Xs                           SENT
+any       Stop, Dismiss                                     STOPPED
+========  ===================  ===========================  ==========
+
+`Allowance` says how far it may train on while it awaits an answer, and `Replica` holds its vectors.
 """
 
 from __future__ import annotations
@@ -21,43 +24,35 @@ from __future__ import annotations
 import math
 import sys
 from enum import Enum, auto
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from . import messages as m
 from . import vectors
-from .momentum import Momentum
+from .allowance import NO_LIMIT, Allowance
+from .replica import Model, Replica
 from .round import SiteCounter
 from .rules import DivergedError, Rules
 from .safe_functions import Zone
 from .wire import round_up
 
 
-class Model(Protocol):
-    """The site's copy of the model. Whoever drives the machine trains it."""
-
-    weights: int | None
-
-    def get_state(self) -> np.ndarray: ...
-
-    def begin_round(
-        self, zone: Zone, state: np.ndarray, correction: np.ndarray | None, rows: int, sites: int
-    ) -> None: ...
-
-
 class SitePhase(Enum):
     JOINING = auto()
-    WAITING = auto()
+    ADMITTED = auto()
     TRAINING = auto()
     POLLED = auto()
+    SENT = auto()
     STOPPED = auto()
+
+
+_IN_A_ROUND = (SitePhase.TRAINING, SitePhase.POLLED)
+_MAY_TRAIN = (*_IN_A_ROUND, SitePhase.SENT)
 
 
 class Site:
     """Events go in and messages come out. The driver trains while `allowance` is above zero."""
-
-    zone: Zone
 
     def __init__(
         self, site: int, incarnation: int, rules: Rules, model: Model, replayable: bool = True
@@ -72,31 +67,36 @@ class Site:
         self.epoch = self.round = self.subround = 0
         #: Where the site stands. `Admit` may move it, and the driver then reads on from there.
         self.mark = m.Mark()
-        self._in_estimate = m.Mark()  # the rows up to here are in E; the later ones in the drift
-        self._sent = False  # whether this round's drift is with the coordinator
+        #: The rows up to here are in E, and the later ones are in the drift.
+        self.in_estimate = m.Mark()
+        self._sent: m.Mark | None = None  # the end of the drift that is with the coordinator
+        self._replica = Replica(rules, model)
+        self._allowance = Allowance(rules)
         self._phi = 0.0
         self._counter = SiteCounter(theta=0.0, z=0.0, k=0)  # each subround has its own
-        self._limit = self._sites = 0
-        self._last_step = sys.maxsize  # after which it sends its drift unasked
-        self._correction: np.ndarray | None = None
-        self._momentum = Momentum(rules.momentum)
-        self._error: np.ndarray | None = None  # what rounding left out of the drift last sent
-        self._error_length = 0.0
+        self._known = (0, 0.0)  # the step whose φ the coordinator knows, and that φ
+        self._sites = 0
+        self._period_end = NO_LIMIT  # the step after which it sends its drift unasked
         self._loss = self._loss_weight = 0.0
+
+    @property
+    def zone(self) -> Zone:
+        return self._replica.zone
 
     @property
     def allowance(self) -> int:
         """How many minibatches the site may train on before it must hear more."""
-        counter = self._counter
-        if self.phase is not SitePhase.TRAINING or counter.value > counter.acknowledged:
+        if self.phase not in _MAY_TRAIN:
             return 0
-        last = min(self._limit or sys.maxsize, self._last_step)
-        return last if last == sys.maxsize else max(0, last - self.mark.steps)
+        last = min(self._allowance.last_step, self._period_end)
+        return last if last == NO_LIMIT else max(0, last - self.mark.steps)
 
     @property
     def phi_limit(self) -> float:
-        """The φ at which the counter rises next."""
-        return self._counter.next_phi()
+        """The φ at which the counter rises next. While it is infinite, φ isn't needed."""
+        if self.phase is SitePhase.TRAINING:
+            return self._counter.next_phi()
+        return sys.float_info.max if self.phase is SitePhase.POLLED else math.inf
 
     def start(self) -> list[m.Notice]:
         return [self._notice(m.Join, self.replayable)]
@@ -108,26 +108,26 @@ class Site:
         changed, self.status = status is not self.status, status
         return [self._notice(m.StatusUpdate)] if changed else []
 
+    def set_supply(self, is_short: bool) -> list[m.Notice]:
+        """Say whether the site spends most of its time waiting for data."""
+        if not self.rules.open_ended or is_short == self._allowance.excused:
+            return []
+        self._allowance.excused = is_short
+        return [self._notice(m.Supply, is_short)]
+
     def trained(
         self, mark: m.Mark, phi: float, loss: float, loss_weight: float, done: bool
     ) -> list[m.Notice]:
-        """Step 3: record that the model is trained up to ``mark``, and now has this φ."""
+        """Record that the model is trained up to ``mark``, and now has this φ."""
         was = self.status
         self.mark, self.status = mark, m.Status.DONE if done else m.Status.ACTIVE
         self._loss += loss
         self._loss_weight += loss_weight
-        monitored = math.isfinite(self._counter.theta)
-        if monitored and not math.isfinite(phi):
-            raise DivergedError
-        if mark.steps >= self._last_step:
-            return self._send_drift()
-        if monitored:
+        if math.isfinite(self.phi_limit):
+            if not math.isfinite(phi):
+                raise DivergedError
             self._phi = phi
-            if increase := self._counter.update(phi):
-                return [self._notice(m.Increment, increase)]
-        if self.status is not was or not self.allowance:
-            return [self._notice(m.StatusUpdate)]
-        return []
+        return self._check_drift(mark.steps) or self._check_pace(self.status is not was)
 
     def receive(self, order: m.Order) -> list[m.Notice]:
         if order.epoch < self.epoch or self.phase is SitePhase.STOPPED:
@@ -146,98 +146,108 @@ class Site:
                 pass
             case m.Initialize():
                 return self._start_round(order)
-            case _ if self.phase is SitePhase.WAITING or order.round != self.round:
+            case m.Place():
+                self._allowance.offset = order.place - order.steps
+            case _ if self.phase not in _IN_A_ROUND or order.round != self.round:
                 pass
             case m.EndRound():
                 return self._send_drift(order.exact)
             case m.Theta() if order.subround > self.subround:
-                self._start_subround(order)
+                return self._start_subround(order)
             case m.EndSubRound() if order.subround == self.subround:
                 return self._send_phi()
             case m.Resume() if order.subround == self.subround:
-                self._counter.acknowledged, self._limit = order.counter, order.limit
-        return []
+                self._allowance.acknowledge(order.counter, order.limit)
+        return self._check_pace()
 
     def _admit(self, order: m.Admit) -> list[m.Notice]:
-        self.epoch, self.phase, self._sent = order.epoch, SitePhase.WAITING, False
-        # If E ends where this site's drift begins, the drift is still good, and is kept.
-        if order.mark not in (self._in_estimate, self.mark):
-            self.mark, self.status, self._error = order.mark, m.Status.ACTIVE, None
-        self._in_estimate = order.mark
+        self.epoch, self.phase = order.epoch, SitePhase.ADMITTED
+        # If E ends where a drift of this site begins, that drift is still good, and is kept.
+        if order.mark != self._sent:
+            self._sent = None
+            if order.mark == self.in_estimate:
+                self._replica.take_back()
+            else:
+                self.mark, self.status = order.mark, m.Status.ACTIVE
+                self._replica.forget()
+        self.in_estimate = order.mark
+        self._allowance = Allowance(self.rules)
+        self._allowance.reported = order.mark.steps
         if order.finished:
             self.status = m.Status.DONE
         return [] if self.status is m.Status.ACTIVE else [self._notice(m.StatusUpdate)]
 
     def _start_round(self, order: m.Initialize) -> list[m.Notice]:
-        """Step 1: adopt E, plus whatever of the site's last drift didn't get into it."""
-        estimate = vectors.unpack(order.estimate)
-        if order.regrouped:
-            self._correction = None
-            self._momentum.reset()
-        else:
-            if order.mean_rows:
-                self._correct(estimate, order)
-            estimate = self._momentum.step(estimate, self.zone.weights, order.pushed)
-            estimate += self.zone.estimate
-        if self._sent:
-            self._in_estimate, self._sent = self.mark, False
-        kept = self.mark != self._in_estimate
-        carried = self._drift() if kept else self._error
-        state = estimate if carried is None else estimate + carried
-        self.zone = self.rules.zone(estimate, self.model.weights, order.radius)
-        self.model.begin_round(self.zone, state, self._correction, order.rows, order.sites)
-        self.round, self._sites = order.round, order.sites
-        since = self.mark if math.isfinite(order.theta) else self._in_estimate
-        self._last_step = since.steps + order.period if order.period else sys.maxsize
-        if carried is None:
-            self._phi = self.zone.phi_zero
-        else:  # the coordinator works φ out from the error's length, and the two must agree
-            known = None if kept else self.zone.phi_at_length(self._error_length)
-            self._phi = self.zone.phi(state - estimate) if known is None else known
-        self._start_subround(order)
+        """Step 1: adopt E, and keep whatever the site has learnt that isn't in it."""
+        mark, before, has_sent = self.mark, self.in_estimate, self._sent is not None
+        self.in_estimate = base = self._sent or before
+        self._sent, self.round, self._sites = None, order.round, order.sites
+        unsent = (
+            None if mark == base else m.Mark((), mark.steps - base.steps, mark.rows - base.rows)
+        )
+        self._phi = self._replica.start_round(order, base.rows - before.rows, unsent)
+        self._known = base.steps, self._replica.opening_phi
+        since = base if has_sent or math.isinf(order.theta) else mark
+        self._period_end = since.steps + order.period if order.period else NO_LIMIT
+        self._allowance.start_round(base.steps, order.period)
+        return self._start_subround(order)
+
+    def _start_subround(self, order: m.Initialize | m.Theta) -> list[m.Notice]:
+        """Step 2: start a counter at 0, from the zᵢ that the coordinator has added to ψ."""
+        self.phase, self.subround = SitePhase.TRAINING, order.subround
+        self._allowance.start_subround(order.limit)
         if not order.theta:
             return self._send_phi()
-        return self._send_drift() if self.mark.steps >= self._last_step else []
+        step, z = self._known
+        self._counter = SiteCounter(order.theta, z, self._sites)
+        # Any of the steps since then may have been the one to raise the counter.
+        return self._check_drift(step + 1) or self._check_pace()
 
-    def _correct(self, change: np.ndarray, order: m.Initialize) -> None:
-        """Update the drift correction: hᵢ ← hᵢ + 0.5·((rᵢ/r̄)·Δ − Xᵢ)/s̄, which keeps Σhᵢ = 0."""
-        rows = self.mark.rows - self._in_estimate.rows
-        sent = self._drift() if self._error is None else self._drift() - self._error
-        pull = (rows / order.mean_rows * change - sent)[: self.zone.weights]
-        pull *= 0.5 / order.mean_steps
-        self._correction = pull if self._correction is None else self._correction + pull
+    def _check_drift(self, since: int) -> list[m.Notice]:
+        """Step 3: send a rise of the counter, or the drift itself at the end of the period."""
+        is_counting = self.phase is SitePhase.TRAINING and math.isfinite(self._counter.theta)
+        rise = self._counter.update(self._phi) if is_counting and self.mark.steps >= since else 0
+        if rise:
+            self._allowance.wait(since, self._counter.value)
+        if self.mark.steps >= self._period_end:
+            return self._send_drift()
+        return [self._notice(m.Increment, rise)] if rise else []
 
-    def _start_subround(self, order: m.Initialize | m.Theta) -> None:
-        """Step 2: note zᵢ = φ(Xᵢ), and start a counter at 0."""
-        self.phase, self.subround = SitePhase.TRAINING, order.subround
-        self._limit = order.limit if math.isfinite(order.theta) else 0
-        self._counter = SiteCounter(order.theta, self._phi, self._sites)
+    def _check_pace(self, has_news: bool = False) -> list[m.Notice]:
+        is_due = self.phase in _MAY_TRAIN and self._allowance.must_report(self.mark.steps)
+        return [self._notice(m.StatusUpdate)] if has_news or is_due else []
 
     def _send_phi(self) -> list[m.Notice]:
         self.phase, self._phi = SitePhase.POLLED, round_up(self._phi)
+        self._known = self.mark.steps, self._phi
+        self._allowance.wait(self.mark.steps)
         return [self._notice(m.Fs, self._phi)]
 
     def _send_drift(self, exact: bool = False) -> list[m.Notice]:
-        drift = self._drift()
-        if not np.isfinite(drift).all():
-            raise DivergedError
-        bits = 0 if exact or self.status is m.Status.DONE else self.rules.bits
-        packed = vectors.pack(drift, bits, self.zone.weights)
-        self._error, self._error_length = None, 0.0
-        if bits and (error := drift - vectors.unpack(packed)).any():
-            self._error = error
-            self._error_length = round_up(float(np.linalg.norm(error.astype(np.float64))))
+        rules, (position, steps, rows) = self.rules, self.mark
+        exact = exact or self.status is m.Status.DONE
+        is_warm_up = rules.sync == "fgm" and math.isinf(self._counter.theta)
+        self._allowance.wait(steps, lag=not (exact or is_warm_up))
+        self.phase, self._sent, self._period_end = SitePhase.SENT, self.mark, NO_LIMIT
+        goes_on = self._allowance.last_unanswered_step > steps
+        has_rows = self.mark != self.in_estimate or self.status is m.Status.ACTIVE
+        drift = self._replica.pack_drift(exact, has_rows, goes_on)
         weight = self._loss_weight
         loss = self._loss / weight if weight else 0.0
-        self.phase, self._sent = SitePhase.WAITING, True
         self._loss = self._loss_weight = 0.0
-        position, _, rows = self.mark
-        return [self._notice(m.Xs, packed, position, rows, loss, weight, self._error_length)]
+        xs = self._notice(
+            m.Xs,
+            **drift._asdict(),
+            position=position,
+            rows=rows,
+            loss=loss,
+            loss_weight=weight,
+            goes_on=goes_on,
+            worthwhile_steps=self.model.worthwhile_steps if rules.measured else 0,
+        )
+        return [xs]
 
-    def _drift(self) -> np.ndarray:
-        estimate = self.zone.estimate
-        return (self.model.get_state() - estimate).astype(estimate.dtype, copy=False)
-
-    def _notice(self, kind: type[m.Notice], *fields: Any) -> m.Notice:
+    def _notice(self, kind: type[m.Notice], *fields: Any, **named: Any) -> m.Notice:
         stamp = (self.site, self.incarnation, self.epoch, self.round, self.subround)
-        return kind(*stamp, self.mark.steps, self.status, *fields)
+        self._allowance.reported = self.mark.steps
+        return kind(*stamp, self.mark.steps, self.status, *fields, **named)

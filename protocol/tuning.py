@@ -8,7 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from . import arrays
 from .collection import MeanDrift
+from .drift_scale import DriftScale, Odometer
+from .roster import Commit
 from .rules import Rules
 from .safe_functions import Zone
 from .wire import round_up
@@ -114,32 +117,61 @@ class Tuning:
 
 
 class Tuner:
-    """Draws each round's safe zone, from the fixed threshold or from a `Tuning` that it updates."""
+    """Draws each round's safe zone: from the fixed threshold, a `Tuning` or a `DriftScale`."""
 
-    def __init__(self, rules: Rules, tuning: Tuning | None, weights: int | None) -> None:
-        #: None if the threshold is fixed.
-        self.tuning = (tuning or Tuning.first(rules)) if rules.tuned else None
+    def __init__(self, rules: Rules, commit: Commit, weights: int | None) -> None:
+        #: At most one of the two is set.
+        self.tuning = (commit.tuning or Tuning.first(rules)) if rules.tuned else None
+        self.scale = (commit.scale or DriftScale()) if rules.measured else None
+        #: The latest zone's radius relative to ‖E‖. None under a baseline, or if E is zero.
+        self.threshold: float | None = None
         self._rules = rules
         self._weights = weights
         self._similarity = DriftSimilarity()
+        self._odometer: Odometer | None = None
 
     @property
-    def threshold(self) -> float | None:
-        """None under a baseline, which has no use for one."""
-        return (self.tuning or self._rules).threshold if self._rules.sync == "fgm" else None
+    def needs_warm_up(self) -> bool:
+        """Whether a first minibatch must show how large a drift is."""
+        return self.scale is not None and not self.scale.steps
+
+    @property
+    def fixed_period(self) -> int:
+        """The steps of a round under top-k's own schedule, or else 0."""
+        return self.scale.period if self.scale and self._rules.density else 0
+
+    @property
+    def longest(self) -> int:
+        """The steps after which a monitored round ends in any case, or 0 for never."""
+        return self.tuning.longest if self.tuning else self.fixed_period
 
     def zone(self, estimate: np.ndarray) -> Zone:
-        zone = self._rules.zone(estimate, self._weights)
-        if not self.tuning:
-            return zone
+        rules, weights = self._rules, estimate[: self._weights]
+        if self.scale:
+            self._odometer = self._odometer or Odometer(weights, self.scale.travelled)
+            radius = self.scale.radius(is_periodic=bool(self.fixed_period))
+        elif self.tuning:
+            radius = self.tuning.threshold * arrays.norm(weights)
+        else:
+            self.threshold = rules.threshold if rules.sync == "fgm" else None
+            return rules.zone(estimate, self._weights)
         # The radius travels as a float32, and the sites must draw the very same zone.
-        radius = round_up(max(self.tuning.threshold * zone.length, self._rules.min_radius))
-        return self._rules.zone(estimate, self._weights, radius)
+        zone = rules.zone(estimate, self._weights, round_up(max(radius, rules.min_radius)))
+        relative = zone.radius / zone.length if zone.length else None
+        self.threshold = self.tuning.threshold if self.tuning else relative
+        return zone
 
     def update(
-        self, mean: MeanDrift, used_up: bool, total_rows: int, total_bytes: int, state_bytes: int
+        self,
+        mean: MeanDrift,
+        used_up: bool,
+        total_rows: int,
+        total_bytes: int,
+        estimate: np.ndarray,
     ) -> None:
-        """Choose the next round's threshold. The arguments are as in `RoundStats`."""
+        """Take a closed round's measurements, and the new E. See `RoundStats`."""
+        if self.scale and self._odometer:
+            self.scale = self.scale.after(mean, self._odometer.distance(estimate[: self._weights]))
         if not self.tuning:
             return
         drifts = {site: drift[: self._weights] for site, drift in mean.drifts.items()}
@@ -151,7 +183,7 @@ class Tuner:
             used_up=used_up,
             total_rows=total_rows,
             total_bytes=total_bytes,
-            state_bytes=state_bytes,
+            state_bytes=estimate.nbytes,
         )
         self.tuning = self.tuning.after(stats, self._rules)
 

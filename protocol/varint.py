@@ -10,7 +10,7 @@ def write(out: bytearray, value: int) -> None:
     out.append(value)
 
 
-def read(data: bytes, offset: int) -> tuple[int, int]:
+def read(data: bytes | memoryview, offset: int) -> tuple[int, int]:
     """The integer at ``offset``, and the offset after it."""
     value = shift = 0
     while (byte := data[offset]) > 0x7F:

@@ -1,86 +1,109 @@
-"""Models and drifts as bytes: exact or quantised, and dense or as indices and values.
+"""Models and drifts as bytes: exact or compressed, and dense or as indices and values.
 
-A packed vector is a tag (its dtype, layout and bits), its length, its layout's indices, and its
-values. A vector with buffers is two of these in a row, since buffers are never quantised.
+A packed vector is a list of pieces, so that no step on its way needs a second copy of all of it.
+A piece is a tag (its dtype, layout and bits), its length, its layout's indices, and its values.
+Buffers are never compressed, so under compression they have pieces of their own.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
-from . import varint
+from . import quantising, top_k, varint
 
 #: What the ``compression`` setting may be, and the bits of a value under each.
-BITS = {None: 0, "int8": 8, "int4": 4}
+BITS = {None: 0, "int8": 8, "int4": 4, "topk": 4}
+#: The most entries in a piece.
+PIECE = 2**20
+
+Piece = bytes | memoryview
+Packed = list[Piece]
 
 _DTYPES = (np.dtype("<f4"), np.dtype("<f8"))
-#: Layouts: every value, a bit for each entry, or the gaps between non-zeros in one of three widths.
-_DENSE, _BITMAP, _GAPS = 0, 1, 2
+#: Layouts: every value, a bit for each entry, the gaps between non-zeros in one of three widths,
+#: or the largest entries alone.
+_DENSE, _BITMAP, _GAPS, _TOP_K = 0, 1, 2, 5
 _GAP_DTYPES = (np.dtype("u1"), np.dtype("<u2"), np.dtype("<u4"))
 
-#: This many values share a scale, so that one large value coarsens only its neighbours.
-_BLOCK = 32
-#: A block's scale is one byte: its place among these shares of the largest value. They are exact
-#: in binary, so every machine decodes the same numbers.
-_SCALES = np.ldexp((16 - np.arange(256) % 8) / 16, -(np.arange(256) // 8))
+
+def pack(
+    vector: np.ndarray, bits: int = 0, weights: int | None = None, density: float = 0.0
+) -> Packed:
+    """Pack a vector. With ``bits``, its first ``weights`` entries (or all) are compressed.
+
+    With a ``density`` too, only that share of each piece travels: its largest entries.
+    """
+    spans = piece_spans(len(vector), bits, weights)
+    return [pack_piece(vector[at], piece_bits, density) for at, piece_bits in spans]
 
 
-def pack(vector: np.ndarray, bits: int = 0, weights: int | None = None) -> bytes:
-    """Pack a vector. With ``bits``, its first ``weights`` entries (or all) are quantised."""
-    out = bytearray()
-    if bits and weights is not None and weights < len(vector):
-        _write(out, vector[:weights], bits)
-        vector, bits = vector[weights:], 0
-    _write(out, vector, bits)
-    return bytes(out)
+def piece_spans(length: int, bits: int, weights: int | None) -> list[tuple[slice, int]]:
+    """Where each piece lies in its vector, and its bits."""
+    end = (length if weights is None else weights) if bits else 0
+    return [
+        (slice(start, min(start + PIECE, stop)), part_bits)
+        for first, stop, part_bits in ((0, end, bits), (end, length, 0))
+        for start in range(first, stop, PIECE)
+    ]
 
 
-def unpack(data: bytes) -> np.ndarray:
-    vector, offset = _read(data, 0)
-    return vector if offset == len(data) else np.concatenate([vector, _read(data, offset)[0]])
+def unpack(packed: Packed) -> np.ndarray:
+    lengths = [varint.read(piece, 1)[0] for piece in packed]
+    vector = np.zeros(sum(lengths), _DTYPES[packed[0][0] & 1])
+    add(vector, packed)
+    return vector
 
 
-def _write(out: bytearray, vector: np.ndarray, bits: int) -> None:
-    largest = float(np.abs(vector).max(initial=0)) if bits else 0.0
+def add(target: np.ndarray, pieces: Iterable[Piece], subtract: bool = False) -> None:
+    """Add a packed vector to ``target``. Only the entries that travelled are visited."""
+    operation, start = np.subtract if subtract else np.add, 0
+    for piece in pieces:
+        length, where, values = _read(memoryview(piece))
+        part, start = target[start : start + length], start + length
+        if where is None:
+            operation(part, values, out=part)
+        else:
+            part[where] = operation(part[where], values)
+
+
+def pack_piece(vector: np.ndarray, bits: int = 0, density: float = 0.0) -> bytes:
+    largest = max(float(vector.max()), -float(vector.min())) if bits else 0.0
     if not 1e-30 < largest < 1e30:  # the scale travels as a float32
         bits = 0
-    layout, indices, values = _lay_out(vector, bits / 8 or vector.itemsize)
-    out.append(_DTYPES.index(vector.dtype) | layout << 1 | bits << 4)
-    varint.write(out, len(vector))
-    if layout != _DENSE:
-        varint.write(out, len(values))
-    out += indices
-    out += _quantise(values, largest, bits) if bits else np.ascontiguousarray(values).data
-
-
-def _read(data: bytes, offset: int) -> tuple[np.ndarray, int]:
-    tag = data[offset]
-    dtype, layout, bits = _DTYPES[tag & 1], tag >> 1 & 7, tag >> 4
-    length, offset = varint.read(data, offset + 1)
-    count, offset = (length, offset) if layout == _DENSE else varint.read(data, offset)
-
-    def take(kind: np.dtype | str, count: int) -> np.ndarray:
-        nonlocal offset
-        array = np.frombuffer(data, kind, count, offset)
-        offset += array.nbytes
-        return array
-
-    where: slice | np.ndarray = slice(None)
-    if layout == _BITMAP:
-        # NumPy finds the true ones among booleans ten times as fast as among bytes.
-        where = np.flatnonzero(np.unpackbits(take("u1", -(-length // 8))).view(bool))
-    elif layout != _DENSE:
-        where = np.cumsum(take(_GAP_DTYPES[layout - _GAPS], count), dtype=np.int64)
-    vector = (np.empty if layout == _DENSE else np.zeros)(length, dtype)
-    if bits:
-        largest, scales = take("<f4", 1)[0], take("u1", -(-count // _BLOCK))
-        codes = take("u1", -(-count * bits // 8))
-        if bits == 4:
-            codes = np.stack([codes & 15, codes >> 4], axis=1).ravel()[:count]
-        vector[where] = (codes - float(_levels(bits))) * _steps(largest, scales, bits)[:count]
+    body: bytes | memoryview
+    if bits and density:
+        layout, indices, body = _TOP_K, b"", top_k.encode(vector, density)
     else:
-        vector[where] = take(dtype, count)
-    return vector, offset
+        layout, indices, values = _lay_out(vector, bits / 8 or vector.itemsize)
+        body = quantising.encode(values, largest, bits) if bits else values.data
+    header = bytearray((_DTYPES.index(vector.dtype) | layout << 1 | bits << 4,))
+    varint.write(header, len(vector))
+    if layout not in (_DENSE, _TOP_K):
+        varint.write(header, len(values))
+    return b"".join((header, indices, body))
+
+
+def _read(data: memoryview) -> tuple[int, np.ndarray | None, np.ndarray]:
+    """A piece's length, the places of its values (None for all), and the values."""
+    dtype, layout, bits = _DTYPES[data[0] & 1], data[0] >> 1 & 7, data[0] >> 4
+    length, offset = varint.read(data, 1)
+    if layout == _TOP_K:
+        places, values = top_k.decode(data[offset:])
+        return length, places, values.astype(dtype)
+    count, offset = (length, offset) if layout == _DENSE else varint.read(data, offset)
+    where = None
+    if layout == _BITMAP:
+        indices = np.frombuffer(data, np.uint8, -(-length // 8), offset)
+        # NumPy finds the true ones among booleans ten times as fast as among bytes.
+        where, offset = np.flatnonzero(np.unpackbits(indices).view(bool)), offset + indices.nbytes
+    elif layout != _DENSE:
+        indices = np.frombuffer(data, _GAP_DTYPES[layout - _GAPS], count, offset)
+        where, offset = np.cumsum(indices, dtype=np.int64), offset + indices.nbytes
+    if bits:
+        return length, where, quantising.decode(data[offset:], count, bits).astype(dtype)
+    return length, where, np.frombuffer(data, dtype, count, offset)
 
 
 def _lay_out(vector: np.ndarray, value_bytes: float) -> tuple[int, bytes, np.ndarray]:
@@ -97,26 +120,4 @@ def _lay_out(vector: np.ndarray, value_bytes: float) -> tuple[int, bytes, np.nda
                 return _GAPS + width, gaps.astype(_GAP_DTYPES[width]).tobytes(), vector[where]
         if bitmap < saved:
             return _BITMAP, np.packbits(present).tobytes(), vector[where]
-    return _DENSE, b"", vector
-
-
-def _quantise(values: np.ndarray, largest: float, bits: int) -> bytes:
-    top = np.nextafter(np.float32(largest), np.float32(np.inf))
-    peaks = np.maximum.reduceat(np.abs(values), np.arange(0, len(values), _BLOCK))
-    # The smallest scale that still reaches the block's peak.
-    scales = (np.searchsorted(-_SCALES, -(peaks / float(top)), side="right") - 1).astype(np.uint8)
-    codes = np.rint(values / _steps(top, scales, bits)[: len(values)]) + _levels(bits)
-    packed = codes.astype(np.uint8)
-    if bits == 4:
-        packed = np.append(packed, np.zeros(len(packed) % 2, np.uint8))
-        packed = packed[::2] | packed[1::2] << 4
-    return top.astype("<f4").tobytes() + scales.tobytes() + packed.tobytes()
-
-
-def _steps(largest: float, scales: np.ndarray, bits: int) -> np.ndarray:
-    return np.repeat(_SCALES[scales] * (float(largest) / _levels(bits)), _BLOCK)
-
-
-def _levels(bits: int) -> int:
-    """How many steps there are on each side of zero."""
-    return (1 << bits - 1) - 1
+    return _DENSE, b"", np.ascontiguousarray(vector)

@@ -1,7 +1,8 @@
 """Messages as bytes: a tag byte with the kind and the status, then the fields in order.
 
 Integers are varints and floats are float32, so a control message takes 3 to 12 bytes. A typical
-increment takes 8, where msgpack takes 13.
+increment takes 8, where msgpack takes 13. A large vector's pieces travel beside the rest of their
+message, so that they needn't be joined.
 """
 
 from __future__ import annotations
@@ -15,8 +16,14 @@ from typing import Any
 
 from . import messages as m
 from . import varint
+from .vectors import Packed
 
-_FLOAT = struct.Struct("<f")
+#: A message's bytes; or those without its vector, and then that vector's pieces.
+Encoded = bytes | tuple[bytes, Packed]
+
+#: A vector of this many bytes is large.
+_LARGE = 2**17
+_FLOAT, _DOUBLE = struct.Struct("<f"), struct.Struct("<d")
 _BITS = struct.Struct("<I")
 _LARGEST = 3.4028234663852886e38
 
@@ -44,14 +51,29 @@ def _read_float(data: bytes, offset: int) -> tuple[float, int]:
     return _FLOAT.unpack_from(data, offset)[0], offset + _FLOAT.size
 
 
-def _write_bytes(out: bytearray, value: bytes) -> None:
-    varint.write(out, len(value))
-    out += value
+def _write_double(out: bytearray, value: float) -> None:
+    out += _DOUBLE.pack(value)
 
 
-def _read_bytes(data: bytes, offset: int) -> tuple[bytes, int]:
-    size, offset = varint.read(data, offset)
-    return data[offset : offset + size], offset + size
+def _read_double(data: bytes, offset: int) -> tuple[float, int]:
+    return _DOUBLE.unpack_from(data, offset)[0], offset + _DOUBLE.size
+
+
+def _write_packed(out: bytearray, pieces: Packed) -> None:
+    """Each piece after its length, whose lowest bit says whether another follows."""
+    for number, piece in enumerate(pieces, 1):
+        varint.write(out, len(piece) << 1 | (number < len(pieces)))
+        out += piece
+
+
+def _read_packed(data: bytes, offset: int) -> tuple[Packed, int]:
+    pieces: Packed = []
+    while True:
+        size, start = varint.read(data, offset)
+        offset = start + (size >> 1)
+        pieces.append(data[start:offset])
+        if not size & 1:
+            return pieces, offset
 
 
 def _write_position(out: bytearray, position: m.Position) -> None:
@@ -88,15 +110,16 @@ _CODECS: dict[str, tuple[Callable[[bytearray, Any], None], _Reader]] = {
     "int": (varint.write, varint.read),
     "bool": (varint.write, _read_bool),
     "float": (_write_float, _read_float),
-    "bytes": (_write_bytes, _read_bytes),
+    "Double": (_write_double, _read_double),
+    "Packed": (_write_packed, _read_packed),
     "Position": (_write_position, _read_position),
     "Mark": (_write_mark, _read_mark),
 }
 
 KINDS: tuple[type, ...] = (
     *(m.Hello, m.Drain, m.Stop, m.Initialize, m.Theta, m.EndSubRound, m.EndRound),
-    *(m.Resume, m.Admit, m.Dismiss),
-    *(m.Join, m.StatusUpdate, m.Heartbeat, m.Offer, m.Increment, m.Fs, m.Xs),
+    *(m.Resume, m.Place, m.Admit, m.Dismiss),
+    *(m.Join, m.StatusUpdate, m.Supply, m.Heartbeat, m.Offer, m.Increment, m.Fs, m.Xs),
 )
 _TAGS = {kind: tag for tag, kind in enumerate(KINDS)}
 _STATUSES = tuple(m.Status)
@@ -113,21 +136,31 @@ class _Layout:
         stamp = m.Notice if issubclass(kind, m.Notice) else m.Order
         stamped = {f.name for f in dataclasses.fields(stamp)}
         coded = [(name, *codec) for name, codec in fields.items() if codec]
+        self.vector = next((f.name for f in dataclasses.fields(kind) if f.type == "Packed"), None)
         self.has_status = "status" in fields
         self.restart_counts = [field for field in coded if field[0] in _RESTART_COUNTS]
         rest = [field for field in coded if field[0] not in _RESTART_COUNTS]
         #: In the long messages, a mask leaves out the numbers that are zero.
-        self.optional = [f for f in rest if kind in (m.Initialize, m.Xs) and f[0] not in stamped]
+        is_long, required = kind in (m.Initialize, m.Xs), {*stamped, self.vector}
+        self.optional = [field for field in rest if is_long and field[0] not in required]
         self.always = [field for field in rest if field not in self.optional]
         self.defaults = {name: 1 for name, _, _ in self.restart_counts} | {
-            name: read(bytes(4), 0)[0] for name, _, read in self.optional
+            name: read(bytes(8), 0)[0] for name, _, read in self.optional
         }
 
 
 _LAYOUTS = [_Layout(kind) for kind in KINDS]
 
 
-def encode(message: m.Order | m.Notice) -> bytes:
+def encode(message: m.Order | m.Notice) -> Encoded:
+    name = _LAYOUTS[_TAGS[type(message)]].vector
+    if name and sum(map(len, pieces := getattr(message, name))) >= _LARGE:
+        emptied: dict[str, Any] = {name: [b""]}
+        return to_bytes(dataclasses.replace(message, **emptied)), pieces
+    return to_bytes(message)
+
+
+def to_bytes(message: m.Order | m.Notice) -> bytes:
     tag, values = _TAGS[type(message)], vars(message)
     layout = _LAYOUTS[tag]
     no_restarts = all(values[name] == 1 for name, _, _ in layout.restart_counts)
@@ -142,7 +175,8 @@ def encode(message: m.Order | m.Notice) -> bytes:
     return bytes(out)
 
 
-def decode(data: bytes) -> Any:
+def decode(encoded: Encoded) -> Any:
+    data, pieces = encoded if isinstance(encoded, tuple) else (encoded, None)
     tag, offset = data[0] & (1 << _STATUS_SHIFT) - 1, 1
     layout = _LAYOUTS[tag]
     values = dict(layout.defaults)
@@ -154,4 +188,6 @@ def decode(data: bytes) -> Any:
         fields = [*fields, *(f for place, f in enumerate(layout.optional) if mask >> place & 1)]
     for name, _, read in fields:
         values[name], offset = read(data, offset)
+    if pieces and layout.vector:
+        values[layout.vector] = pieces
     return KINDS[tag](**values)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 from sklearn.base import BaseEstimator
 
-from ..runs import Report
+from ..runs import Report, RunSettings
 from .inputs import compute
 
 
@@ -46,6 +46,11 @@ class RunEstimator(BaseEstimator):
         copied = memo[id(self)] = object.__new__(type(self))
         copied.__dict__.update(copy.deepcopy(vars(self), memo))
         return copied
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A setting that is newer than the pickle gets its default."""
+        declared, names = RunSettings.declarations(), self._get_param_names()
+        super().__setstate__({k: declared[k].default for k in names if k in declared} | state)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the client out. If unfitted, keep its address for a grid search's processes."""

@@ -42,7 +42,7 @@ class _FGMEstimator(RunEstimator):
         estimator: Any = None,
         *,
         n_sites: int | None = None,
-        threshold: float | str = RunSettings.threshold,
+        threshold: float | str | None = RunSettings.threshold,
         budget: float | None = RunSettings.budget,
         safe_function: str | SafeFunction = RunSettings.safe_function,
         min_radius: float = RunSettings.min_radius,
@@ -52,8 +52,11 @@ class _FGMEstimator(RunEstimator):
         passes: int = RunSettings.passes,
         shuffle: bool = RunSettings.shuffle,
         correction: str | bool = RunSettings.correction,
-        momentum: float = RunSettings.momentum,
+        momentum: float | None = RunSettings.momentum,
+        outer_rate: float = RunSettings.outer_rate,
         compression: str | None = RunSettings.compression,
+        density: float | None = RunSettings.density,
+        max_lag: int | str = RunSettings.max_lag,
         max_round_seconds: float | None = RunSettings.max_round_seconds,
         site_timeout: float = RunSettings.site_timeout,
         max_restarts: int = RunSettings.max_restarts,
@@ -78,7 +81,10 @@ class _FGMEstimator(RunEstimator):
         self.shuffle = shuffle
         self.correction = correction
         self.momentum = momentum
+        self.outer_rate = outer_rate
         self.compression = compression
+        self.density = density
+        self.max_lag = max_lag
         self.max_round_seconds = max_round_seconds
         self.site_timeout = site_timeout
         self.max_restarts = max_restarts

@@ -52,6 +52,7 @@ class SiteTraining(PolicyTraining):
             stack.callback(LOCAL_LISTENERS.pop, topic)
         options = RunSettings(
             **settings.sync_options(),
+            max_lag=0,
             max_round_seconds=_ROUND_SECONDS,
             max_restarts=placement.max_restarts,
             checkpoint=folder,

@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from scipy import sparse
+
 from ...common.settings import COUNT, NONE
 from ...protocol.roster import Commit
 from ...protocol.stopping import StoppingRule
@@ -24,9 +26,13 @@ from .base.plan import Launch, RunPlan
 from .base.run import Run
 from .base.settings import RunSettings
 from .base.sources import FittedFirst, first_batches, source_spec
+from .base.timing import Timing
 
 if TYPE_CHECKING:
     from distributed import Client
+
+#: Sparse rows with this many columns make a wide model.
+_WIDE = 2**14
 
 
 def start_run(
@@ -121,22 +127,26 @@ def start_on_feeds(
     stopping: StoppingRule | None = None,
     about: Mapping[str, Any] | None = None,
     origin: Origin | None = None,
+    timing: Timing | None = None,
 ) -> Run:
     """Plan a run, and start it on its backend. Every run starts here.
 
     ``sample`` shows the rows' width and dtype, and ``sizes`` are the sites' numbers of rows, if
     those are known. For feeds of equal length, ``lead`` is how many steps one may run ahead.
-    With ``stopping``, a run on shares may end before its last pass.
+    With ``stopping``, a run on shares may end before its last pass. ``timing`` is the simulator's.
     """
-    rules = replace(settings.rules(trainer, sizes), stopping=stopping)
+    origin = origin or Origin.find(settings)
+    settings = origin.continued(settings)
+    is_wide = sample is not None and sparse.issparse(sample.X) and sample.X.shape[1] >= _WIDE
+    rules = replace(settings.rules(trainer, sizes, is_wide), stopping=stopping)
     if lead and settings.sync == "fgm":
-        rules = replace(rules, lead=lead)
+        rules = replace(rules, lead=lead, open_ended=False)
     plan = RunPlan(rules, trainer, settings.draw_seed(), settings.publish_estimate, about)
     estimate = trainer.initial_state(None if sample is None else trainer.prepare(sample)[0])
     if estimate is not None:
         rules.zone(estimate, trainer.weights)  # a bad safe function fails here, and not on a worker
-    launch = Launch(plan, data, RunSnapshot(Commit(estimate=estimate)), settings, began)
-    launch = (origin or Origin.find(settings)).apply(launch)
+    start = RunSnapshot(Commit(estimate=estimate))
+    launch = origin.apply(Launch(plan, data, start, settings, began, timing=timing))
     if settings.backend == "simulator":
         from .simulator.run import SimulatedRun
 

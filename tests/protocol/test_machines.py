@@ -106,7 +106,7 @@ def test_a_sync_during_collection_waits_for_one_more_round():
 
 
 def test_pace_is_the_slowest_site_plus_the_lead():
-    rng, pace, steps = random.Random(0), Pace(3), {}
+    rng, pace, steps = random.Random(0), Pace(Rules(lead=3)), {}
     for _ in range(2000):
         site = rng.randrange(4)
         steps[site] = rng.choice([None, *range(6)])
@@ -116,6 +116,8 @@ def test_pace_is_the_slowest_site_plus_the_lead():
 
 class Model:
     weights = None
+    decay = 1.0
+    worthwhile_steps = 0
 
     def get_state(self):
         return self.state

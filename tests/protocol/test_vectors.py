@@ -6,6 +6,10 @@ from hypothesis import strategies as st
 from driftsync.protocol.vectors import pack, unpack
 
 
+def size(packed):
+    return sum(map(len, packed))
+
+
 @st.composite
 def vectors(draw):
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
@@ -21,7 +25,7 @@ def test_an_exact_vector_comes_back_and_is_never_much_larger(vector):
     packed = pack(vector)
     assert unpack(packed).dtype == vector.dtype
     assert np.array_equal(unpack(packed), vector)
-    assert len(packed) <= 8 + min(vector.nbytes, np.count_nonzero(vector) * (vector.itemsize + 4))
+    assert size(packed) <= 8 + min(vector.nbytes, np.count_nonzero(vector) * (vector.itemsize + 4))
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
@@ -32,7 +36,7 @@ def test_rounding_errs_by_half_a_step_at_most_and_keeps_zeros(vector, coding):
     rounded = unpack(packed)
     assert np.abs(rounded - vector).max() <= 0.5001 * np.abs(vector).max() / levels
     assert not rounded[vector == 0].any()
-    assert len(packed) <= 14 + len(vector) * (bits / 8 + 1 / 32)
+    assert size(packed) <= 14 + len(vector) * (bits / 8 + 1 / 32)
 
 
 def test_one_large_value_coarsens_only_its_block():

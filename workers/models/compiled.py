@@ -27,6 +27,9 @@ _FITTING = (
     *("loss_functions", "_get_loss_function"),
 )
 _IN_ORDER = np.empty(0, np.int64)
+#: A round passes over all the weights a few times. That is a small part of the time once a site's
+#: rows have had this many entries for each weight.
+_ROUND_COST = 8
 
 
 def kernel_covers(estimator: Any) -> bool:
@@ -108,6 +111,11 @@ class KernelTrainer(EstimatorTrainer):
             check_finite(block.minibatch(start + steps).X, "X", start + steps)
             raise BatchError(DIVERGED, start + steps)
         self._seen += self._sites * rows
+        if self._lazy and inputs.is_sparse:
+            self.decay *= self._lazy.take_decay()
+            if rows and not self.worthwhile_steps:
+                entries = max(1.0, data.X.nnz / len(data)) * rows / steps
+                self.worthwhile_steps = int(_ROUND_COST * self._width / entries)
         if users_phi:
             phi = self._phi(self.get_state(), phi_limit)
         return Trained(steps, phi, loss, loss_weight)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...common.settings import COUNT
+from ...protocol.arrays import all_finite
 from .rows import Rows
 from .stepwise import StepwiseTrainer
 from .trainer import Learner
@@ -29,24 +30,26 @@ class LearnerTrainer(StepwiseTrainer):
             ) from error
         self.fitted = _flag(learner, "fitted", default=False)
         self.gradient = _flag(learner, "gradient", default=True)
-        self._initial = self._flat_state().copy()
-        if not np.isfinite(self._initial).all():
+        state = self._flat_state()
+        self._size = len(state)
+        if not all_finite(state):
             raise ValueError(f"{self._name}.get_state() holds NaN or infinity before any training")
         self.weights = self._n_weights()
         self._count_rows = getattr(self._learner, "count_rows", _count_rows)
 
     def initial_state(self, data: Any = None) -> np.ndarray:
-        return self._initial.copy()
+        """The copy's own state. A run takes it from the client's trainer, which never trains."""
+        return self._flat_state()
 
     def prepare(self, batch: Any) -> tuple[Any, int]:
         return batch, int(self._count_rows(batch))
 
     def get_state(self) -> np.ndarray:
         state = self._flat_state()
-        if len(state) != len(self._initial):
+        if len(state) != self._size:
             raise ValueError(
                 f"{self._name}.get_state() must keep its length, "
-                f"but went from {len(self._initial)} to {len(state)}"
+                f"but went from {self._size} to {len(state)}"
             )
         return state
 
@@ -54,6 +57,10 @@ class LearnerTrainer(StepwiseTrainer):
         learner = copy.deepcopy(self._learner)
         learner.set_state(state.copy())
         return learner
+
+    def into_model(self, state: np.ndarray, rows: int) -> Learner:
+        self._learner.set_state(state)
+        return self._learner
 
     def _set_state(self, state: np.ndarray) -> None:
         self._learner.set_state(state)
@@ -67,7 +74,7 @@ class LearnerTrainer(StepwiseTrainer):
         return float(loss) if isinstance(loss, Real) else None
 
     def _n_weights(self) -> int | None:
-        count, size = getattr(self._learner, "n_weights", None), len(self._initial)
+        count, size = getattr(self._learner, "n_weights", None), self._size
         if count is None:
             return None
         if not COUNT.accepts(count) or count > size:

@@ -40,8 +40,10 @@ from .sgd import (
 #: What is kept for each column, side by side so that one load from memory brings it all: v, E, h,
 #: and how far the L1 penalty has moved the weight in this minibatch.
 _V, _E, _H, _MOVED = range(4)
-#: What is kept for each output. ``age`` counts the non-zeros and minibatches since `_fold`.
-_SUMS = np.dtype([(name, "f8") for name in ("a", "b", "uu", "ue", "uh", "ee", "eh", "hh", "age")])
+#: What is kept for each output. ``age`` counts the non-zeros and minibatches since `_fold`,
+#: and ``decay`` is the product of the penalty's factors since `LazyWeights.take_decay`.
+_NAMES = "a", "b", "uu", "ue", "uh", "ee", "eh", "hh", "age", "decay"
+_SUMS = np.dtype([(name, "f8") for name in _NAMES])
 #: Rounding errors are cleared at this age per column, which adds little to a non-zero's cost.
 _MAX_AGE = 8
 _WORK_PER_NONZERO = 16
@@ -62,6 +64,11 @@ class LazyWeights:
 
     def load(self, state: np.ndarray, estimate: np.ndarray, correction: np.ndarray) -> None:
         _loader(state.dtype)(self.columns, self.sums, state, estimate, correction)
+
+    def take_decay(self) -> float:
+        """The factor by which the L2 penalty has shrunk the weights since the last call."""
+        decay, self.sums["decay"] = float(self.sums["decay"][0]), 1.0
+        return decay
 
     def store(self, state: np.ndarray) -> None:
         """Write the weights into ``state``. Training goes on as if this hadn't happened."""
@@ -103,7 +110,7 @@ def _load(
             at = np.uint64(output * width + j)
             table[j, _V], table[j, _E] = state[at], estimate[at]
             table[j, _H], table[j, _MOVED] = correction[at], 0.0
-        sums[output].a, sums[output].b = 1.0, 0.0
+        sums[output].a, sums[output].b, sums[output].decay = 1.0, 0.0, 1.0
         _fold(table, sums[output])
 
 
@@ -212,6 +219,7 @@ def _descend(
         decay = max(0.0, 1.0 - eta * s.l2)
         z.a *= decay
         z.b *= decay
+        z.decay *= decay
         if z.a < MIN_SCALE:
             _fold(table, z)
         step, loss, product = take_step(s, target, p, gain, row_weight, loss, product)

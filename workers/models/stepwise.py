@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...protocol.arrays import all_finite
 from ...protocol.rules import DIVERGED
 from ...protocol.safe_functions import Zone
 from .batches import total_weight
@@ -34,7 +35,7 @@ class StepwiseTrainer(Trainer):
     ) -> None:
         self._zone = zone
         self._correction = correction
-        self._set_state(state.copy())
+        self._set_state(state)
 
     def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
         rows = int(block.bounds[start + 1] - block.bounds[start])
@@ -45,17 +46,21 @@ class StepwiseTrainer(Trainer):
             error.index = start
             raise
         state = self.get_state()
-        if not np.isfinite(state).all():
-            raise BatchError(DIVERGED, start)
         if self._correction is not None:
             state = state.copy()
             state[: len(self._correction)] += self._correction
             self._set_state(state)
-        phi = self._phi(state, phi_limit)
+        # A built-in φ that is finite shows that the weights are, which spares a pass over them.
+        is_built_in = self._zone.kind is not None
+        phi = self._phi(state, phi_limit) if is_built_in else -math.inf
+        if not all_finite(state[self._zone.weights :] if math.isfinite(phi) else state):
+            raise BatchError(DIVERGED, start)
+        if not is_built_in:
+            phi = self._phi(state, phi_limit)
         if loss is None:
             return Trained(1, phi, 0.0, 0.0)
         weight = total_weight(batch) if isinstance(batch, Rows) else rows
         return Trained(1, phi, loss * weight, weight)
 
     def _phi(self, state: np.ndarray, limit: float) -> float:
-        return self._zone.phi(state - self._zone.estimate) if limit < math.inf else -math.inf
+        return self._zone.phi_of(state) if limit < math.inf else -math.inf

@@ -184,7 +184,7 @@ class _SiteModel:
         if not math.isfinite(phi + loss):
             raise BatchError(DIVERGED, start + steps - 1)
         if users_phi:
-            phi = self._zone.phi(self.state - self._zone.estimate)
+            phi = self._zone.phi_of(self.state)
         return Trained(steps, phi, loss, loss_weight)
 
     def _take(self, rows: Rows) -> None:

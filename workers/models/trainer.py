@@ -59,6 +59,11 @@ class Trainer(ABC):
     short_start: int = 0
     #: How many steps a site may always be ahead of the slowest, however short a pass is.
     least_lead: int = 1
+    #: The factor by which a penalty has shrunk every weight since the site last set this to 1.
+    #: A trainer that keeps it lets the site send only the weights that its rows have touched.
+    decay: float = 1.0
+    #: How many steps make a round worth its cost, where a step touches few of the weights.
+    worthwhile_steps: int = 0
 
     def load_code(self) -> None:  # noqa: B027
         """Import and compile the training code, so that the first minibatch needn't."""
@@ -89,7 +94,7 @@ class Trainer(ABC):
     def begin_round(
         self, zone: Zone, state: np.ndarray, correction: np.ndarray | None, rows: int, sites: int
     ) -> None:
-        """Take a copy of ``state`` as the model; its drift is measured from ``zone.estimate``.
+        """Keep ``state`` as the model; its drift is measured from ``zone.estimate``.
 
         ``correction`` (``zone.weights`` long) is added after every minibatch, empty ones too.
         A learning-rate schedule stands at ``rows_before + rows``, and moves ``sites`` per row.
@@ -110,3 +115,7 @@ class Trainer(ABC):
     @abstractmethod
     def model(self, state: np.ndarray, rows: int) -> Any:
         """A new copy of the user's model that holds ``state``, after ``rows`` rows of this run."""
+
+    def into_model(self, state: np.ndarray, rows: int) -> Any:
+        """As `model`, but it may use up the trainer and keep the array, to spare copies."""
+        return self.model(state, rows)

@@ -110,7 +110,7 @@ class PolicyTrainer(Trainer):
     ) -> None:
         self._zone = zone
         self.agent.set_state(state)
-        self._phi = zone.phi(state - zone.estimate)
+        self._phi = zone.phi_of(state)
         self._share_weights()
 
     def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
@@ -132,7 +132,7 @@ class PolicyTrainer(Trainer):
             self._losses = self.update(rollout, settings.rate(planned.progress), collector.rng)
         loss = next(self._losses)
         if math.isfinite(phi_limit):
-            self._phi = self._zone.phi(self.get_state() - self._zone.estimate)
+            self._phi = self._zone.phi_of(self.get_state())
         return Trained(1, self._phi, loss, 1.0)
 
     def close(self) -> None:

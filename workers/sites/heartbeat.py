@@ -13,14 +13,19 @@ _LONGEST_PAUSE = 5.0
 
 
 class HeartbeatThread:
-    """Calls ``send(seconds busy)`` whenever the site has been quiet for a while."""
+    """Calls ``send(seconds busy)`` whenever the site has been quiet for a while.
 
-    def __init__(self, timeout: float, send: Callable[[float], None]) -> None:
+    It calls ``report`` as often, whether the site is quiet or not.
+    """
+
+    def __init__(
+        self, timeout: float, send: Callable[[float], None], report: Callable[[], None]
+    ) -> None:
         #: Set by the site: whether it has sent anything lately, and when its minibatch began.
         self.spoke = False
         self.busy_since: float | None = None
         self._pause = min(_LONGEST_PAUSE, timeout / 8)
-        self._send = send
+        self._send, self._report = send, report
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._beat, name="driftsync-heartbeat", daemon=True)
         self._thread.start()
@@ -35,3 +40,4 @@ class HeartbeatThread:
                 spoke, since, self.spoke = self.spoke, self.busy_since, False
                 if not spoke:
                     self._send(0.0 if since is None else time.monotonic() - since)
+                self._report()

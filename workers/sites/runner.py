@@ -12,6 +12,7 @@ from ...protocol.rules import Rules
 from ...protocol.site import Site, SitePhase
 from ..models import BatchError, Trainer
 from .feeds import Feed, Segment
+from .site_clock import Activity, SiteClock
 
 Segments = Iterator[Segment | None]
 
@@ -39,6 +40,7 @@ class Runner:
 
     ``read`` wraps the feed's iterator, for instance to read it ahead. If ``on_feed_error``
     returns, the site goes on without data, so that what it has learnt can still be collected.
+    ``on_trained`` is called between training and whatever that leads the site to send.
     """
 
     def __init__(
@@ -49,14 +51,16 @@ class Runner:
         trainer: Trainer,
         read: Callable[[Segments], Segments] = iter,
         on_feed_error: Callable[[Exception], None] = _raise,
+        on_trained: Callable[[], None] = lambda: None,
     ) -> None:
         self.spec = spec
         self.trainer = trainer
         self.machine = Site(spec.site, incarnation, rules, trainer, spec.feed.replayable)
         #: Whether the last `work` found that the feed had nothing ready.
         self.starved = False
+        self.clock = SiteClock()
         self._read = read
-        self._on_feed_error = on_feed_error
+        self._on_feed_error, self._on_trained = on_feed_error, on_trained
         self._segments: Segments | None = None
         self._segment: Segment | None = None
         self._index = 0  # the next minibatch of the segment
@@ -78,11 +82,18 @@ class Runner:
     def will_train(self) -> bool:
         return self.has_work and self._segment is not None and not self._owes_offer
 
+    @property
+    def pause(self) -> Activity:
+        """What the site is doing whenever it isn't training."""
+        if self.machine.status is m.Status.DONE:
+            return Activity.ABSENT
+        return Activity.STARVED if self.starved else Activity.WAITING
+
     def receive(self, order: m.Order) -> list[m.Notice]:
         machine, mark = self.machine, self.machine.mark
         was_joining = machine.phase is SitePhase.JOINING
         notices = machine.receive(order)
-        if isinstance(order, m.Admit) and machine.phase is SitePhase.WAITING:
+        if isinstance(order, m.Admit) and machine.phase is SitePhase.ADMITTED:
             if order.finished:
                 self.close()
                 self._segments = None
@@ -120,6 +131,7 @@ class Runner:
             trained = self.trainer.train(block, start, stop, machine.phi_limit)
         except BatchError as error:
             raise BatchError(f"batch {segment.position(error.index)[-1]}: {error}") from error
+        self._on_trained()
         self._index = stop = start + trained.steps
         mark = m.Mark(
             segment.position(stop),

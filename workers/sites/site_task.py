@@ -6,13 +6,16 @@ import pickle
 import time
 from functools import partial
 
+from ...cluster import parcels
 from ...cluster.member import Member
 from ...protocol import messages as m
-from ...protocol import wire
+from ...protocol.wire import decode
 from ...pubsub import Pub
 from .heartbeat import HeartbeatThread
 from .read_ahead import ReadAhead
 from .runner import Runner, SiteSpec
+from .sending import send
+from .site_clock import Activity
 from .threads import single_threaded
 
 #: A live feed that has had nothing for this long is idle, and isn't waited for.
@@ -22,38 +25,48 @@ _IDLE_SECONDS = 0.05
 def run_site(member: Member, feed: bytes) -> None:
     site, incarnation = member.task.number, member.task.incarnation
     assert site is not None
-    pickled_plan, timeout = member.start_data
+    parcel, timeout = member.start_data
     pubs = {m.Heartbeat.topic: member.publisher(m.Heartbeat.topic, lossy=True)}
     runner: Runner | None = None
 
     def beat(busy: float) -> None:
         steps = runner.machine.mark.steps if runner else 0
         message = m.Heartbeat(site, incarnation, 0, 0, 0, steps, m.Status.ACTIVE, busy)
-        member.put(pubs[message.topic], wire.encode(message))
+        send(pubs[message.topic], message)
+
+    def tell_time() -> None:
+        if runner:
+            member.ask("note_time", member.task, runner.clock.time)
+
+    def stop_clock() -> None:
+        if runner:
+            runner.clock.switch(Activity.WAITING, time.monotonic())
 
     # It comes first, since loading the user's modules may take long.
-    heartbeat = HeartbeatThread(timeout, beat)
+    heartbeat = HeartbeatThread(timeout, beat, tell_time)
     member.stack.callback(heartbeat.close)
     pubs |= {name: member.publisher(name) for name in m.NOTICE_TOPICS if name not in pubs}
-    plan = pickle.loads(pickled_plan)
+    plan = parcels.unpack(parcel, member.ask)
     read = partial(ReadAhead, wake=member.sub.wake)
     spec = SiteSpec(site, pickle.loads(feed))
-    runner = Runner(spec, incarnation, plan.rules, plan.trainer, read, member.report)
+    runner = Runner(spec, incarnation, plan.rules, plan.trainer, read, member.report, stop_clock)
     member.stack.callback(runner.trainer.close)
     member.stack.callback(runner.close)
     with single_threaded():
         _serve(runner, member, pubs, heartbeat)
-    member.ask("check_out", runner.trainer.path)
+    member.ask("check_out", member.task, runner.trainer.path, runner.clock.time)
 
 
 def _serve(
     runner: Runner, member: Member, pubs: dict[str, Pub], heartbeat: HeartbeatThread
 ) -> None:
-    machine, live = runner.machine, runner.spec.feed.live
+    machine, clock, live = runner.machine, runner.clock, runner.spec.feed.live
     notices, fed_at = machine.start(), time.monotonic()
     while not runner.stopped:
-        for notice in notices:
-            member.put(pubs[notice.topic], wire.encode(notice))
+        clock.switch(runner.pause, time.monotonic())
+        notices += machine.set_supply(clock.is_short_of_data)
+        while notices:  # a drift is freed as soon as it has gone
+            send(pubs[notices[0].topic], notices.pop(0))
             heartbeat.spoke = True
         timeout: float | None = None
         if not runner.starved:
@@ -64,9 +77,11 @@ def _serve(
         # Waiting for rows that are known to exist is part of the minibatch.
         heartbeat.busy_since = fed_at if runner.starved and not live else None
         if order := member.get(timeout):
-            notices = runner.receive(wire.decode(order))
+            notices, order = runner.receive(decode(order)), None
             continue
-        heartbeat.busy_since = time.monotonic()
+        heartbeat.busy_since = now = time.monotonic()
+        if runner.will_train:
+            clock.switch(Activity.COMPUTING, now)
         notices = runner.work() if runner.has_work else []
         if live and runner.starved and time.monotonic() >= fed_at + _IDLE_SECONDS:
             notices += machine.set_status(m.Status.IDLE)

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import pickle
+from functools import partial
+from typing import Any
+
+from ...cluster import parcels
+from ...cluster.member import ask
 
 
-async def stand_by(plan: bytes) -> None:
-    await asyncio.to_thread(lambda: pickle.loads(plan).trainer.load_code())
+async def stand_by(run_id: str, plan: parcels.Parcel, dask_worker: Any) -> None:
+    ask_group = partial(ask, run_id, worker=dask_worker)
+    await asyncio.to_thread(lambda: parcels.unpack(plan, ask_group).trainer.load_code())

@@ -15,6 +15,7 @@ import numpy as np
 from ....common.atomic import DRAFT, replacing, sync_folder
 from ....common.errors import InputError
 from ....common.formats import Format, NewerFormatError, open_arrays
+from ....protocol.drift_scale import DriftScale
 from ....protocol.messages import Mark
 from ....protocol.roster import Commit
 from ....protocol.stopping import PassLosses
@@ -141,6 +142,7 @@ def _header(
         "finished": sorted(commit.finished),
         "left": sorted(commit.left),
         "tuning": commit.tuning and vars(commit.tuning),
+        "scale": commit.scale and vars(commit.scale),
         "passes": commit.passes and {k: v for k, v in vars(commit.passes).items() if k != "best"},
         "totals": vars(snapshot.totals),
         "lost_sites": [vars(lost) for lost in snapshot.lost_sites],
@@ -159,10 +161,11 @@ def _read(file: IO[bytes], path: Path) -> Checkpoint:
     marks = {m["site"]: Mark(tuple(m["position"]), m["steps"], m["rows"]) for m in header["marks"]}
     finished, left = frozenset(header["finished"]), frozenset(header["left"])
     tuning = revive(Tuning, header["tuning"]) if header.get("tuning") else None
+    scale = revive(DriftScale, header["scale"]) if header.get("scale") else None
     if passes := header.get("passes"):
         passes = revive(PassLosses, passes | {"losses": tuple(passes["losses"]), "best": best})
     snapshot = RunSnapshot(
-        Commit(header["round"], estimate, marks, finished, left, tuning, passes),
+        Commit(header["round"], estimate, marks, finished, left, tuning, passes, scale),
         revive(Totals, header["totals"]),
         tuple(revive(LostSite, lost) for lost in header["lost_sites"]),
     )

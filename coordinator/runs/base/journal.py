@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-
-import numpy as np
 
 from ....protocol.coordinator import Coordinator, RoundClosed
 from ....protocol.roster import Commit
+from ....workers.sites.site_clock import SiteTime
 from .report import LostSite, Progress, Report, RoundSummary
 
 #: A run warns if it misses its budget by more than this share.
@@ -64,7 +63,13 @@ class RunSnapshot:
     totals: Totals = dataclasses.field(default_factory=Totals)
     lost_sites: tuple[LostSite, ...] = ()
 
-    def report(self, history: Iterable[RoundSummary], path: str, seconds: float) -> Report:
+    def report(
+        self,
+        history: Iterable[RoundSummary],
+        path: str,
+        seconds: float,
+        times: Mapping[int, SiteTime],
+    ) -> Report:
         totals, passes = self.totals, self.commit.passes
         return Report(
             rows=self.commit.rows,
@@ -81,6 +86,8 @@ class RunSnapshot:
             coordinator_restarts=totals.coordinator_restarts,
             pass_losses=passes.losses if passes else (),
             best_pass=passes.kept_pass if passes else None,
+            site_computing={site: time.computing for site, time in times.items()},
+            site_waiting={site: time.waiting for site, time in times.items()},
         )
 
     def warn_if_unhealthy(self, budget: float = 0.0, short_start: int = 0) -> None:
@@ -90,7 +97,7 @@ class RunSnapshot:
                 warnings.warn(message, RuntimeWarning, stacklevel=3)
         estimate, totals = self.commit.estimate, self.totals
         is_hasty = totals.rounds >= 20 and totals.short_rounds - short_start > totals.rounds / 2
-        if estimate is not None and (largest := np.abs(estimate).max(initial=0)) > 1e9:
+        if estimate is not None and (largest := max(estimate.max(), -estimate.min())) > 1e9:
             message = (
                 f"the model seems to have diverged: a weight reached {largest:.1e}. "
                 "Scale the features and the target, or use a smaller learning rate"

@@ -25,10 +25,11 @@ from .settings import RunSettings
 
 #: The settings that a resumed run may change, since they say only where and how patiently it runs.
 _MAY_CHANGE = {
-    *("max_round_seconds", "publish_estimate", "site_timeout", "max_restarts"),
+    *("max_round_seconds", "publish_estimate", "site_timeout", "max_restarts", "max_lag"),
     *("checkpoint", "resume", "detach", "backend", "workers", "resources"),
 }
 _MOST_DIFFERENCES = 6
+_FORMER_THRESHOLD = 0.2
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,17 @@ class Origin:
         seed = self.saved.heading.seed if self.saved else settings.draw_seed()
         return replace(settings, random_state=seed)
 
+    def continued(self, settings: RunSettings) -> RunSettings:
+        """Settings under which a resumed run sizes its zone as it did before.
+
+        No threshold and 0.2 once meant the same, so each resumes a run that had the other.
+        """
+        either = None, _FORMER_THRESHOLD
+        if self.saved and settings.threshold in either:
+            was = self.saved.heading.identity.get("threshold", settings.threshold)
+            return replace(settings, threshold=was) if was in either else settings
+        return settings
+
     def sites(self, asked: int | None) -> int | None:
         """The number of sites: as asked, or else as in the checkpoint that is resumed."""
         return self.saved.sites if self.saved and asked is None else asked
@@ -89,7 +101,9 @@ class Origin:
 
     def with_settings(self, settings: RunSettings) -> Origin:
         left_out = {*_MAY_CHANGE, "random_state"}  # `apply` adds the seed that is drawn from it
-        return self.with_identity({k: v for k, v in vars(settings).items() if k not in left_out})
+        settings = self.continued(settings)
+        values = vars(settings) | {"momentum": settings.outer_momentum}
+        return self.with_identity({k: v for k, v in values.items() if k not in left_out})
 
     def check_sites(self, count: int) -> None:
         if self.saved and count != self.saved.sites:

@@ -15,6 +15,7 @@ from .feeder import Feeder
 from .journal import RunSnapshot
 from .report import RoundSummary
 from .settings import RunSettings
+from .timing import Timing
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Launch:
     began: float
     #: The latest rounds before ``start``, for a run that is resumed.
     history: Sequence[RoundSummary] = ()
+    #: For a simulated run, if it isn't the default.
+    timing: Timing | None = None
 
     @property
     def feeder(self) -> Feeder | None:

@@ -32,7 +32,7 @@ class RoundSummary:
     estimate: np.ndarray | None = field(default=None, repr=False, compare=False)
     #: How many summaries a slow reader of `Run.rounds` missed just before this one.
     missed: int = 0
-    #: The threshold that the round had; None under a baseline.
+    #: The round's radius relative to ‖E‖; None under a baseline, and while E is zero.
     threshold: float | None = None
 
     def as_dict(self) -> dict[str, Any]:
@@ -84,6 +84,14 @@ class Report:
     pass_losses: tuple[float, ...] = field(default=(), repr=False)
     #: Once such a run has ended, the pass whose model it kept, counted from 1.
     best_pass: int | None = None
+    #: Each site's seconds of training, and of waiting for the coordinator, between its first
+    #: minibatch and its last. Time without data is in neither. A resumed run counts them anew.
+    site_computing: dict[int, float] = field(default_factory=dict, repr=False)
+    site_waiting: dict[int, float] = field(default_factory=dict, repr=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A report that an earlier version pickled has no times."""
+        vars(self).update({"site_computing": {}, "site_waiting": {}} | state)
 
     def as_dict(self) -> dict[str, Any]:
         """The report as plain values."""

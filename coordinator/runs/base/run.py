@@ -26,19 +26,20 @@ class Run(ABC):
     _summaries: Summaries
 
     def __init__(self, plan: RunPlan, feeder: Feeder | None) -> None:
-        self._plan = plan
+        self._id, self._about = plan.id, plan.about
+        self._budget, self._short_start = plan.rules.budget, plan.trainer.short_start
         self._feeder = feeder
         self._warned = False
 
     @property
     def id(self) -> str:
         """The prefix of the run's topics."""
-        return self._plan.id
+        return self._id
 
     @property
     def about(self) -> Mapping[str, Any] | None:
         """What the command that started the run keeps with it."""
-        return self._plan.about
+        return self._about
 
     @property
     @abstractmethod
@@ -101,7 +102,7 @@ class Run(ABC):
 
     def state(self) -> np.ndarray:
         """E, as a flat array."""
-        return _estimate_of(self._snapshot()).copy()
+        return estimate_of(self._snapshot()).copy()
 
     def model(self) -> Any:
         """A copy of the learner, holding E."""
@@ -113,7 +114,7 @@ class Run(ABC):
         snapshot = self._snapshot()
         if not self._warned:
             self._warned = True
-            snapshot.warn_if_unhealthy(self._plan.rules.budget, self._plan.trainer.short_start)
+            snapshot.warn_if_unhealthy(self._budget, self._short_start)
         return self._model_of(snapshot)
 
     def __enter__(self) -> Self:
@@ -141,11 +142,12 @@ class Run(ABC):
     def _wait(self, timeout: float | None) -> None:
         """Return when the run has ended well; raise its error, or TimeoutError."""
 
+    @abstractmethod
     def _model_of(self, snapshot: RunSnapshot) -> Any:
-        return self._plan.trainer.model(_estimate_of(snapshot).copy(), snapshot.commit.rows)
+        """A copy of the learner that holds the snapshot's E."""
 
 
-def _estimate_of(snapshot: RunSnapshot) -> np.ndarray:
+def estimate_of(snapshot: RunSnapshot) -> np.ndarray:
     if snapshot.commit.estimate is None:
         raise RunError(
             "there is no model, as no site has had a batch to train on; sync() waits for one"

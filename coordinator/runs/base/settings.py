@@ -36,8 +36,10 @@ if TYPE_CHECKING:
     from ....protocol.safe_functions import SafeFunction
     from ....workers.models.trainer import Trainer
 
-#: How far a site may run ahead of the slowest, as a share of one pass.
-_LEAD = 0.02
+#: How many steps a site may be ahead of the slowest as a run on sources starts.
+_SOURCE_LEAD = 8
+#: Top-k's density and momentum, unless they are given.
+_DENSITY, _TOP_K_MOMENTUM = 0.05, 0.7
 #: "auto" corrects only while the largest share is within this factor of the smallest. A smaller
 #: site has too few rows to undo a correction that is out of date.
 _UNEVEN = 3
@@ -60,10 +62,11 @@ _BELOW_ONE = Number(least=0, below=1, allowed="a number of at least 0 and below 
 
 @dataclass(frozen=True)
 class RunSettings(Settings):
-    threshold: float | str = setting(
-        0.2,
-        POSITIVE | OneOf("auto"),
-        "The safe zone's radius relative to the model's norm, or auto.",
+    threshold: float | str | None = setting(
+        None,
+        POSITIVE | OneOf("auto") | NONE,
+        "The safe zone's radius relative to the model's norm, or auto. Without one, the zone is "
+        "sized from the measured drift.",
     )
     budget: float | None = setting(
         None, POSITIVE | NONE, "Steer the threshold to send about this many bytes a row."
@@ -84,9 +87,28 @@ class RunSettings(Settings):
     correction: str | bool = setting(
         "auto", OneOf("auto", True, False), "Undo each site's pull toward its own data."
     )
-    momentum: float = setting(0.0, _BELOW_ONE, "Push the shared model on along its recent changes.")
+    momentum: float | None = setting(
+        None,
+        _BELOW_ONE | NONE,
+        "Push the shared model on along its recent changes. Without it, there is none, or "
+        f"{_TOP_K_MOMENTUM} under {parameter('compression', 'topk')}.",
+    )
+    outer_rate: float = setting(1.0, POSITIVE, "Multiply each step of the shared model by this.")
     compression: str | None = setting(
-        None, OneOf(None, "int8", "int4"), "Quantise models as they travel."
+        None,
+        OneOf(None, "int8", "int4", "topk"),
+        "Quantise models as they travel, or send only their largest changes.",
+    )
+    density: float | None = setting(
+        None,
+        Number(above=0, most=1) | NONE,
+        f"The share of the weights that {parameter('compression', 'topk')} sends in a round. "
+        f"Without it, {_DENSITY}.",
+    )
+    max_lag: int | str = setting(
+        "auto",
+        Integer(0) | OneOf("auto"),
+        "How many minibatches a site may train on while it awaits the coordinator, or auto.",
     )
     max_round_seconds: float | None = setting(
         5.0, POSITIVE | NONE, "End a round after this many seconds, if anyone has trained."
@@ -125,6 +147,8 @@ class RunSettings(Settings):
                 f"{parameter('budget')} steers the threshold, which {parameter('sync', self.sync)} "
                 "doesn't use: leave out one of the two"
             )
+        if self.density is not None and self.compression != "topk":
+            raise InputError(f"{parameter('density')} needs {parameter('compression', 'topk')}")
         if self.resume and self.checkpoint is None:
             raise InputError(
                 f"{parameter('resume', True)} needs {parameter('checkpoint')}, the folder to "
@@ -136,6 +160,12 @@ class RunSettings(Settings):
             )
         if self.detach and self.backend == "simulator":
             raise InputError("a simulated run ends with its process, so it can't be detached")
+
+    @property
+    def outer_momentum(self) -> float:
+        if self.momentum is None:
+            return _TOP_K_MOMENTUM if self.compression == "topk" else 0.0
+        return self.momentum
 
     def draw_seed(self) -> int:
         import numpy as np
@@ -149,28 +179,41 @@ class RunSettings(Settings):
     def steps_per_pass(self, shares: Sequence[int]) -> int:
         return max(1, math.ceil(sum(shares) / (len(shares) * self.batch_size)))
 
-    def rules(self, trainer: Trainer, shares: Sequence[int] = ()) -> Rules:
-        """The rules for this model. ``shares`` are the sites' numbers of rows, if known."""
+    def rules(self, trainer: Trainer, shares: Sequence[int] = (), wide: bool = False) -> Rules:
+        """The rules for this model. ``shares`` are the sites' numbers of rows, if known.
+
+        A ``wide`` model's rows touch few of its weights. The correction would touch them all.
+        """
+        from ....protocol.pace import LEAD_SHARE
         from ....protocol.rules import Rules
         from ....protocol.vectors import BITS
 
-        paced = self.sync == "fgm" and any(shares)
-        corrects = paced and trainer.gradient and max(shares) <= _UNEVEN * min(filter(None, shares))
-        lead = paced and max(math.ceil(_LEAD * self.steps_per_pass(shares)), trainer.least_lead)
-        auto = self.threshold == "auto"
+        is_fgm, is_top_k = self.sync == "fgm", self.compression == "topk"
+        is_paced = is_fgm and any(shares)
+        lead = math.ceil(LEAD_SHARE * self.steps_per_pass(shares)) if is_paced else _SOURCE_LEAD
+        is_even = is_paced and max(shares) <= _UNEVEN * min(filter(None, shares))
+        corrects = is_even and trainer.gradient and not (is_top_k or wide)
+        # A baseline waits unless it is told otherwise, so that its result is reproducible.
+        auto_lag = None if is_fgm else 0
         return Rules(
             sync=self.sync,
-            threshold=Rules.threshold if auto else float(self.threshold),
-            auto=auto,
+            threshold=self.threshold if isinstance(self.threshold, float) else Rules.threshold,
+            auto=self.threshold == "auto",
+            measured=is_fgm and self.threshold is None and self.budget is None,
             budget=self.budget or 0.0,
             rows=int(sum(shares) * self.passes),
             safe_function=self.safe_function,
             min_radius=self.min_radius,
             period=self.period,
-            lead=int(lead),
+            lead=max(lead, trainer.least_lead) if is_fgm else 0,
+            least_lead=trainer.least_lead,
+            open_ended=is_fgm and not is_paced,
+            max_lag=auto_lag if self.max_lag == "auto" else int(self.max_lag),
             correction=corrects if self.correction == "auto" else bool(self.correction),
-            momentum=self.momentum,
+            momentum=self.outer_momentum,
+            outer_rate=self.outer_rate,
             bits=BITS[self.compression],
+            density=(self.density or _DENSITY) if is_top_k else 0.0,
             warm_up=not trainer.fitted,
             max_round_seconds=None if self.sync == "once" else self.max_round_seconds,
             site_timeout=self.site_timeout,

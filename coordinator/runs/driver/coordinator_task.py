@@ -9,13 +9,16 @@ import time
 from collections import deque
 from typing import NamedTuple
 
+from ....cluster import parcels
 from ....cluster.member import Member
+from ....common.stash import Stash
 from ....protocol import messages as m
 from ....protocol import wire
 from ....protocol.coordinator import Coordinator, Output, Phase, RoundClosed
 from ....protocol.roster import Commit
 from ....protocol.rules import Rules
 from ....pubsub import Pub
+from ....workers.sites.sending import send
 from ....workers.sites.topics import NEWS, REQUESTS, RESULTS
 from ..base.checkpoint import Checkpointer
 from ..base.journal import RunSnapshot, Totals
@@ -42,6 +45,11 @@ class CoordinatorPlan(NamedTuple):
     earlier_restarts: int
 
 
+def _essentials(commit: Commit) -> tuple[object, ...]:
+    """What tells a commit from the one before, without holding on to its E."""
+    return commit.round, commit.estimate is None, commit.marks, commit.left
+
+
 def coordinate(member: Member) -> None:
     _CoordinatorLoop(member).run()
 
@@ -55,7 +63,7 @@ class _CoordinatorLoop:
         self._member = member
         self._pubs: dict[str, Pub] = {}
         self._plan: CoordinatorPlan = pickle.loads(plan)
-        start: RunSnapshot = pickle.loads(record.snapshot)
+        start: RunSnapshot = parcels.unpack(record.snapshot, member.ask)
         self._totals, self._bytes_before = start.totals, start.totals.bytes
         self._totals.coordinator_restarts = self._plan.earlier_restarts + epoch - 1
         self._requests: Requests | None = requests  # those not yet carried out
@@ -68,7 +76,7 @@ class _CoordinatorLoop:
         self._news_at = self._commit_at = self._checkpoint_at = 0.0
         self._history: deque[RoundSummary] = deque(record.history, HISTORY)
         self._uncommitted = 0  # rounds at the end of the history
-        self._committed = start.commit
+        self._committed = _essentials(start.commit)
         self._saved_round = -1
         self._lost = start.lost_sites
         self._reported: tuple[int, ...] = ()  # `_awaited` at the last commit
@@ -101,7 +109,7 @@ class _CoordinatorLoop:
             self._commit_at = 0.0
         elif data:
             self._totals.messages += 1
-            notice = wire.decode(data)
+            notice, data = wire.decode(data), None
             if seconds := self._roll_call.hear(notice):
                 name = self._names.get(notice.site)
                 text = f"{name} is slow: {seconds:.0f} s so far on one minibatch, or on loading it"
@@ -123,7 +131,7 @@ class _CoordinatorLoop:
                     self._commit(output.commit, whole=False)
             elif not isinstance(output, m.Stop):  # the group says that, after the last commit
                 pub = self._pub(m.topic_of(output))
-                self._member.put(pub, wire.encode(output))
+                send(pub, output)
                 self._totals.messages += len(pub.subscribers)
         for summary in summaries:  # after the orders, since the sites are waiting for those
             self._member.put(self._pub(RESULTS), summary)
@@ -133,13 +141,12 @@ class _CoordinatorLoop:
 
         Unless it is ``whole``, the machine is already past it, and no ticket is served.
         """
-        machine, began, before = self._machine, self._now(), self._committed
+        machine, began = self._machine, self._now()
         snapshot = RunSnapshot(commit, self._tally(), self._lost)
         changed = (
             final
             or (not self._reported and machine.epoch > 1)  # the totals count this restart
-            or commit.estimate is not before.estimate
-            or (commit.marks, commit.left) != (before.marks, before.left)
+            or _essentials(commit) != self._committed
         )
         checkpointer = self._plan.checkpointer
         recent = list(self._history)[len(self._history) - min(self._uncommitted, HISTORY) :]
@@ -162,12 +169,13 @@ class _CoordinatorLoop:
             "commit",
             self._member.task,
             committed,
-            pickle.dumps(snapshot) if changed or recent else None,
+            parcels.send(Stash.of(snapshot), self._member.ask) if changed or recent else None,
             recent,
             silent=self._roll_call.silent(began, machine.roster.records),
             final=final,
         )
-        self._committed, self._uncommitted, self._dismissed = commit, 0, self._requests is None
+        self._committed, self._uncommitted = _essentials(commit), 0
+        self._dismissed = self._requests is None
         if checkpointer and began >= self._checkpoint_at and not (final or self._dismissed):
             self._checkpoint_at = began + checkpointer.seconds
             if commit.round != self._saved_round:

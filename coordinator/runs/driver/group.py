@@ -1,7 +1,7 @@
 """A run's `TaskGroup`: its last commit, what clients ask of it, and how it ended.
 
-It outlives any worker and any client, so it is where they meet. The bytes in it are pickles that
-may need a user's modules, so only clients and tasks open them.
+It outlives any worker and any client, so it is where they meet. Its stashes are pickles that may
+need a user's modules, so only clients and tasks open them.
 """
 
 from __future__ import annotations
@@ -18,9 +18,12 @@ from distributed.metrics import time
 
 from ....cluster.errors import ClusterError
 from ....cluster.group import GRACE_SECONDS, Outcome, TaskGroup
+from ....cluster.parcels import Parcel, ParcelOffice
 from ....cluster.task import Placement, Task
+from ....common.stash import Stash
 from ....protocol import messages as m
 from ....protocol import wire
+from ....workers.sites.site_clock import SiteTime
 from ....workers.sites.standby import stand_by
 from ....workers.sites.topics import NEWS, REQUESTS
 from ..base.errors import FIXED_SITES
@@ -66,15 +69,16 @@ class Requests(NamedTuple):
 class RunRecord(NamedTuple):
     """What a client or a new coordinator learns of the run so far."""
 
-    snapshot: bytes
+    snapshot: Parcel
     history: list[RoundSummary]
     lost: tuple[LostSite, ...]
     #: How the sites trained, such as "compiled".
     paths: list[str]
     outcome: Outcome | None
+    times: dict[int, SiteTime]
 
 
-class RunGroup(TaskGroup):
+class RunGroup(TaskGroup, ParcelOffice):
     """The coordinator and the sites. If one of them fails, so does the run."""
 
     noun = "run"
@@ -82,19 +86,21 @@ class RunGroup(TaskGroup):
     def __init__(
         self,
         run_id: str,
-        plan: bytes,
         coordinator_plan: bytes,
-        start: RunRecord,
         *,
+        history: Iterable[RoundSummary],
+        lost: Iterable[LostSite],
         placement: Placement,
         left: Iterable[int],
         fed: bool,
         **limits: float,
     ) -> None:
         super().__init__(run_id, **limits)
-        self._plan, self._coordinator_plan = plan, coordinator_plan
-        self._snapshot = start.snapshot
-        self._history, self._lost = deque(start.history, HISTORY), deque(start.lost, HISTORY)
+        ParcelOffice.__init__(self)
+        self._coordinator_plan = coordinator_plan
+        self._plan = self._snapshot = Stash()  # until `set_start`
+        self._history, self._lost = deque(history, HISTORY), deque(lost, HISTORY)
+        self._times: dict[tuple[int, int], SiteTime] = {}  # by site and incarnation
         self._placement, self._leaving, self._fed = placement, sorted(left), fed
         self._names: dict[int, str] = {}
         self._paths: set[str] = set()
@@ -108,6 +114,9 @@ class RunGroup(TaskGroup):
         self._readying: asyncio.Future[Any] | None = None
 
     # Asked by clients
+
+    def set_start(self, plan: Parcel, snapshot: Parcel) -> None:
+        self._plan, self._snapshot = self.accept(plan), self.accept(snapshot)
 
     def add(self, tasks: list[Task], replacing: bool = False) -> list[Task]:
         super().add(tasks, replacing)
@@ -167,14 +176,19 @@ class RunGroup(TaskGroup):
             return None
         summaries = list(self._history) if history else []
         lost, paths = tuple(self._lost), sorted(self._paths)
-        return RunRecord(self._snapshot, summaries, lost, paths, self.outcome)
+        times: dict[int, SiteTime] = {}
+        for (site, _), seconds in sorted(self._times.items()):
+            times[site] = seconds.plus(times.get(site, SiteTime()))
+        return RunRecord(self.hand_out(self._snapshot), summaries, lost, paths, self.outcome, times)
 
-    def attach(self, holder: str) -> tuple[bytes, bytes]:
-        """The plan and the latest snapshot."""
+    def attach(self, holder: str) -> tuple[Parcel, Parcel] | None:
+        """The plan and the latest snapshot, or None if the run is still being set up."""
+        if not self._plan.size:
+            return None
         self.holders[holder] += 1
         if self.ended:
             self.on_ended()
-        return self._plan, self._snapshot
+        return self.hand_out(self._plan), self.hand_out(self._snapshot)
 
     def status(self) -> RunStatus:
         outcome, at = self.outcome, self._committed
@@ -187,29 +201,35 @@ class RunGroup(TaskGroup):
     def start_data(self, task: Task) -> Any:
         if task.number is None:
             return self._coordinator_plan, self.record(), self._requests()
-        return self._plan, self.timeout
+        return self.hand_out(self._plan), self.timeout
 
     def peers(self) -> list[Task]:
         """Every run's sites, since each keeps a core busy all the time."""
         return [task for task in self.every_task.values() if task.kind == "site"]
 
-    def check_out(self, path: str) -> None:
+    def note_time(self, site: Task, seconds: SiteTime) -> None:
+        assert site.number is not None
+        self._times[site.number, site.incarnation] = seconds
+
+    def check_out(self, site: Task, path: str, seconds: SiteTime) -> None:
+        self.note_time(site, seconds)
         self._paths.add(path)
 
     def commit(
         self,
         coordinator: Task,
         committed: CommitSummary,
-        snapshot: bytes | None,
+        snapshot: Parcel | None,
         summaries: list[RoundSummary],
         silent: list[int],
         final: bool,
     ) -> Requests | None:
         """Returns what is asked of the coordinator, or None if it should end."""
+        stash = self._snapshot if snapshot is None else self.accept(snapshot)
         if not self.current(coordinator.key, coordinator.incarnation):
             return None
         before, self._committed, sites = self._committed, committed, self._sites()
-        self._snapshot = snapshot or self._snapshot
+        self._snapshot = stash
         self._history.extend(summaries)
         if committed.rounds > before.rounds:
             self.restarts.note_progress(coordinator.key)
@@ -250,7 +270,7 @@ class RunGroup(TaskGroup):
 
     def on_ending(self) -> None:
         self.outcome = self._failure or self.outcome
-        self.publish(m.Stop.topic, wire.encode(m.Stop(sys.maxsize, 0, 0)))
+        self.publish(m.Stop.topic, wire.to_bytes(m.Stop(sys.maxsize, 0, 0)))
         self.publish(REQUESTS)
 
     def on_ended(self) -> None:
@@ -271,7 +291,7 @@ class RunGroup(TaskGroup):
         call = {
             "op": "run",
             "function": pickle.dumps(stand_by),
-            "args": pickle.dumps((self._plan,)),
+            "args": pickle.dumps((self.id, self.hand_out(self._plan))),
         }
         # Whatever fails here fails again, and is reported, if a site does start there.
         sending = self.scheduler.broadcast(msg=call, workers=[spare], on_error="ignore")

@@ -4,30 +4,32 @@ from __future__ import annotations
 
 import logging
 import math
-import pickle
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from distributed import Client
 
+from ....cluster import parcels
 from ....cluster.client import GroupClient
 from ....cluster.member import topic
 from ....cluster.task import Placement
 from ....common.errors import with_cause
 from ....common.pickling import pickled
 from ....common.signals import wait_interruptibly
+from ....common.stash import Stash
 from ....pubsub import Sub
 from ....workers.sites.feeds import Source
+from ....workers.sites.site_clock import SiteTime
 from ....workers.sites.topics import NEWS, RESULTS
 from ..base.errors import RunError
 from ..base.journal import RunSnapshot
 from ..base.plan import Launch, RunPlan
-from ..base.report import Progress, Report, RoundSummary
-from ..base.run import Run, Summaries
+from ..base.report import LostSite, Progress, Report, RoundSummary
+from ..base.run import Run, Summaries, estimate_of
 from ..base.sources import source_spec
 from .group import ENDED, STOP_FEEDING, RunRecord
 from .site_tasks import site_task, submit_site
@@ -39,11 +41,24 @@ def listen_to(run_id: str, client: Client) -> Sub:
     return Sub([topic(run_id, RESULTS), topic(run_id, NEWS)], client=client, lossy=True)
 
 
+class _Fetched(NamedTuple):
+    """A snapshot, and what the group has learnt beside it."""
+
+    stash: Stash
+    lost: tuple[LostSite, ...]
+    times: dict[int, SiteTime]
+
+    def snapshot(self) -> RunSnapshot:
+        snapshot: RunSnapshot = self.stash.load()
+        return replace(snapshot, lost_sites=self.lost)
+
+
 class ClusterRun(Run):
     """A client's handle on a run on Dask.
 
     A thread listens to ``sub``, and closes ``stack`` at the end. ``launch`` is None for a run
-    that was attached to.
+    that was attached to. The plan and the snapshots are kept in stashes, so that a large model
+    takes no memory here until it is asked for.
     """
 
     def __init__(
@@ -51,11 +66,15 @@ class ClusterRun(Run):
         plan: RunPlan,
         group: GroupClient,
         sub: Sub,
-        start: RunSnapshot,
+        stashed_plan: Stash,
+        snapshot: Stash,
         stack: ExitStack,
         launch: Launch | None,
     ) -> None:
         super().__init__(plan, launch.feeder if launch else None)
+        start: RunSnapshot = launch.start if launch else snapshot.load()
+        self._trainer = stashed_plan if stashed_plan.is_large else plan.trainer
+        self._path = plan.trainer.path
         self._group = group
         self._sub = sub
         self._stack = stack
@@ -68,7 +87,7 @@ class ClusterRun(Run):
         self._saved_round = start.commit.round
         self._last_round = start.commit.round
         self._changed = threading.Condition()
-        self._last = start  # the latest snapshot that was fetched
+        self._last = _Fetched(snapshot, start.lost_sites, {})
         self._final: Report | None = None
         self._error: RunError | None = None
         self._ended = threading.Event()
@@ -119,7 +138,13 @@ class ClusterRun(Run):
 
     def _snapshot(self) -> RunSnapshot:
         self._fetch(history=False)
-        return self._last
+        return self._last.snapshot()
+
+    def _model_of(self, snapshot: RunSnapshot) -> Any:
+        estimate, rows = estimate_of(snapshot), snapshot.commit.rows
+        if isinstance(self._trainer, Stash):
+            return self._trainer.load().trainer.into_model(estimate, rows)
+        return self._trainer.model(estimate, rows)
 
     def _wait(self, timeout: float | None) -> None:
         if not wait_interruptibly(self._ended.wait, timeout):
@@ -161,7 +186,7 @@ class ClusterRun(Run):
                 self._take(message)
             if time.monotonic() >= save_at:
                 record = self._group.ask("record", unless_round=self._saved_round)
-                if record and (error := self._save(record)):
+                if record and (error := self._save(self._open(record), record)):
                     self._error = error
                     self._group.ask("abandon", str(error))
                 save_at = time.monotonic() + period
@@ -181,9 +206,13 @@ class ClusterRun(Run):
         elif self._feeder:
             self._feeder.close()
 
-    def _save(self, record: RunRecord) -> RunError | None:
+    def _open(self, record: RunRecord) -> _Fetched:
+        stash = parcels.receive(record.snapshot, self._group.ask)
+        return _Fetched(stash, record.lost, record.times)
+
+    def _save(self, fetched: _Fetched, record: RunRecord) -> RunError | None:
         if self._checkpointer:
-            snapshot = _snapshot_in(record)
+            snapshot = fetched.snapshot()
             try:
                 self._checkpointer.save(snapshot, record.history)
             except OSError as error:
@@ -194,12 +223,14 @@ class ClusterRun(Run):
     def _conclude(self, record: RunRecord | None) -> None:
         if record is None:
             raise ConnectionError("the scheduler has forgotten it")
-        self._last = _snapshot_in(record)
-        unsaved, (message, cause) = self._save(record), record.outcome or (None, None)
+        last = self._open(record)
+        unsaved, (message, cause) = self._save(last, record), record.outcome or (None, None)
         self._error = self._error or (
             with_cause(RunError, message, cause.unpack() if cause else None) if message else unsaved
         )
-        self._final = report = self._report_of(record)
+        with self._changed:
+            self._last = last
+            self._final = report = self._report_of(record)
         self._progress = Progress(report.rows, report.rounds, report.bytes)
         for summary in report.history:  # the end can overtake the last summaries
             self._take(summary)
@@ -213,21 +244,20 @@ class ClusterRun(Run):
     def _fetch(self, history: bool) -> RunRecord | None:
         self._ask("request", "save")
         record: RunRecord | None = self._ask("record", history)
-        if record is None or record.outcome:
-            wait_interruptibly(self._ended.wait)
-            return None
-        self._last = _snapshot_in(record)
-        return record
+        if record and not record.outcome:
+            with suppress(ConnectionError):  # the run has just ended, and its group with it
+                fetched = self._open(record)
+                with self._changed:
+                    self._last = self._last if self._final else fetched
+                return record
+        wait_interruptibly(self._ended.wait)
+        return None
 
     def _report_of(self, record: RunRecord | None) -> Report:
         if record is None and self._final:
             return self._final
         history = record.history if record else self._summaries.latest()
-        path = "+".join(record.paths if record else ()) or self._plan.trainer.path
-        seconds = time.monotonic() - self._began if self._began else self._last.totals.seconds
-        return self._last.report(history, path, seconds)
-
-
-def _snapshot_in(record: RunRecord) -> RunSnapshot:
-    snapshot: RunSnapshot = pickle.loads(record.snapshot)
-    return replace(snapshot, lost_sites=record.lost)
+        path = "+".join(record.paths if record else ()) or self._path
+        snapshot = self._last.snapshot()
+        seconds = time.monotonic() - self._began if self._began else snapshot.totals.seconds
+        return snapshot.report(history, path, seconds, self._last.times)

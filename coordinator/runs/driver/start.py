@@ -12,17 +12,19 @@ from typing import Any
 import cloudpickle
 from distributed import Client
 
+from ....cluster import parcels
 from ....cluster.checks import check_cluster
 from ....cluster.client import GroupClient, install
 from ....cluster.connection import open_client
 from ....cluster.member import ask
 from ....cluster.task import Placement, Task
 from ....common.pickling import pickled
+from ....common.stash import Stash
 from ..base.plan import Launch, RunPlan
 from ..base.report import RunStatus
 from ..base.run import Run
 from .coordinator_task import COORDINATOR_TOPICS, CoordinatorPlan, coordinate
-from .group import RunGroup, RunRecord
+from .group import RunGroup
 from .row_server import RowServer
 from .run import ClusterRun, listen_to
 from .site_tasks import site_task, submit_site
@@ -44,8 +46,10 @@ def start_on_cluster(launch: Launch, client: Client | None) -> Run:
         # Sites that ask for a worker are placed first, and the others then fill the gaps.
         specs = sorted(specs, key=lambda spec: spec.worker is None)
         feeds = [pickled(spec.feed, f"the source of {spec}", dumps) for spec in specs]
+        stashes = pickled(plan, "the learner", Stash.of), Stash.of(launch.start)
         group = GroupClient.open(client, _group_for(plan, launch, placement), listen=False)
         stack.callback(group.close)
+        group.ask("set_start", *(parcels.send(stash, group.ask) for stash in stashes))
         anywhere = Placement(placement.workers)
         *sites, coordinator = group.add(
             [
@@ -66,7 +70,7 @@ def start_on_cluster(launch: Launch, client: Client | None) -> Run:
             submit_site(group, site, feed)
         if settings.detach:
             group.ask("detach")
-        return ClusterRun(plan, group, sub, launch.start, stack.pop_all(), launch)
+        return ClusterRun(plan, group, sub, *stashes, stack.pop_all(), launch)
 
 
 def attach_run(run_id: str, client: Client | None = None) -> Run:
@@ -81,8 +85,8 @@ def attach_run(run_id: str, client: Client | None = None) -> Run:
             known = ", ".join(runs) or "none"
             raise LookupError(f"the cluster has no run {run_id!r}; it has {known}")
         stack.callback(group.close)
-        plan, start = map(pickle.loads, found)
-        return ClusterRun(plan, group, sub, start, stack.pop_all(), None)
+        plan, start = (parcels.receive(parcel, group.ask) for parcel in found)
+        return ClusterRun(plan.load(), group, sub, plan, start, stack.pop_all(), None)
 
 
 def list_runs(client: Client | None = None) -> list[RunStatus]:
@@ -104,9 +108,9 @@ def _group_for(plan: RunPlan, launch: Launch, placement: Placement) -> RunGroup:
     )
     return RunGroup(
         plan.id,
-        pickled(plan, "the learner"),
         pickle.dumps(coordinator_plan),
-        RunRecord(pickle.dumps(start), list(launch.history), start.lost_sites, [], None),
+        history=launch.history,
+        lost=start.lost_sites,
         placement=placement,
         left=start.commit.left,
         fed=launch.feeder is not None,

@@ -124,5 +124,5 @@ class FaultySimulation(Simulation):
 
 def _describe(message: m.Order | m.Notice) -> str:
     fields = ((f.name, getattr(message, f.name)) for f in dataclasses.fields(message))
-    shown = " ".join(f"{name}={value}" for name, value in fields if not isinstance(value, bytes))
+    shown = " ".join(f"{name}={value}" for name, value in fields if not isinstance(value, list))
     return f"{type(message).__name__} {shown}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from ....common.errors import with_cause
 from ....protocol.rules import DivergedError
@@ -13,7 +14,7 @@ from ..base.errors import FIXED_SITES, RunError, run_error
 from ..base.journal import RunSnapshot
 from ..base.plan import Launch
 from ..base.report import Progress, Report, RoundSummary
-from ..base.run import Run, Summaries
+from ..base.run import Run, Summaries, estimate_of
 from ..base.settings import SIMULATED_SITES
 from ..base.sources import source_spec
 from .simulation import Simulation
@@ -24,7 +25,8 @@ class SimulatedRun(Run):
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch.plan, launch.feeder)
-        self._simulation = Simulation(launch.plan, launch.sites(SIMULATED_SITES), launch.start)
+        self._plan, sites = launch.plan, launch.sites(SIMULATED_SITES)
+        self._simulation = Simulation(launch.plan, sites, launch.start, launch.timing)
         self._summaries = Summaries(launch.start.commit.round, launch.history)
         self._launch = launch
         self._saved_at = time.monotonic()
@@ -43,6 +45,7 @@ class SimulatedRun(Run):
             self._summaries.latest(),
             "+".join(sorted({node.runner.trainer.path for node in nodes})),
             (self._ended or time.monotonic()) - self._launch.began,
+            self._simulation.site_times(),
         )
 
     def rounds(self) -> Iterator[RoundSummary]:
@@ -95,6 +98,9 @@ class SimulatedRun(Run):
             self._simulation.totals,
             self._launch.start.lost_sites,
         )
+
+    def _model_of(self, snapshot: RunSnapshot) -> Any:
+        return self._plan.trainer.model(estimate_of(snapshot).copy(), snapshot.commit.rows)
 
     def _wait(self, timeout: float | None) -> None:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)

@@ -6,11 +6,13 @@ import copy
 import dataclasses
 import heapq
 import itertools
+import math
 import random
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, Protocol
 
 from ....protocol import messages as m
@@ -19,27 +21,12 @@ from ....protocol.coordinator import Coordinator, Output, Phase, RoundClosed
 from ....protocol.roster import Commit
 from ....pubsub.wire import frame_size
 from ....workers.sites.runner import Runner, SiteSpec
+from ....workers.sites.site_clock import Activity, SiteTime
 from ..base.errors import run_error
 from ..base.journal import RunSnapshot
 from ..base.plan import RunPlan
 from ..base.report import RoundSummary
-
-
-@dataclass(frozen=True)
-class Timing:
-    """Simulated durations, in seconds. None of them depends on the real clock."""
-
-    #: A minibatch at a site of middling speed.
-    step: float = 2e-5
-    #: Sites are up to this many times slower or faster than that.
-    spread: float = 1.2
-    #: A message takes ``delay``, and an exponentially distributed ``jitter`` more.
-    delay: float = 1e-4
-    jitter: float = 5e-5
-    #: How soon a site asks again when its feed has nothing.
-    idle: float = 1e-3
-    #: The most minibatches that a site trains on between two looks at its messages.
-    burst: int = 64
+from ..base.timing import Timing
 
 
 @dataclass(eq=False)
@@ -69,7 +56,7 @@ class Simulation:
         timing: Timing | None = None,
     ) -> None:
         self.plan = plan
-        self.timing = timing or Timing()
+        self.timing = timing or Timing.usual(plan.rules.max_lag)
         self.specs = {spec.site: spec for spec in specs}
         self.random = random.Random(plan.seed)
         self.now = 0.0
@@ -83,6 +70,7 @@ class Simulation:
         self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
         self._order = itertools.count()
         self._link_free_at: dict[Hashable, float] = {}
+        self._last_arrival: dict[Hashable, float] = {}
         self._next_tick = float("inf")
         self.act(self.coordinator.start())
         for site in self.specs:
@@ -118,6 +106,12 @@ class Simulation:
     def incarnation(self, site: int, number: int) -> Node:
         return next(n for n in self._all_nodes[site] if n.runner.machine.incarnation == number)
 
+    def site_times(self) -> dict[int, SiteTime]:
+        return {
+            site: reduce(SiteTime.plus, (node.runner.clock.time for node in nodes))
+            for site, nodes in self._all_nodes.items()
+        }
+
     def act(self, outputs: list[Output]) -> None:
         """Carry out what the coordinator has decided."""
         for output in outputs:
@@ -131,9 +125,9 @@ class Simulation:
                 for node in self._all_nodes.get(site, ())
                 if not node.runner.stopped
             ]
-            order = self._transmit(output, len(nodes))
+            order, size = self._transmit(output, len(nodes))
             for node in nodes:
-                arrival = self._arrival((node, self.coordinator), self.now)
+                arrival = self._arrival((node, self.coordinator), self.now, size)
                 self.at(arrival, self.reach_site, node, order)
         if self.coordinator.deadline < self._next_tick:
             self._next_tick = self.coordinator.deadline
@@ -163,11 +157,14 @@ class Simulation:
             node.awake = runner.has_work
             if not node.awake:
                 return
-            if self.observer and runner.will_train:
-                self.observer.before_minibatch(node)
+            if runner.will_train:
+                runner.clock.switch(Activity.COMPUTING, end)
+                if self.observer:
+                    self.observer.before_minibatch(node)
             steps = runner.machine.mark.steps
             notices = runner.work(self.timing.burst)
         end += (runner.machine.mark.steps - steps) * node.step_seconds
+        runner.clock.switch(runner.pause, end)
         if runner.starved:
             notices += runner.machine.set_status(m.Status.IDLE)
         self._send_up(notices, end)
@@ -181,22 +178,27 @@ class Simulation:
         self.act(self.coordinator.tick(self.now))
 
     def _send_up(self, notices: list[m.Notice], time: float) -> None:
-        for notice in notices:
-            arrival = self._arrival((self.coordinator, notice.site, notice.incarnation), time)
-            self.at(
-                arrival, self.reach_coordinator, self._transmit(notice, 1), self.coordinator.epoch
-            )
+        for sent in notices:
+            notice, size = self._transmit(sent, 1)
+            arrival = self._arrival((self.coordinator, sent.site, sent.incarnation), time, size)
+            self.at(arrival, self.reach_coordinator, notice, self.coordinator.epoch)
 
-    def _transmit(self, message: m.Order | m.Notice, receivers: int) -> Any:
-        data = wire.encode(message)
+    def _transmit(self, message: m.Order | m.Notice, receivers: int) -> tuple[Any, int]:
+        """The message as it arrives, and its size on a link."""
+        encoded = wire.encode(message)
+        head, pieces = encoded if isinstance(encoded, tuple) else (encoded, [])
+        size = sum(frame_size(len(part)) for part in (head, *pieces))
         self.totals.messages += receivers
-        self.totals.bytes += receivers * frame_size(len(data))
-        return wire.decode(data)
+        self.totals.bytes += receivers * size
+        return wire.decode(encoded), size
 
-    def _arrival(self, link: Hashable, sent: float) -> float:
-        """When a message arrives: after a random delay, and never before the link's last one."""
-        arrival = max(sent + self.delay(), self._link_free_at.get(link, 0.0))
-        self._link_free_at[link] = arrival
+    def _arrival(self, link: Hashable, sent: float, size: int) -> float:
+        """When a message arrives: a random delay after the link has carried it, and in order."""
+        if self.timing.rate < math.inf:
+            start = max(sent, self._link_free_at.get(link, 0.0))
+            self._link_free_at[link] = sent = start + size / self.timing.rate
+        arrival = max(sent + self.delay(), self._last_arrival.get(link, 0.0))
+        self._last_arrival[link] = arrival
         return arrival
 
 

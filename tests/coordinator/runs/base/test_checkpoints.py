@@ -93,7 +93,7 @@ def test_a_fed_run_goes_on_with_its_own_sites(tmp_path, where):
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ({"threshold": 0.5}, "threshold was 0.2 and is 0.5"),
+        ({"threshold": 0.5}, "threshold was None and is 0.5"),
         ({"random_state": 7}, "random_state was 0 and is 7"),
         ({"data": sources(2)}, "sites was 3 and is 2"),
         ({"learner": Tally(2 * ROWS)}, "learner was 'Witness' and is 'Tally'"),

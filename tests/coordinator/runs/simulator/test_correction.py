@@ -27,13 +27,13 @@ class Ledger:
         self.rounds, self.added = defaultdict(dict), np.zeros(sum(SIZES))
 
     def before_minibatch(self, node):
-        if (correction := node.runner.machine._correction) is not None:
+        if (correction := node.runner.machine._replica._correction) is not None:
             self.added += correction
 
     def after_event(self):
         for node in self.nodes.values():
-            if (site := node.runner.machine)._correction is not None:
-                self.rounds[site.round][site.site] = site._correction
+            if (site := node.runner.machine)._replica._correction is not None:
+                self.rounds[site.round][site.site] = site._replica._correction
 
 
 def simulate(seed):

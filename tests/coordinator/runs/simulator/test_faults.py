@@ -40,7 +40,7 @@ def test_the_check_fails_if_a_site_does_not_go_back_for_a_new_coordinator(monkey
     def stubborn(site, order):
         mark = site.mark
         notices = admit(site, order)
-        site.mark = site._in_estimate = max(mark, site.mark)
+        site.mark = site.in_estimate = max(mark, site.mark)
         return notices
 
     monkeypatch.setattr(Site, "_admit", stubborn)

@@ -5,8 +5,9 @@ import pytest
 
 from driftsync.coordinator.runs.base.journal import RunSnapshot
 from driftsync.coordinator.runs.base.plan import RunPlan
+from driftsync.coordinator.runs.base.timing import Timing
 from driftsync.coordinator.runs.simulator.guarantee import Guarantee, GuaranteeBroken
-from driftsync.coordinator.runs.simulator.simulation import Simulation, Timing
+from driftsync.coordinator.runs.simulator.simulation import Simulation
 from driftsync.protocol.roster import Commit
 from driftsync.protocol.rules import Rules
 from driftsync.protocol.safe_functions import BUILT_IN
@@ -78,7 +79,7 @@ def test_the_check_fails_without_the_wait(monkeypatch):
 
     def impatient(site, *arguments):
         notices = trained(site, *arguments)
-        site._counter.acknowledged = site._counter.value
+        site._allowance.acknowledge(site._counter.value, site._allowance.limit)
         return notices
 
     monkeypatch.setattr(Site, "trained", impatient)
