@@ -14,16 +14,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..common.settings import NONE, POSITIVE, Number
 from .options import COUNT, ClusterFlags, comma_separated
 from .output import check_not_data, open_output
 from .text import size
 from .train import announce, read_request, train
 
 if TYPE_CHECKING:
-    from ..coordinator.tables.trials import Schedule, Trials
+    from ..coordinator.tables.trials import Link, Schedule, Trials
     from ..coordinator.tables.verdict import ScheduleResult
     from .display import Display
 
+_WORDS = {"auto": "auto", "none": None}
 _PICTURES = (".png", ".svg", ".pdf")
 #: The arguments and flags that this command shares with ``train``.
 _SHARED = {
@@ -31,7 +33,7 @@ _SHARED = {
     *("text", "categorical", "numeric", "date", "ignore"),
     *("model", "parameters", "classes", "metrics", "positive", "as_json", "uploads"),
     *("safe_function", "min_radius", "batch_size", "passes", "shuffle"),
-    *("correction", "momentum", "compression", "random_state"),
+    *("correction", "momentum", "outer_rate", "compression", "density", "max_lag", "random_state"),
 }
 _OWN_HELP = {
     "metrics": "A scikit-learn scorer's name.  [default: accuracy or r2]",
@@ -56,7 +58,7 @@ def _list_of(read: Callable[[str], Any], allowed: str) -> Callable[..., Any]:
             return None
         with suppress(ValueError, click.BadParameter):
             values = list(dict.fromkeys(map(read, comma_separated(ctx, flag, text))))
-            if all(value == "auto" or 0 < value < math.inf for value in values):
+            if all(value in _WORDS.values() or 0 < value < math.inf for value in values):
                 return values
         raise click.BadParameter(f"expected {allowed}, separated by commas; got {text!r}")
 
@@ -69,8 +71,10 @@ def _list_of(read: Callable[[str], Any], allowed: str) -> Callable[..., Any]:
     metavar="A,B",
     default="0.05,0.1,0.2,0.3,0.5,1,auto",
     show_default=True,
-    callback=_list_of(lambda t: t if t == "auto" else float(t), "numbers above 0 or auto"),
-    help="FGM's thresholds.",
+    callback=_list_of(
+        lambda t: _WORDS[t] if t in _WORDS else float(t), "numbers above 0, auto or none"
+    ),
+    help="FGM's thresholds. With none, the zone is sized from the drift; top-k always tries that.",
 )
 @click.option(
     "--periods",
@@ -99,17 +103,38 @@ def _list_of(read: Callable[[str], Any], allowed: str) -> Callable[..., Any]:
     help="Sample larger data down to this.  [default: 100000]",
 )
 @click.option(
+    "--link-rate",
+    type=float,
+    metavar="MBIT",
+    help="Compare times too, with each site behind a link of this many Mbit/s.",
+)
+@click.option(
+    "--link-delay",
+    type=float,
+    metavar="MS",
+    help="Compare times too, with each site a round trip of this many ms away.",
+)
+@click.option(
+    "--step-time",
+    type=float,
+    metavar="MS",
+    help="With a link, a site's time for a minibatch.  [default: as measured here]",
+)
+@click.option(
     "--plot",
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE",
-    help="Draw score against bytes in this .png, .svg or .pdf file.",
+    help="Draw score against bytes, and time, in this .png, .svg or .pdf file.",
 )
 def compare(
-    thresholds: list[float | str],
+    thresholds: list[float | str | None],
     periods: list[int] | None,
     seeds: int,
     tolerance: float | None,
     max_rows: int,
+    link_rate: float | None,
+    link_delay: float | None,
+    step_time: float | None,
     plot: Path | None,
     as_json: bool,
     **flags: Any,
@@ -126,6 +151,7 @@ def compare(
 
     if tolerance is not None and not math.isfinite(tolerance):
         raise click.UsageError(f"--tolerance must be a finite number, got {tolerance}")
+    link = _link(link_rate, link_delay, step_time)
     ClusterFlags.take(flags)  # makes the uploads importable
     metrics = list(flags["metrics"])
     request = read_request(flags | {"metrics": metrics[-1:]})
@@ -139,7 +165,9 @@ def compare(
                 display.notice("no plot, as matplotlib is missing: pip install 'driftsync[plot]'")
                 plot = None
         display.phase("Reading the files")
-        trials = Trials(request, max_rows)
+        trials = Trials(request, max_rows, link)
+        if trials.settings.compression == "topk" and None not in thresholds:
+            thresholds = [*thresholds, None]
         training = trials.training
         announce(training, display)
         schedules = [
@@ -158,6 +186,19 @@ def compare(
 
         with Display(), open_output(plot) as file:
             draw(findings, file, plot.suffix[1:].lower())
+
+
+def _link(rate: float | None, delay: float | None, step: float | None) -> Link | None:
+    from ..coordinator.tables.trials import Link
+
+    (POSITIVE | NONE).check("link_rate", rate)
+    (Number(least=0) | NONE).check("link_delay", delay)
+    (POSITIVE | NONE).check("step_time", step)
+    if rate is not None or delay is not None:
+        return Link(rate or math.inf, delay or 0.0, step)
+    if step is not None:
+        raise click.UsageError("--step-time needs --link-rate or --link-delay")
+    return None
 
 
 def _check_picture(plot: Path, data: Sequence[str]) -> None:

@@ -69,7 +69,7 @@ def compare(training: Training, display: Display) -> dict[str, dict[str, Any]]:
     """Each method's score, bytes and seconds. Every time includes reading the rows."""
     results = {}
     for sync, text in {
-        "fgm": f"FGM, threshold {training.settings.threshold}",
+        "fgm": "FGM",
         "periodic": "an average after every minibatch",
     }.items():
         display.say(f"Training with {text}")

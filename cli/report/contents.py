@@ -123,6 +123,9 @@ class Contents:
     version: str
     #: How good a table's model is.
     panels: list[Grid | Plot | Ranking] = field(default_factory=list)
+    #: Each site's seconds of computing and of waiting, in the order of ``sites``, if known.
+    site_times: list[tuple[float, float]] = field(default_factory=list)
+    site_times_note: str = ""
 
 
 def columns(lines: Iterable[Mapping[str, Any]], *names: str) -> dict[str, np.ndarray]:

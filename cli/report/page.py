@@ -7,7 +7,7 @@ import hashlib
 
 from .assets import SCRIPT, STYLE
 from .charts import draw, escape
-from .contents import Contents
+from .contents import Contents, formatted
 from .panels import draw_panels
 
 
@@ -43,7 +43,7 @@ def render(contents: Contents) -> str:
 {panels}
 <h2>Over the run</h2>
 <div class="charts">{charts}</div>
-{_section("Share of the work", _sites(contents))}
+{_section("Share of the work", _sites(contents) + _times_note(contents))}
 {_section("Faults", _faults(contents.faults))}
 {notices}
 <h2>Settings</h2>
@@ -81,16 +81,31 @@ def _sites(contents: Contents) -> str:
     total, most = sum(work), max(work, default=0)
     if not total:
         return "No site did any work."
+    headings = [contents.work_name, "Share"]
+    figures = [[f"{done:,}", f"{done / total:.1%}"] for done in work]
+    if contents.site_times:
+        headings += ["Computing", "Waiting"]
+        for row, times in zip(figures, contents.site_times, strict=True):
+            whole = sum(times)
+            row += [f"{formatted(t, 'seconds')} ({t / whole:.0%})" if whole else "–" for t in times]
     rows = "".join(
-        f'<tr><th scope="row">{escape(name)}</th><td class="number">{done:,}</td>'
-        f'<td class="number">{done / total:.1%}</td><td class="bar"><svg aria-hidden="true">'
-        f'<rect width="{done / most:.2%}" height="12" rx="2"/></svg></td></tr>'
-        for name, done in contents.sites
+        f'<tr><th scope="row">{escape(name)}</th>{_numbers("td", row[:2])}'
+        f'<td class="bar"><svg aria-hidden="true">'
+        f'<rect width="{done / most:.2%}" height="12" rx="2"/></svg></td>'
+        f"{_numbers('td', row[2:])}</tr>"
+        for (name, done), row in zip(contents.sites, figures, strict=True)
     )
-    return (
-        f'<table class="sites"><thead><tr><th>Site</th><th class="number">{contents.work_name}</th>'
-        f'<th class="number">Share</th><td></td></tr></thead><tbody>{rows}</tbody></table>'
-    )
+    head = f"<th>Site</th>{_numbers('th', headings[:2])}<td></td>{_numbers('th', headings[2:])}"
+    return f'<table class="sites"><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>'
+
+
+def _times_note(contents: Contents) -> str:
+    note = f"<p><small>{escape(contents.site_times_note)}</small></p>"
+    return note if contents.site_times else ""
+
+
+def _numbers(tag: str, texts: list[str]) -> str:
+    return "".join(f'<{tag} class="number">{escape(text)}</{tag}>' for text in texts)
 
 
 def _settings(title: str, settings: dict[str, str]) -> str:

@@ -63,7 +63,17 @@ def read_training(reader: RunReader, has_draft: bool) -> Contents:
             settings=settings,
             version=version,
             panels=read_diagnostics(summary, result.get("diagnostics")),
+            site_times=_site_times(totals),
+            site_times_note=f"In {clock}, from a site's first minibatch to its last. Waiting is "
+            "for the coordinator; time spent reading rows is in neither column.",
         )
+
+
+def _site_times(totals: Mapping[str, Any]) -> list[tuple[float, float]]:
+    computing, waiting = totals.get("site_computing"), totals.get("site_waiting")
+    if not (computing and waiting):
+        return []
+    return [(float(computing.get(s, 0)), float(waiting.get(s, 0))) for s in totals["site_rows"]]
 
 
 def _warnings(summary: Mapping[str, Any], rounds: np.ndarray, has_draft: bool) -> list[str]:

@@ -18,6 +18,7 @@ from .base.report import RoundSummary as RoundSummary
 from .base.run import Run as Run
 from .base.settings import SIMULATED_SITES as SIMULATED_SITES
 from .base.settings import RunSettings as RunSettings
+from .base.timing import Timing as Timing
 from .launch import share_sites as share_sites
 from .launch import start_on_feeds as start_on_feeds
 from .launch import start_on_shares as start_on_shares

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -13,7 +14,7 @@ import numpy as np
 from ...common.errors import InputError
 from ...common.parameters import parameter
 from ...workers.models.rows import ArrayPart, Part, Rows, Share
-from ..runs import SIMULATED_SITES, Run, start_on_shares
+from ..runs import SIMULATED_SITES, Run, RunSettings, Timing, start_on_shares
 from .plan import TablePlan
 from .scoring import Outputs
 from .training import Training, TrainingRequest
@@ -34,12 +35,24 @@ class Trial(NamedTuple):
     score: float
     bytes: int
     rounds: int
+    #: In simulated time, which means something only over a `Link`.
+    seconds: float = 0.0
+
+
+class Link(NamedTuple):
+    """What joins each site to the coordinator, and how fast the sites are."""
+
+    #: Mbit/s in each direction, and milliseconds for a round trip.
+    rate: float
+    delay: float
+    #: Milliseconds for a minibatch, or None to measure them here.
+    step: float | None = None
 
 
 class Trials:
     """Runs trials of schedules on one table, which it reads once, when it is made."""
 
-    def __init__(self, request: TrainingRequest, max_rows: int) -> None:
+    def __init__(self, request: TrainingRequest, max_rows: int, link: Link | None = None) -> None:
         spec = request.tables
         #: Whether each row is scored by the model in service when it arrives.
         self.served = spec.time_by is not None and not (spec.test or spec.holdout)
@@ -77,6 +90,13 @@ class Trials:
         rules = training.settings.rules(training.trainer(), [len(rows) for rows in self._sites])
         self.settings = dataclasses.replace(training.settings, correction=rules.correction)
         self.scored_rows = training.rows if self.served else plan.test_parts[0].n_rows
+        self.link, self._timing = link, None
+        if link:
+            step = link.step or 1000 * self._step_seconds()
+            self.link = link._replace(step=step)
+            usual = Timing()  # a link adds to what messages take within one machine
+            delay = usual.delay + link.delay / 2000
+            self._timing = Timing(step=step / 1000, delay=delay, rate=link.rate * 1e6 / 8)
 
     def periods(self) -> list[int]:
         """Powers of 2, from about a thousand rounds down to two or three."""
@@ -87,7 +107,7 @@ class Trials:
 
     def facts(self) -> dict[str, Any]:
         """The settings and sizes that all trials share."""
-        training = self.training
+        training, link = self.training, self.link
         return {
             "target": training.plan.encoding.target,
             "model": training.model.name,
@@ -100,19 +120,18 @@ class Trials:
             "sites": len(self._sites),
             "correction": self.settings.correction,
             "compression": self.settings.compression,
+            "link": link
+            and {
+                "mbit_per_second": link.rate if link.rate < math.inf else None,
+                "round_trip_ms": link.delay,
+                "step_ms": link.step,
+            },
         }
 
     def run(self, schedule: Schedule, seed: int) -> Trial:
         training, plan = self.training, self.training.plan
         changes = {name: value for name, value in schedule._asdict().items() if value is not None}
-        with start_on_shares(
-            training.trainer(seed),
-            plan.shares,
-            dataclasses.replace(self.settings, **changes, random_state=seed),
-            client=None,
-            sample=self._sites[0][:0],
-            began=time.monotonic(),
-        ) as run:
+        with self._start(dataclasses.replace(self.settings, **changes, random_state=seed)) as run:
             if self.served:
                 outputs = self._serve(run)
             else:
@@ -122,7 +141,29 @@ class Trials:
             raise InputError(
                 f"these rows have no {training.metric.name}: choose another {parameter('metric')}"
             )
-        return Trial(score, report.bytes, report.rounds)
+        return Trial(score, report.bytes, report.rounds, report.history[-1].seconds)
+
+    def _start(self, settings: RunSettings) -> Run:
+        return start_on_shares(
+            self.training.trainer(settings.draw_seed()),
+            self.training.plan.shares,
+            settings,
+            client=None,
+            sample=self._sites[0][:0],
+            began=time.monotonic(),
+            timing=self._timing,
+        )
+
+    def _step_seconds(self) -> float:
+        """A minibatch's time on this machine: the better of two passes with no rounds."""
+        settings = dataclasses.replace(self.settings, sync="once", passes=1)
+        steps = len(self._sites) * settings.steps_per_pass([len(rows) for rows in self._sites])
+        seconds = []
+        for _ in range(2):  # the first may have to load the kernel
+            with self._start(settings) as run:
+                run.result()
+                seconds.append(run.report.seconds)
+        return min(seconds) / steps
 
     def _serve(self, run: Run) -> list[Outputs]:
         """Score each round's rows with the E that the round began with."""

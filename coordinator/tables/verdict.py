@@ -26,12 +26,13 @@ class ScheduleResult:
     error: float
     bytes: float
     rounds: float
+    seconds: float = 0.0
 
     @classmethod
     def of(cls, schedule: Schedule, trials: Sequence[Trial]) -> Self:
-        scores, sent, rounds = zip(*trials, strict=True)
+        scores, sent, rounds, seconds = zip(*trials, strict=True)
         error = stdev(scores) / math.sqrt(len(scores))
-        return cls(schedule, fmean(scores), error, fmean(sent), fmean(rounds))
+        return cls(schedule, fmean(scores), error, fmean(sent), fmean(rounds), fmean(seconds))
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,11 @@ class Verdict:
     fgm: ScheduleResult | None
     #: How many times its bytes a fixed schedule needs to do as well, if any does.
     saving: float | None
+
+    @property
+    def quickest(self) -> ScheduleResult:
+        """The good result that takes the least time."""
+        return min(self.good, key=lambda result: result.seconds)
 
 
 def default_tolerance(results: Sequence[ScheduleResult], metric: str, scored_rows: int) -> float:

@@ -9,7 +9,6 @@ from ...protocol import messages as m
 from ...protocol import wire
 from ...pubsub import Pub
 
-
 #: A vector of more pieces than this is sent from where it lies. That starts a thread of pyzmq's
 #: which lasts as long as the process, so it isn't done for less.
 _COPIED_PIECES = 2

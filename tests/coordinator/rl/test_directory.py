@@ -113,7 +113,7 @@ def test_resuming_as_another_run_is_refused_and_changes_nothing(run, changes, me
 
 
 def test_resuming_on_another_environment_with_the_same_spaces_is_refused(tmp_path):
-    train_policy({"id": "CartPole-v1", "max_episode_steps": 5}, out=tmp_path, **TINY)
+    train_policy({"id": "CartPole-v1", "max_episode_steps": 5}, steps=64, out=tmp_path, **TINY)
     with pytest.raises(InputError, match=r"environment is .*max_episode_steps.*, not CartPole-v1"):
         train_policy("CartPole-v1", out=tmp_path, resume=True, **TINY)
 

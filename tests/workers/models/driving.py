@@ -13,7 +13,7 @@ def begin(trainer, batch, *, state=None, function="ball", correction=None, rows=
     data, _ = trainer.prepare(batch)
     state = trainer.initial_state(data) if state is None else state
     zone = Zone(function, state, threshold=0.5, min_radius=0.1)
-    trainer.begin_round(zone, state, correction, rows, sites)
+    trainer.begin_round(zone, state.copy(), correction, rows, sites)
     return data, zone
 
 

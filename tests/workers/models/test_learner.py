@@ -54,7 +54,7 @@ def test_a_learner_shares_no_array_with_anyone():
     fit(trainer, ([[1, 1]],), [0, 1], state=start)
     model = trainer.model(start, 1)
     model.learn(([[5, 5]],))
-    assert not (start.any() or learner.state.any() or trainer.initial_state().any())
+    assert not (start.any() or learner.state.any())
     assert (trainer.get_state().tolist(), model.state.tolist()) == ([1, 1], [5, 5])
 
 

@@ -79,7 +79,7 @@ def test_phi_and_the_correction_follow_the_plain_formulas(function, options, mix
         estimate, correction = random.normal(size=63) / 3, random.normal(size=63) / 100
         _, zone = begin(trainer, (X, y), state=estimate, function=function)
         state = estimate + random.normal(size=63) / 50  # a drift kept from an earlier round
-        trainer.begin_round(zone, state, correction, 0, 1)
+        trainer.begin_round(zone, state.copy(), correction, 0, 1)
         for turn, (a, b) in enumerate(itertools.pairwise([0, 0, 1, 10, 10, *range(20, 121, 10)])):
             batch = X[a:b].toarray() if mixed and turn % 3 == 2 else X[a:b], y[a:b]
             data, rows = trainer.prepare(batch)
