@@ -39,9 +39,9 @@ _SEEDS_IN_A_JOB = 500
 class Ledger:
     """A learner that marks each row, and apart from that each row that its state had already.
 
-    It marks a row three times: among its weights, and twice among its buffers. Buffers are never
-    compressed, corrected or pushed, so they show each row's fate under every setting. The first
-    weight is a constant, which gives the safe zone a size.
+    Those marks are buffers, which are never compressed, corrected or pushed, so they show each
+    row's fate under every setting. Each row moves a weight too. The first weight is a constant,
+    which gives the safe zone a size.
     """
 
     def __init__(self, rows: int) -> None:

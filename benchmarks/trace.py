@@ -73,6 +73,7 @@ def overhear(client: Client, sites: int, steps: int, interval: float, threshold:
         drifts[message.round] += isinstance(message, m.Xs)
 
     settings = {"n_sites": len(streams), "threshold": threshold, "max_round_seconds": None}
+    settings["max_lag"] = 0  # FGM as published, with all its subrounds
     with (
         ThreadPoolExecutor(1) as pool,
         start_run(logistic(), classes=[0, 1], client=client, **settings) as run,

@@ -21,7 +21,7 @@ from .text import size
 from .train import announce, read_request, train
 
 if TYPE_CHECKING:
-    from ..coordinator.tables.trials import Link, Schedule, Trials
+    from ..coordinator.tables.trials import Schedule, SiteLink, Trials
     from ..coordinator.tables.verdict import ScheduleResult
     from .display import Display
 
@@ -52,6 +52,10 @@ def _shared_parameters() -> list[click.Parameter]:
     return shared
 
 
+def _threshold(text: str) -> float | str | None:
+    return _WORDS[text] if text in _WORDS else float(text)
+
+
 def _list_of(read: Callable[[str], Any], allowed: str) -> Callable[..., Any]:
     def parse(ctx: click.Context, flag: click.Parameter, text: str | None) -> Any:
         if text is None:
@@ -71,9 +75,7 @@ def _list_of(read: Callable[[str], Any], allowed: str) -> Callable[..., Any]:
     metavar="A,B",
     default="0.05,0.1,0.2,0.3,0.5,1,auto",
     show_default=True,
-    callback=_list_of(
-        lambda t: _WORDS[t] if t in _WORDS else float(t), "numbers above 0, auto or none"
-    ),
+    callback=_list_of(_threshold, "numbers above 0, auto or none"),
     help="FGM's thresholds. With none, the zone is sized from the drift; top-k always tries that.",
 )
 @click.option(
@@ -188,14 +190,14 @@ def compare(
             draw(findings, file, plot.suffix[1:].lower())
 
 
-def _link(rate: float | None, delay: float | None, step: float | None) -> Link | None:
-    from ..coordinator.tables.trials import Link
+def _link(rate: float | None, delay: float | None, step: float | None) -> SiteLink | None:
+    from ..coordinator.tables.trials import SiteLink
 
     (POSITIVE | NONE).check("link_rate", rate)
     (Number(least=0) | NONE).check("link_delay", delay)
     (POSITIVE | NONE).check("step_time", step)
     if rate is not None or delay is not None:
-        return Link(rate or math.inf, delay or 0.0, step)
+        return SiteLink(rate or math.inf, delay or 0.0, step)
     if step is not None:
         raise click.UsageError("--step-time needs --link-rate or --link-delay")
     return None

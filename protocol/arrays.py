@@ -50,7 +50,8 @@ def add_multiple(target: np.ndarray, factor: float, x: np.ndarray) -> None:
 
 def remove_multiple(drift: np.ndarray, factor: float, estimate: np.ndarray) -> None:
     """``drift -= factor * estimate``, leaving exact zeros where only rounding would be left."""
-    noise = 2 * np.finfo(drift.dtype).eps
+    # In float64 the factor itself is the product of many roundings.
+    noise = max(2 * float(np.finfo(drift.dtype).eps), 1e-13)
     for at in blocks(len(drift)):
         rest = drift[at]
         rest -= factor * estimate[at]

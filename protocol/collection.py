@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from . import arrays, vectors
 from . import messages as m
-from .roster import Roster
 from .rules import Rules
 
 #: A larger model's drifts are summed in its own precision, which saves memory and time.
 _WIDE_SUMS = 2**16
 #: A source that has ended counts in k until the others are this many leads past its end.
 _LEADS_OF_GRACE = 3
+
+
+class RoundStart(NamedTuple):
+    """Where the members stand as a round begins."""
+
+    #: What E holds of each one's rows, and its place in the pace at that mark.
+    marks: Mapping[int, m.Mark]
+    places: Mapping[int, int]
+    lead: int
+    #: Whether any is known to have trained beyond its mark.
+    has_steps: bool
 
 
 @dataclass(frozen=True)
@@ -45,16 +56,14 @@ class MeanDrift:
 class DriftCollection:
     """The drifts of one round, as they arrive. It is made as the round starts."""
 
-    def __init__(self, rules: Rules, roster: Roster, with_errors: Collection[int]) -> None:
+    def __init__(self, rules: Rules, start: RoundStart, with_errors: Collection[int]) -> None:
         """The sites ``with_errors`` have kept back some of their last drifts."""
-        records = {site: roster.records[site] for site in roster.members}
         self.received: dict[int, m.Xs] = {}
         #: Whether any member has reported a step that isn't in E.
-        self.trained = any(record.steps > record.mark.steps for record in records.values())
+        self.trained = start.has_steps
         self._rules = rules
-        self._marks = {site: record.mark for site, record in records.items()}
-        self._places = {site: r.mark.steps + r.offset for site, r in records.items()}
-        self._grace = _LEADS_OF_GRACE * roster.pace.longest_lead
+        self._marks, self._places = start.marks, start.places
+        self._grace = _LEADS_OF_GRACE * start.lead
         self._with_buffers = set(with_errors if rules.density else ())
 
     def note(self, notice: m.Notice) -> None:

@@ -110,7 +110,7 @@ class Coordinator:
         self.bytes_spent = 0
         self.roster = Roster(sites, commit, rules)
         self._outer = OuterStep(rules, commit.estimate, weights)
-        self._tuner = Tuner(rules, commit, weights)
+        self._tuner = Tuner(rules, commit.tuning, commit.scale, weights)
         self._costs = SubroundCosts()
         self._gate = PaceGate(self.roster)
         self._stopping = EarlyStopping(rules.stopping, commit.passes, self.roster.slowest)
@@ -363,7 +363,7 @@ class Coordinator:
         roster.start_round()
         mean_steps, mean_rows = self._last_means
         roster.pace.start_round(int(mean_steps), self._stopping.pass_end, tuner.fixed_period)
-        self._drifts = DriftCollection(rules, roster, self._outer.site_errors)
+        self._drifts = DriftCollection(rules, roster.round_start(), self._outer.site_errors)
         self._round = fgm = Round(zone, len(roster.members))
         self.phase, self.round, self.subround = Phase.TRAINING, self.round + 1, 0
         self._overdue_at = self._now + (rules.max_round_seconds or math.inf)
@@ -397,7 +397,9 @@ class Coordinator:
 
     def _subround_pays(self, room: float) -> bool:
         """With no lag, FGM runs as published: it takes every subround that there is room for."""
-        return self.rules.max_lag == 0 or not self.subround or self._costs.pays(room)
+        if self.rules.max_lag == 0 or not self.subround:
+            return True
+        return self._costs.pays(room, self.rules.packed_bytes(self.zone.estimate))
 
     def _end_subround(self) -> None:
         if self._subround_pays(self._round.expected_room(len(self.roster.active))):
@@ -436,7 +438,7 @@ class Coordinator:
         roster, received = self.roster, self._drifts.received
         if not self._round.monitored:
             return not roster.active <= received.keys()
-        if not self._tuner.fixed_period:  # a budget's longest round
+        if not self._tuner.fixed_period:  # one site has reached a round's longest length
             return False
         rest = roster.active - received.keys()
         return any(site in roster.pace and not self._gate.is_waiting(site) for site in rest)

@@ -25,6 +25,8 @@ _SHARE_OF_THE_WAY = 0.2
 #: A round's measurements weigh this much less with each later round.
 _MEMORY = 0.85
 _LEAST_STEPS = 4
+#: A round lasts at most this many times the least length, or else this share of the steps so far.
+_LONGEST_MULTIPLE, _LONGEST_SHARE = 2, 0.5
 #: However much a round costs, it isn't made longer than this share of the steps so far.
 _GROWTH = 0.3
 #: Under top-k: the least period, and the radius as a multiple of a period's usual drift.
@@ -52,14 +54,20 @@ class DriftScale:
         """The steps of a round under top-k."""
         return max(_LEAST_PERIOD, int(math.sqrt(self.total_steps) / 3), self._costly_steps)
 
+    @property
+    def longest(self) -> int:
+        """The steps after which a round ends, so that a zone that is too large is measured anew."""
+        return int(max(_LONGEST_MULTIPLE * self._least_steps, _LONGEST_SHARE * self.total_steps))
+
     def radius(self, is_periodic: bool) -> float:
         if is_periodic:
             return _HEADROOM * self._drift_of(self.period)
-        least = max(_LEAST_STEPS, math.sqrt(self.total_steps), self._costly_steps)
-        return max(_SHARE_OF_THE_WAY * self.travelled, self._drift_of(least))
+        return max(_SHARE_OF_THE_WAY * self.travelled, self._drift_of(self._least_steps))
 
     def after(self, mean: MeanDrift, travelled: float) -> DriftScale:
         memory = _MEMORY if mean.most_steps else 1.0
+        if mean.most_steps and self.total_steps <= 1:  # a first step is often far the longest
+            memory = 0.0
         squares = sum(xs.length * xs.length for xs in mean.messages) / mean.k
         return DriftScale(
             travelled,
@@ -68,6 +76,10 @@ class DriftScale:
             self.total_steps + mean.mean_steps,
             max(self.worthwhile_steps, *(xs.worthwhile_steps for xs in mean.messages)),
         )
+
+    @property
+    def _least_steps(self) -> float:
+        return max(_LEAST_STEPS, math.sqrt(self.total_steps), self._costly_steps)
 
     @property
     def _costly_steps(self) -> int:

@@ -144,9 +144,11 @@ class Replica:
         if drift is None:
             return (state - estimate).astype(estimate.dtype, copy=False)
         # The weights' decay since then is left out, and applied to the new E instead.
-        drift *= -self.model.decay
-        drift += state
-        return drift
+        if self.model.decay == 1:
+            return np.subtract(state, drift, out=drift)
+        newer: np.ndarray = state - drift
+        arrays.remove_multiple(newer, self.model.decay - 1, drift)
+        return newer
 
     def _next_estimate(self, order: m.Initialize, sent_rows: int) -> np.ndarray:
         if order.regrouped:

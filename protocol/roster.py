@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .collection import RoundStart
+from .drift_scale import DriftScale
 from .messages import Mark, Status, Xs
 from .pace import Pace
 from .rules import Rules
 from .stopping import PassLosses
-
-if TYPE_CHECKING:
-    from .drift_scale import DriftScale
-    from .tuning import Tuning
+from .tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -151,6 +149,15 @@ class Roster:
         if not self.started:
             self.regroupings += 1
         self.started, self.regrouped = True, False
+
+    def round_start(self) -> RoundStart:
+        records = {site: self.records[site] for site in self.members}
+        return RoundStart(
+            marks={site: record.mark for site, record in records.items()},
+            places={site: record.mark.steps + record.offset for site, record in records.items()},
+            lead=self.pace.longest_lead,
+            has_steps=any(record.steps > record.mark.steps for record in records.values()),
+        )
 
     def close_round(self, drifts: Iterable[Xs], stopping: bool) -> None:
         """Move the members' marks past the rows in these drifts, and leave no members."""

@@ -76,6 +76,10 @@ class Rules:
         # Top-k's rounds are short, so a slow link takes most of one. More costs accuracy.
         return max(steps // 2, period * 7 // 8 if self.measured and self.density else 0)
 
+    def packed_bytes(self, estimate: np.ndarray) -> float:
+        """About what a change in all of this model's weights takes on a link."""
+        return len(estimate) * (self.density or self.bits / 8 or estimate.itemsize)
+
     def zone(self, estimate: np.ndarray, weights: int | None, radius: float = 0.0) -> Zone:
         """The zone of this ``radius``, or else of the fixed threshold."""
         if radius:

@@ -7,6 +7,8 @@ _WEIGHT = 0.3
 #: While no poll measures the round trip, it is taken to fall by this factor a round. So a poll that
 #: was slow by chance doesn't put an end to all subrounds.
 _DOUBT = 0.99
+#: A model is charged for at least this many bytes a second, since bytes count on any link.
+_FASTEST = 1e9
 
 
 class SubroundCosts:
@@ -21,12 +23,12 @@ class SubroundCosts:
         self._collection: float | None = None
         self._asked_at: float | None = None
 
-    def pays(self, room: float) -> bool:
+    def pays(self, room: float, model_bytes: float) -> bool:
         if self._poll is None or self._collection is None:
             return True
         # Collecting is a round trip and one model's transfer. The new E takes as long again.
-        exchange = max(self._poll, 2 * self._collection - self._poll)
-        return room * exchange > (1 - room) * self._poll
+        transfer = max(self._collection - self._poll, model_bytes / _FASTEST)
+        return room * (self._poll + 2 * transfer) > (1 - room) * self._poll
 
     def ask(self, now: float | None) -> None:
         """Every site is asked for its φ or its drift. None if this one mustn't be timed."""

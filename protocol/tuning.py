@@ -11,7 +11,6 @@ import numpy as np
 from . import arrays
 from .collection import MeanDrift
 from .drift_scale import DriftScale, Odometer
-from .roster import Commit
 from .rules import Rules
 from .safe_functions import Zone
 from .wire import round_up
@@ -119,10 +118,12 @@ class Tuning:
 class Tuner:
     """Draws each round's safe zone: from the fixed threshold, a `Tuning` or a `DriftScale`."""
 
-    def __init__(self, rules: Rules, commit: Commit, weights: int | None) -> None:
+    def __init__(
+        self, rules: Rules, tuning: Tuning | None, scale: DriftScale | None, weights: int | None
+    ) -> None:
         #: At most one of the two is set.
-        self.tuning = (commit.tuning or Tuning.first(rules)) if rules.tuned else None
-        self.scale = (commit.scale or DriftScale()) if rules.measured else None
+        self.tuning = (tuning or Tuning.first(rules)) if rules.tuned else None
+        self.scale = (scale or DriftScale()) if rules.measured else None
         #: The latest zone's radius relative to ‖E‖. None under a baseline, or if E is zero.
         self.threshold: float | None = None
         self._rules = rules
@@ -143,7 +144,9 @@ class Tuner:
     @property
     def longest(self) -> int:
         """The steps after which a monitored round ends in any case, or 0 for never."""
-        return self.tuning.longest if self.tuning else self.fixed_period
+        if self.scale:
+            return self.fixed_period or self.scale.longest
+        return self.tuning.longest if self.tuning else 0
 
     def zone(self, estimate: np.ndarray) -> Zone:
         rules, weights = self._rules, estimate[: self._weights]

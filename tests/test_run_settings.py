@@ -7,7 +7,6 @@ import pytest
 from docs.generate import FOLDER, PARTS, regenerated
 from driftsync.coordinator import FGMClassifier, FGMRegressor, TableClassifier, TableRegressor
 from driftsync.coordinator.runs import RunSettings
-from driftsync.protocol.rules import Rules
 from driftsync.protocol.safe_functions import BUILT_IN
 from driftsync.protocol.vectors import BITS
 from driftsync.workers.models.table_network import TableParameters
@@ -50,4 +49,3 @@ def test_the_declarations_name_what_the_protocol_has():
     """They can't import it, since the command line's help would then wait for NumPy."""
     assert DECLARED["safe_function"].rule.alternatives[0].options == BUILT_IN
     assert DECLARED["compression"].rule.options == tuple(BITS)
-    assert DECLARED["threshold"].default == Rules.threshold

@@ -35,11 +35,11 @@ class Trial(NamedTuple):
     score: float
     bytes: int
     rounds: int
-    #: In simulated time, which means something only over a `Link`.
+    #: In simulated time, which means something only over a `SiteLink`.
     seconds: float = 0.0
 
 
-class Link(NamedTuple):
+class SiteLink(NamedTuple):
     """What joins each site to the coordinator, and how fast the sites are."""
 
     #: Mbit/s in each direction, and milliseconds for a round trip.
@@ -52,7 +52,9 @@ class Link(NamedTuple):
 class Trials:
     """Runs trials of schedules on one table, which it reads once, when it is made."""
 
-    def __init__(self, request: TrainingRequest, max_rows: int, link: Link | None = None) -> None:
+    def __init__(
+        self, request: TrainingRequest, max_rows: int, link: SiteLink | None = None
+    ) -> None:
         spec = request.tables
         #: Whether each row is scored by the model in service when it arrives.
         self.served = spec.time_by is not None and not (spec.test or spec.holdout)

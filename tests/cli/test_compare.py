@@ -101,7 +101,7 @@ def test_the_plot_never_replaces_the_data(data):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--thresholds", "0.1,nan"], "numbers above 0 or auto"),
+        (["--thresholds", "0.1,nan"], "numbers above 0, auto or none"),
         (["--periods", "1.5"], "whole numbers above 0"),
         (["--seeds", 1], "--seeds"),
         (["--tolerance", "nan"], "--tolerance"),

@@ -1,5 +1,6 @@
 """Each state machine alone, driven by hand."""
 
+import dataclasses
 import math
 import random
 
@@ -187,3 +188,37 @@ def test_a_drift_that_is_not_finite_never_leaves_its_site():
     machine.model.state[0] = math.nan
     with pytest.raises(DivergedError):
         machine.receive(m.EndRound(1, 1, 1, False))
+
+
+def test_steps_taken_while_the_drift_travels_are_added_to_the_next_e():
+    machine = site(max_lag=2)
+    machine.model.state += [1, 0]
+    train(machine, -2.0)
+    (xs,) = machine.receive(m.EndRound(1, 1, 1, False))
+    assert (xs.goes_on, machine.allowance) == (True, 2)
+    machine.model.state += [0, 1.5]
+    train(machine, 0.0, steps=2)
+    assert machine.allowance == 0
+    assert [n.amount for n in machine.receive(initialize(2, np.array([0.5, 0])))] == [1]
+    assert (machine.model.state - E).tolist() == [0.5, 1.5]
+    assert machine.allowance == 1  # the first of the two steps may have raised the counter
+
+
+@pytest.mark.parametrize("arrived", [True, False])
+def test_a_top_k_drift_counts_once_whether_or_not_a_dead_coordinator_got_it(arrived):
+    random, start = np.random.default_rng(0), np.ones(100)
+    first, second = random.normal(size=(2, 100))
+    machine = Site(0, 1, Rules(bits=4, density=0.1, max_lag=2), Model())
+    machine.receive(m.Admit(1, 0, 0, 0, 1, m.Mark(), False, False))
+    machine.receive(initialize(estimate=start))
+    machine.model.state += first
+    train(machine, -2.0)
+    (xs,), mark = machine.receive(m.EndRound(1, 1, 1, False)), machine.mark
+    machine.model.state += second
+    train(machine, -2.0)
+    committed = start + arrived * vectors.unpack(xs.drift)
+    machine.receive(m.Hello(2, 0, 0))
+    machine.receive(m.Admit(2, 0, 0, 0, 1, mark if arrived else m.Mark(), False, False))
+    machine.receive(dataclasses.replace(initialize(estimate=committed), epoch=2, theta=0.0))
+    (rest,) = machine.receive(m.EndRound(2, 1, 1, True))
+    assert committed + vectors.unpack(rest.drift) == pytest.approx(start + first + second)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from driftsync.protocol.vectors import pack, unpack
+from driftsync.protocol.vectors import PIECE, pack, unpack
 
 
 def size(packed):
@@ -49,3 +49,25 @@ def test_buffers_are_not_rounded():
     rounded = unpack(pack(vector, 4, weights=40))
     assert np.array_equal(rounded[40:], vector[40:])
     assert not np.array_equal(rounded[:40], vector[:40])
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(vectors(), st.sampled_from([0.001, 0.05, 1]))
+def test_top_k_keeps_the_largest_entries_and_leaves_less_than_there_was(vector, density):
+    kept = unpack(pack(vector, 4, density=density)).astype(float)
+    sizes, sent = np.abs(vector), kept != 0
+    assert sent.sum() == min(np.count_nonzero(vector), max(32, np.ceil(density * len(vector))))
+    assert sizes[sent].min(initial=np.inf) >= sizes[~sent].max(initial=0)
+    assert np.array_equal(np.sign(kept[sent]), np.sign(vector[sent]))
+    assert np.linalg.norm((vector - kept)[sent]) <= 0.4 * np.linalg.norm(kept)
+
+
+def test_top_k_sends_no_more_of_equal_entries_than_it_is_asked_to():
+    assert unpack(pack(np.ones(1000), 4, density=0.1)).sum() == pytest.approx(100)
+
+
+@pytest.mark.parametrize("weights", [None, PIECE + 3])
+def test_a_long_vector_travels_in_pieces(weights):
+    vector = np.random.default_rng(0).normal(size=2 * PIECE + 7).astype("f4")
+    assert len(pack(vector)) == 3 and np.array_equal(unpack(pack(vector)), vector)
+    assert np.abs(unpack(pack(vector, 8, weights)) - vector).max() < 0.03

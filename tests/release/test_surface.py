@@ -17,8 +17,10 @@ from tests.release.surface import breaks, describe, describe_class, describe_com
 from tests.release.user_code import Mean, ones
 
 TRAIN = ["train", HERE.parent / "formats/version_1/orders.csv", "--target", "late"]
-#: Defaults that were fixed, and that now follow the job. The released value is still accepted.
-NOW_CHOSEN = ["driftsync train --backend: no longer has its default, 'dask'"]
+#: Defaults that were fixed, and that now follow the job. The released values are still accepted,
+#: and mean what they did.
+NOW_CHOSEN = {"threshold": 0.2, "momentum": 0.0}
+CHOSEN_FLAGS = ["--threshold", "--momentum", "--backend"]
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -36,7 +38,15 @@ def defaults(released):
 
 
 def test_the_surface_is_compatible_with_the_release(released):
-    assert breaks(released, describe(inherited=True)) == NOW_CHOSEN
+    now = describe(inherited=True)
+    for name, default in NOW_CHOSEN.items():
+        now[f"setting {name}"]["default"] = repr(default)
+        for estimator in "coordinator.FGMClassifier", "coordinator.FGMRegressor":
+            facts = now[estimator]
+            facts["signature"] = facts["signature"].replace(f"{name}=None", f"{name}={default}")
+    for flag in [*(f"train {flag}" for flag in CHOSEN_FLAGS), "compare --momentum"]:
+        now[f"driftsync {flag}"]["default"] = released[f"driftsync {flag}"]["default"]
+    assert breaks(released, now) == []
 
 
 def test_start_run_takes_every_released_setting_with_its_default(defaults, tmp_path):
@@ -50,6 +60,7 @@ def test_start_run_takes_every_released_setting_with_its_default(defaults, tmp_p
 def test_train_uses_the_released_defaults(defaults, tmp_path):
     succeed(*TRAIN, "--backend", "simulator", "--passes", 1, "--out", tmp_path)
     expected = defaults | {"backend": "simulator", "checkpoint": str(tmp_path)}
+    expected |= dict.fromkeys(NOW_CHOSEN)
     assert expected.items() <= load_run(tmp_path).settings.items()
 
 

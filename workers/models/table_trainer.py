@@ -48,6 +48,7 @@ class TableTrainer(Trainer):
     # The drift correction doesn't help it, and would cost a pass over all weights in every step.
     gradient = False
     short_start = 100  # AdaGrad's first steps are long
+    threshold = 0.2  # its random start is scaled to its steps, so ‖E‖ is a fair measure
     least_lead = 8  # it makes many passes over a small table, which would be all messages
 
     def __init__(

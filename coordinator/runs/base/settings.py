@@ -195,11 +195,12 @@ class RunSettings(Settings):
         corrects = is_even and trainer.gradient and not (is_top_k or wide)
         # A baseline waits unless it is told otherwise, so that its result is reproducible.
         auto_lag = None if is_fgm else 0
+        threshold = self.threshold or (None if is_top_k else trainer.threshold)
         return Rules(
             sync=self.sync,
-            threshold=self.threshold if isinstance(self.threshold, float) else Rules.threshold,
+            threshold=threshold if isinstance(threshold, float) else Rules.threshold,
             auto=self.threshold == "auto",
-            measured=is_fgm and self.threshold is None and self.budget is None,
+            measured=is_fgm and threshold is None and self.budget is None,
             budget=self.budget or 0.0,
             rows=int(sum(shares) * self.passes),
             safe_function=self.safe_function,

@@ -23,8 +23,3 @@ class Timing:
     idle: float = 1e-3
     #: The most minibatches that a site trains on between two looks at its messages.
     burst: int = 64
-
-    @classmethod
-    def usual(cls, max_lag: int | None) -> Timing:
-        """A local cluster's. Only a run that may lag weighs a model's transfer against a poll."""
-        return cls() if max_lag == 0 else cls(rate=1e9)

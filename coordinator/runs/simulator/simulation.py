@@ -56,7 +56,7 @@ class Simulation:
         timing: Timing | None = None,
     ) -> None:
         self.plan = plan
-        self.timing = timing or Timing.usual(plan.rules.max_lag)
+        self.timing = timing or Timing()
         self.specs = {spec.site: spec for spec in specs}
         self.random = random.Random(plan.seed)
         self.now = 0.0

@@ -189,7 +189,7 @@ def test_an_unfitted_pickle_trains_on_the_same_cluster(data, cluster):
         (FGMClassifier(SGDRegressor()), TypeError, "needs a scikit-learn classifier"),
         (FGMRegressor(SGDClassifier()), TypeError, "needs a scikit-learn regressor"),
         (FGMClassifier(logistic(average=True)), ValueError, "average must be False"),
-        (FGMClassifier(threshold=0), ValueError, "must be .* above 0, or 'auto'; got 0"),
+        (FGMClassifier(threshold=0), ValueError, "must be .* above 0, or 'auto', or None; got 0"),
         (FGMClassifier(sync="often"), ValueError, "sync must be one of 'fgm'.*; got 'often'"),
         (FGMClassifier(n_sites=0), ValueError, "n_sites must be .* at least 1.*; got 0"),
     ],

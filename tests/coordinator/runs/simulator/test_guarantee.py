@@ -32,6 +32,7 @@ def simulate(seed, **rules):
         "correction": choose.random() < 0.3,
         "bits": choose.choice([0, 8, 4]),
         "momentum": choose.choice([0, 0, 0.6]),
+        "max_lag": choose.choice([0, 0, 3, None]),
     } | rules
     delay = 10 ** choose.uniform(-1, 2)
     simulation = Simulation(
@@ -56,10 +57,10 @@ def test_the_last_drifts_reach_the_final_model():
         assert estimate == pytest.approx(1 + np.concatenate(walks).sum(axis=0) / len(walks))
 
 
-def breaks(seeds):
+def breaks(seeds, **rules):
     with pytest.raises(GuaranteeBroken):
         for seed in seeds:
-            simulate(seed)
+            simulate(seed, **rules)
 
 
 def test_the_check_fails_when_z_is_reset_after_each_minibatch(monkeypatch):
@@ -84,3 +85,10 @@ def test_the_check_fails_without_the_wait(monkeypatch):
 
     monkeypatch.setattr(Site, "trained", impatient)
     breaks(range(10))
+
+
+@pytest.mark.parametrize("max_lag", [3, None])
+def test_the_check_fails_if_a_site_runs_further_ahead_than_is_stated(monkeypatch, max_lag):
+    lag = Rules.lag
+    monkeypatch.setattr(Rules, "lag", lambda *arguments: 3 * lag(*arguments))
+    breaks(range(20), max_lag=max_lag)
