@@ -7,8 +7,14 @@ import os
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
 Split = tuple[np.ndarray, np.ndarray]
+
+#: The columns of `hashed_text`.
+WIDTH = 2**18
+#: Words in a row. Some repeat, which leaves about 50 non-zeros.
+WORDS = 58
 
 
 def fashion_mnist(by_label: bool = False) -> tuple[Split, Split]:
@@ -38,3 +44,16 @@ def noisy_rule(seed: int, rows: int, width: int = 100) -> Split:
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((rows, width), dtype=np.float32)
     return X, (X @ rule + 2 * rng.standard_normal(rows) > 0).astype(np.int64)
+
+
+def hashed_text(seed: int, rows: int) -> tuple[sparse.csr_matrix, np.ndarray]:
+    """Which words each row has, drawn by Zipf's law, and labels by one linear rule plus noise."""
+    fixed, rng = np.random.default_rng(12345), np.random.default_rng(seed)
+    column_of, rule = fixed.permutation(WIDTH).astype(np.int32), fixed.normal(size=WIDTH)
+    ranks = (WIDTH ** rng.random(rows * WORDS)).astype(np.int32) - 1
+    entries = np.ones(len(ranks), np.float32), column_of[ranks], np.arange(rows + 1) * WORDS
+    X = sparse.csr_matrix(entries, (rows, WIDTH))
+    X.sum_duplicates()
+    X.data[:] = 1
+    scores = X @ rule + 2 * rng.standard_normal(rows)
+    return X, (scores > np.median(scores)).astype(np.int64)

@@ -28,7 +28,7 @@ _LEAST_STEPS = 4
 #: A round lasts at most this many times the least length, or else this share of the steps so far.
 _LONGEST_MULTIPLE, _LONGEST_SHARE = 2, 0.5
 #: However much a round costs, it isn't made longer than this share of the steps so far.
-_GROWTH = 0.3
+_GROWTH = 0.5
 #: Under top-k: the least period, and the radius as a multiple of a period's usual drift.
 _LEAST_PERIOD, _HEADROOM = 8, 4.0
 #: The way that a larger model has come is measured on about this many of its weights.

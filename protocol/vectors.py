@@ -65,7 +65,16 @@ def add(target: np.ndarray, pieces: Iterable[Piece], subtract: bool = False) -> 
         if where is None:
             operation(part, values, out=part)
         else:
-            part[where] = operation(part[where], values)
+            operation.at(part, where, values.astype(part.dtype))
+
+
+def fold(packed: Packed, size: int) -> np.ndarray:
+    """A sketch: entry i of each piece is added to entry i mod ``size``."""
+    sketch = np.zeros(size)
+    for piece in packed:
+        length, where, values = _read(memoryview(piece))
+        sketch += np.bincount((np.arange(length) if where is None else where) % size, values, size)
+    return sketch
 
 
 def pack_piece(vector: np.ndarray, bits: int = 0, density: float = 0.0) -> bytes:

@@ -29,7 +29,7 @@ _FITTING = (
 _IN_ORDER = np.empty(0, np.int64)
 #: A round passes over all the weights a few times. That is a small part of the time once a site's
 #: rows have had this many entries for each weight.
-_ROUND_COST = 8
+_ROUND_COST = 32
 
 
 def kernel_covers(estimator: Any) -> bool:
@@ -79,7 +79,9 @@ class KernelTrainer(EstimatorTrainer):
         super().begin_round(zone, state, correction, rows, sites)
         self._is_lazy = self._stale = False
         self._estimate = np.ascontiguousarray(zone.estimate, state.dtype)
-        self._step = np.zeros_like(state) if correction is None else correction.astype(state.dtype)
+        self._step = np.zeros(len(state), state.dtype)
+        if correction is not None:
+            self._step = correction.astype(state.dtype)
         if not len(state) == len(self._estimate) == len(self._step):  # the kernel has no checks
             raise ValueError("the state, E and the correction must have the same length")
         settings = self._settings[0]
@@ -128,9 +130,10 @@ class KernelTrainer(EstimatorTrainer):
         if self._lazy is None or not self._is_lazy:
             from .sparse_kernel import LazyWeights
 
-            shape, dtype = (len(self._class_weights), self._width), self._state.dtype
-            if self._lazy is None or not self._lazy.holds(*shape, dtype):
-                self._lazy = LazyWeights(*shape, dtype)
+            is_lean = self._correction is None and not self._settings["l1"][0]
+            form = len(self._class_weights), self._width, self._state.dtype, is_lean
+            if self._lazy is None or self._lazy.form != form:
+                self._lazy = LazyWeights(*form)
             self._lazy.load(self._state, self._estimate, self._step)
         self._is_lazy = self._stale = True
         return self._lazy.columns, self._lazy.sums

@@ -38,8 +38,10 @@ from .sgd import (
 )
 
 #: What is kept for each column, side by side so that one load from memory brings it all: v, E, h,
-#: and how far the L1 penalty has moved the weight in this minibatch.
+#: and how far the L1 penalty has moved the weight in this minibatch. A model with neither a
+#: correction nor that penalty has only the first two, and twice as much of it fits in the cache.
 _V, _E, _H, _MOVED = range(4)
+_LEAN, _FULL = 2, 4
 #: What is kept for each output. ``age`` counts the non-zeros and minibatches since `_fold`,
 #: and ``decay`` is the product of the penalty's factors since `LazyWeights.take_decay`.
 _NAMES = "a", "b", "uu", "ue", "uh", "ee", "eh", "hh", "age", "decay"
@@ -55,12 +57,10 @@ _INTERCEPT_DECAY = 0.01
 class LazyWeights:
     """A state's weights in the kernel's form. Its intercepts stay in the state."""
 
-    def __init__(self, outputs: int, width: int, dtype: np.dtype) -> None:
-        self.columns = np.empty((outputs, width, 4), dtype)
+    def __init__(self, outputs: int, width: int, dtype: np.dtype, is_lean: bool) -> None:
+        self.form = outputs, width, dtype, is_lean
+        self.columns = np.empty((outputs, width, _LEAN if is_lean else _FULL), dtype)
         self.sums = np.empty(outputs, _SUMS)
-
-    def holds(self, outputs: int, width: int, dtype: np.dtype) -> bool:
-        return self.columns.shape[:2] == (outputs, width) and self.columns.dtype == dtype
 
     def load(self, state: np.ndarray, estimate: np.ndarray, correction: np.ndarray) -> None:
         _loader(state.dtype)(self.columns, self.sums, state, estimate, correction)
@@ -109,7 +109,8 @@ def _load(
         for j in range(width):
             at = np.uint64(output * width + j)
             table[j, _V], table[j, _E] = state[at], estimate[at]
-            table[j, _H], table[j, _MOVED] = correction[at], 0.0
+            if _is_full(table):
+                table[j, _H], table[j, _MOVED] = correction[at], 0.0
         sums[output].a, sums[output].b, sums[output].decay = 1.0, 0.0, 1.0
         _fold(table, sums[output])
 
@@ -119,7 +120,7 @@ def _store(columns: np.ndarray, sums: np.ndarray, state: np.ndarray) -> None:
     for output in range(outputs):
         table, a, b = columns[output], sums[output].a, sums[output].b
         for j in range(width):
-            state[np.uint64(output * width + j)] = a * table[j, _V] + b * table[j, _H]
+            state[np.uint64(output * width + j)] = a * table[j, _V] + b * _h(table, j)
 
 
 def _train(
@@ -205,11 +206,13 @@ def _descend(
     product = 1.0
     nonzeros = 0
     for place in range(first, last):
-        _prefetch_rows(values, indices, starts, y, order, place, table)
+        _prefetch_rows(values, indices, starts, y, order, place)
+        ahead = row_ahead(order, place + 1, len(y))
+        upcoming = indices[starts[ahead] : starts[ahead + 1]]
         row = np.int64(row_at(order, place))
         x, where = values[starts[row] : starts[row + 1]], indices[starts[row] : starts[row + 1]]
         nonzeros += len(x)
-        p = _dot(table, z, x, where) + intercept
+        p = _dot(table, z, x, where, upcoming) + intercept
         if not is_finite(p):
             return math.nan, loss, nonzeros
         row_weight = np.float64(weight[row]) if len(weight) else 1.0
@@ -238,22 +241,51 @@ def _descend(
 
 
 @inlined
-def _dot(table: np.ndarray, z: Any, x: np.ndarray, where: np.ndarray) -> float:
+def _is_full(table: np.ndarray) -> bool:
+    return bool(table.shape[1] == _FULL)
+
+
+@inlined
+def _h(table: np.ndarray, j: Any) -> Any:
+    return table[j, _H] if _is_full(table) else table.dtype.type(0.0)
+
+
+@inlined
+def _dot(
+    table: np.ndarray, z: Any, x: np.ndarray, where: np.ndarray, upcoming: np.ndarray
+) -> float:
+    """w·x. Meanwhile it starts to load the ``upcoming`` columns, which are the next row's."""
     with_v = with_h = x.dtype.type(0.0)
+    column_bytes = table.shape[1] * table.itemsize
     for k in range(len(x)):
+        if k < len(upcoming):
+            prefetch(table, np.int64(upcoming[k]) * column_bytes)
         j = np.uint64(where[k])
         with_v += table[j, _V] * x[k]
-        with_h += table[j, _H] * x[k]
+        with_h += _h(table, j) * x[k]
     return z.a * with_v + z.b * with_h
 
 
 @inlined
 def _add(table: np.ndarray, z: Any, x: np.ndarray, where: np.ndarray, factor: float) -> None:
-    narrow, products = x.dtype.type(factor), (z.uu, z.ue, z.uh)
+    """v += factor·x. One row's share of each product is summed in the weights' own precision."""
+    narrow = x.dtype.type(factor)
+    uu = ue = uh = x.dtype.type(0.0)
     for k in range(len(x)):
         j = np.uint64(where[k])
-        products = _set(table, j, table[j, _V] + narrow * x[k], products)
-    z.uu, z.ue, z.uh = products
+        before, e = table[j, _V], table[j, _E]
+        table[j, _V] = after = before + narrow * x[k]
+        change = _difference(after, before)
+        uu += change * (_difference(after, e) + _difference(before, e))
+        ue += change * e
+        uh += change * _h(table, j)
+    z.uu, z.ue, z.uh = z.uu + uu, z.ue + ue, z.uh + uh
+
+
+@inlined_strict
+def _difference(a: Any, b: Any) -> Any:
+    """a − b, which the compiler may not merge with the sums around it."""
+    return a - b
 
 
 @inlined
@@ -288,7 +320,7 @@ def _fold(table: np.ndarray, z: Any) -> None:
     a, b = z.a, z.b
     uu = ue = uh = ee = eh = hh = 0.0
     for j in range(len(table)):
-        e, h = np.float64(table[j, _E]), np.float64(table[j, _H])
+        e, h = np.float64(table[j, _E]), np.float64(_h(table, j))
         table[j, _V] = a * table[j, _V] + b * h
         u = table[j, _V] - e
         uu, ue, uh = uu + u * u, ue + u * e, uh + u * h
@@ -305,14 +337,10 @@ def _prefetch_rows(
     y: np.ndarray,
     order: np.ndarray,
     place: int,
-    table: np.ndarray,
 ) -> None:
-    """Start to load where a late row starts, a nearer row, and the next row's columns."""
+    """Start to load where a late row starts, and a nearer row."""
     prefetch(starts, row_ahead(order, place + 2 * _PREFETCH_ROWS, len(y)) * starts.itemsize)
     row = row_ahead(order, place + _PREFETCH_ROWS, len(y))
     prefetch_span(values, starts[row], starts[row + 1] - starts[row])
     prefetch_span(indices, starts[row], starts[row + 1] - starts[row])
     prefetch(y, row * y.itemsize)
-    row = row_ahead(order, place + 1, len(y))
-    for k in range(starts[row], starts[row + 1]):
-        prefetch(table, np.int64(indices[np.uint64(k)]) * 4 * table.itemsize)

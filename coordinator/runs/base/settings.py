@@ -182,7 +182,7 @@ class RunSettings(Settings):
     def rules(self, trainer: Trainer, shares: Sequence[int] = (), wide: bool = False) -> Rules:
         """The rules for this model. ``shares`` are the sites' numbers of rows, if known.
 
-        A ``wide`` model's rows touch few of its weights. The correction would touch them all.
+        A ``wide`` model's rows touch few of its weights.
         """
         from ....protocol.pace import LEAD_SHARE
         from ....protocol.rules import Rules
@@ -192,7 +192,7 @@ class RunSettings(Settings):
         is_paced = is_fgm and any(shares)
         lead = math.ceil(LEAD_SHARE * self.steps_per_pass(shares)) if is_paced else _SOURCE_LEAD
         is_even = is_paced and max(shares) <= _UNEVEN * min(filter(None, shares))
-        corrects = is_even and trainer.gradient and not (is_top_k or wide)
+        corrects = is_even and trainer.gradient and not is_top_k
         # A baseline waits unless it is told otherwise, so that its result is reproducible.
         auto_lag = None if is_fgm else 0
         threshold = self.threshold or (None if is_top_k else trainer.threshold)
@@ -211,6 +211,7 @@ class RunSettings(Settings):
             open_ended=is_fgm and not is_paced,
             max_lag=auto_lag if self.max_lag == "auto" else int(self.max_lag),
             correction=corrects if self.correction == "auto" else bool(self.correction),
+            corrects_on_conflict=wide and corrects and self.correction == "auto",
             momentum=self.outer_momentum,
             outer_rate=self.outer_rate,
             bits=BITS[self.compression],

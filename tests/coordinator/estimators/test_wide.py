@@ -5,6 +5,8 @@ import pytest
 from scipy import sparse
 from sklearn.linear_model import SGDClassifier
 
+from benchmarks.common import logistic
+from benchmarks.data import hashed_text
 from driftsync.coordinator import FGMClassifier
 from driftsync.workers.models.sparse_kernel import LazyWeights
 
@@ -52,4 +54,15 @@ def test_by_default_a_wide_model_has_few_rounds():
     X, y = rows(2**18, "f4", 200_000)
     model = fit(X, y)
     assert model.score(X, y) == 1
-    assert model.report_.rounds < 35 < fit(X, y, threshold=0.05).report_.rounds
+    assert model.report_.rounds < 0.7 * fit(X, y, threshold=0.02).report_.rounds
+
+
+def test_sites_that_conflict_get_the_correction_or_else_short_rounds():
+    X, y = hashed_text(0, 120_000)
+    test, order = hashed_text(1, 10_000), np.argsort(y, kind="stable")
+    shared = {"estimator": logistic(eta0=0.02), "n_sites": 4, "backend": "simulator"}
+    mixed = FGMClassifier(**shared).fit(X, y)
+    corrected = FGMClassifier(**shared).fit(X[order], y[order])
+    uncorrected = FGMClassifier(**shared, correction=False).fit(X[order], y[order])
+    assert corrected.score(*test) > mixed.score(*test) - 0.01
+    assert uncorrected.report_.rounds > 3 * mixed.report_.rounds
