@@ -78,11 +78,6 @@ class DriftCollection:
         """Forget a lost site's drift. Its next incarnation will train on those rows again."""
         self.received.pop(site, None)
 
-    def sketch_steps(self, size: int) -> dict[int, np.ndarray]:
-        """For each site that trained, its mean step folded to ``size`` entries."""
-        trained = [xs for xs in self.received.values() if self._steps(xs) > 0]
-        return {xs.site: vectors.fold(xs.drift, size) / self._steps(xs) for xs in trained}
-
     def take_mean(self, estimate: np.ndarray) -> MeanDrift:
         """Average the drifts from this E, and leave the collection empty."""
         # A fixed order keeps the sum from depending on which drift arrived first.

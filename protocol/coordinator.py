@@ -8,7 +8,6 @@ It decides when the phase changes and what is sent. The rest is left to types wi
 - `OuterStep`: E, and how the mean drift moves it.
 - `Tuner`: each round's safe zone.
 - `SubroundCosts`: whether another subround is worth its round trip.
-- `Conflict`: whether the sites pull toward data of their own.
 - `PaceGate`: which sites wait at the pace limit.
 - `EarlyStopping`: whether more passes are of any use.
 - `SyncRequests`: which calls of `sync` have been served.
@@ -44,7 +43,6 @@ import numpy as np
 from . import messages as m
 from . import vectors
 from .collection import DriftCollection
-from .conflict import SKETCH, Conflict
 from .outer_step import OuterStep
 from .pace_gate import PaceGate
 from .roster import Commit, Roster
@@ -114,7 +112,6 @@ class Coordinator:
         self._outer = OuterStep(rules, commit.estimate, weights)
         self._tuner = Tuner(rules, commit.tuning, commit.scale, weights)
         self._costs = SubroundCosts()
-        self._conflict = Conflict()
         self._gate = PaceGate(self.roster)
         self._stopping = EarlyStopping(rules.stopping, commit.passes, self.roster.slowest)
         self._syncs = SyncRequests()
@@ -384,7 +381,6 @@ class Coordinator:
         if self._sites_hold_more() and self._needs_exact_estimate():
             period = 0  # a drift sent unasked would leave more again, so wait for EndRound
 
-        corrects = rules.correction and (self._conflict.is_seen or not rules.corrects_on_conflict)
         self._send(
             m.Initialize,
             **self._outer.broadcast(full=regrouped)._asdict(),
@@ -393,8 +389,8 @@ class Coordinator:
             period=period,
             rows=rows,
             sites=fgm.k,
-            mean_steps=mean_steps * corrects,
-            mean_rows=mean_rows * corrects,
+            mean_steps=mean_steps * rules.correction,
+            mean_rows=mean_rows * rules.correction,
             regrouped=regrouped,
             radius=zone.radius if rules.tuned or rules.measured else 0.0,
         )
@@ -465,7 +461,6 @@ class Coordinator:
         assert self.estimate is not None
         roster, used_up, threshold = self.roster, self._round.used_up, self._tuner.threshold
         self._costs.collection_ended(self._now)
-        self._look_for_conflict()
         mean = self._drifts.take_mean(self.estimate)
         drift = self.zone.reached(mean.vector, mean.shrink)
         roster.close_round(mean.messages, self._stop_asked)
@@ -491,15 +486,6 @@ class Coordinator:
                 losses=mean.losses,
             )
         )
-
-    def _look_for_conflict(self) -> None:
-        """A wide model gets long rounds and no correction, which is sound only if sites agree."""
-        rules, scale = self.rules, self._tuner.scale
-        is_at_risk = rules.corrects_on_conflict or (scale and scale.worthwhile_steps)
-        if is_at_risk and not self._conflict.is_seen:
-            self._conflict.update(self._drifts.sketch_steps(SKETCH))
-        if self._conflict.is_seen and not rules.correction:
-            self._tuner.ignore_costs()
 
     def _send(self, kind: type[m.Order], *fields: Any, **named: Any) -> None:
         self._out.append(kind(self.epoch, self.round, self.subround, *fields, **named))

@@ -50,9 +50,6 @@ class Rules:
     #: How many steps a site may take while it awaits an answer. None stands for "auto".
     max_lag: int | None = 0
     correction: bool = False
-    #: Whether the correction waits until there is a `Conflict`. It touches every weight, so with it
-    #: a model of sparse rows travels whole.
-    corrects_on_conflict: bool = False
     #: β of the momentum on E, or 0 for none.
     momentum: float = 0.0
     outer_rate: float = 1.0

@@ -243,7 +243,8 @@ class Site:
             loss=loss,
             loss_weight=weight,
             goes_on=goes_on,
-            worthwhile_steps=self.model.worthwhile_steps if rules.measured else 0,
+            # Without the correction, long rounds would ruin a model whose sites differ.
+            worthwhile_steps=self.model.worthwhile_steps * (rules.measured and rules.correction),
         )
         return [xs]
 

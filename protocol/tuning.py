@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -130,7 +130,6 @@ class Tuner:
         self._weights = weights
         self._similarity = DriftSimilarity()
         self._odometer: Odometer | None = None
-        self._weighs_costs = True
 
     @property
     def needs_warm_up(self) -> bool:
@@ -148,10 +147,6 @@ class Tuner:
         if self.scale:
             return self.fixed_period or self.scale.longest
         return self.tuning.longest if self.tuning else 0
-
-    def ignore_costs(self) -> None:
-        """Stop making rounds long for the sake of speed: these sites need them short."""
-        self._weighs_costs = False
 
     def zone(self, estimate: np.ndarray) -> Zone:
         rules, weights = self._rules, estimate[: self._weights]
@@ -180,8 +175,6 @@ class Tuner:
         """Take a closed round's measurements, and the new E. See `RoundStats`."""
         if self.scale and self._odometer:
             self.scale = self.scale.after(mean, self._odometer.distance(estimate[: self._weights]))
-            if not self._weighs_costs:
-                self.scale = replace(self.scale, worthwhile_steps=0)
         if not self.tuning:
             return
         drifts = {site: drift[: self._weights] for site, drift in mean.drifts.items()}

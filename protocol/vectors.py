@@ -68,15 +68,6 @@ def add(target: np.ndarray, pieces: Iterable[Piece], subtract: bool = False) -> 
             operation.at(part, where, values.astype(part.dtype))
 
 
-def fold(packed: Packed, size: int) -> np.ndarray:
-    """A sketch: entry i of each piece is added to entry i mod ``size``."""
-    sketch = np.zeros(size)
-    for piece in packed:
-        length, where, values = _read(memoryview(piece))
-        sketch += np.bincount((np.arange(length) if where is None else where) % size, values, size)
-    return sketch
-
-
 def pack_piece(vector: np.ndarray, bits: int = 0, density: float = 0.0) -> bytes:
     largest = max(float(vector.max()), -float(vector.min())) if bits else 0.0
     if not 1e-30 < largest < 1e30:  # the scale travels as a float32

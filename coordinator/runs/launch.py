@@ -8,8 +8,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from scipy import sparse
-
 from ...common.settings import COUNT, NONE
 from ...protocol.roster import Commit
 from ...protocol.stopping import StoppingRule
@@ -30,9 +28,6 @@ from .base.timing import Timing
 
 if TYPE_CHECKING:
     from distributed import Client
-
-#: Sparse rows with this many columns make a wide model.
-_WIDE = 2**14
 
 
 def start_run(
@@ -137,8 +132,7 @@ def start_on_feeds(
     """
     origin = origin or Origin.find(settings)
     settings = origin.continued(settings)
-    is_wide = sample is not None and sparse.issparse(sample.X) and sample.X.shape[1] >= _WIDE
-    rules = replace(settings.rules(trainer, sizes, is_wide), stopping=stopping)
+    rules = replace(settings.rules(trainer, sizes), stopping=stopping)
     if lead and settings.sync == "fgm":
         rules = replace(rules, lead=lead, open_ended=False)
     plan = RunPlan(rules, trainer, settings.draw_seed(), settings.publish_estimate, about)

@@ -130,8 +130,8 @@ class KernelTrainer(EstimatorTrainer):
         if self._lazy is None or not self._is_lazy:
             from .sparse_kernel import LazyWeights
 
-            is_lean = self._correction is None and not self._settings["l1"][0]
-            form = len(self._class_weights), self._width, self._state.dtype, is_lean
+            needs = self._correction is not None, bool(self._settings["l1"][0])
+            form = len(self._class_weights), self._width, self._state.dtype, *needs
             if self._lazy is None or self._lazy.form != form:
                 self._lazy = LazyWeights(*form)
             self._lazy.load(self._state, self._estimate, self._step)

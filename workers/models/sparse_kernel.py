@@ -38,12 +38,11 @@ from .sgd import (
 )
 
 #: What is kept for each column, side by side so that one load from memory brings it all: v, E, h,
-#: and how far the L1 penalty has moved the weight in this minibatch. A model with neither a
-#: correction nor that penalty has only the first two, and twice as much of it fits in the cache.
+#: and how far the L1 penalty has moved the weight in this minibatch. A model with no use for the
+#: last ones goes without them, so that more of it fits in the cache.
 _V, _E, _H, _MOVED = range(4)
-_LEAN, _FULL = 2, 4
-#: What is kept for each output. ``age`` counts the non-zeros and minibatches since `_fold`,
-#: and ``decay`` is the product of the penalty's factors since `LazyWeights.take_decay`.
+#: What is kept for each output. ``age`` counts the non-zeros and minibatches since `_fold`.
+#: ``decay`` is the product of the penalty's factors since `LazyWeights.take_decay`.
 _NAMES = "a", "b", "uu", "ue", "uh", "ee", "eh", "hh", "age", "decay"
 _SUMS = np.dtype([(name, "f8") for name in _NAMES])
 #: Rounding errors are cleared at this age per column, which adds little to a non-zero's cost.
@@ -57,9 +56,9 @@ _INTERCEPT_DECAY = 0.01
 class LazyWeights:
     """A state's weights in the kernel's form. Its intercepts stay in the state."""
 
-    def __init__(self, outputs: int, width: int, dtype: np.dtype, is_lean: bool) -> None:
-        self.form = outputs, width, dtype, is_lean
-        self.columns = np.empty((outputs, width, _LEAN if is_lean else _FULL), dtype)
+    def __init__(self, outputs: int, width: int, dtype: np.dtype, has_h: bool, has_l1: bool):
+        self.form = outputs, width, dtype, has_h, has_l1
+        self.columns = np.empty((outputs, width, 1 + (_MOVED if has_l1 else _E + has_h)), dtype)
         self.sums = np.empty(outputs, _SUMS)
 
     def load(self, state: np.ndarray, estimate: np.ndarray, correction: np.ndarray) -> None:
@@ -109,8 +108,10 @@ def _load(
         for j in range(width):
             at = np.uint64(output * width + j)
             table[j, _V], table[j, _E] = state[at], estimate[at]
-            if _is_full(table):
-                table[j, _H], table[j, _MOVED] = correction[at], 0.0
+            if table.shape[1] > _H:
+                table[j, _H] = correction[at]
+            if table.shape[1] > _MOVED:
+                table[j, _MOVED] = 0.0
         sums[output].a, sums[output].b, sums[output].decay = 1.0, 0.0, 1.0
         _fold(table, sums[output])
 
@@ -241,13 +242,8 @@ def _descend(
 
 
 @inlined
-def _is_full(table: np.ndarray) -> bool:
-    return bool(table.shape[1] == _FULL)
-
-
-@inlined
 def _h(table: np.ndarray, j: Any) -> Any:
-    return table[j, _H] if _is_full(table) else table.dtype.type(0.0)
+    return table[j, _H] if table.shape[1] > _H else table.dtype.type(0.0)
 
 
 @inlined

@@ -179,11 +179,8 @@ class RunSettings(Settings):
     def steps_per_pass(self, shares: Sequence[int]) -> int:
         return max(1, math.ceil(sum(shares) / (len(shares) * self.batch_size)))
 
-    def rules(self, trainer: Trainer, shares: Sequence[int] = (), wide: bool = False) -> Rules:
-        """The rules for this model. ``shares`` are the sites' numbers of rows, if known.
-
-        A ``wide`` model's rows touch few of its weights.
-        """
+    def rules(self, trainer: Trainer, shares: Sequence[int] = ()) -> Rules:
+        """The rules for this model. ``shares`` are the sites' numbers of rows, if known."""
         from ....protocol.pace import LEAD_SHARE
         from ....protocol.rules import Rules
         from ....protocol.vectors import BITS
@@ -211,7 +208,6 @@ class RunSettings(Settings):
             open_ended=is_fgm and not is_paced,
             max_lag=auto_lag if self.max_lag == "auto" else int(self.max_lag),
             correction=corrects if self.correction == "auto" else bool(self.correction),
-            corrects_on_conflict=wide and corrects and self.correction == "auto",
             momentum=self.outer_momentum,
             outer_rate=self.outer_rate,
             bits=BITS[self.compression],

@@ -32,7 +32,7 @@ def fit(X, y, **settings):
 )
 def test_the_penalty_does_not_make_old_weights_travel_again(dtype, settings):
     X, y = rows(2**18, dtype)
-    model = fit(X, y, **settings)
+    model = fit(X, y, correction=False, **settings)
     assert model.score(X, y) == 1
     assert model.report_.rounds > 25
     # Each rare column goes up once and down to both sites, as an index and a value.
@@ -40,14 +40,17 @@ def test_the_penalty_does_not_make_old_weights_travel_again(dtype, settings):
 
 
 @pytest.mark.parametrize("max_lag", [0, 3])
-def test_sending_the_decay_apart_gives_the_model_of_sending_every_weight(monkeypatch, max_lag):
+@pytest.mark.parametrize("correction", [False, True])
+def test_sending_the_touched_weights_gives_the_model_of_sending_all(
+    monkeypatch, max_lag, correction
+):
     X, y = rows(2**14, "f8")
-    settings = {"sync": "periodic", "period": 10, "max_lag": max_lag}
+    settings = {"sync": "periodic", "period": 10, "max_lag": max_lag, "correction": correction}
     apart = fit(X, y, **settings)
     monkeypatch.setattr(LazyWeights, "take_decay", lambda weights: 1.0)
     whole = fit(X, y, **settings)
     assert apart.coef_ == pytest.approx(whole.coef_, abs=0.02 if max_lag else 1e-12)
-    assert apart.report_.bytes < whole.report_.bytes / 5
+    assert correction or apart.report_.bytes < whole.report_.bytes / 5
 
 
 def test_by_default_a_wide_model_has_few_rounds():
@@ -57,12 +60,10 @@ def test_by_default_a_wide_model_has_few_rounds():
     assert model.report_.rounds < 0.7 * fit(X, y, threshold=0.02).report_.rounds
 
 
-def test_sites_that_conflict_get_the_correction_or_else_short_rounds():
+def test_long_rounds_do_no_harm_where_sites_have_different_labels():
     X, y = hashed_text(0, 120_000)
     test, order = hashed_text(1, 10_000), np.argsort(y, kind="stable")
-    shared = {"estimator": logistic(eta0=0.02), "n_sites": 4, "backend": "simulator"}
-    mixed = FGMClassifier(**shared).fit(X, y)
-    corrected = FGMClassifier(**shared).fit(X[order], y[order])
-    uncorrected = FGMClassifier(**shared, correction=False).fit(X[order], y[order])
-    assert corrected.score(*test) > mixed.score(*test) - 0.01
-    assert uncorrected.report_.rounds > 3 * mixed.report_.rounds
+    model = FGMClassifier(logistic(eta0=0.02), n_sites=4, backend="simulator")
+    mixed = model.fit(X, y).score(*test)
+    assert model.fit(X[order], y[order]).score(*test) > mixed - 0.01
+    assert model.report_.rounds < 20
