@@ -64,7 +64,7 @@ class Allowance:
         rules, last = self._rules, self._own_limit
         if self.reported < last:
             return last
-        last += min(self._lag(last), rules.lead)
+        last += self._lag(last)
         if rules.stopping:  # the end of a pass is never passed
             last = min(last, self.limit + -self.limit % rules.stopping.pass_steps)
         return last

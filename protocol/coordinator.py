@@ -465,6 +465,8 @@ class Coordinator:
         drift = self.zone.reached(mean.vector, mean.shrink)
         roster.close_round(mean.messages, self._stop_asked)
         self._outer.apply(mean, last=self._needs_exact_estimate() or not roster.unfinished)
+        if self._syncs.pending():
+            self._outer.forget_mean()
         self._tuner.update(mean, used_up, roster.rows, self.bytes_spent, self.estimate)
         best = self._stopping.update(mean.losses.values(), roster.slowest, self.estimate)
         if best is not None:

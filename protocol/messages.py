@@ -184,7 +184,7 @@ class StatusUpdate(Notice):
 
 @dataclass(frozen=True)
 class Supply(Notice):
-    """Whether the site mostly waits for its data, so that nobody should keep pace with it."""
+    """Whether the site often waits for its data, so that nobody should keep pace with it."""
 
     is_short: bool
 
@@ -236,7 +236,7 @@ class Xs(Notice):
     #: Whether the site may train on before the next E arrives.
     goes_on: bool = False
     shrink: Double = 0.0
-    #: For `DriftScale`: ‖Xᵢ‖, and the steps that make a round worth its cost to this site.
+    #: ‖Xᵢ‖, and the steps that make a round worth its cost to this site.
     length: float = 0.0
     worthwhile_steps: int = 0
 

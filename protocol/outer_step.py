@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,23 @@ from .rules import DivergedError, Rules
 
 #: The running mean of E gives round r the weight 10/(r + 9), but no less than this.
 _LEAST_WEIGHT = 0.2
+
+
+class Overshoot:
+    """Tells that momentum does harm: the sites' drifts have grown to twice their least."""
+
+    def __init__(self) -> None:
+        self.is_seen = False
+        self._square: float | None = None  # a running mean of ‖Xᵢ‖² a step
+        self._least = math.inf
+
+    def update(self, mean: MeanDrift) -> None:
+        if mean.most_steps <= 1:  # a warm-up says little, since drift outgrows √steps at first
+            return
+        square = sum(xs.length * xs.length for xs in mean.messages) / (mean.k * mean.mean_steps)
+        self._square = square if self._square is None else (self._square + square) / 2
+        self._least = min(self._least, self._square)
+        self.is_seen |= self._square > 4 * self._least
 
 
 class Broadcast(NamedTuple):
@@ -44,6 +62,7 @@ class OuterStep:
         self._mean: np.ndarray | None = None  # of the latest few E, for `settle`
         self._averages = bool(rules.density and rules.momentum)
         self._rounds = 0
+        self._overshoot = Overshoot()
 
     @property
     def needs_full_broadcast(self) -> bool:
@@ -60,7 +79,9 @@ class OuterStep:
         # If nobody trained, the step before had the last rows.
         retracted = None if trained else self._unpushed
         estimate = self.estimate if retracted is None else retracted
-        push = trained and not last and not self._momentum.is_plain
+        if self._rules.momentum_is_tentative:
+            self._overshoot.update(mean)
+        push = trained and not (last or self._momentum.is_plain or self._overshoot.is_seen)
         self.site_errors = {xs.site: xs.error for xs in mean.messages if xs.error}
         with np.errstate(over="ignore", invalid="ignore"):
             packed, change = self._compress(mean.vector, estimate.dtype)
@@ -83,6 +104,10 @@ class OuterStep:
         """
         if self._mean is not None:
             self.estimate, self._mean = self._mean, None
+
+    def forget_mean(self) -> None:
+        """Start the mean anew, so that the final model has all that E has now."""
+        self._mean = None
 
     def end_with(self, estimate: np.ndarray) -> None:
         """Go back to an earlier E, as the run's last. What compression has kept back is void."""

@@ -6,12 +6,10 @@ from collections import Counter
 
 from .rules import Rules
 
-#: How far a site may run ahead of the slowest, as a share of one pass. Where a pass has no known
-#: length, it is a share of the steps so far, up to `_LONGEST_LEAD`.
-LEAD_SHARE = 0.02
-_LONGEST_LEAD = 1024
-#: And as a share of a round, so that each site has about the same part in short rounds too.
+#: How far a site may be ahead of the slowest, as a share of a round, so that each site has about
+#: the same part in it. `Rules.lead` bounds that, or `_LONGEST_LEAD` for data of unknown length.
 _SHARE_OF_A_ROUND = 0.25
+_LONGEST_LEAD = 1024
 
 
 class Pace:
@@ -38,20 +36,25 @@ class Pace:
         self._ceiling, self._period = ceiling, period
 
     @property
-    def longest_lead(self) -> int:
-        so_far = (self.slowest or 0) if self._rules.open_ended else 0
-        return max(self._rules.lead, min(int(LEAD_SHARE * so_far), _LONGEST_LEAD))
+    def tolerance(self) -> int:
+        """How many steps apart two sites may be, and still count as level."""
+        return max(self._rules.lead, self._lead)
+
+    @property
+    def _lead(self) -> int:
+        rules = self._rules
+        if rules.max_lag == 0 and not rules.open_ended:
+            return rules.lead
+        length = max(self._last_round, (self.slowest or 0) - self._round_began)
+        lead = max(rules.least_lead, int(_SHARE_OF_A_ROUND * length))
+        return min(lead, _LONGEST_LEAD if rules.open_ended else rules.lead)
 
     @property
     def limit(self) -> int:
         """0 means no limit."""
-        rules, slowest = self._rules, self.slowest
-        if slowest is None or (rules.open_ended and len(self._places) == 1):
+        slowest, lead = self.slowest, self._lead
+        if slowest is None or (self._rules.open_ended and len(self._places) == 1):
             return 0
-        lead = self.longest_lead
-        if rules.open_ended or rules.max_lag != 0:
-            length = max(self._last_round, slowest - self._round_began)
-            lead = min(lead, max(rules.least_lead, int(_SHARE_OF_A_ROUND * length)))
         reach = slowest + lead + 2 * self._period
         return min(reach, self._ceiling or reach)
 

@@ -74,7 +74,7 @@ class Replica:
             drift = (state[at] - estimate[at]).astype(estimate.dtype, copy=False)
             if not arrays.all_finite(drift):
                 raise DivergedError
-            if rules.measured:
+            if rules.measured or rules.momentum_is_tentative:
                 square += arrays.norm(drift[: max(0, weights - at.start)]) ** 2
             if shrink:
                 arrays.remove_multiple(drift, shrink, estimate[at])

@@ -55,7 +55,7 @@ class SiteRecord:
     #: It is finished only because the run was stopped.
     cut_short: bool = False
     steps: int = 0
-    #: It mostly waits for its data.
+    #: It often waits for its data.
     is_short_of_data: bool = False
     #: The steps that the pace has let it off. Negative if it went on while others lacked data.
     offset: int = 0
@@ -155,7 +155,7 @@ class Roster:
         return RoundStart(
             marks={site: record.mark for site, record in records.items()},
             places={site: record.mark.steps + record.offset for site, record in records.items()},
-            lead=self.pace.longest_lead,
+            lead=self.pace.tolerance,
             has_steps=any(record.steps > record.mark.steps for record in records.values()),
         )
 
@@ -210,7 +210,7 @@ class Roster:
     def _rejoin_pace(self, site: int) -> None:
         """Put a site that has data again level with the slowest, so that neither waits long."""
         record, slowest = self.records[site], self.pace.slowest
-        if slowest is not None and abs(record.place - slowest) > self.pace.longest_lead:
+        if slowest is not None and abs(record.place - slowest) > self.pace.tolerance:
             record.offset = slowest - record.steps
             self.moved.append(site)
 

@@ -40,18 +40,19 @@ class Rules:
     min_radius: float = 1e-3
     #: Minibatches in a round, under ``sync="periodic"``.
     period: int = 1
-    #: How many steps a site may be ahead of the slowest, or 0 for no limit.
+    #: How many steps a site may be ahead of the slowest, or 0 for no limit. See `Pace`.
     lead: int = 0
     #: Short rounds lower the lead, but not below this.
     least_lead: int = 1
-    #: Whether the sites' data has no known length. The lead then grows, and a site that lacks
-    #: data isn't waited for.
+    #: Whether the sites' data has no known length. A site that lacks data isn't waited for then.
     open_ended: bool = False
     #: How many steps a site may take while it awaits an answer. None stands for "auto".
     max_lag: int | None = 0
     correction: bool = False
     #: β of the momentum on E, or 0 for none.
     momentum: float = 0.0
+    #: Whether the user didn't ask for it, so that it is dropped if it does harm.
+    momentum_is_tentative: bool = False
     outer_rate: float = 1.0
     #: The bits of a compressed value, or 0 to send values exactly.
     bits: int = 0

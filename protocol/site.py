@@ -109,7 +109,7 @@ class Site:
         return [self._notice(m.StatusUpdate)] if changed else []
 
     def set_supply(self, is_short: bool) -> list[m.Notice]:
-        """Say whether the site spends most of its time waiting for data."""
+        """Say whether the site spends much of its time waiting for data."""
         if not self.rules.open_ended or is_short == self._allowance.excused:
             return []
         self._allowance.excused = is_short

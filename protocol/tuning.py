@@ -145,7 +145,9 @@ class Tuner:
     def longest(self) -> int:
         """The steps after which a monitored round ends in any case, or 0 for never."""
         if self.scale:
-            return self.fixed_period or self.scale.longest
+            # A user's safe function may know better, and a model at rest has nothing to measure.
+            is_checked = isinstance(self._rules.safe_function, str) and self.scale.squares > 0
+            return self.fixed_period or self.scale.longest * is_checked
         return self.tuning.longest if self.tuning else 0
 
     def zone(self, estimate: np.ndarray) -> Zone:

@@ -26,7 +26,7 @@ from .contents import (
 )
 from .diagnostics import read_diagnostics, score_text
 
-_COLUMNS = "round", "seconds", "rows", "bytes", "drift", "loss", "threshold"
+_COLUMNS = "round", "seconds", "rows", "bytes", "drift", "loss", "threshold", "subrounds"
 
 
 def read_training(reader: RunReader, has_draft: bool) -> Contents:
@@ -47,6 +47,8 @@ def read_training(reader: RunReader, has_draft: bool) -> Contents:
             "Model": settings_as_text({"model": model["name"], **model["parameters"]}),
             "Training": settings_as_text(run["settings"]),
         }
+    if sync == "fgm":  # a warm-up has no zone to measure its drift by
+        rounds["drift"][rounds["subrounds"] == 0] = np.nan
     with reader.reading(RESULT):
         result = reader.read_json(RESULT)
         summary, totals = result["summary"], result["report"]
@@ -64,7 +66,7 @@ def read_training(reader: RunReader, has_draft: bool) -> Contents:
             version=version,
             panels=read_diagnostics(summary, result.get("diagnostics")),
             site_times=_site_times(totals),
-            site_times_note=f"In {clock}, from a site's first minibatch to its last. Waiting is "
+            site_times_note=f"A site's {clock} from its first minibatch to its last. Waiting is "
             "for the coordinator; time spent reading rows is in neither column.",
         )
 

@@ -115,3 +115,28 @@ def test_the_plot_never_replaces_the_data(data):
 )
 def test_bad_input_ends_in_one_line(flags, cause):
     assert cause in error_of(invoke("compare", *LATE, *flags))
+
+
+def test_a_link_adds_each_schedules_time_and_names_the_quickest():
+    flags = [*LATE, *QUICK, "--model", "logistic", "--step-time", 10, "--tolerance", 1]
+    near, far = (compare(*flags, "--link-delay", delay) for delay in (0, 1000))
+    steps = -(-near["rows"] // (4 * 32))
+    assert near["results"][-1]["seconds"] == pytest.approx(steps * 0.01, rel=0.3)
+    periodic = far["results"][1]
+    assert periodic["seconds"] == pytest.approx(periodic["rounds"] + 1, abs=1)
+    assert far["quickest"]["sync"] == "once"
+    narrow = compare(*flags, "--link-rate", 0.001)["results"][1]
+    assert narrow["seconds"] == pytest.approx(narrow["bytes"] / 4 / 125, rel=0.3)
+    assert "simulated" in invoke("compare", *flags, "--link-rate", 10).stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--link-rate", 0], "--link-rate must be"),
+        (["--link-delay", "nan"], "--link-delay must be"),
+        (["--step-time", 5], "needs --link-rate or --link-delay"),
+    ],
+)
+def test_a_bad_link_is_refused(flags, cause):
+    assert cause in error_of(invoke("compare", *LATE, *flags))

@@ -28,6 +28,7 @@ class EstimatorAdapter(ABC):
     #: The classes of estimator that it handles.
     kinds: ClassVar[tuple[type, ...]]
     gradient = True
+    is_linear = False
     #: Whether batches have a y.
     supervised = True
     #: The sorted labels; None unless it classifies.
@@ -64,7 +65,7 @@ class EstimatorTrainer(StepwiseTrainer):
     def __init__(self, estimator: Any, adapter: EstimatorAdapter) -> None:
         self._adapter = adapter
         self.gradient, self.fitted = adapter.gradient, adapter.fitted
-        self.rows_before = adapter.rows_before
+        self.rows_before, self.is_linear = adapter.rows_before, adapter.is_linear
         self._original = copy.deepcopy(estimator)
         self._working = copy.deepcopy(estimator)
         self._working.verbose = 0

@@ -33,6 +33,7 @@ class LinearAdapter(EstimatorAdapter):
     """Adapts SGDClassifier, SGDRegressor, Perceptron and the passive-aggressive models."""
 
     kinds = (BaseSGDClassifier, BaseSGDRegressor)
+    is_linear = True
 
     def __init__(self, estimator: Any, classes: Any) -> None:
         _check_settings(estimator)

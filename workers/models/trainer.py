@@ -59,6 +59,8 @@ class Trainer(ABC):
     short_start: int = 0
     #: How many steps a site may always be ahead of the slowest, however short a pass is.
     least_lead: int = 1
+    #: Whether it is known to be a linear model.
+    is_linear: bool = False
     #: The threshold that suits it if the user gives none, or None to go by the measured drift.
     threshold: float | None = None
     #: The factor by which a penalty has shrunk every weight since the site last set this to 1.

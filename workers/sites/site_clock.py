@@ -8,7 +8,7 @@ from typing import NamedTuple
 #: Over windows of at least this long, a site is short of data from the first of these shares of
 #: time spent waiting for it, until the second.
 _WINDOW_SECONDS = 0.1
-_SHORT, _SUPPLIED = 0.75, 0.25
+_SHORT, _SUPPLIED = 1 / 3, 0.1
 
 
 class Activity(Enum):
@@ -34,7 +34,7 @@ class SiteClock:
     """Adds up a site's activities, on whatever clock its driver has."""
 
     def __init__(self) -> None:
-        #: Whether the site has lately spent most of its time waiting for data.
+        #: Whether the site has lately spent much of its time waiting for data.
         self.is_short_of_data = False
         self._seconds = dict.fromkeys(Activity, 0.0)
         self._activity, self._since = Activity.ABSENT, 0.0

@@ -102,7 +102,7 @@ class Origin:
     def with_settings(self, settings: RunSettings) -> Origin:
         left_out = {*_MAY_CHANGE, "random_state"}  # `apply` adds the seed that is drawn from it
         settings = self.continued(settings)
-        values = vars(settings) | {"momentum": settings.outer_momentum}
+        values = vars(settings) | {"momentum": settings.momentum or 0.0}
         return self.with_identity({k: v for k, v in values.items() if k not in left_out})
 
     def check_sites(self, count: int) -> None:

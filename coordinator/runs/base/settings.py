@@ -36,7 +36,9 @@ if TYPE_CHECKING:
     from ....protocol.safe_functions import SafeFunction
     from ....workers.models.trainer import Trainer
 
-#: How many steps a site may be ahead of the slowest as a run on sources starts.
+#: How far a site may run ahead of the slowest, as a share of one pass.
+_LEAD = 0.02
+#: Sites on sources count as level while they are this many steps apart.
 _SOURCE_LEAD = 8
 #: Top-k's density and momentum, unless they are given.
 _DENSITY, _TOP_K_MOMENTUM = 0.05, 0.7
@@ -91,7 +93,7 @@ class RunSettings(Settings):
         None,
         _BELOW_ONE | NONE,
         "Push the shared model on along its recent changes. Without it, there is none, or "
-        f"{_TOP_K_MOMENTUM} under {parameter('compression', 'topk')}.",
+        f"{_TOP_K_MOMENTUM} for a network under {parameter('compression', 'topk')}.",
     )
     outer_rate: float = setting(1.0, POSITIVE, "Multiply each step of the shared model by this.")
     compression: str | None = setting(
@@ -147,6 +149,11 @@ class RunSettings(Settings):
                 f"{parameter('budget')} steers the threshold, which {parameter('sync', self.sync)} "
                 "doesn't use: leave out one of the two"
             )
+        if self.outer_rate != 1 and self.sync == "once":
+            raise InputError(
+                f"{parameter('outer_rate')} has no effect under {parameter('sync', 'once')}, whose "
+                "one step is the plain mean"
+            )
         if self.density is not None and self.compression != "topk":
             raise InputError(f"{parameter('density')} needs {parameter('compression', 'topk')}")
         if self.resume and self.checkpoint is None:
@@ -160,12 +167,6 @@ class RunSettings(Settings):
             )
         if self.detach and self.backend == "simulator":
             raise InputError("a simulated run ends with its process, so it can't be detached")
-
-    @property
-    def outer_momentum(self) -> float:
-        if self.momentum is None:
-            return _TOP_K_MOMENTUM if self.compression == "topk" else 0.0
-        return self.momentum
 
     def draw_seed(self) -> int:
         import numpy as np
@@ -181,17 +182,20 @@ class RunSettings(Settings):
 
     def rules(self, trainer: Trainer, shares: Sequence[int] = ()) -> Rules:
         """The rules for this model. ``shares`` are the sites' numbers of rows, if known."""
-        from ....protocol.pace import LEAD_SHARE
         from ....protocol.rules import Rules
         from ....protocol.vectors import BITS
 
         is_fgm, is_top_k = self.sync == "fgm", self.compression == "topk"
         is_paced = is_fgm and any(shares)
-        lead = math.ceil(LEAD_SHARE * self.steps_per_pass(shares)) if is_paced else _SOURCE_LEAD
+        lead = math.ceil(_LEAD * self.steps_per_pass(shares)) if is_paced else _SOURCE_LEAD
         is_even = is_paced and max(shares) <= _UNEVEN * min(filter(None, shares))
         corrects = is_even and trainer.gradient and not is_top_k
         # A baseline waits unless it is told otherwise, so that its result is reproducible.
         auto_lag = None if is_fgm else 0
+        # Networks gain much from it. A linear model converges so fast that it would overshoot.
+        tries_momentum = (
+            is_top_k and self.momentum is None and trainer.gradient and not trainer.is_linear
+        )
         threshold = self.threshold or (None if is_top_k else trainer.threshold)
         return Rules(
             sync=self.sync,
@@ -208,7 +212,8 @@ class RunSettings(Settings):
             open_ended=is_fgm and not is_paced,
             max_lag=auto_lag if self.max_lag == "auto" else int(self.max_lag),
             correction=corrects if self.correction == "auto" else bool(self.correction),
-            momentum=self.outer_momentum,
+            momentum=_TOP_K_MOMENTUM if tries_momentum else self.momentum or 0.0,
+            momentum_is_tentative=tries_momentum,
             outer_rate=self.outer_rate,
             bits=BITS[self.compression],
             density=(self.density or _DENSITY) if is_top_k else 0.0,

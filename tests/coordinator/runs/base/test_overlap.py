@@ -106,3 +106,15 @@ def test_the_outer_rate_multiplies_every_step_but_the_last():
     moves, source = walk(30)
     state, _ = simulate([source], sync="periodic", period=12, outer_rate=2)
     assert state == pytest.approx(1 + 2 * moves[:24].sum(axis=0) + moves[24:].sum(axis=0))
+
+
+def test_an_outer_rate_that_could_have_no_effect_is_refused():
+    with pytest.raises(ValueError, match="outer_rate has no effect under sync='once'"):
+        RunSettings(sync="once", outer_rate=2)
+
+
+def test_in_long_rounds_the_pace_costs_few_round_trips():
+    """A round trip takes as long as 100 steps, and the zone never fills."""
+    sources = [walk(5000, seed=seed)[1] for seed in range(4)]
+    _, report = simulate(sources, Timing(step=1, delay=50, jitter=0.01), threshold=1000)
+    assert share_computing(report) > 0.7

@@ -62,17 +62,17 @@ def test_a_site_that_has_data_again_is_put_level_with_the_slowest():
     assert machine.receive(notice(m.StatusUpdate, 0, steps=100)) == [m.Resume(1, 1, 1, 0, 0, 0)]
     back = machine.receive(notice(m.StatusUpdate, 1, steps=0))
     assert m.Place(1, 1, 1, 1, steps=0, place=100) in back
-    assert {order.limit for order in back if isinstance(order, m.Resume)} == {108}
+    assert {order.limit for order in back if isinstance(order, m.Resume)} == {125}
 
 
-def test_a_site_is_short_of_data_while_it_mostly_waits_for_it():
+def test_a_site_is_short_of_data_while_it_often_waits_for_it():
     clock, now = SiteClock(), 50.0
     clock.switch(Activity.STARVED, 0.0)  # a source that is slow to open isn't held against it
     verdicts = []
-    for starved in 0.5, 0.9, 0.5, 0.1:
+    for starved in 0.25, 0.5, 0.25, 0.0:
         clock.switch(Activity.COMPUTING, now)
         clock.switch(Activity.STARVED, now + 0.125 * (1 - starved))
         clock.switch(Activity.COMPUTING, now := now + 0.125)
         verdicts.append(clock.is_short_of_data)
     assert verdicts == [False, True, True, False]
-    assert clock.time == pytest.approx((0.25, 0))
+    assert clock.time == pytest.approx((0.375, 0))

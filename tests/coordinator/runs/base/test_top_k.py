@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
+from sklearn.linear_model import SGDRegressor
 from sklearn.neural_network import MLPClassifier
 
 from driftsync.common.errors import InputError
 from driftsync.coordinator import FGMClassifier, start_run
-from tests.learners import Walker
+from tests.learners import Vector, Walker
 
 
 def noise(seed, steps=100, size=5000):
@@ -50,3 +51,36 @@ def test_density_sets_the_bytes_in_both_directions():
 def test_a_density_without_it_is_refused():
     with pytest.raises(InputError, match="density needs compression='topk'"):
         start_run(Walker(1), [list], density=0.1, compression="int4")
+
+
+class LeastSquares(Vector):
+    def learn(self, batch):
+        X, y = batch
+        self.state -= 0.03 * X.T @ (X @ self.state - y) / len(y)
+
+
+@pytest.mark.parametrize("learner", [SGDRegressor(), LeastSquares(500)], ids=["linear", "own"])
+def test_alone_it_converges_where_momentum_would_overshoot(learner):
+    rule = np.random.default_rng(9).normal(size=500)
+
+    def source(seed):
+        def batches(start=0):
+            for number in range(start, 1000):
+                X = np.random.default_rng([seed, number]).normal(size=(32, 500))
+                yield X, X @ rule
+
+        return batches
+
+    run = start_run(learner, [source(0), source(1)], compression="topk", backend="simulator")
+    run.result()
+    assert np.linalg.norm(run.state()[:500] - rule) < 0.1 * np.linalg.norm(rule)
+
+
+def test_the_result_has_all_that_a_sync_put_in_e():
+    run = start_run(Walker(100), n_sites=2, compression="topk", backend="simulator")
+    for batch in np.eye(100)[:10]:
+        run.feed(batch)
+        run.sync()
+    synced = run.state()
+    run.stop()
+    assert np.array_equal(run.result().state, synced)
