@@ -1,6 +1,7 @@
 """Accuracy against bytes, for FGM and for fixed periods, over 5 seeds.
 
-Both sides get the same compression and correction. It draws docs/curves.png.
+Both sides get the same compression and correction. FGM also runs with ``max_lag=0``, to show what
+overlap costs. It draws docs/curves.png.
 """
 
 from __future__ import annotations
@@ -23,19 +24,25 @@ PERIODS = (2, 4, 6, 8, 12, 16, 24, 32, 64, 128)
 COMPRESSIONS = (None, "int8", "int4")
 PICTURE = Path(__file__).parent.parent / "docs" / "curves.png"
 
-#: (workload, compression, "fgm" or "periodic") → {threshold or period: (accuracy, megabytes)}
+#: Each schedule's fixed settings, and the setting that draws its curve.
+SCHEDULES = {
+    "fgm": ({}, "threshold", THRESHOLDS),
+    "no lag": ({"max_lag": 0}, "threshold", THRESHOLDS),
+    "periodic": ({"sync": "periodic"}, "period", PERIODS),
+}
+
+#: (workload, compression, schedule) → {threshold or period: (accuracy, megabytes)}
 Curves = dict[tuple[str, str | None, str], dict[float, tuple[float, float]]]
 
 
 def _one_seed(seed: int) -> dict[tuple[Any, ...], tuple[float, float]]:
     warnings.simplefilter("ignore", RuntimeWarning)
-    schedules = [("fgm", "threshold", THRESHOLDS), ("periodic", "period", PERIODS)]
     points = {}
     for name, workload in WORKLOADS.items():
         for compression in COMPRESSIONS:
-            for sync, key, values in schedules:
+            for sync, (fixed, key, values) in SCHEDULES.items():
                 for value in values:
-                    point = workload(seed, compression=compression, sync=sync, **{key: value})
+                    point = workload(seed, compression=compression, **fixed, **{key: value})
                     points[name, compression, sync, value] = point.accuracy, point.bytes / 1e6
     return points
 
@@ -58,6 +65,18 @@ def cheapest(curve: dict[float, tuple[float, float]], accuracy: float) -> float 
         if high >= accuracy:
             return many if high == low else few * (many / few) ** ((accuracy - low) / (high - low))
     return None
+
+
+def gain(
+    curve: dict[float, tuple[float, float]], other: dict[float, tuple[float, float]]
+) -> list[float]:
+    """Each point's accuracy less the other curve's at the same bytes, or at its most bytes."""
+    accuracies, megabytes = zip(*sorted(other.values(), key=lambda point: point[1]), strict=True)
+    return [
+        accuracy - float(np.interp(np.log(spent), np.log(megabytes), accuracies))
+        for accuracy, spent in curve.values()
+        if spent >= megabytes[0]
+    ]
 
 
 def draw(means: Curves, path: Path = PICTURE) -> None:
@@ -99,7 +118,15 @@ def markdown(figures: dict[str, Any]) -> str:
         saving = "no period is as accurate" if needed is None else f"{needed / megabytes:.1f}×"
         return f"{megabytes:.2f}, {saving}"
 
-    return table(
+    def against_no_lag(name: str, compression: str | None) -> str:
+        gains = gain(curve(name, compression, "fgm"), curve(name, compression, "no lag"))
+        return f"{np.mean(gains):+.4f} ({min(gains):+.4f})" if gains else "no bytes in common"
+
+    overlap = table(
+        ["against `max_lag=0`, mean (worst)", "uncompressed", "int8", "int4"],
+        ([name, *(against_no_lag(name, each) for each in COMPRESSIONS)] for name in figures),
+    )
+    savings = table(
         ["workload", "threshold", "served accuracy", "MB, and saving", "with int8", "with int4"],
         (
             [name, threshold, f"{curve(name, None, 'fgm')[threshold][0]:.3f}"]
@@ -108,6 +135,7 @@ def markdown(figures: dict[str, Any]) -> str:
             for threshold in (0.1, 0.2)
         ),
     )
+    return f"{savings}\n\n{overlap}"
 
 
 if __name__ == "__main__":

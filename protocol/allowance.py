@@ -4,10 +4,19 @@ from __future__ import annotations
 
 import math
 import sys
+from typing import NamedTuple
 
 from .rules import Rules
 
 NO_LIMIT = sys.maxsize
+
+
+class _Wait(NamedTuple):
+    """Until ``counter`` is acknowledged, the site stops at this step, or at this φ."""
+
+    counter: float
+    step: int
+    phi: float
 
 
 class Allowance:
@@ -27,7 +36,7 @@ class Allowance:
         self.reported = 0
         self._rules = rules
         self._began = self._period = 0
-        self._waits: list[tuple[float, int]] = []  # a counter, and the last step until it is heard
+        self._waits: list[_Wait] = []
 
     def start_round(self, steps_in_estimate: int, period: int) -> None:
         self._began, self._period = steps_in_estimate, period
@@ -35,12 +44,15 @@ class Allowance:
     def start_subround(self, limit: int) -> None:
         self.limit, self._waits = limit, []
 
-    def wait(self, step: int, counter: float = math.inf, lag: bool = True) -> None:
-        """From this step on, wait for ``counter`` to be acknowledged, or for the next subround."""
-        self._waits.append((counter, step + self._lag(step) * lag))
+    def wait(self, step: int, phi: float, counter: float = math.inf, lag: bool = True) -> None:
+        """From this step on, wait for ``counter`` to be acknowledged, or for the next subround.
+
+        Running ahead also ends when the site's φ reaches ``phi``.
+        """
+        self._waits.append(_Wait(counter, step + self._lag(step) * lag, phi))
 
     def acknowledge(self, counter: int, limit: int) -> None:
-        self.limit, self._waits = limit, [wait for wait in self._waits if wait[0] > counter]
+        self.limit, self._waits = limit, [wait for wait in self._waits if wait.counter > counter]
 
     def must_report(self, steps: int) -> bool:
         """Whether the site has reached the pace limit without the coordinator knowing."""
@@ -54,7 +66,12 @@ class Allowance:
     @property
     def last_unanswered_step(self) -> int:
         """The last step, if no answer comes and the pace doesn't matter."""
-        return min([step for _, step in self._waits]) if self._waits else NO_LIMIT
+        return min([wait.step for wait in self._waits]) if self._waits else NO_LIMIT
+
+    @property
+    def last_phi(self) -> float:
+        """The φ at which the site stops, if no answer comes."""
+        return min([wait.phi for wait in self._waits]) if self._waits else math.inf
 
     @property
     def _own_limit(self) -> int:

@@ -362,7 +362,12 @@ class Coordinator:
 
         roster.start_round()
         mean_steps, mean_rows = self._last_means
-        roster.pace.start_round(int(mean_steps), self._stopping.pass_end, tuner.fixed_period)
+        roster.pace.start_round(
+            int(mean_steps),
+            self._stopping.pass_end,
+            tuner.fixed_period,
+            rules.packed_bytes(self.estimate),
+        )
         self._drifts = DriftCollection(rules, roster.round_start(), self._outer.site_errors)
         self._round = fgm = Round(zone, len(roster.members))
         self.phase, self.round, self.subround = Phase.TRAINING, self.round + 1, 0

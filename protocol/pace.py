@@ -9,6 +9,9 @@ from .rules import Rules
 #: How far a site may be ahead of the slowest, as a share of a round, so that each site has about
 #: the same part in it. `Rules.lead` bounds that, or `_LONGEST_LEAD` for data of unknown length.
 _SHARE_OF_A_ROUND = 0.25
+#: A lead costs two messages, which would outweigh a small model. So the share rises as a model's
+#: bytes fall, and is a whole round at this many.
+_SMALL_MODEL = 2000
 _LONGEST_LEAD = 1024
 
 
@@ -26,33 +29,34 @@ class Pace:
         self._sites_at: Counter[int] = Counter()
         self._ceiling = self._period = 0
         self._round_began = self._last_round = 0  # the slowest's place then, and its steps
+        self._share = _SHARE_OF_A_ROUND
 
     def __contains__(self, site: int) -> bool:
         return site in self._places
 
-    def start_round(self, last_round: int, ceiling: int, period: int) -> None:
+    def start_round(self, last_round: int, ceiling: int, period: int, model_bytes: float) -> None:
         """No site may pass a ``ceiling``. A fixed ``period`` keeps the sites level by itself."""
         self._round_began, self._last_round = self.slowest or 0, last_round
         self._ceiling, self._period = ceiling, period
+        self._share = max(_SHARE_OF_A_ROUND, _SMALL_MODEL / max(model_bytes, _SMALL_MODEL))
 
     @property
     def tolerance(self) -> int:
         """How many steps apart two sites may be, and still count as level."""
-        return max(self._rules.lead, self._lead)
+        return max(self._rules.lead, self._lead(_SHARE_OF_A_ROUND))
 
-    @property
-    def _lead(self) -> int:
+    def _lead(self, share: float) -> int:
         rules = self._rules
         if rules.max_lag == 0 and not rules.open_ended:
             return rules.lead
         length = max(self._last_round, (self.slowest or 0) - self._round_began)
-        lead = max(rules.least_lead, int(_SHARE_OF_A_ROUND * length))
+        lead = max(rules.least_lead, int(share * length))
         return min(lead, _LONGEST_LEAD if rules.open_ended else rules.lead)
 
     @property
     def limit(self) -> int:
         """0 means no limit."""
-        slowest, lead = self.slowest, self._lead
+        slowest, lead = self.slowest, self._lead(self._share)
         if slowest is None or (self._rules.open_ended and len(self._places) == 1):
             return 0
         reach = slowest + lead + 2 * self._period

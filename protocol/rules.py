@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,8 @@ DIVERGED = (
     "the model diverged: its weights are no longer finite. "
     "Scale the features and the target, or use a smaller learning rate"
 )
+
+_LAG_IN_ZONES = 0.25
 
 
 class DivergedError(FloatingPointError):
@@ -76,6 +79,15 @@ class Rules:
             return min(self.max_lag, period) if self.sync == "periodic" else self.max_lag
         # Top-k's rounds are short, so a slow link takes most of one. More costs accuracy.
         return max(steps // 2, period * 7 // 8 if self.measured and self.density else 0)
+
+    @property
+    def lag_in_zones(self) -> float:
+        """How far a site's φ may rise while it runs ahead, as a share of −φ(0).
+
+        After a concept drift a few steps leave the zone, and the new E shouldn't wait for more.
+        """
+        is_bounded = self.max_lag is None and not (self.measured and self.density)
+        return _LAG_IN_ZONES if is_bounded else math.inf
 
     def packed_bytes(self, estimate: np.ndarray) -> float:
         """About what a change in all of this model's weights takes on a link."""

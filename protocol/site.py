@@ -86,17 +86,18 @@ class Site:
     @property
     def allowance(self) -> int:
         """How many minibatches the site may train on before it must hear more."""
-        if self.phase not in _MAY_TRAIN:
+        if self.phase not in _MAY_TRAIN or self._phi >= self._allowance.last_phi:
             return 0
         last = min(self._allowance.last_step, self._period_end)
         return last if last == NO_LIMIT else max(0, last - self.mark.steps)
 
     @property
     def phi_limit(self) -> float:
-        """The φ at which the counter rises next. While it is infinite, φ isn't needed."""
+        """The φ at which the counter rises or the site stops. While infinite, φ isn't needed."""
+        last = self._allowance.last_phi
         if self.phase is SitePhase.TRAINING:
-            return self._counter.next_phi()
-        return sys.float_info.max if self.phase is SitePhase.POLLED else math.inf
+            return min(last, self._counter.next_phi())
+        return min(last, sys.float_info.max) if self.phase is SitePhase.POLLED else last
 
     def start(self) -> list[m.Notice]:
         return [self._notice(m.Join, self.replayable)]
@@ -208,7 +209,7 @@ class Site:
         is_counting = self.phase is SitePhase.TRAINING and math.isfinite(self._counter.theta)
         rise = self._counter.update(self._phi) if is_counting and self.mark.steps >= since else 0
         if rise:
-            self._allowance.wait(since, self._counter.value)
+            self._allowance.wait(since, self._furthest_phi(), self._counter.value)
         if self.mark.steps >= self._period_end:
             return self._send_drift()
         return [self._notice(m.Increment, rise)] if rise else []
@@ -220,16 +221,17 @@ class Site:
     def _send_phi(self) -> list[m.Notice]:
         self.phase, self._phi = SitePhase.POLLED, round_up(self._phi)
         self._known = self.mark.steps, self._phi
-        self._allowance.wait(self.mark.steps)
+        self._allowance.wait(self.mark.steps, self._furthest_phi())
         return [self._notice(m.Fs, self._phi)]
 
     def _send_drift(self, exact: bool = False) -> list[m.Notice]:
         rules, (position, steps, rows) = self.rules, self.mark
         exact = exact or self.status is m.Status.DONE
         is_warm_up = rules.sync == "fgm" and math.isinf(self._counter.theta)
-        self._allowance.wait(steps, lag=not (exact or is_warm_up))
+        self._allowance.wait(steps, self._furthest_phi(), lag=not (exact or is_warm_up))
         self.phase, self._sent, self._period_end = SitePhase.SENT, self.mark, NO_LIMIT
-        goes_on = self._allowance.last_unanswered_step > steps
+        allowance = self._allowance
+        goes_on = allowance.last_unanswered_step > steps and allowance.last_phi > self._phi
         has_rows = self.mark != self.in_estimate or self.status is m.Status.ACTIVE
         drift = self._replica.pack_drift(exact, has_rows, goes_on)
         weight = self._loss_weight
@@ -247,6 +249,10 @@ class Site:
             worthwhile_steps=self.model.worthwhile_steps * (rules.measured and rules.correction),
         )
         return [xs]
+
+    def _furthest_phi(self) -> float:
+        """How far φ may rise while a message that is sent now goes unanswered."""
+        return self._phi - self.rules.lag_in_zones * self.zone.phi_zero
 
     def _notice(self, kind: type[m.Notice], *fields: Any, **named: Any) -> m.Notice:
         stamp = (self.site, self.incarnation, self.epoch, self.round, self.subround)

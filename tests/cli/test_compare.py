@@ -124,7 +124,9 @@ def test_a_link_adds_each_schedules_time_and_names_the_quickest():
     assert near["results"][-1]["seconds"] == pytest.approx(steps * 0.01, rel=0.3)
     periodic = far["results"][1]
     assert periodic["seconds"] == pytest.approx(periodic["rounds"] + 1, abs=1)
-    assert far["quickest"]["sync"] == "once"
+    quickest = min(far["results"], key=lambda result: result["seconds"])
+    assert far["quickest"].items() <= quickest.items()
+    assert quickest["seconds"] < far["results"][0]["seconds"] / 2  # FGM has more round trips
     narrow = compare(*flags, "--link-rate", 0.001)["results"][1]
     assert narrow["seconds"] == pytest.approx(narrow["bytes"] / 4 / 125, rel=0.3)
     assert "simulated" in invoke("compare", *flags, "--link-rate", 10).stdout

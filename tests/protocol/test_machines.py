@@ -204,6 +204,26 @@ def test_steps_taken_while_the_drift_travels_are_added_to_the_next_e():
     assert machine.allowance == 1  # the first of the two steps may have raised the counter
 
 
+@pytest.mark.parametrize(("max_lag", "left"), [(None, 0), (10, 8)])
+def test_the_automatic_lag_ends_when_phi_has_risen_by_a_quarter_of_the_zone(max_lag, left):
+    machine = site(max_lag=max_lag)
+    quarter = -machine.zone.phi_zero / 4
+    train(machine, -1.5, steps=20)
+    machine.receive(m.EndRound(1, 1, 1, False))
+    train(machine, -1.5 + 0.9 * quarter)
+    assert machine.allowance == 9
+    train(machine, -1.5 + quarter)
+    assert machine.allowance == left
+
+
+@pytest.mark.parametrize(("model_bytes", "lead"), [(100, 40), (4_000, 20), (10**6, 10)])
+def test_a_small_model_has_a_longer_lead(model_bytes, lead):
+    pace = Pace(Rules(lead=1000, max_lag=None))
+    pace.note(0, 0)
+    pace.start_round(last_round=40, ceiling=0, period=0, model_bytes=model_bytes)
+    assert pace.limit == lead
+
+
 @pytest.mark.parametrize("arrived", [True, False])
 def test_a_top_k_drift_counts_once_whether_or_not_a_dead_coordinator_got_it(arrived):
     random, start = np.random.default_rng(0), np.ones(100)

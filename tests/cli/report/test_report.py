@@ -36,7 +36,7 @@ def test_a_training_report_gives_the_figures_of_the_files(run):
     page = page_of(run)
     assert charts(page) == {
         "Loss": ["loss 0.5766\nat 0.558 ms, round 1", "loss 0.2632\nat 2.21 ms, round 2"],
-        "Drift": ["drift 2,299\nat 0.558 ms, round 1", "drift 0.8759\nat 2.21 ms, round 2"],
+        "Drift": ["drift 0.8759\nat 2.21 ms, round 2"],  # the warm-up has no zone
         "Rounds": ["rounds 1\nat 0.558 ms", "rounds 2\nat 2.21 ms"],
         "Bytes sent": ["sent 525 B\nat 0.558 ms, round 1", "sent 1.2 kB\nat 2.21 ms, round 2"],
     }

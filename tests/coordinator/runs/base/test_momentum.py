@@ -41,9 +41,9 @@ def test_through_faults_each_row_is_trained_on_once():
 def test_it_saves_rounds_at_the_same_accuracy():
     sources = [linear_source(seed, batches=200, width=50) for seed in range(4)]
     X, y = map(np.concatenate, zip(*linear_source(9, width=50)(), strict=True))
-    scores, rounds = [], []
+    scores, rounds, settings = [], [], {"backend": "simulator", "threshold": 0.2}
     for beta in (0, 0.6):
-        run = start_run(LOGISTIC, sources, classes=[0, 1], backend="simulator", momentum=beta)
+        run = start_run(LOGISTIC, sources, classes=[0, 1], momentum=beta, **settings)
         scores.append(run.result().score(X, y))
         rounds.append(run.report.rounds)
     assert scores[1] > scores[0] - 0.03

@@ -61,7 +61,7 @@ def test_every_step_reaches_e_once_and_weighs_the_same(max_lag, settings):
 def test_a_lag_hides_a_slow_link():
     sources = [walk(600, seed=seed)[1] for seed in range(4)]
     waiting, overlapped = (simulate(sources, threshold=0.2, max_lag=lag)[1] for lag in (0, "auto"))
-    assert share_computing(waiting) < 0.8 < 0.95 < share_computing(overlapped)
+    assert share_computing(waiting) < 0.85 < 0.95 < share_computing(overlapped)
     assert sum(overlapped.site_computing.values()) == pytest.approx(4 * 600, rel=0.02)
 
 

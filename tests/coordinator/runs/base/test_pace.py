@@ -62,7 +62,7 @@ def test_a_site_that_has_data_again_is_put_level_with_the_slowest():
     assert machine.receive(notice(m.StatusUpdate, 0, steps=100)) == [m.Resume(1, 1, 1, 0, 0, 0)]
     back = machine.receive(notice(m.StatusUpdate, 1, steps=0))
     assert m.Place(1, 1, 1, 1, steps=0, place=100) in back
-    assert {order.limit for order in back if isinstance(order, m.Resume)} == {125}
+    assert {order.limit for order in back if isinstance(order, m.Resume)} == {200}
 
 
 def test_a_site_is_short_of_data_while_it_often_waits_for_it():

@@ -91,4 +91,5 @@ def test_the_check_fails_without_the_wait(monkeypatch):
 def test_the_check_fails_if_a_site_runs_further_ahead_than_is_stated(monkeypatch, max_lag):
     lag = Rules.lag
     monkeypatch.setattr(Rules, "lag", lambda *arguments: 3 * lag(*arguments))
+    monkeypatch.setattr(Rules, "lag_in_zones", np.inf)
     breaks(range(20), max_lag=max_lag)
