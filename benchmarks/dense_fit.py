@@ -19,6 +19,7 @@ from driftsync.coordinator import FGMClassifier
 PACKAGES = ("Dask", "scikit-learn", "numba", "dask-ml")
 
 CHUNK = 100_000
+_LIMIT = "one `X @ w`"
 
 
 def persisted(client: Client, rows: int) -> tuple[da.Array, da.Array]:
@@ -33,41 +34,42 @@ def persisted(client: Client, rows: int) -> tuple[da.Array, da.Array]:
 def multiply_rows(dask_worker: Any) -> None:
     """One ``X @ w`` over the worker's rows, which is as fast as memory can deliver them."""
     for chunk in list(dask_worker.data.values()):
-        if getattr(chunk, "ndim", 0) == 2:
+        if getattr(chunk, "shape", None) == (CHUNK, 100):
             chunk @ np.ones(chunk.shape[1], chunk.dtype)
 
 
-def measure(rows: int = 4_000_000, repeats: int = 5) -> dict[str, Any]:
-    """Both sides are told the classes, and train the same estimator for one pass."""
-    test, figures = noisy_rule(10**6, 100_000), {}
+def measure(rows: int = 4_000_000, repeats: int = 7) -> dict[str, Any]:
+    """Every side is told the classes, and trains the same estimator for one pass."""
+    test = noisy_rule(10**6, 100_000)
     with two_workers() as client:
-        X, y = persisted(client, rows)
-        for name, shuffle in ("unshuffled", False), ("defaults", True):
-            estimator = logistic(shuffle=shuffle)
-            ours = FGMClassifier(estimator, shuffle=shuffle, client=client)
-            theirs = Incremental(estimator, shuffle_blocks=shuffle)
-            models = {"driftsync": ours, "dask_ml": theirs}
-            sides = {side: partial(fit_afresh, model, X, y) for side, model in models.items()}
-            raced = race(sides | {"limit": partial(client.run, multiply_rows)}, repeats)
-            limit, _ = raced.pop("limit")
-            figures[name] = {
-                side: {"seconds": seconds, "accuracy": model.score(*test)}
-                for side, (seconds, model) in raced.items()
-            } | {"ratio": raced["dask_ml"][0] / raced["driftsync"][0]}
-            figures[name]["limit"] = limit
-    return figures
+        X, y = small = persisted(client, rows)
+        large = client.persist([X.rechunk((rows // 2, 100)), y.rechunk(rows // 2)])
+        wait(large)
+        ours = partial(FGMClassifier, logistic(), client=client)
+        unshuffled = partial(Incremental, logistic(shuffle=False), shuffle_blocks=False)
+        models = {
+            "driftsync, defaults": (ours(), small),
+            "driftsync, unshuffled": (ours(shuffle=False), small),
+            "driftsync, unshuffled batches of 1,024": (ours(shuffle=False, batch_size=1024), small),
+            "dask-ml, defaults": (Incremental(logistic()), small),
+            "dask-ml, unshuffled": (unshuffled(), small),
+            "dask-ml, unshuffled, one chunk a worker": (unshuffled(), large),
+        }
+        sides = {side: partial(fit_afresh, model, *data) for side, (model, data) in models.items()}
+        raced = race(sides | {_LIMIT: partial(client.run, multiply_rows)}, repeats)
+    return {
+        side: {"seconds": seconds, "accuracy": None if side == _LIMIT else model.score(*test)}
+        for side, (seconds, model) in raced.items()
+    }
 
 
 def markdown(figures: dict[str, Any]) -> str:
+    best = min(one["seconds"] for side, one in figures.items() if side.startswith("dask-ml"))
     rows = []
-    for name, label in ("unshuffled", "off on both sides"), ("defaults", "both sides' defaults"):
-        rows.append([label])
-        for side in figures[name]["driftsync"], figures[name]["dask_ml"]:
-            rows[-1] += [f"{side['seconds']:.2f} s", f"{side['accuracy']:.3f}"]
-        limit, ours = figures[name]["limit"], figures[name]["driftsync"]["seconds"]
-        rows[-1] += [f"{figures[name]['ratio']:.1f}", f"{limit:.3f} s", f"{limit / ours:.0%}"]
-    header = ["shuffling", "driftsync", "accuracy", "dask-ml's `Incremental`", "accuracy", "ratio"]
-    return table([*header, "one `X @ w`", "share of that speed"], rows)
+    for side, one in figures.items():
+        accuracy = "" if one["accuracy"] is None else f"{one['accuracy']:.3f}"
+        rows.append([side, f"{one['seconds']:.2f} s", f"{best / one['seconds']:.1f}", accuracy])
+    return table(["", "time", "speed", "accuracy"], rows)
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ WORK_PER_ROW = 64
 MIN_SCALE = 1e-6
 #: scikit-learn's bound on the loss's derivative.
 _MAX_SLOPE = 1e12
+_LOG_2 = math.log(2.0)
 
 #: The minibatches and rows done, φ, the summed loss, its weight, and False if the next minibatch
 #: met a number that isn't finite.
@@ -71,8 +72,9 @@ def _loss(kind: int, margin: float, y: float, p: float) -> tuple[float, float, f
     """
     z = y * p
     if kind == LOG:
-        e = math.exp(-abs(z))
-        return max(-z, 0.0), 1.0 + e, -y * (e if z > 0.0 else 1.0) / (1.0 + e)
+        above, below = exp_as_fraction(-abs(z))
+        total = above + below
+        return max(-z, 0.0), total / below, -y * (above if z > 0.0 else below) / total
     if kind == HINGE:
         return (margin - z, 1.0, -y) if z <= margin else (0.0, 1.0, 0.0)
     if kind == MODIFIED_HUBER and z < -1.0:
@@ -90,6 +92,23 @@ def _loss(kind: int, margin: float, y: float, p: float) -> tuple[float, float, f
     if kind == INSENSITIVE:
         return excess, 1.0, sign if excess > 0.0 else 0.0
     return excess * excess, 1.0, 2.0 * sign * excess
+
+
+@inlined
+def exp_as_fraction(x: float) -> tuple[float, float]:
+    """The numerator and denominator of eˣ for x ≤ 0. It is 0 from −709 down.
+
+    Each row waits for the last one's sigmoid, and a call of ``exp`` took a third of a dense row's
+    time. This is 2ᵏ·eʳ, with the Padé approximant of order 5 for eʳ, which is off by under 10⁻¹⁵.
+    """
+    x = max(x, -709.0)
+    k = np.rint(x * (1.0 / _LOG_2))
+    r = x - k * _LOG_2
+    square = r * r
+    even = 30240.0 + square * (3360.0 + square * 30.0)
+    odd = r * (15120.0 + square * (420.0 + square))
+    power = np.int64((np.int64(k) + 1023) << 52).view(np.float64)
+    return power * (even + odd), even - odd
 
 
 @inlined

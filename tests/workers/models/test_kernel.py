@@ -15,6 +15,7 @@ from sklearn.metrics import log_loss
 
 from driftsync.workers.models.choose import make_trainer
 from driftsync.workers.models.rows import Block
+from driftsync.workers.models.sgd import exp_as_fraction
 
 from .driving import begin, fit, flat, table, train_all
 
@@ -224,3 +225,10 @@ def test_the_kernel_works_with_nowhere_to_cache_it(tmp_path):
         "assert kernel_for(numpy.dtype('f4')).stats.cache_path is None"
     )
     subprocess.run([sys.executable, "-c", code], env=os.environ | environment, check=True)
+
+
+def test_the_kernels_exp_is_as_exact_as_its_argument():
+    for x in -np.geomspace(1e-9, 700, 2000):
+        above, below = exp_as_fraction(x)
+        assert above / below == pytest.approx(math.exp(x), rel=2e-15 * max(1, -x), abs=0)
+    assert [exp_as_fraction(x)[0] for x in (-709.0, -1e300, -math.inf)] == [0, 0, 0]
