@@ -43,7 +43,7 @@ def measure(seeds: int = 5) -> dict[str, Any]:
 
 def markdown(figures: dict[str, Any]) -> str:
     labels = {
-        "fgm": "FGM, threshold 0.2",
+        "fgm": "FGM, defaults",
         "fgm, int8": "with int8",
         "fgm, int4": "with int4",
         "fgm, int4, momentum": "with int4 and `momentum=0.6`",

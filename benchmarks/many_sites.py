@@ -45,8 +45,9 @@ class _Timed(Simulation):
             if not isinstance(output, RoundClosed):
                 wire.encode(output)
         self.seconds += time.perf_counter() - began
-        self.models += len(getattr(notice, "drift", b""))
-        self.models += sum(len(getattr(out, "estimate", b"")) for out in outputs) * len(self.nodes)
+        self.models += sum(map(len, getattr(notice, "drift", ())))
+        for output in outputs:
+            self.models += sum(map(len, getattr(output, "estimate", ()))) * len(self.nodes)
         self.act(outputs)
 
 

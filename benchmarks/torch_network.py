@@ -76,7 +76,7 @@ def measure(seeds: int = 3) -> dict[str, Any]:
 
 def markdown(figures: dict[str, Any]) -> str:
     labels = {
-        "fgm": "FGM, threshold 0.2",
+        "fgm": "FGM, defaults",
         "every minibatch": "average after every minibatch",
         "once": "one average at the end",
     }

@@ -24,7 +24,9 @@ from .collection import MeanDrift
 _SHARE_OF_THE_WAY = 0.2
 #: A round's measurements weigh this much less with each later round.
 _MEMORY = 0.85
-_LEAST_STEPS = 4
+#: The least length is √t steps, up to this share of t. The drift correction learns once a round, so
+#: it needs the first ones to be short.
+_EARLY_SHARE = 0.25
 #: A round lasts at most this many times the least length, or else this share of the steps so far.
 _LONGEST_MULTIPLE, _LONGEST_SHARE = 2, 0.5
 #: However much a round costs, it isn't made longer than this share of the steps so far.
@@ -79,7 +81,8 @@ class DriftScale:
 
     @property
     def _least_steps(self) -> float:
-        return max(_LEAST_STEPS, math.sqrt(self.total_steps), self._costly_steps)
+        steps = self.total_steps
+        return max(1, min(math.sqrt(steps), _EARLY_SHARE * steps), self._costly_steps)
 
     @property
     def _costly_steps(self) -> int:
