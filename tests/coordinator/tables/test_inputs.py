@@ -44,8 +44,9 @@ def clean_outcome(tmp_path_factory):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_a_table_gives_the_same_score_and_predictions(form, tmp_path, clean_outcome):
-    # Unshuffled minibatches of one row, with no lag, don't depend on where pieces end.
-    flags = ["--no-shuffle", "--batch-size", 1, "--max-lag", 0, "--param", "eta0=0.01"]
+    # Unshuffled minibatches of one row, in fixed periods, don't depend on where pieces end.
+    flags = ["--no-shuffle", "--batch-size", 1, "--param", "eta0=0.01"]
+    flags += ["--sync", "periodic", "--period", 10]
     flags *= form in CUT_ELSEWHERE
     expected = clean_outcome(*flags)
     found = outcome(write(tmp_path / "data", FORMS[form]), *flags)

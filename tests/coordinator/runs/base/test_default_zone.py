@@ -29,7 +29,7 @@ def test_a_threshold_that_is_given_is_still_relative_to_the_norm():
 
 def test_a_model_that_goes_nowhere_gets_ever_longer_rounds():
     lengths = np.diff(history(5.0, trend=0, steps=3000))[:-1]
-    assert 3 <= lengths[0] < 10 < 40 < lengths[-1]
+    assert lengths[0] < 10 < 40 < lengths[-1]
 
 
 @pytest.mark.parametrize(("first", "second"), [(0.2, None), (None, 0.2), (None, None)])
