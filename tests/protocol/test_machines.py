@@ -106,6 +106,15 @@ def test_a_sync_during_collection_waits_for_one_more_round():
     assert machine.synced == 1
 
 
+def test_a_coordinator_with_no_e_waits_for_the_offer_of_a_site_that_trained_and_is_done():
+    machine = Coordinator(Rules(), [0], Commit())
+    machine.start()
+    machine.receive(notice(m.Join, 0, False, steps=2))
+    done = {"steps": 2, "status": m.Status.DONE}
+    assert machine.receive(notice(m.StatusUpdate, 0, **done)) == []
+    assert m.Initialize in kinds(machine.receive(notice(m.Offer, 0, vectors.pack(E), **done)))
+
+
 def test_pace_is_the_slowest_site_plus_the_lead():
     rng, pace, steps = random.Random(0), Pace(Rules(lead=3)), {}
     for _ in range(2000):
