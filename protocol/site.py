@@ -251,7 +251,7 @@ class Site:
         return [xs]
 
     def _furthest_phi(self) -> float:
-        """How far φ may rise while a message that is sent now goes unanswered."""
+        """The φ at which the site stops, if a message that is sent now goes unanswered."""
         return self._phi - self.rules.lag_in_zones * self.zone.phi_zero
 
     def _notice(self, kind: type[m.Notice], *fields: Any, **named: Any) -> m.Notice:

@@ -98,8 +98,8 @@ def _loss(kind: int, margin: float, y: float, p: float) -> tuple[float, float, f
 def exp_as_fraction(x: float) -> tuple[float, float]:
     """The numerator and denominator of eˣ for x ≤ 0. It is 0 from −709 down.
 
-    Each row waits for the last one's sigmoid, and a call of ``exp`` took a third of a dense row's
-    time. This is 2ᵏ·eʳ, with the Padé approximant of order 5 for eʳ, which is off by under 10⁻¹⁵.
+    Each row waits for the last one's sigmoid, and this makes dense rows about a tenth quicker than
+    ``exp`` does. It is 2ᵏ·eʳ, with the Padé approximant of order 5 for eʳ, off by under 10⁻¹⁵.
     """
     x = max(x, -709.0)
     k = np.rint(x * (1.0 / _LOG_2))
