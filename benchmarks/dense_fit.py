@@ -31,6 +31,11 @@ def persisted(client: Client, rows: int) -> tuple[da.Array, da.Array]:
     return X, y
 
 
+def unshuffled() -> Incremental:
+    """dask-ml at its fastest."""
+    return Incremental(logistic(shuffle=False), shuffle_blocks=False)
+
+
 def multiply_rows(dask_worker: Any) -> None:
     """One ``X @ w`` over the worker's rows, which is as fast as memory can deliver them."""
     for chunk in list(dask_worker.data.values()):
@@ -46,7 +51,6 @@ def measure(rows: int = 4_000_000, repeats: int = 7) -> dict[str, Any]:
         large = client.persist([X.rechunk((rows // 2, 100)), y.rechunk(rows // 2)])
         wait(large)
         ours = partial(FGMClassifier, logistic(), client=client)
-        unshuffled = partial(Incremental, logistic(shuffle=False), shuffle_blocks=False)
         models = {
             "driftsync, defaults": (ours(), small),
             "driftsync, unshuffled": (ours(shuffle=False), small),
@@ -63,8 +67,12 @@ def measure(rows: int = 4_000_000, repeats: int = 7) -> dict[str, Any]:
     }
 
 
+def best_of_dask_ml(sides: dict[str, Any]) -> float:
+    return min(one["seconds"] for side, one in sides.items() if side.startswith("dask-ml"))
+
+
 def markdown(figures: dict[str, Any]) -> str:
-    best = min(one["seconds"] for side, one in figures.items() if side.startswith("dask-ml"))
+    best = best_of_dask_ml(figures)
     rows = []
     for side, one in figures.items():
         accuracy = "" if one["accuracy"] is None else f"{one['accuracy']:.3f}"

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from benchmarks.common import fit_afresh, logistic, race, show, two_workers
 from benchmarks.data import WIDTH, hashed_text
+from benchmarks.dense_fit import best_of_dask_ml, unshuffled
 from benchmarks.page import table
 from driftsync.coordinator import FGMClassifier
 
@@ -45,7 +46,6 @@ def measure(rows: int = 4_000_000, repeats: int = 5) -> dict[str, Any]:
     with two_workers() as client:
         small, large = (persisted(client, rows, chunk) for chunk in CHUNKS)
         ours = partial(FGMClassifier, logistic(eta0=0.02), client=client)
-        unshuffled = partial(Incremental, logistic(shuffle=False), shuffle_blocks=False)
         models = {
             "driftsync, defaults": (ours(), small),
             "driftsync, unshuffled": (ours(shuffle=False), small),
@@ -65,7 +65,7 @@ def markdown(figures: dict[str, Any]) -> str:
     header, rows = [""], {}
     for size, sides in figures.items():
         header += [f"{int(size) / 1e6:g} million rows", "speed", "accuracy"]
-        best = min(one["seconds"] for side, one in sides.items() if side.startswith("dask-ml"))
+        best = best_of_dask_ml(sides)
         for side, one in sides.items():
             seconds = one["seconds"]
             cells = f"{seconds:.2f} s", f"{best / seconds:.2f}", f"{one['accuracy']:.3f}"

@@ -328,8 +328,8 @@ class Coordinator:
         ready = all_here or roster.started or (self._stop_asked and self.epoch == 1)
         can_start = ready and self.estimate is not None and (owed or any_here)
         # A site that trained under the last coordinator may be out of data, with its offer to come.
-        no_data = ready and self.estimate is None and not roster.unfinished
-        no_data = no_data and not any(record.present and record.steps for record in expected)
+        may_offer = roster.unfinished or any(one.present and one.steps for one in expected)
+        no_data = ready and self.estimate is None and not may_offer
         drained = all(record.replayable or not record.present for record in expected)
         stopped = self._stop_asked and ready and drained and (roster.started or not can_start)
 

@@ -73,12 +73,17 @@ class Rules:
         """Whether the coordinator chooses each round's threshold."""
         return self.sync == "fgm" and (self.auto or self.budget > 0)
 
+    @property
+    def has_top_k_schedule(self) -> bool:
+        """Whether the user chose top-k and left the schedule to it."""
+        return self.measured and self.density > 0
+
     def lag(self, steps: int, period: int) -> int:
         """How far a site may run ahead of what it sends after ``steps`` steps of a round."""
         if self.max_lag is not None:
             return min(self.max_lag, period) if self.sync == "periodic" else self.max_lag
         # Top-k's rounds are short, so a slow link takes most of one. More costs accuracy.
-        return max(steps // 2, period * 7 // 8 if self.measured and self.density else 0)
+        return max(steps // 2, period * 7 // 8 if self.has_top_k_schedule else 0)
 
     @property
     def lag_in_zones(self) -> float:
@@ -86,7 +91,7 @@ class Rules:
 
         After a concept drift a few steps leave the zone, and the new E shouldn't wait for more.
         """
-        is_bounded = self.max_lag is None and not (self.measured and self.density)
+        is_bounded = self.max_lag is None and not self.has_top_k_schedule
         return _LAG_IN_ZONES if is_bounded else math.inf
 
     def packed_bytes(self, estimate: np.ndarray) -> float:
