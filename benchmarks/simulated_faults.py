@@ -172,16 +172,27 @@ def faults_in(seeds: range) -> Counter[tuple[str, str]]:
     return sum((simulate(seed).struck for seed in seeds), Counter())
 
 
+def _faults_if_passed(seed: int) -> Counter[tuple[str, str]] | None:
+    try:
+        return simulate(seed).struck
+    except Exception as error:
+        print(f"seed {seed} fails: {error!r}", file=sys.stderr, flush=True)
+        return None
+
+
 def measure(seeds: int = 100_000) -> dict[str, Any]:
-    jobs = [range(seeds)[at : at + _SEEDS_IN_A_JOB] for at in range(0, seeds, _SEEDS_IN_A_JOB)]
+    """It takes about an hour, so it names every seed that fails before it raises."""
     with ProcessPoolExecutor(2) as pool:
-        struck = sum(pool.map(faults_in, jobs), Counter())
+        results = list(pool.map(_faults_if_passed, range(seeds), chunksize=_SEEDS_IN_A_JOB))
+    if failed := [seed for seed, result in enumerate(results) if result is None]:
+        raise AssertionError(f"these seeds fail: {failed}")
+    struck = sum(results, Counter())
     by_kind = {f"{fault} in {phase}": count for (fault, phase), count in sorted(struck.items())}
     return {"seeds passed": seeds, "faults": struck.total(), "by kind": by_kind}
 
 
 def markdown(figures: dict[str, Any]) -> str:
-    """`measure` raises at the first run of which this isn't true."""
+    """`measure` raises unless this is true of every run."""
     return (
         f"In {figures['seeds passed']:,} simulations with {figures['faults']:,} faults, "
         "every run ends, keeps the guarantee, and has each row once."

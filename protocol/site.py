@@ -99,6 +99,11 @@ class Site:
             return min(last, self._counter.next_phi())
         return min(last, sys.float_info.max) if self.phase is SitePhase.POLLED else last
 
+    @property
+    def _is_admitted(self) -> bool:
+        """Until then it only asks to join, since `Admit` may take back the steps that it has."""
+        return self.phase is not SitePhase.JOINING
+
     def start(self) -> list[m.Notice]:
         return [self._notice(m.Join, self.replayable)]
 
@@ -107,11 +112,11 @@ class Site:
 
     def set_status(self, status: m.Status) -> list[m.Notice]:
         changed, self.status = status is not self.status, status
-        return [self._notice(m.StatusUpdate)] if changed else []
+        return [self._notice(m.StatusUpdate)] if changed and self._is_admitted else []
 
     def set_supply(self, is_short: bool) -> list[m.Notice]:
         """Say whether the site spends much of its time waiting for data."""
-        if not self.rules.open_ended or is_short == self._allowance.excused:
+        if not (self.rules.open_ended and self._is_admitted) or is_short == self._allowance.excused:
             return []
         self._allowance.excused = is_short
         return [self._notice(m.Supply, is_short)]

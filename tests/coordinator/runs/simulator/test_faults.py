@@ -50,6 +50,16 @@ def test_a_finished_site_gives_its_start_to_a_coordinator_that_has_none():
     assert (vectors.unpack(offer.state).tolist(), done.status) == ([5], m.Status.DONE)
 
 
+def test_a_site_reports_no_steps_between_a_new_coordinators_hello_and_its_admission():
+    site = Site(0, 1, Rules(open_ended=True), make_trainer(Walker(1)))
+    site.receive(m.Admit(1, 0, 0, 0, 1, m.Mark((31,), 31, 31), False, False))
+    site.receive(m.Hello(2, 0, 0))
+    assert site.set_status(m.Status.IDLE) + site.set_supply(is_short=True) == []
+    site.receive(m.Admit(2, 0, 0, 0, 1, m.Mark(), False, False))
+    notices = site.set_status(m.Status.IDLE) + site.set_supply(is_short=True)
+    assert [(type(one), one.steps) for one in notices] == [(m.StatusUpdate, 0), (m.Supply, 0)]
+
+
 def test_a_seed_replays_its_trace():
     assert simulate(7).trace == simulate(7).trace != simulate(8).trace
 
