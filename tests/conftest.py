@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import sys
 
 import dask
@@ -30,6 +31,8 @@ LONGEST = [
 
 def pytest_configure(config):
     config.option.loadscopereorder = False  # xdist would go by each file's number of tests
+    # A shell's background job ignores Ctrl-C, which many tests press.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The suite starts many processes, which needn't each compile the source or take every core.
     sys.dont_write_bytecode = False
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
