@@ -39,7 +39,7 @@ class Spool:
         return _find_spool, (self._token, self._keeps)
 
     def once(self, key: Hashable, build: Callable[[], T]) -> T:
-        """The cached result of ``build``. Builds take turns, so each one's writes are adjacent."""
+        """The cached result of ``build``. Its writes are adjacent, since other threads' wait."""
         with self._building:
             if key not in self._built:
                 self._built[key] = build()
@@ -69,7 +69,7 @@ class Spool:
             return 0
 
     def write(self, data: bytes) -> range:
-        with self._lock:
+        with self._building, self._lock:
             self._file.seek(self.size)
             self._file.write(data)
             self.size += len(data)
