@@ -82,6 +82,8 @@ class TaskGroup:
         #: Set once the tasks have been told to stop. ``ended`` follows when they have.
         self.outcome: Outcome | None = None
         self.ended = False
+        #: Whether the work is done, and the tasks are returning in their own time.
+        self.is_winding_down = False
         self._nanny_seconds = nanny_seconds
         #: The workers with a nanny at the last placement, and until when they are waited for.
         self._nannied: set[str] = set()
@@ -355,6 +357,14 @@ class TaskGroup:
         if not self.tasks:  # it may never have had any
             self._finish()
 
+    def wind_down(self) -> None:
+        """Replace no task from now on, and end once all have returned, however long that takes."""
+        self.is_winding_down = True
+        for task in list(self.tasks.values()):
+            task.leaving = True
+            if not task.started:
+                self._drop(task)
+
     def abandon(self, why: str = "") -> None:
         """End the group because its owner has closed it or gone, unless it is detached."""
         if not self.detached:
@@ -374,6 +384,8 @@ class TaskGroup:
         self.tasks.pop(task.key, None)
         if self.outcome and not self.tasks:
             self._finish()
+        elif self.is_winding_down and not self.tasks:
+            self.end()
 
     def _finish(self) -> None:
         if self.ended:

@@ -60,8 +60,15 @@ class Member:
         self.sub = sub
         #: Closes when the task ends.
         self.stack = stack
-        self._worker = sub.worker
+        self._owner = {"worker": sub.worker, "client": sub.client}
         self._stopped = False
+
+    def run(self, work: Callable[..., None], *arguments: Any) -> None:
+        """Call ``work(self, *arguments)``, and report what it raises."""
+        try:
+            work(self, *arguments)
+        except BaseException as error:
+            self.report(error, running=False)
 
     def get(self, timeout: float | None) -> Any:
         """The next message, or None if the time runs out or the Sub is woken."""
@@ -79,7 +86,7 @@ class Member:
         return not self._stopped
 
     def publisher(self, name: str, lossy: bool = False) -> Pub:
-        pub: Pub = over_link(Pub, topic(self.task.group, name), lossy=lossy)
+        pub: Pub = over_link(Pub, topic(self.task.group, name), lossy=lossy, **self._owner)
         self.stack.callback(pub.close)
         return pub
 
@@ -88,7 +95,7 @@ class Member:
 
     def ask(self, method: str, *arguments: Any, **keywords: Any) -> Any:
         """Any thread may ask."""
-        return over_link(ask, self.task.group, method, *arguments, worker=self._worker, **keywords)
+        return over_link(ask, self.task.group, method, *arguments, **self._owner, **keywords)
 
     def report(self, error: BaseException, running: bool = True) -> None:
         """Tell the group of an exception, and whether the task goes on ``running`` after it."""
@@ -114,8 +121,4 @@ def run_member(
             if not (answer := over_link(ask, group_id, "check_in", *who)):
                 return
             task, start_data = answer
-            member = Member(task, start_data, sub, stack)
-            try:
-                work(member, *arguments)
-            except BaseException as error:
-                member.report(error, running=False)
+            Member(task, start_data, sub, stack).run(work, *arguments)

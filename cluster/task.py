@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from ..common.pickling import PackedError
 
@@ -25,6 +25,16 @@ class Placement:
         """From a user's arguments, which may name one worker or several."""
         names = None if workers is None else tuple(map(str, listed(workers)))
         return cls(names, dict(resources or {}), listed(avoid))
+
+
+class PrintedLine(NamedTuple):
+    """A line that a task's own process has printed."""
+
+    #: The task's name.
+    who: str
+    text: str
+    #: Whether it went to stderr.
+    is_error: bool
 
 
 def listed(workers: Any) -> Any:

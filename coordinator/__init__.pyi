@@ -7,6 +7,7 @@ from .envs.steps import Steps as Steps
 from .envs.vector import DaskVectorEnv as DaskVectorEnv
 from .estimators.estimators import FGMClassifier as FGMClassifier
 from .estimators.estimators import FGMRegressor as FGMRegressor
+from .loops.start import start_loop as start_loop
 from .rl.configuration import ApexSettings as ApexSettings
 from .rl.configuration import ImpalaSettings as ImpalaSettings
 from .rl.configuration import PPOSettings as PPOSettings

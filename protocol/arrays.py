@@ -43,6 +43,8 @@ def add_multiple(target: np.ndarray, factor: float, x: np.ndarray) -> None:
     """``target += factor * x``."""
     if factor == 1:
         target += x
+    elif factor == -1:
+        target -= x
     elif factor:
         for at in blocks(len(x)):
             target[at] += factor * x[at]

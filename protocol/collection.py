@@ -31,7 +31,7 @@ class RoundStart(NamedTuple):
 
 @dataclass(frozen=True)
 class MeanDrift:
-    """Δ = ΣXᵢ/k, with the work that went into it."""
+    """Δ = ΣXᵢ/k, or Σwᵢ·Xᵢ/Σwᵢ if the sites have weights, with the work that went into it."""
 
     #: Δ is ``vector + shrink * E``.
     vector: np.ndarray
@@ -84,17 +84,20 @@ class DriftCollection:
         messages = [self.received.pop(site) for site in sorted(self.received)]
         vector = np.zeros(len(estimate), float if len(estimate) <= _WIDE_SUMS else estimate.dtype)
         drifts = {}
+        heaviest = max(xs.weight or 1 for xs in messages)
+        weights = {xs.site: (xs.weight or 1) / heaviest for xs in messages}
         for xs in messages:
             if self._rules.auto:
                 drifts[xs.site] = vectors.unpack(xs.drift)
                 arrays.add_multiple(drifts[xs.site], xs.shrink, estimate)
             # Each piece is freed as it is added, so the sum takes the place of the first drift.
-            vectors.add(vector, (xs.drift.pop(0) for _ in range(len(xs.drift))))
+            vectors.add(vector, (xs.drift.pop(0) for _ in range(len(xs.drift))), weights[xs.site])
         steps = list(map(self._steps, messages))
         behind = min((self._places[xs.site] for xs in messages if self._steps(xs)), default=0)
-        k = max(1, sum(self._counts_in_mean(xs, behind) for xs in messages))
-        vector /= k
-        shrink = sum(xs.shrink for xs in messages) / k
+        counted = [weights[xs.site] for xs in messages if self._counts_in_mean(xs, behind)] or [1]
+        k, total = len(counted), sum(counted)
+        vector /= total
+        shrink = sum(weights[xs.site] * xs.shrink for xs in messages) / total
         rows = sum(xs.rows - self._marks[xs.site].rows for xs in messages)
         return MeanDrift(
             vector, shrink, messages, drifts, rows, max(steps), sum(steps) / k, rows / k, k

@@ -82,6 +82,8 @@ class RoundClosed:
     threshold: float | None
     #: Each site's mean test-then-train loss, and the weight of the rows behind it.
     losses: dict[int, tuple[float, float]]
+    #: What each site has logged, if anything.
+    logs: dict[int, dict[str, float]]
 
 
 Output = m.Order | RoundClosed
@@ -109,8 +111,7 @@ class Coordinator:
         #: The run's bytes so far. For a budget, the driver sets it before it passes on a drift.
         self.bytes_spent = 0
         self.roster = Roster(sites, commit, rules)
-        self._outer = OuterStep(rules, commit.estimate, weights)
-        self._tuner = Tuner(rules, commit.tuning, commit.scale, weights)
+        self._start_from(replace(commit, weights=commit.weights or weights))
         self._costs = SubroundCosts()
         self._gate = PaceGate(self.roster)
         self._stopping = EarlyStopping(rules.stopping, commit.passes, self.roster.slowest)
@@ -120,6 +121,11 @@ class Coordinator:
         self._overdue_at = math.inf  # when the round has lasted `max_round_seconds`
         self._last_means = (0.0, 0.0)  # the last round's mean steps and rows
         self._out: list[Output] = []
+
+    def _start_from(self, commit: Commit) -> None:
+        self._weights = commit.weights
+        self._outer = OuterStep(self.rules, commit.estimate, commit.weights)
+        self._tuner = Tuner(self.rules, commit.tuning, commit.scale, commit.weights)
 
     # What a driver reads
 
@@ -148,8 +154,8 @@ class Coordinator:
     def commit(self) -> Commit:
         closed = self.round if self.phase in _BETWEEN_ROUNDS else self.round - 1
         commit = self.roster.commit(closed, self.estimate)
-        tuner, passes = self._tuner, self._stopping.passes
-        return replace(commit, tuning=tuner.tuning, scale=tuner.scale, passes=passes)
+        tuning, scale, passes = self._tuner.tuning, self._tuner.scale, self._stopping.passes
+        return replace(commit, tuning=tuning, scale=scale, passes=passes, weights=self._weights)
 
     @property
     def needs_every_commit(self) -> bool:
@@ -223,7 +229,8 @@ class Coordinator:
                 record.is_short_of_data = notice.is_short
             self.roster.note(notice.site, notice.steps, notice.status)
             if isinstance(notice, m.Offer) and self.estimate is None:
-                self._outer.estimate = vectors.unpack(notice.state)
+                estimate = vectors.unpack(notice.state)
+                self._start_from(Commit(estimate=estimate, weights=notice.weights or None))
             if notice.site in self.roster.members:
                 self._on_member_notice(notice)
         return self._advance()
@@ -493,6 +500,7 @@ class Coordinator:
                 drift=drift,
                 threshold=threshold,
                 losses=mean.losses,
+                logs={xs.site: dict(xs.logs) for xs in mean.messages if xs.logs},
             )
         )
 

@@ -16,6 +16,8 @@ from .vectors import Packed
 Position = tuple[int, ...]
 #: A float that travels in 64 bits.
 Double = float
+#: Values that a user's loop has logged, with their names.
+Logs = tuple[tuple[str, float], ...]
 
 
 class Mark(NamedTuple):
@@ -202,6 +204,8 @@ class Offer(Notice):
     """A state to start from, for a model whose shape only the data can tell."""
 
     state: Packed
+    #: How many of its leading entries are weights, or 0 for all.
+    weights: int = 0
 
 
 @dataclass(frozen=True)
@@ -239,6 +243,10 @@ class Xs(Notice):
     #: ‖Xᵢ‖, and the steps that make a round worth its cost to this site.
     length: float = 0.0
     worthwhile_steps: int = 0
+    #: The site's weight in the mean. 0 stands for 1, which then takes no bytes.
+    weight: float = 0.0
+    #: The means of what it has logged since its last drift.
+    logs: Logs = ()
 
 
 BROADCAST_TOPICS = tuple(kind.topic for kind in (Order, Initialize, Theta, EndSubRound, EndRound))

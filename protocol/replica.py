@@ -15,14 +15,23 @@ from .safe_functions import Zone
 from .wire import round_up
 
 
+class Readable(Protocol):
+    """A flat vector that gives one piece at a time. An array is one."""
+
+    def __getitem__(self, at: slice, /) -> np.ndarray: ...
+
+
 class Model(Protocol):
     """What is trained. Whoever drives the site does that. `Trainer` documents each member."""
 
     weights: int | None
     decay: float
     worthwhile_steps: int
+    site_weight: float
 
-    def get_state(self) -> np.ndarray: ...
+    def read_state(self) -> Readable: ...
+
+    def take_logs(self) -> m.Logs: ...
 
     def begin_round(
         self, zone: Zone, state: np.ndarray, correction: np.ndarray | None, rows: int, sites: int
@@ -61,7 +70,7 @@ class Replica:
 
     def pack_drift(self, exact: bool, has_rows: bool, goes_on: bool) -> PackedDrift:
         """The drift, to be sent. If training ``goes_on``, the next drift starts here."""
-        rules, estimate, state = self._rules, self.zone.estimate, self.model.get_state()
+        rules, estimate, state = self._rules, self.zone.estimate, self.model.read_state()
         weights, bits = self.zone.weights, 0 if exact else rules.bits
         shrink, self.model.decay = self.model.decay - 1, 1.0
         # A site with no rows doesn't count in the mean, so its buffer must wait until it does.
@@ -70,8 +79,12 @@ class Replica:
         error = (np.zeros_like(estimate) if buffer is None else buffer) if bits else None
         packed: vectors.Packed = []
         square = 0.0
+        sent_state = np.empty_like(estimate) if goes_on else None
         for at, piece_bits in vectors.piece_spans(len(estimate), bits, weights):
-            drift = (state[at] - estimate[at]).astype(estimate.dtype, copy=False)
+            piece = state[at]
+            if sent_state is not None:
+                sent_state[at] = piece
+            drift = (piece - estimate[at]).astype(estimate.dtype, copy=False)
             if not arrays.all_finite(drift):
                 raise DivergedError
             if rules.measured or rules.momentum_is_tentative:
@@ -83,22 +96,22 @@ class Replica:
             packed.append(vectors.pack_piece(drift, piece_bits, rules.density))
             if error is not None:
                 error[at] = drift
-                vectors.add(error[at], packed[-1:], subtract=True)
+                vectors.add(error[at], packed[-1:], -1)
         if not keeps_buffer:
             self._error_length = 0.0 if error is None else round_up(arrays.norm(error))
             self._error = error if self._error_length else None
         sent = PackedDrift(packed, shrink, self._error_length, math.sqrt(square))
         self._sent = sent._replace(drift=[*packed]) if rules.correction or rules.density else None
-        self._sent_state = state.astype(estimate.dtype) if goes_on else None
+        self._sent_state = sent_state
         return sent
 
     def take_back(self) -> None:
         """The drift that was sent never got into E. It is still in the model, too."""
         if self._rules.density and self._sent:
             # Put the buffer back as it was before that drift joined it.
-            at_sending = self.model.get_state() if self._sent_state is None else self._sent_state
+            at_sending = self.model.read_state() if self._sent_state is None else self._sent_state
             buffer = self._unpack(self._sent.drift, self._sent.shrink)
-            buffer -= at_sending - self.zone.estimate
+            buffer -= at_sending[:] - self.zone.estimate
             self._error = buffer if self._error is None else buffer + self._error
             self._error_length = round_up(arrays.norm(self._error))
         self._sent = self._sent_state = None
@@ -140,15 +153,15 @@ class Replica:
 
     def _unsent_drift(self) -> np.ndarray:
         """What training has added since the drift was sent, or else since E."""
-        state, estimate, drift = self.model.get_state(), self.zone.estimate, self._sent_state
-        if drift is None:
-            return (state - estimate).astype(estimate.dtype, copy=False)
-        # The weights' decay since then is left out, and applied to the new E instead.
-        if self.model.decay == 1:
-            return np.subtract(state, drift, out=drift)
-        newer: np.ndarray = state - drift
-        arrays.remove_multiple(newer, self.model.decay - 1, drift)
-        return newer
+        state, sent = self.model.read_state(), self._sent_state
+        drift = self.zone.estimate.copy() if sent is None else sent
+        for at, _ in vectors.piece_spans(len(drift), 0, None):
+            newer = state[at] - drift[at]
+            # The weights' decay since the sending is left out, and applied to the new E instead.
+            if sent is not None and self.model.decay != 1:
+                arrays.remove_multiple(newer, self.model.decay - 1, sent[at])
+            drift[at] = newer
+        return drift
 
     def _next_estimate(self, order: m.Initialize, sent_rows: int) -> np.ndarray:
         if order.regrouped:
@@ -169,7 +182,7 @@ class Replica:
     def _correct(self, fair_part: np.ndarray, mean_steps: float) -> None:
         """Update the drift correction: hᵢ ← hᵢ + 0.5·((rᵢ/r̄)·Δ − Xᵢ)/s̄, which keeps Σhᵢ = 0."""
         assert self._sent is not None
-        vectors.add(fair_part, self._sent.drift, subtract=True)
+        vectors.add(fair_part, self._sent.drift, -1)
         arrays.add_multiple(fair_part, -self._sent.shrink, self.zone.estimate)
         pull = fair_part[: self.zone.weights]
         pull *= 0.5 / mean_steps

@@ -33,6 +33,8 @@ class Commit:
     passes: PassLosses | None = None
     #: What sizes the next round's zone, if no threshold was given.
     scale: DriftScale | None = None
+    #: How many leading entries of E are weights, or None for all.
+    weights: int | None = None
 
     @property
     def rows(self) -> int:
@@ -80,6 +82,7 @@ class Roster:
         #: The sites whose place was moved, and that haven't been told.
         self.moved: list[int] = []
         self._open_ended = rules.open_ended
+        self._awaits_lost = rules.awaits_lost_sites or not rules.open_ended
         #: The sites in the current round. Between rounds there are none.
         self.members: set[int] = set()
         #: Present sites that aren't out of data, and those of them that aren't idle either.
@@ -200,12 +203,12 @@ class Roster:
         return Commit(round, estimate, marks, finished, left)
 
     def _set_absent(self, site: int) -> None:
-        """Mark the site absent. Others with shares keep pace with its mark until it is back."""
+        """Mark the site absent. Unless they read streams, the others keep pace with its mark."""
         record = self.records[site]
         record.present, record.runs_ahead, record.steps = False, False, record.mark.steps
         self.unfinished.discard(site)
         self.active.discard(site)
-        self.pace.note(site, None if record.finished or self._open_ended else record.steps)
+        self.pace.note(site, record.steps if self._awaits_lost and not record.finished else None)
 
     def _rejoin_pace(self, site: int) -> None:
         """Put a site that has data again level with the slowest, so that neither waits long."""

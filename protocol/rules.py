@@ -49,6 +49,8 @@ class Rules:
     least_lead: int = 1
     #: Whether the sites' data has no known length. A site that lacks data isn't waited for then.
     open_ended: bool = False
+    #: Whether a lost site is waited for even so, because it will come back with its data.
+    awaits_lost_sites: bool = False
     #: How many steps a site may take while it awaits an answer. None stands for "auto".
     max_lag: int | None = 0
     correction: bool = False

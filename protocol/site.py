@@ -108,7 +108,7 @@ class Site:
         return [self._notice(m.Join, self.replayable)]
 
     def offer(self, state: np.ndarray) -> list[m.Notice]:
-        return [self._notice(m.Offer, vectors.pack(state))]
+        return [self._notice(m.Offer, vectors.pack(state), self.model.weights or 0)]
 
     def set_status(self, status: m.Status) -> list[m.Notice]:
         changed, self.status = status is not self.status, status
@@ -252,6 +252,8 @@ class Site:
             goes_on=goes_on,
             # Without the correction, long rounds would ruin a model whose sites differ.
             worthwhile_steps=self.model.worthwhile_steps * (rules.measured and rules.correction),
+            weight=self.model.site_weight,
+            logs=self.model.take_logs(),
         )
         return [xs]
 

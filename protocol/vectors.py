@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from . import quantising, top_k, varint
+from . import arrays, quantising, top_k, varint
 
 #: What the ``compression`` setting may be, and the bits of a value under each.
 BITS = {None: 0, "int8": 8, "int4": 4, "topk": 4}
@@ -56,16 +56,16 @@ def unpack(packed: Packed) -> np.ndarray:
     return vector
 
 
-def add(target: np.ndarray, pieces: Iterable[Piece], subtract: bool = False) -> None:
-    """Add a packed vector to ``target``. Only the entries that travelled are visited."""
-    operation, start = np.subtract if subtract else np.add, 0
+def add(target: np.ndarray, pieces: Iterable[Piece], factor: float = 1.0) -> None:
+    """Add a multiple of a packed vector to ``target``, visiting only the entries that travelled."""
+    start = 0
     for piece in pieces:
         length, where, values = _read(memoryview(piece))
         part, start = target[start : start + length], start + length
         if where is None:
-            operation(part, values, out=part)
+            arrays.add_multiple(part, factor, values)
         else:
-            operation.at(part, where, values.astype(part.dtype))
+            np.add.at(part, where, factor * values.astype(part.dtype))
 
 
 def pack_piece(vector: np.ndarray, bits: int = 0, density: float = 0.0) -> bytes:

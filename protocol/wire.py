@@ -99,6 +99,23 @@ def _read_mark(data: bytes, offset: int) -> tuple[m.Mark, int]:
     return m.Mark(values[2:], values[0], values[1]), offset
 
 
+def _write_logs(out: bytearray, logs: m.Logs) -> None:
+    varint.write(out, len(logs))
+    for name, value in logs:
+        _write_packed(out, [name.encode()])
+        _write_float(out, value)
+
+
+def _read_logs(data: bytes, offset: int) -> tuple[m.Logs, int]:
+    size, offset = varint.read(data, offset)
+    logs = []
+    for _ in range(size):
+        (name,), offset = _read_packed(data, offset)
+        value, offset = _read_float(data, offset)
+        logs.append((str(name, "utf-8"), value))
+    return tuple(logs), offset
+
+
 _Reader = Callable[[bytes, int], tuple[Any, int]]
 
 
@@ -114,6 +131,7 @@ _CODECS: dict[str, tuple[Callable[[bytearray, Any], None], _Reader]] = {
     "Packed": (_write_packed, _read_packed),
     "Position": (_write_position, _read_position),
     "Mark": (_write_mark, _read_mark),
+    "Logs": (_write_logs, _read_logs),
 }
 
 KINDS: tuple[type, ...] = (

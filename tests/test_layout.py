@@ -17,8 +17,8 @@ ROOT = Path(__file__).parent.parent
 #: Each imports only those before it.
 FOLDERS = ["common", "protocol", "pubsub", "cluster", "workers", "coordinator", "cli"]
 SUBJECTS = {
-    "workers": ["models", "sites", "tables", "envs", "sampling", "wrappers", "examples", "rl"],
-    "coordinator": ["runs", "estimators", "tables", "envs", "sampling", "rl"],
+    "workers": [*("models", "sites", "loops", "tables"), *("envs", "sampling", "wrappers", "examples", "rl")],
+    "coordinator": ["runs", "loops", "estimators", "tables", "envs", "sampling", "rl"],
 }
 
 

@@ -1,3 +1,5 @@
+from .loops.site import LoopSite as LoopSite
+from .loops.site import current_site as current_site
 from .models.torch_learner import TorchLearner as TorchLearner
 from .models.trainer import Learner as Learner
 from .wrappers.augmentation import AugmentEpisodes as AugmentEpisodes

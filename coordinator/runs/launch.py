@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from ...cluster.task import PrintedLine
 from ...common.settings import COUNT, NONE
 from ...protocol.roster import Commit
 from ...protocol.stopping import StoppingRule
@@ -123,12 +124,13 @@ def start_on_feeds(
     about: Mapping[str, Any] | None = None,
     origin: Origin | None = None,
     timing: Timing | None = None,
+    on_output: Callable[[PrintedLine], None] | None = None,
 ) -> Run:
     """Plan a run, and start it on its backend. Every run starts here.
 
     ``sample`` shows the rows' width and dtype, and ``sizes`` are the sites' numbers of rows, if
     those are known. For feeds of equal length, ``lead`` is how many steps one may run ahead.
-    With ``stopping``, a run on shares may end before its last pass. ``timing`` is the simulator's.
+    With ``stopping``, a run on shares may end before its last pass. `Launch` explains the rest.
     """
     origin = origin or Origin.find(settings)
     settings = origin.continued(settings)
@@ -140,7 +142,7 @@ def start_on_feeds(
     if estimate is not None:
         rules.zone(estimate, trainer.weights)  # a bad safe function fails here, and not on a worker
     start = RunSnapshot(Commit(estimate=estimate))
-    launch = origin.apply(Launch(plan, data, start, settings, began, timing=timing))
+    launch = origin.apply(Launch(plan, data, start, settings, began, (), timing, on_output))
     if settings.backend == "simulator":
         from .simulator.run import SimulatedRun
 

@@ -1,17 +1,12 @@
-"""A `Slot` in a process of its own, so that a crash or a hang costs one environment.
-
-`subprocess` starts it, since `multiprocessing` refuses to in a daemonic worker.
-"""
+"""A `Slot` in a process of its own, so that a crash or a hang costs one environment."""
 
 from __future__ import annotations
 
 import os
 import pickle
-import signal
 import socket
 import subprocess
 import sys
-import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -19,15 +14,9 @@ from typing import Any
 
 import cloudpickle
 
+from ...common.children import die_with_parent, how_it_ended, kill_group, start_python
 from .failures import CRASHED, Failure, raised
 from .slot import Slot
-
-_START = f"""
-import sys
-sys.path[:] = sys.argv[2:]
-from {__name__} import serve
-serve(int(sys.argv[1]))
-"""
 
 
 class SlotProcess:
@@ -41,13 +30,8 @@ class SlotProcess:
         self.unanswered = 0
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, str(theirs.fileno()), *map(str, sys.path)],
-                stdin=subprocess.PIPE,  # it closes when the host dies
-                pass_fds=[theirs.fileno()],
-                env={**os.environ, **variables},
-                start_new_session=True,  # so Ctrl-C doesn't reach it
-            )
+            end, environment = theirs.fileno(), {**os.environ, **variables}
+            self._process = start_python(serve, end, pass_fds=[end], env=environment)
             self._connection = Connection(ours.detach())
 
     def fileno(self) -> int:
@@ -76,25 +60,20 @@ class SlotProcess:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(1)  # its connection closes a moment before it has a status
         self.kill()
-        status = self._process.returncode
-        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        return Failure(self.index, CRASHED, f"its process died ({how})")
+        return Failure(self.index, CRASHED, f"its process died ({how_it_ended(self._process)})")
 
     def kill(self) -> None:
         """End the process, and any that the environment started."""
         self.unanswered = 0
         if not self._connection.closed:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.communicate()
+            kill_group(self._process)
             self._connection.close()
 
 
 def serve(descriptor: int) -> None:
     """The child process: runs each operation that arrives on the socket, and sends its result."""
     os.set_inheritable(descriptor, False)
-    threading.Thread(target=_die_with_host, args=(os.dup(0),), daemon=True).start()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    die_with_parent()
     connection, slot = Connection(descriptor), Slot()
     while True:
         try:
@@ -116,8 +95,3 @@ def dumps_result(value: Any) -> bytes:
         return cloudpickle.dumps(value)
     except Exception as error:
         raise TypeError(f"its result can't be pickled: {error}") from error
-
-
-def _die_with_host(stdin: int) -> None:
-    os.read(stdin, 1)  # nothing is written to it, so this returns when the host is gone
-    os.killpg(0, signal.SIGKILL)

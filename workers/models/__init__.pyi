@@ -12,6 +12,11 @@ from .rows import Share as Share
 from .table_layout import FeatureKind as FeatureKind
 from .table_layout import NetworkInputs as NetworkInputs
 from .table_trainer import TableTrainer as TableTrainer
+from .torch_state import TorchState as TorchState
+from .torch_state import rounded_for as rounded_for
+from .torch_state import torch as torch
+from .torch_trainer import TorchTrainer as TorchTrainer
 from .trainer import BatchError as BatchError
+from .trainer import RunStore as RunStore
 from .trainer import Trained as Trained
 from .trainer import Trainer as Trainer

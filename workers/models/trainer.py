@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from ...protocol.messages import Logs
+from ...protocol.replica import Readable
 from ...protocol.safe_functions import Zone
 from .rows import Block
 
@@ -40,12 +43,29 @@ class Trained(NamedTuple):
     #: The test-then-train loss, summed over rows of total weight ``loss_weight`` (0 if unknown).
     loss: float
     loss_weight: float
+    #: Whether a trainer that makes its own data has no more.
+    last: bool = False
+
+
+class RunStore(Protocol):
+    """What a run holds for its sites, outside the protocol."""
+
+    def attach(self, attachments: Mapping[str, bytes]) -> None:
+        """Keep these with the run and its checkpoints, unless it has attachments already."""
+
+    def attachment(self, name: str) -> bytes | None: ...
+
+    def final_estimate(self) -> np.ndarray | None:
+        """E, if the run has closed its last round without a failure."""
+
+    def warn(self, text: str) -> None:
+        """Tell the run's user."""
 
 
 class Trainer(ABC):
     """One site's copy of the model. It pickles, and shares nothing with the user's object."""
 
-    #: For the report: "kernel", "partial_fit" or "learn".
+    #: For the report: "kernel", "partial_fit", "learn" or "loop".
     path: str
     #: Whether it takes gradient steps, which is what drift correction assumes.
     gradient: bool
@@ -68,6 +88,36 @@ class Trainer(ABC):
     decay: float = 1.0
     #: How many steps make a round worth its cost, where a step touches few of the weights.
     worthwhile_steps: int = 0
+    #: The site's weight in the mean of the drifts. 0 stands for 1.
+    site_weight: float = 0.0
+    #: Whether it runs a user's own loop, which finds its data and may outlast the last round.
+    is_loop: bool = False
+
+    def join(self, site: int, store: RunStore) -> None:  # noqa: B027
+        """Become this site's trainer."""
+
+    def start_at(self, steps: int) -> None:  # noqa: B027
+        """The site's data goes on from here, since E holds so many of its steps."""
+
+    def drive(self, turns: Iterator[bool]) -> None:
+        """Run a site's task to its end. It pauses before each `train` (True) and `initial_state`."""
+        for _ in turns:
+            pass
+
+    def read_state(self) -> Readable:
+        """The model now, for a caller that reads it in pieces. That may spare a copy of it."""
+        return self.get_state()
+
+    def take_logs(self) -> Logs:
+        """The means of what the user has logged since the last call."""
+        return ()
+
+    def last_logs(self) -> dict[str, float]:
+        """The latest of each value that the user has logged. Any thread may ask."""
+        return {}
+
+    def open_attachments(self, attachments: Mapping[str, bytes]) -> None:  # noqa: B027
+        """Take what `model` needs of the sites' attachments."""
 
     def load_code(self) -> None:  # noqa: B027
         """Import and compile the training code, so that the first minibatch needn't."""

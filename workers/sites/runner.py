@@ -79,8 +79,13 @@ class Runner:
         return self._segment is None or self._owes_offer or self.machine.allowance > 0
 
     @property
+    def will_use_trainer(self) -> bool:
+        """Whether `work` will train or make an offer, and not fetch data."""
+        return self.has_work and self._segment is not None
+
+    @property
     def will_train(self) -> bool:
-        return self.has_work and self._segment is not None and not self._owes_offer
+        return self.will_use_trainer and not self._owes_offer
 
     @property
     def pause(self) -> Activity:
@@ -98,6 +103,7 @@ class Runner:
                 self.close()
                 self._segments = None
             elif self._segments is None or machine.mark != mark:
+                self.trainer.start_at(machine.mark.steps)
                 self._open(machine.mark.position)
             self._owes_offer = order.wants_offer and not self._holds_start
             if order.wants_offer and self._holds_start:
@@ -138,9 +144,9 @@ class Runner:
             machine.mark.steps + trained.steps,
             machine.mark.rows + int(block.bounds[stop] - block.bounds[start]),
         )
-        if stop == len(block):
+        if stop == len(block) or trained.last:
             self._segment = None
-        done = segment.last and self._segment is None
+        done = trained.last or (segment.last and self._segment is None)
         return machine.trained(mark, trained.phi, trained.loss, trained.loss_weight, done)
 
     def close(self) -> list[Segment]:

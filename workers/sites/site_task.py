@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import pickle
 import time
+from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from ...cluster import parcels
 from ...cluster.member import Member
 from ...protocol import messages as m
 from ...protocol.wire import decode
 from ...pubsub import Pub
+from .group_store import GroupStore
 from .heartbeat import HeartbeatThread
 from .read_ahead import ReadAhead
 from .runner import Runner, SiteSpec
@@ -36,7 +39,7 @@ def run_site(member: Member, feed: bytes) -> None:
 
     def tell_time() -> None:
         if runner:
-            member.ask("note_time", member.task, runner.clock.time)
+            member.ask("note_site", member.task, runner.clock.time, runner.trainer.last_logs())
 
     def stop_clock() -> None:
         if runner:
@@ -47,19 +50,21 @@ def run_site(member: Member, feed: bytes) -> None:
     member.stack.callback(heartbeat.close)
     pubs |= {name: member.publisher(name) for name in m.NOTICE_TOPICS if name not in pubs}
     plan = parcels.unpack(parcel, member.ask)
-    read = partial(ReadAhead, wake=member.sub.wake)
-    spec = SiteSpec(site, pickle.loads(feed))
-    runner = Runner(spec, incarnation, plan.rules, plan.trainer, read, member.report, stop_clock)
-    member.stack.callback(runner.trainer.close)
+    trainer, spec = plan.trainer, SiteSpec(site, pickle.loads(feed))
+    trainer.join(site, GroupStore(member))
+    read: Any = iter if trainer.is_loop else partial(ReadAhead, wake=member.sub.wake)
+    runner = Runner(spec, incarnation, plan.rules, trainer, read, member.report, stop_clock)
+    member.stack.callback(trainer.close)
     member.stack.callback(runner.close)
     with single_threaded():
-        _serve(runner, member, pubs, heartbeat)
-    member.ask("check_out", member.task, runner.trainer.path, runner.clock.time)
+        trainer.drive(_serve(runner, member, pubs, heartbeat))
+    member.ask("check_out", member.task, trainer.path, runner.clock.time, trainer.last_logs())
 
 
 def _serve(
     runner: Runner, member: Member, pubs: dict[str, Pub], heartbeat: HeartbeatThread
-) -> None:
+) -> Iterator[bool]:
+    """The site's event loop. It yields the turns of `Trainer.drive`."""
     machine, clock, live = runner.machine, runner.clock, runner.spec.feed.live
     notices, fed_at = machine.start(), time.monotonic()
     while not runner.stopped:
@@ -82,6 +87,8 @@ def _serve(
         heartbeat.busy_since = now = time.monotonic()
         if runner.will_train:
             clock.switch(Activity.COMPUTING, now)
+        if runner.will_use_trainer:
+            yield runner.will_train
         notices = runner.work() if runner.has_work else []
         if live and runner.starved and time.monotonic() >= fed_at + _IDLE_SECONDS:
             notices += machine.set_status(m.Status.IDLE)

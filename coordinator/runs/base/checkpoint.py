@@ -25,6 +25,7 @@ from .report import HISTORY, LostSite, RoundSummary
 
 FORMAT = Format("driftsync-checkpoint", 2)
 CHECKPOINT_FILE = "checkpoint.npz"
+_ATTACHMENT = "attachment/"
 _PARTIAL = f"{DRAFT}checkpoint-"
 
 
@@ -82,7 +83,7 @@ class Checkpointer:
             self.folder.mkdir(parents=True, exist_ok=True)
             with replacing(self.folder / CHECKPOINT_FILE, _PARTIAL) as file:
                 header = np.frombuffer(text.encode(), np.uint8)
-                np.savez(file, header=header, **_arrays(commit))
+                np.savez(file, header=header, **_arrays(snapshot))
         except OSError as error:
             raise OSError(
                 error.errno,
@@ -124,9 +125,12 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
         raise CheckpointError(f"{path} is damaged or cut off: {cause}") from error
 
 
-def _arrays(commit: Commit) -> dict[str, Any]:
-    best = commit.passes.best if commit.passes else None
-    return {"estimate": commit.estimate} | ({} if best is None else {"best": best})
+def _arrays(snapshot: RunSnapshot) -> dict[str, Any]:
+    commit = snapshot.commit
+    arrays = {"estimate": commit.estimate, "best": commit.passes.best if commit.passes else None}
+    for name, data in snapshot.attachments.items():
+        arrays[_ATTACHMENT + name] = np.frombuffer(data, np.uint8)
+    return {name: array for name, array in arrays.items() if array is not None}
 
 
 def _header(
@@ -138,6 +142,7 @@ def _header(
         **FORMAT.header,
         **vars(heading),
         "round": commit.round,
+        "weights": commit.weights,
         "marks": [{"site": site, **mark._asdict()} for site, mark in commit.marks.items()],
         "finished": sorted(commit.finished),
         "left": sorted(commit.left),
@@ -158,18 +163,23 @@ def _read(file: IO[bytes], path: Path) -> Checkpoint:
         if not FORMAT.matches(header, path):
             raise ValueError("it has no header of driftsync's")
         estimate, best = arrays["estimate"], arrays.get("best")
+        names = [name for name in arrays if name.startswith(_ATTACHMENT)]
+        attachments = {name.removeprefix(_ATTACHMENT): arrays[name].tobytes() for name in names}
     marks = {m["site"]: Mark(tuple(m["position"]), m["steps"], m["rows"]) for m in header["marks"]}
     finished, left = frozenset(header["finished"]), frozenset(header["left"])
     tuning = revive(Tuning, header["tuning"]) if header.get("tuning") else None
     scale = revive(DriftScale, header["scale"]) if header.get("scale") else None
     if passes := header.get("passes"):
         passes = revive(PassLosses, passes | {"losses": tuple(passes["losses"]), "best": best})
+    weights = header.get("weights")
     snapshot = RunSnapshot(
-        Commit(header["round"], estimate, marks, finished, left, tuning, passes, scale),
+        Commit(header["round"], estimate, marks, finished, left, tuning, passes, scale, weights),
         revive(Totals, header["totals"]),
         tuple(revive(LostSite, lost) for lost in header["lost_sites"]),
+        attachments,
     )
-    history = [revive(RoundSummary, summary, "site_loss") for summary in header["history"]]
+    summaries = ({"site_logs": {}} | summary for summary in header["history"])
+    history = [revive(RoundSummary, summary, "site_loss", "site_logs") for summary in summaries]
     return Checkpoint(revive(CheckpointHeader, header), snapshot, history)
 
 

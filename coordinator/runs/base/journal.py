@@ -35,8 +35,10 @@ class Totals:
         self.rows, self.rounds = closed.commit.rows, closed.commit.round
         self.subrounds += closed.subrounds
         self.short_rounds += closed.used_up and closed.mean_steps <= 1.5
-        weight = sum(weight for _, weight in closed.losses.values())
-        loss = sum(loss * weight for loss, weight in closed.losses.values())
+        logged = {site: (logs["loss"], 1.0) for site, logs in closed.logs.items() if "loss" in logs}
+        losses = closed.losses or logged
+        weight = sum(weight for _, weight in losses.values())
+        loss = sum(loss * weight for loss, weight in losses.values())
         return RoundSummary(
             round=self.rounds,
             subrounds=closed.subrounds,
@@ -46,9 +48,10 @@ class Totals:
             seconds=self.seconds,
             drift=closed.drift,
             loss=loss / weight if weight else None,
-            site_loss={site: loss for site, (loss, _) in closed.losses.items()},
+            site_loss={site: loss for site, (loss, _) in losses.items()},
             estimate=closed.commit.estimate if with_estimate else None,
             threshold=closed.threshold,
+            site_logs=closed.logs,
         )
 
     def progress(self, machine: Coordinator) -> Progress:
@@ -62,6 +65,8 @@ class RunSnapshot:
     commit: Commit
     totals: Totals = dataclasses.field(default_factory=Totals)
     lost_sites: tuple[LostSite, ...] = ()
+    #: What the sites have left with the run. See `RunStore`.
+    attachments: Mapping[str, bytes] = dataclasses.field(default_factory=dict)
 
     def report(
         self,
@@ -69,6 +74,7 @@ class RunSnapshot:
         path: str,
         seconds: float,
         times: Mapping[int, SiteTime],
+        logs: Mapping[int, dict[str, float]],
     ) -> Report:
         totals, passes = self.totals, self.commit.passes
         return Report(
@@ -88,6 +94,7 @@ class RunSnapshot:
             best_pass=passes.kept_pass if passes else None,
             site_computing={site: time.computing for site, time in times.items()},
             site_waiting={site: time.waiting for site, time in times.items()},
+            site_logs=dict(sorted(logs.items())),
         )
 
     def warn_if_unhealthy(self, budget: float = 0.0, short_start: int = 0) -> None:

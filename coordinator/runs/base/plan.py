@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ....cluster.task import PrintedLine
 from ....protocol.rules import Rules
 from ....workers.models.trainer import Trainer
 from ....workers.sites.runner import SiteSpec
@@ -46,6 +47,12 @@ class Launch:
     history: Sequence[RoundSummary] = ()
     #: For a simulated run, if it isn't the default.
     timing: Timing | None = None
+    #: If given, each site runs in a process of its own, and this takes what they print.
+    on_output: Callable[[PrintedLine], None] | None = None
+
+    @property
+    def in_own_process(self) -> bool:
+        return self.on_output is not None
 
     @property
     def feeder(self) -> Feeder | None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,10 +36,30 @@ class RoundSummary:
     missed: int = 0
     #: The round's radius relative to ‖E‖; None under a baseline, and while E is zero.
     threshold: float | None = None
+    #: For each site of a loop, the means of what it has passed to ``site.log`` in this round.
+    site_logs: dict[int, dict[str, float]] = field(default_factory=dict, repr=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A summary that an earlier version pickled has no logs."""
+        vars(self).update({"site_logs": {}} | state)
+
+    @property
+    def logs(self) -> dict[str, float]:
+        """Each logged value's mean over the sites that logged it."""
+        return mean_logs(self.site_logs)
 
     def as_dict(self) -> dict[str, Any]:
-        """The summary as plain values, without ``estimate`` and ``missed``."""
-        return {k: v for k, v in vars(self).items() if k not in ("estimate", "missed")}
+        """The summary as plain values, without ``estimate``, ``missed``, and logs if it has none."""
+        plain = {k: v for k, v in vars(self).items() if k not in ("estimate", "missed", "site_logs")}
+        return plain | ({"logs": self.logs, "site_logs": self.site_logs} if self.site_logs else {})
+
+
+def mean_logs(site_logs: Mapping[int, Mapping[str, float]]) -> dict[str, float]:
+    values = defaultdict(list)
+    for logs in site_logs.values():
+        for name, value in logs.items():
+            values[name].append(value)
+    return {name: sum(found) / len(found) for name, found in values.items()}
 
 
 @dataclass(frozen=True)
@@ -73,7 +95,7 @@ class Report:
     messages: int
     bytes: int
     seconds: float
-    #: What trained the model: "kernel", "partial_fit" or "learn".
+    #: What trained the model: "kernel", "partial_fit", "learn" or "loop".
     path: str
     site_rows: dict[int, int] = field(repr=False)
     #: The latest rounds, oldest first.
@@ -88,10 +110,12 @@ class Report:
     #: minibatch and its last. Time without data is in neither. A resumed run counts them anew.
     site_computing: dict[int, float] = field(default_factory=dict, repr=False)
     site_waiting: dict[int, float] = field(default_factory=dict, repr=False)
+    #: For each site of a loop, the last of each value that it has passed to ``site.log``.
+    site_logs: dict[int, dict[str, float]] = field(default_factory=dict, repr=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A report that an earlier version pickled has no times."""
-        vars(self).update({"site_computing": {}, "site_waiting": {}} | state)
+        """A report that an earlier version pickled has no times and no logs."""
+        vars(self).update({"site_computing": {}, "site_waiting": {}, "site_logs": {}} | state)
 
     def as_dict(self) -> dict[str, Any]:
         """The report as plain values."""

@@ -28,7 +28,7 @@ class Run(ABC):
     def __init__(self, plan: RunPlan, feeder: Feeder | None) -> None:
         self._id, self._about = plan.id, plan.about
         self._budget, self._short_start = plan.rules.budget, plan.trainer.short_start
-        self._feeder = feeder
+        self._feeder, self._is_loop = feeder, plan.trainer.is_loop
         self._warned = False
 
     @property
@@ -85,9 +85,11 @@ class Run(ABC):
         else:
             self._stop()
 
-    @abstractmethod
     def add_site(self, source: Source) -> int:
         """Add a site, which takes part from the next round. Returns its number once it is in."""
+        if self._is_loop:
+            raise RuntimeError("a loop's sites have divided their data, so none can be added")
+        return self._add_site(source)
 
     @abstractmethod
     def remove_site(self, site: int) -> None:
@@ -133,6 +135,9 @@ class Run(ABC):
 
     @abstractmethod
     def _stop(self) -> None: ...
+
+    @abstractmethod
+    def _add_site(self, source: Source) -> int: ...
 
     @abstractmethod
     def _snapshot(self) -> RunSnapshot:

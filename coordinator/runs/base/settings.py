@@ -210,6 +210,7 @@ class RunSettings(Settings):
             lead=max(lead, trainer.least_lead) if is_fgm else 0,
             least_lead=trainer.least_lead,
             open_ended=is_fgm and not is_paced,
+            awaits_lost_sites=trainer.is_loop,
             max_lag=auto_lag if self.max_lag == "auto" else int(self.max_lag),
             correction=corrects if self.correction == "auto" else bool(self.correction),
             momentum=_TOP_K_MOMENTUM if tries_momentum else self.momentum or 0.0,

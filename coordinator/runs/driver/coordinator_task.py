@@ -18,6 +18,7 @@ from ....protocol.coordinator import Coordinator, Output, Phase, RoundClosed
 from ....protocol.roster import Commit
 from ....protocol.rules import Rules
 from ....pubsub import Pub
+from ....workers.sites.group_store import fetch_all
 from ....workers.sites.sending import send
 from ....workers.sites.topics import NEWS, REQUESTS, RESULTS
 from ..base.checkpoint import Checkpointer
@@ -78,6 +79,7 @@ class _CoordinatorLoop:
         self._uncommitted = 0  # rounds at the end of the history
         self._committed = _essentials(start.commit)
         self._saved_round = -1
+        self._attachments: dict[str, bytes] | None = None
         self._lost = start.lost_sites
         self._reported: tuple[int, ...] = ()  # `_awaited` at the last commit
         self._saves_asked = 0
@@ -151,7 +153,7 @@ class _CoordinatorLoop:
         checkpointer = self._plan.checkpointer
         recent = list(self._history)[len(self._history) - min(self._uncommitted, HISTORY) :]
         if checkpointer and final:
-            checkpointer.save(snapshot, self._history)
+            self._save(checkpointer, snapshot)
         if whole or not self._reported:
             self._reported = self._awaited() if whole else (0, 0)
         totals = self._totals
@@ -180,9 +182,15 @@ class _CoordinatorLoop:
             self._checkpoint_at = began + checkpointer.seconds
             if commit.round != self._saved_round:
                 self._saved_round = commit.round
-                checkpointer.save(snapshot, self._history)
+                self._save(checkpointer, snapshot)
         pause = min(_COMMIT_SECONDS, self._plan.rules.site_timeout / 4)
         self._commit_at = began + max(pause, min(10.0, 20 * (self._now() - began)))
+
+    def _save(self, checkpointer: Checkpointer, snapshot: RunSnapshot) -> None:
+        if self._attachments is None and snapshot.commit.rows:  # they are all there by then
+            self._attachments = fetch_all(self._member.ask("attachment_names"), self._member.ask)
+        whole = dataclasses.replace(snapshot, attachments=self._attachments or {})
+        checkpointer.save(whole, self._history)
 
     def _carry_out(self, requests: Requests) -> None:
         machine, self._requests = self._machine, None

@@ -76,6 +76,9 @@ class RunRecord(NamedTuple):
     paths: list[str]
     outcome: Outcome | None
     times: dict[int, SiteTime]
+    logs: dict[int, dict[str, float]]
+    #: Their names.
+    attachments: list[str]
 
 
 class RunGroup(TaskGroup, ParcelOffice):
@@ -93,6 +96,7 @@ class RunGroup(TaskGroup, ParcelOffice):
         placement: Placement,
         left: Iterable[int],
         fed: bool,
+        awaits_sites: bool,
         **limits: float,
     ) -> None:
         super().__init__(run_id, **limits)
@@ -102,6 +106,9 @@ class RunGroup(TaskGroup, ParcelOffice):
         self._history, self._lost = deque(history, HISTORY), deque(lost, HISTORY)
         self._times: dict[tuple[int, int], SiteTime] = {}  # by site and incarnation
         self._placement, self._leaving, self._fed = placement, sorted(left), fed
+        self._awaits_sites = awaits_sites  # whether they may go on after the last round
+        self._logs: dict[int, dict[str, float]] = {}
+        self._attachments: dict[str, Stash] = {}
         self._names: dict[int, str] = {}
         self._paths: set[str] = set()
         self._committed = CommitSummary()
@@ -169,7 +176,9 @@ class RunGroup(TaskGroup, ParcelOffice):
         ticket, self._sync_steps = self._tickets[kind], max(self._sync_steps, list(steps))
         self.publish(REQUESTS)
         if kind != "stop":
-            await self.until(lambda: self._committed.served.get(kind, 0) >= ticket)
+            await self.until(
+                lambda: self.is_winding_down or self._committed.served.get(kind, 0) >= ticket
+            )
 
     def record(self, history: bool = True, unless_round: int = -1) -> RunRecord | None:
         if self._committed.rounds == unless_round:
@@ -179,7 +188,8 @@ class RunGroup(TaskGroup, ParcelOffice):
         times: dict[int, SiteTime] = {}
         for (site, _), seconds in sorted(self._times.items()):
             times[site] = seconds.plus(times.get(site, SiteTime()))
-        return RunRecord(self.hand_out(self._snapshot), summaries, lost, paths, self.outcome, times)
+        snapshot, names = self.hand_out(self._snapshot), self.attachment_names()
+        return RunRecord(snapshot, summaries, lost, paths, self.outcome, times, self._logs, names)
 
     def attach(self, holder: str) -> tuple[Parcel, Parcel] | None:
         """The plan and the latest snapshot, or None if the run is still being set up."""
@@ -196,7 +206,25 @@ class RunGroup(TaskGroup, ParcelOffice):
         figures = at.rows, at.rounds, at.bytes, at.seconds
         return RunStatus(self.id, state, self.detached, len(self._names), *figures)
 
+    # Asked by clients and tasks. See `RunStore`.
+
+    def keep_attachments(self, attachments: dict[str, Parcel]) -> None:
+        stashes = {name: self.accept(parcel) for name, parcel in attachments.items()}
+        self._attachments = self._attachments or stashes
+
+    def attachment_names(self) -> list[str]:
+        return list(self._attachments)
+
+    def attachment(self, name: str) -> Parcel | None:
+        return self.hand_out(self._attachments[name]) if name in self._attachments else None
+
     # Asked by tasks
+
+    def final_snapshot(self) -> Parcel | None:
+        return self.hand_out(self._snapshot) if self.is_winding_down else None
+
+    def warn(self, text: str) -> None:
+        self.publish(NEWS, text.encode())
 
     def start_data(self, task: Task) -> Any:
         if task.number is None:
@@ -207,12 +235,14 @@ class RunGroup(TaskGroup, ParcelOffice):
         """Every run's sites, since each keeps a core busy all the time."""
         return [task for task in self.every_task.values() if task.kind == "site"]
 
-    def note_time(self, site: Task, seconds: SiteTime) -> None:
+    def note_site(self, site: Task, seconds: SiteTime, logs: dict[str, float]) -> None:
         assert site.number is not None
         self._times[site.number, site.incarnation] = seconds
+        if logs:
+            self._logs[site.number] = logs
 
-    def check_out(self, site: Task, path: str, seconds: SiteTime) -> None:
-        self.note_time(site, seconds)
+    def check_out(self, site: Task, path: str, seconds: SiteTime, logs: dict[str, float]) -> None:
+        self.note_site(site, seconds, logs)
         self._paths.add(path)
 
     def commit(
@@ -237,9 +267,12 @@ class RunGroup(TaskGroup, ParcelOffice):
             task.finished = site in committed.finished
             if committed.steps.get(site, 0) > before.steps.get(site, 0):
                 self.restarts.note_progress(task.key)
-        self.notify()
-        if final:
+        if final and self._awaits_sites and not self._failure:
+            self.wind_down()
+            self._publish_stop()
+        elif final:
             self.end()
+        self.notify()
         for task in filter(None, map(sites.get, silent)):
             if task.started and time() - task.since > self.timeout:
                 self.lose(task, f"it was silent for {self.timeout:g} s")
@@ -270,7 +303,7 @@ class RunGroup(TaskGroup, ParcelOffice):
 
     def on_ending(self) -> None:
         self.outcome = self._failure or self.outcome
-        self.publish(m.Stop.topic, wire.to_bytes(m.Stop(sys.maxsize, 0, 0)))
+        self._publish_stop()
         self.publish(REQUESTS)
 
     def on_ended(self) -> None:
@@ -297,6 +330,9 @@ class RunGroup(TaskGroup, ParcelOffice):
         sending = self.scheduler.broadcast(msg=call, workers=[spare], on_error="ignore")
         self._spare, self._readying = spare, asyncio.ensure_future(sending)
 
+    def _publish_stop(self) -> None:
+        self.publish(m.Stop.topic, wire.to_bytes(m.Stop(sys.maxsize, 0, 0)))
+
     def _sites(self) -> dict[int, Task]:
         return {task.number: task for task in self.tasks.values() if task.number is not None}
 
@@ -319,4 +355,4 @@ class RunGroup(TaskGroup, ParcelOffice):
     def _note_loss(self, task: Task, cause: str, rows_lost: bool) -> None:
         if task.number is not None:
             self._lost.append(LostSite(task.number, cause, rows_lost))
-        self.publish(NEWS, f"{task.name} was lost: {cause}".encode())
+        self.warn(f"{task.name} was lost: {cause}")

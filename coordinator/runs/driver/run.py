@@ -6,7 +6,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,13 +16,14 @@ from distributed import Client
 from ....cluster import parcels
 from ....cluster.client import GroupClient
 from ....cluster.member import topic
-from ....cluster.task import Placement
+from ....cluster.task import Placement, PrintedLine
 from ....common.errors import with_cause
 from ....common.pickling import pickled
 from ....common.signals import wait_interruptibly
 from ....common.stash import Stash
 from ....pubsub import Sub
 from ....workers.sites.feeds import Source
+from ....workers.sites.group_store import fetch_all
 from ....workers.sites.site_clock import SiteTime
 from ....workers.sites.topics import NEWS, RESULTS
 from ..base.errors import RunError
@@ -47,10 +48,12 @@ class _Fetched(NamedTuple):
     stash: Stash
     lost: tuple[LostSite, ...]
     times: dict[int, SiteTime]
+    logs: dict[int, dict[str, float]]
+    attachments: Mapping[str, bytes]
 
     def snapshot(self) -> RunSnapshot:
         snapshot: RunSnapshot = self.stash.load()
-        return replace(snapshot, lost_sites=self.lost)
+        return replace(snapshot, lost_sites=self.lost, attachments=self.attachments)
 
 
 class ClusterRun(Run):
@@ -87,7 +90,9 @@ class ClusterRun(Run):
         self._saved_round = start.commit.round
         self._last_round = start.commit.round
         self._changed = threading.Condition()
-        self._last = _Fetched(snapshot, start.lost_sites, {})
+        self._last = _Fetched(snapshot, start.lost_sites, {}, {}, start.attachments)
+        self._attachments = start.attachments  # they never change, so they are fetched once
+        self._on_output = launch.on_output if launch else None
         self._final: Report | None = None
         self._error: RunError | None = None
         self._ended = threading.Event()
@@ -115,7 +120,7 @@ class ClusterRun(Run):
     def _stop(self) -> None:
         self._ask("request", "stop")
 
-    def add_site(self, source: Source) -> int:
+    def _add_site(self, source: Source) -> int:
         spec = source_spec(0, source, self._passes, "the source")
         feed = pickled(spec.feed, "the source")
         if task := self._ask("add_site", site_task(self.id, spec, Placement())):
@@ -142,9 +147,9 @@ class ClusterRun(Run):
 
     def _model_of(self, snapshot: RunSnapshot) -> Any:
         estimate, rows = estimate_of(snapshot), snapshot.commit.rows
-        if isinstance(self._trainer, Stash):
-            return self._trainer.load().trainer.into_model(estimate, rows)
-        return self._trainer.model(estimate, rows)
+        trainer = self._trainer.load().trainer if isinstance(self._trainer, Stash) else self._trainer
+        trainer.open_attachments(snapshot.attachments)
+        return (trainer.model if trainer is self._trainer else trainer.into_model)(estimate, rows)
 
     def _wait(self, timeout: float | None) -> None:
         if not wait_interruptibly(self._ended.wait, timeout):
@@ -191,9 +196,12 @@ class ClusterRun(Run):
                     self._group.ask("abandon", str(error))
                 save_at = time.monotonic() + period
 
-    def _take(self, message: Progress | RoundSummary | bytes) -> None:
+    def _take(self, message: Progress | RoundSummary | PrintedLine | bytes) -> None:
         if isinstance(message, Progress):
             self._progress = message
+        elif isinstance(message, PrintedLine):
+            if self._on_output:
+                self._on_output(message)
         elif not isinstance(message, bytes):
             # A restarted coordinator does again the rounds that it hadn't committed.
             if message.round > self._last_round:
@@ -208,7 +216,8 @@ class ClusterRun(Run):
 
     def _open(self, record: RunRecord) -> _Fetched:
         stash = parcels.receive(record.snapshot, self._group.ask)
-        return _Fetched(stash, record.lost, record.times)
+        self._attachments = self._attachments or fetch_all(record.attachments, self._group.ask)
+        return _Fetched(stash, record.lost, record.times, record.logs, self._attachments)
 
     def _save(self, fetched: _Fetched, record: RunRecord) -> RunError | None:
         if self._checkpointer:
@@ -260,4 +269,4 @@ class ClusterRun(Run):
         path = "+".join(record.paths if record else ()) or self._path
         snapshot = self._last.snapshot()
         seconds = time.monotonic() - self._began if self._began else snapshot.totals.seconds
-        return snapshot.report(history, path, seconds, self._last.times)
+        return snapshot.report(history, path, seconds, self._last.times, self._last.logs)

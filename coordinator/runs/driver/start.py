@@ -20,6 +20,7 @@ from ....cluster.member import ask
 from ....cluster.task import Placement, Task
 from ....common.pickling import pickled
 from ....common.stash import Stash
+from ....workers.sites.group_store import attach
 from ..base.plan import Launch, RunPlan
 from ..base.report import RunStatus
 from ..base.run import Run
@@ -46,10 +47,13 @@ def start_on_cluster(launch: Launch, client: Client | None) -> Run:
         # Sites that ask for a worker are placed first, and the others then fill the gaps.
         specs = sorted(specs, key=lambda spec: spec.worker is None)
         feeds = [pickled(spec.feed, f"the source of {spec}", dumps) for spec in specs]
-        stashes = pickled(plan, "the learner", Stash.of), Stash.of(launch.start)
+        what = "the loop's function" if plan.trainer.is_loop else "the learner"
+        stashes = pickled(plan, what, Stash.of), Stash.of(replace(launch.start, attachments={}))
         group = GroupClient.open(client, _group_for(plan, launch, placement), listen=False)
         stack.callback(group.close)
         group.ask("set_start", *(parcels.send(stash, group.ask) for stash in stashes))
+        if launch.start.attachments:
+            attach(launch.start.attachments, group.ask)
         anywhere = Placement(placement.workers)
         *sites, coordinator = group.add(
             [
@@ -67,7 +71,7 @@ def start_on_cluster(launch: Launch, client: Client | None) -> Run:
         )
         group.submit(coordinator, coordinate, topics=COORDINATOR_TOPICS)
         for site, feed in zip(sites, feeds, strict=True):
-            submit_site(group, site, feed)
+            submit_site(group, site, feed, launch.in_own_process)
         if settings.detach:
             group.ask("detach")
         return ClusterRun(plan, group, sub, *stashes, stack.pop_all(), launch)
@@ -114,6 +118,7 @@ def _group_for(plan: RunPlan, launch: Launch, placement: Placement) -> RunGroup:
         placement=placement,
         left=start.commit.left,
         fed=launch.feeder is not None,
+        awaits_sites=plan.trainer.is_loop,
         timeout=settings.site_timeout,
         max_restarts=settings.max_restarts,
     )

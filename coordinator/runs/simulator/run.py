@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from ....common.errors import with_cause
@@ -46,6 +47,7 @@ class SimulatedRun(Run):
             "+".join(sorted({node.runner.trainer.path for node in nodes})),
             (self._ended or time.monotonic()) - self._launch.began,
             self._simulation.site_times(),
+            {n.runner.spec.site: logs for n in nodes if (logs := n.runner.trainer.last_logs())},
         )
 
     def rounds(self) -> Iterator[RoundSummary]:
@@ -63,7 +65,7 @@ class SimulatedRun(Run):
     def _stop(self) -> None:
         self._stop_asked = True  # only a flag, so that a signal handler may call this
 
-    def add_site(self, source: Source) -> int:
+    def _add_site(self, source: Source) -> int:
         simulation = self._with_sources()
         site = max(simulation.specs) + 1
         spec = source_spec(site, source, self._launch.settings.passes)
@@ -97,9 +99,11 @@ class SimulatedRun(Run):
             self._simulation.coordinator.commit,
             self._simulation.totals,
             self._launch.start.lost_sites,
+            self._simulation.attachments,
         )
 
     def _model_of(self, snapshot: RunSnapshot) -> Any:
+        self._plan.trainer.open_attachments(snapshot.attachments)
         return self._plan.trainer.model(estimate_of(snapshot).copy(), snapshot.commit.rows)
 
     def _wait(self, timeout: float | None) -> None:
@@ -135,13 +139,11 @@ class SimulatedRun(Run):
         self._ended, self._error = time.monotonic(), error
         if self._feeder:
             self._feeder.close()
-        for node in self._simulation.nodes.values():
-            node.runner.close()
-            node.runner.trainer.close()
-        try:
-            self._save(final=True)
-        except RunError as failure:
-            self._error = error or failure
+        for step in partial(self._save, final=True), self._simulation.close:
+            try:
+                step()
+            except RunError as failure:
+                self._error = self._error or failure
 
     def _save(self, final: bool) -> None:
         checkpointer = self._plan.checkpointer

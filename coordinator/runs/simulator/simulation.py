@@ -6,14 +6,17 @@ import copy
 import dataclasses
 import heapq
 import itertools
+import logging
 import math
 import random
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, Protocol
+
+import numpy as np
 
 from ....protocol import messages as m
 from ....protocol import wire
@@ -64,6 +67,7 @@ class Simulation:
         #: The summaries that nobody has taken yet.
         self.summaries: deque[RoundSummary] = deque()
         self.nodes: dict[int, Node] = {}
+        self._store = _SimulatedStore(self, start.attachments)
         self._all_nodes: dict[int, list[Node]] = {}  # with each site's earlier incarnations
         self.observer: SimulationObserver | None = None
         self.coordinator = self.new_coordinator(start.commit, epoch=1)
@@ -79,6 +83,16 @@ class Simulation:
     @property
     def finished(self) -> bool:
         return self.coordinator.phase is Phase.FINISHED
+
+    @property
+    def attachments(self) -> Mapping[str, bytes]:
+        return self._store.attachments
+
+    def close(self) -> None:
+        """Close every site, even if some raise."""
+        with ExitStack() as stack:
+            for node in reversed(self.nodes.values()):
+                stack.callback(_close, node.runner)
 
     def step(self) -> None:
         """Let the next event happen."""
@@ -97,6 +111,7 @@ class Simulation:
 
     def start_site(self, site: int, incarnation: int) -> None:
         trainer = copy.deepcopy(self.plan.trainer)
+        trainer.join(site, self._store)
         runner = Runner(self.specs[site], incarnation, self.plan.rules, trainer)
         speed = self.timing.spread ** self.random.uniform(-1, 1)
         self.nodes[site] = Node(runner, self.timing.step * speed)
@@ -200,6 +215,31 @@ class Simulation:
         arrival = max(sent + self.delay(), self._last_arrival.get(link, 0.0))
         self._last_arrival[link] = arrival
         return arrival
+
+
+class _SimulatedStore:
+    """A `RunStore`."""
+
+    def __init__(self, simulation: Simulation, attachments: Mapping[str, bytes]) -> None:
+        self._simulation, self.attachments = simulation, attachments
+
+    def attach(self, attachments: Mapping[str, bytes]) -> None:
+        self.attachments = self.attachments or attachments
+
+    def attachment(self, name: str) -> bytes | None:
+        return self.attachments.get(name)
+
+    def final_estimate(self) -> np.ndarray | None:
+        return self._simulation.coordinator.estimate if self._simulation.finished else None
+
+    def warn(self, text: str) -> None:
+        logging.getLogger("driftsync").warning("%s", text)
+
+
+def _close(runner: Runner) -> None:
+    with _blamed_on(runner.spec):
+        runner.close()
+        runner.trainer.close()
 
 
 @contextmanager

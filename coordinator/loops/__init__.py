@@ -1,0 +1,1 @@
+"""Runs whose sites each execute a user's own PyTorch loop."""

@@ -1,0 +1,1 @@
+"""A user's own PyTorch loop, as a site."""
