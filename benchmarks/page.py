@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs" / "benchmarks.md"
@@ -38,3 +39,8 @@ def write_atomically(path: Path, text: str) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def settings_text(settings: Mapping[str, Any]) -> str:
+    """A run's keywords, as they are typed."""
+    return ", ".join(f"`{k}={v!r}`" for k, v in settings.items()).replace("'", '"') or "defaults"

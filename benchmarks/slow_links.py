@@ -22,7 +22,7 @@ from distributed import Client
 from benchmarks import sorted_sites
 from benchmarks.common import Processes, show
 from benchmarks.namespaces import SlowSwitch, inside, namespaces
-from benchmarks.page import table
+from benchmarks.page import settings_text, table
 from driftsync.coordinator import pinned, start_run
 
 PACKAGES = ("Dask", "pyzmq", "NumPy")
@@ -107,12 +107,12 @@ def measure() -> list[dict[str, Any]]:
 
 def markdown(figures: list[dict[str, Any]]) -> str:
     def row(case: dict[str, Any]) -> list[Any]:
-        runs, settings = case["runs"], [f"`{k}={v!r}`" for k, v in case["settings"].items()]
+        runs = case["runs"]
         middle = {name: median(run[name] for run in runs) for name in runs[0]}
         worst = f" ({min(run['accuracy'] for run in runs):.3f})" if runs[1:] else ""
         return [
             f"{case['mbit']} Mbit/s, {case['ms']} ms",
-            ", ".join(settings).replace("'", '"') or "defaults",
+            settings_text(case["settings"]),
             f"{middle['accuracy']:.3f}{worst}",
             f"{middle['computing']:.0%}",
             *(f"{middle[name]:.1f}" for name in ("MB", "MB on the links")),

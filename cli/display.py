@@ -20,7 +20,7 @@ from rich.text import Text
 from ..common.errors import describe_error
 from ..common.parameters import spell
 from .flags import flag_speller
-from .text import count, one_line, size
+from .text import count, one_line, printable, size
 
 if TYPE_CHECKING:
     from ..coordinator.runs.base.report import Progress, Report, RoundSummary
@@ -48,7 +48,8 @@ class _Notices(logging.Handler):
 class Display:
     """Shows progress, as a `Watcher`. While it is open, warnings are notices and Dask is quiet."""
 
-    def __init__(self, console: Console | None = None) -> None:
+    def __init__(self, console: Console | None = None, unit: str = "row") -> None:
+        self._unit = unit  # what a run's rows are called
         self._console = console or Console(stderr=True)
         self._spinner = Spinner("dots")
         self._speller = flag_speller()  # now, since other threads can't see click's context
@@ -91,6 +92,10 @@ class Display:
         """A line that stays on the screen, with any marked parameter shown as its flag."""
         self._console.print(Text(one_line(spell(text, self._speller)), style), soft_wrap=True)
 
+    def quote(self, text: str) -> None:
+        """Lines of a user's own, with their spacing."""
+        self._console.print(Text(printable(text)), soft_wrap=True)
+
     def notice(self, text: str) -> None:
         self.say(f"Note: {text}", "yellow")
 
@@ -124,7 +129,7 @@ class Display:
             return []
         progress, total, began = run
         now, seconds = progress(), time.monotonic() - began
-        rows = f"{now.rows:,} of {total:,} rows" if total else count(now.rows, "row")
+        rows = f"{now.rows:,} of {total:,} rows" if total else count(now.rows, self._unit)
         figures = [
             (now.rows / total if total else None, rows),
             (now.zone_used, f"{now.zone_used:.0%} of the safe zone used"),

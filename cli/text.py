@@ -113,22 +113,38 @@ def describe(summary: Mapping[str, Any], out: Path | None) -> str:
     lines = score_lines(summary)
     if not lines and summary["loss"] is not None:
         lines.append(f"loss {summary['loss']:.4g} in the last round")
-    lines.append(
-        f"Trained on {count(summary['rows'], 'row')} in {summary['seconds']:.1f} s: "
-        f"{count(summary['sites'], 'site')}, {count(summary['rounds'], 'round')}, "
-        f"{count(summary['subrounds'], 'subround')}, {size(summary['bytes'])} sent"
-    )
+    lines.append(f"Trained on {count(summary['rows'], 'row')} {_cost(summary)}")
     if best := summary.get("best_pass"):
         passes = count(summary["passes"], "pass", "passes")
         lines.append(
             f"Made {passes}, and kept the model of pass {best}: the best on set-aside rows"
         )
-    losses = summary["lost_sites"]
-    lines += [one_line(lost_site(lost)) for lost in losses[:_LISTED_LOSSES]]
-    if others := losses[_LISTED_LOSSES:]:
-        costly = sum(lost["rows_lost"] for lost in others)
-        lines.append(f"Lost {count(len(others), 'more site')}, {costly:,} of them with rows")
-    lines += repairs(summary)
+    lines += [*_lost_sites(summary), *repairs(summary)]
     if out:
         lines.append(one_line(f"Saved to {out}"))
     return "\n".join(lines)
+
+
+def describe_loop(summary: Mapping[str, Any], out: Path) -> str:
+    """The lines that sum up a script's run."""
+    logs = ", ".join(f"{name} {value:.4g}" for name, value in summary["logs"].items())
+    lines = [f"Last logged, as a mean over the sites: {logs}"] if logs else []
+    lines += [f"Took {count(summary['steps'], 'step')} {_cost(summary)}", *_lost_sites(summary)]
+    return "\n".join(map(one_line, [*lines, f"Saved to {out}"]))
+
+
+def _cost(summary: Mapping[str, Any]) -> str:
+    return (
+        f"in {summary['seconds']:.1f} s: "
+        f"{count(summary['sites'], 'site')}, {count(summary['rounds'], 'round')}, "
+        f"{count(summary['subrounds'], 'subround')}, {size(summary['bytes'])} sent"
+    )
+
+
+def _lost_sites(summary: Mapping[str, Any]) -> list[str]:
+    losses = summary["lost_sites"]
+    lines = [one_line(lost_site(lost)) for lost in losses[:_LISTED_LOSSES]]
+    if others := losses[_LISTED_LOSSES:]:
+        costly = sum(lost["rows_lost"] for lost in others)
+        lines.append(f"Lost {count(len(others), 'more site')}, {costly:,} of them with rows")
+    return lines

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
-import pkgutil
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -22,12 +20,12 @@ from .options import (
     ClusterFlags,
     cluster_options,
     comma_separated,
-    given_settings,
     json_option,
     key_values,
     placement_options,
     take_fields,
 )
+from .run_options import SETTING_FLAGS, run_settings
 from .score_options import score_options
 from .text import NOT_SAVED, column_lines, count, describe
 
@@ -35,26 +33,15 @@ if TYPE_CHECKING:
     from ..coordinator.tables.training import Training, TrainingRequest
     from .display import Display
 
-#: The run settings whose flags don't simply follow from their declarations.
-_SETTING_FLAGS: dict[str, dict[str, Any] | None] = {
-    "safe_function": {"help": "ball, variance, norm, or MODULE:FUNCTION for your own."},
-    "budget": {"metavar": "BYTES"},
-    "site_timeout": {"metavar": "S"},
+_SETTING_FLAGS: dict[str, dict[str, Any] | None] = SETTING_FLAGS | {
     "passes": {"default_help": "until it stops improving; for SGD, 1 or more"},
     "backend": {"default_help": "dask; simulator for a small job"},
     "shuffle": {"default_help": "yes, unless --time-by"},
-    "max_round_seconds": {
-        "help": "End a round after this many seconds; inf for never.",
-        "metavar": "S",
-        "callback": lambda ctx, flag, seconds: None if seconds == math.inf else seconds,
-    },
     "random_state": {
         "flags": ["--seed", "--random-state"],
         "type": SEED,
         "help": "Seeds the holdout and the order of rows.",
     },
-    # These have flags of their own below, and --out is the checkpoint's folder.
-    **dict.fromkeys(("checkpoint", "resume", "detach", "workers", "resources")),
 }
 #: The settings that mean something only on a cluster, or that say where to run.
 _CLUSTER_SETTINGS = {
@@ -150,8 +137,7 @@ def train(out: Path | None, as_json: bool, **flags: Any) -> None:
     A small job runs in this process, unless a flag such as --workers asks for a cluster.
     Ctrl-C stops the run and saves the model so far. The same command with --resume goes on.
     """
-    from ..coordinator.tables.resuming import open_origin
-    from ..coordinator.tables.run_directory import RunWriter
+    from ..coordinator.runs import RunWriter, open_origin
     from ..coordinator.tables.training import Training
     from .display import Display
 
@@ -204,16 +190,7 @@ def read_request(flags: dict[str, Any]) -> TrainingRequest:
     from ..coordinator.tables.training import TrainingRequest
 
     tables, choices = take_fields(TableSpec, flags), take_fields(TrainingRequest, flags)
-    settings = given_settings(flags)
-    if "period" in settings and settings.get("sync") != "periodic":
-        raise click.UsageError("--period has no effect without --sync periodic")
-    if ":" in (name := settings.get("safe_function", "")):
-        try:
-            settings["safe_function"] = pkgutil.resolve_name(name)
-        except Exception as error:  # whatever the user's module raises
-            raise click.UsageError(
-                f"can't import --safe-function {name} ({error!r}): --upload makes a module known"
-            ) from error
+    settings = run_settings(flags)
     seed: Any = settings.get("random_state", RunSettings.random_state)
     spec = TableSpec(**tables, seed=seed)
     return TrainingRequest(spec, **choices, settings=settings, speller=flag_speller())

@@ -85,8 +85,8 @@ def _watch_to_end(
     cluster: ClusterFlags, run_id: str, out: Path | None, as_json: bool, stopping: bool
 ) -> None:
     from ..coordinator import RunError, attach_run
+    from ..coordinator.runs import RunWriter
     from ..coordinator.tables.description import RunDescription
-    from ..coordinator.tables.run_directory import RunWriter
     from ..coordinator.tables.watching import watch_to_end
     from .display import Display
 

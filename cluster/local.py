@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from importlib.machinery import ModuleSpec
 from typing import TYPE_CHECKING, Any
 
+from ..common.allocator import MMAP_THRESHOLD, TRIM_THRESHOLD
 from ..common.signals import shield_child_processes
 from .errors import ClusterError, root_cause
 
@@ -100,9 +101,8 @@ class _SpawnSettings:
             config = {
                 "distributed.worker.daemon": False,
                 "distributed.worker.profile.enabled": False,  # its thread competes for the GIL
-                # With Dask's 64 kB, every model-sized array is faulted in afresh, page by page.
-                "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 << 20,
-                "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
+                "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": TRIM_THRESHOLD,
+                "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": MMAP_THRESHOLD,
                 "distributed.worker.http.routes": [],
                 "distributed.scheduler.http.routes": [],
             }

@@ -36,9 +36,7 @@ def run_in_process(
     import dask.config
 
     task, worker = member.task, member.sub.worker
-    # Dask sets this for its workers, and it makes every large tensor be faulted in afresh.
-    variables = {k: v for k, v in os.environ.items() if k != "MALLOC_TRIM_THRESHOLD_"}
-    variables |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
+    variables = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
     pub = member.publisher(output, lossy=True)
     process = start_python(serve, env=variables, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     assert process.stdin is not None

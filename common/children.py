@@ -1,10 +1,8 @@
-"""Child processes that end with their parent, and take their own children with them.
-
-`subprocess` starts them, since `multiprocessing` refuses to in a daemonic worker.
-"""
+"""Child processes of a Dask worker."""
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -15,8 +13,19 @@ from contextlib import suppress
 from typing import Any
 
 
+def allow_child_processes() -> None:
+    """Let a user's code start processes, such as a DataLoader's, as under plain ``python``.
+
+    A Dask worker is a daemon, which `multiprocessing` allows no children. It has also inherited
+    the start method "spawn", under which a dataset from a script or a notebook can't be sent.
+    """
+    if multiprocessing.parent_process():
+        multiprocessing.current_process().daemon = False
+        multiprocessing.set_start_method(None, force=True)
+
+
 def start_python(function: Callable[..., None], *numbers: int, **options: Any) -> subprocess.Popen:
-    """Call ``function(*numbers)`` in a new process. The ``options`` are those of `Popen`."""
+    """Call ``function(*numbers)`` in a new process group. The ``options`` are those of `Popen`."""
     name = function.__name__
     code = f"import sys; sys.path[:] = sys.argv[1:]; from {function.__module__} import {name}; "
     return subprocess.Popen(

@@ -1,4 +1,4 @@
-"""Reading and writing run directories: JSON and NumPy arrays, and never a pickle."""
+"""Reading and writing run directories: JSON and arrays. Reading one never runs code."""
 
 from __future__ import annotations
 
@@ -19,13 +19,19 @@ from .parameters import parameter
 
 TABLE_RUN = Format("driftsync-run", 2)
 POLICY_RUN = Format("driftsync-policy", 1)
+LOOP_RUN = Format("driftsync-loop", 1)
 _CONTENTS = {
+    LOOP_RUN: "a script's model: open its model.pt with torch.load",
     TABLE_RUN: "a model of a table: open it with load_run or `driftsync predict`",
     POLICY_RUN: "a policy: open it with load_policy or `driftsync evaluate`",
 }
 
 #: What the run was asked to do, and what came of it.
 RUN, RESULT = "run.json", "result.json"
+#: Each round's summary.
+ROUNDS = "rounds.jsonl"
+#: How a table's columns are encoded, and its model's weights. A script's model is a state dict.
+PREPROCESSING, MODEL, STATE_DICT = "preprocessing.json", "model.npz", "model.pt"
 #: What ``driftsync report`` writes. It is removed when the run that it describes is replaced.
 REPORT = "report.html"
 #: A folder of files that replace those of the same names, and are still to be moved up.

@@ -17,7 +17,10 @@ ROOT = Path(__file__).parent.parent
 #: Each imports only those before it.
 FOLDERS = ["common", "protocol", "pubsub", "cluster", "workers", "coordinator", "cli"]
 SUBJECTS = {
-    "workers": [*("models", "sites", "loops", "tables"), *("envs", "sampling", "wrappers", "examples", "rl")],
+    "workers": [
+        *("models", "sites", "loops", "callbacks", "tables"),
+        *("envs", "sampling", "wrappers", "examples", "rl"),
+    ],
     "coordinator": ["runs", "loops", "estimators", "tables", "envs", "sampling", "rl"],
 }
 

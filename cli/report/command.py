@@ -45,4 +45,4 @@ def report(run_dir: Path, out: Path | None) -> None:
 
 
 def _is_part_of_run(path: Path, run_dir: Path) -> bool:
-    return path.parent == run_dir.resolve() and path.suffix in (".json", ".jsonl", ".npz")
+    return path.parent == run_dir.resolve() and path.suffix in (".json", ".jsonl", ".npz", ".pt")

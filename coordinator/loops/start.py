@@ -10,15 +10,13 @@ from ...common.errors import InputError
 from ...common.parameters import parameter
 from ...common.settings import COUNT
 from ...workers.sites.runner import SiteSpec
-from ..runs import Origin, Run, RunSettings, Timing, start_on_feeds
+from ..runs import ROW_SETTINGS, Origin, Run, RunSettings, Timing, start_on_feeds
 
 if TYPE_CHECKING:
     from distributed import Client
 
     from ...workers.loops.site import LoopSite
 
-#: The settings that say how rows are read, which a loop does itself.
-ROW_SETTINGS = ("batch_size", "passes", "shuffle")
 #: In the simulator a network's step takes far longer than a message does, as within one cluster.
 _TIMING = Timing(step=0.01)
 

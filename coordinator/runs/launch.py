@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ...cluster.task import PrintedLine
 from ...common.settings import COUNT, NONE
@@ -15,7 +15,7 @@ from ...protocol.stopping import StoppingRule
 from ...workers.models.choose import make_trainer
 from ...workers.models.rows import Rows, Share
 from ...workers.models.trainer import Trainer
-from ...workers.sites.feeds import ShareFeed, Source
+from ...workers.sites.feeds import ShareFeed, Source, is_data_loader
 from ...workers.sites.runner import SiteSpec
 from .base.feeder import Feeder
 from .base.identity import describe_classes, describe_learner
@@ -42,7 +42,8 @@ def start_run(
 ) -> Run:
     """Train ``learner`` with one site for each source, and return at once.
 
-    A source is a callable that runs on its site's worker, and returns an iterable of batches.
+    A source is a callable that runs on its site's worker, and returns an iterable of batches,
+    or else a torch DataLoader.
     With no sources, ``n_sites`` sites (by default one per worker) wait for `Run.feed`.
     The other keywords are listed in docs/reference.md.
 
@@ -63,6 +64,8 @@ def start_run(
     checked = origin.seeded(checked)
     classes = list(classes) if isinstance(classes, Iterator) else classes
     sources = list(sources) if isinstance(sources, Iterator) else sources
+    if is_data_loader(one := sources):
+        sources = [cast(Source, one)]
     if isinstance(learner, FittedFirst):
         trainer = learner._trainer(classes, partial(first_batches, sources, checked, client))
         origin = origin.with_identity({"the fitted model": trainer.initial_state()})

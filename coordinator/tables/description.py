@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
-from ...common.run_directory import RESULT, RUN, as_plain
-from ..runs import Report, Run
-from . import run_directory as files
-from .run_directory import RunWriter
+from ...common.run_directory import MODEL, PREPROCESSING, RESULT, RUN, as_plain
+from ..runs import Report, Run, RunWriter, figures, totals
 
 #: The key of `Run.about` that holds the description.
 _KEY = "train"
@@ -58,21 +56,10 @@ class RunDescription:
     ) -> None:
         """Commit a run that has ended, with the rounds that ``writer`` already has."""
         report = run.report
-        totals = {key: value for key, value in report.as_dict().items() if key != "history"}
         writer.write_json(RUN, self.run_json | {"id": run.id})
-        writer.write_json(files.PREPROCESSING, self.preprocessing)
-        writer.write_arrays(files.MODEL, {"id": run.id, "state": run.state(), "rows": report.rows})
+        writer.write_json(PREPROCESSING, self.preprocessing)
+        writer.write_arrays(MODEL, {"id": run.id, "state": run.state(), "rows": report.rows})
         writer.write_json(
-            RESULT, {"summary": summary, "report": totals, "diagnostics": diagnostics}
+            RESULT, {"summary": summary, "report": totals(report), "diagnostics": diagnostics}
         )
         writer.commit()
-
-
-def figures(report: Report) -> dict[str, Any]:
-    """The part of a summary that every run has."""
-    names = ("rows", "sites", "rounds", "subrounds", "bytes", "seconds")
-    losses = (summary.loss for summary in reversed(report.history) if summary.loss is not None)
-    return {name: getattr(report, name) for name in names} | {
-        "loss": next(losses, None),
-        "lost_sites": [asdict(lost) for lost in report.lost_sites],
-    }

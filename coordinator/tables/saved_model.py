@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from ...common.errors import InputError
-from ...common.run_directory import RESULT, RUN, RunReader
+from ...common.run_directory import MODEL, PREPROCESSING, RESULT, ROUNDS, RUN, RunReader
 from ...workers.tables.encoding import Encoding, read_features
 from ...workers.tables.files import listed
 from ..runs import HISTORY, LostSite, Report, RoundSummary, revive
 from .models import model_from_json
-from .run_directory import MODEL, PREPROCESSING, ROUNDS
 
 
 @dataclass(frozen=True, eq=False)

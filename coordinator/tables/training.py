@@ -5,44 +5,41 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from ...common.errors import InputError
 from ...common.parameters import Speller, as_keyword, parameter, spell
 from ...common.run_directory import TABLE_RUN
-from ...common.signals import wait_interruptibly
 from ...workers.models.rows import ArrayPart, Part, Rows
 from ...workers.models.table_trainer import TableTrainer
 from ...workers.models.trainer import Trainer
 from ...workers.sites.spool import Spool
 from ...workers.sites.threads import single_threaded
 from ..runs import (
+    LINEAGE,
     Origin,
-    Progress,
-    Report,
-    RoundSummary,
     Run,
     RunError,
     RunSettings,
+    RunWriter,
+    Watcher,
+    record_to_end,
     start_on_feeds,
     start_on_shares,
     stored_name,
 )
-from . import run_directory as files
 from .assessment import Assessment, Scorecard, check_scoring
 from .columns import FeatureStyle, readings
 from .description import RunDescription
 from .following import FollowPlan, check_following
 from .models import LINEAR_MODELS, default_model, model_to_json, named_model
 from .plan import TablePlan, check_inputs, plan_tables
-from .run_directory import RunWriter
 from .spec import ROLES, TableSpec, absolute_paths
 from .table_model import TABLE, TableModel, start_table_run
 from .tasks import TaskPool
@@ -101,24 +98,6 @@ class TrainingRequest:
                 f"not {parameter('task', self.tables.task)}"
             )
         return dataclasses.replace(self.tables, task=task)
-
-
-class Watcher(Protocol):
-    """Shows a user how far training has come."""
-
-    def phase(self, text: str) -> None:
-        """Show that a step without a progress bar has begun."""
-
-    def notice(self, text: str) -> None:
-        """Tell the user something. The text may mark parameters."""
-
-    def follow(
-        self, progress: Callable[[], Progress], total_rows: int | None, so_far: Report | None = None
-    ) -> None:
-        """Show training's progress, from ``so_far`` on. Any thread may call ``progress``."""
-
-    def round_closed(self, summary: RoundSummary) -> None:
-        """Take note of a round. Any thread may call this."""
 
 
 class Training:
@@ -241,24 +220,14 @@ class Training:
         description = self._describe(settings)
         after = saved.snapshot.commit.round if (saved := self._origin.saved) else 0
         watcher.phase("Starting the sites")
-        with ThreadPoolExecutor(1) as recorder, self._start(settings, description) as run:
-            # On a thread, so that an interrupt finds this one waiting and can't cut a line short.
-            recorded = recorder.submit(_record_rounds, run, watcher, writer, after)
-            interrupted = False
-            try:
-                try:
-                    watcher.follow(lambda: run.progress, description.total_rows)
-                    _wait_for(recorded)
-                except KeyboardInterrupt:
-                    interrupted = True
-                    watcher.phase("Closing the last round (interrupt again to give up)")
-                    run.stop()
-                    _wait_for(recorded)
-            except RunError as error:
-                if writer is not None:
-                    save_after_failure(error, run, description, writer)
-                raise
-            estimator, report = run.result(), run.report
+        run = self._start(settings, description)
+        try:
+            interrupted = record_to_end(run, watcher, writer, after, description.total_rows)
+        except RunError as error:
+            if writer is not None:
+                save_after_failure(error, run, description, writer)
+            raise
+        estimator, report = run.result(), run.report
         assessment, cut_short = Assessment(), interrupted or description.is_cut_short(report)
         if cut_short and not report.rows:
             raise KeyboardInterrupt
@@ -334,7 +303,7 @@ class Training:
             **TABLE_RUN.header,
             "driftsync": metadata.version("driftsync"),
             "command": "train",
-            files.LINEAGE: self._origin.notes.get(files.LINEAGE),
+            LINEAGE: self._origin.notes.get(LINEAGE),
             "tables": vars(self._spec) | paths,
             "fingerprint": self.plan.fingerprint,
             "sites": [{"name": share.name, "rows": share.n_rows} for share in self.plan.shares],
@@ -384,18 +353,6 @@ def _usable_workers(client: Any, settings: RunSettings) -> list[str]:
     from ...cluster.checks import check_cluster  # a run in this process needn't import Dask
 
     return check_cluster(client, settings.workers, settings.resources)
-
-
-def _record_rounds(run: Run, watcher: Watcher, writer: RunWriter | None, after: int) -> None:
-    for summary in run.rounds():
-        watcher.round_closed(summary)
-        if writer is not None and summary.round > after:
-            writer.append_line(files.ROUNDS, summary.as_dict())
-
-
-def _wait_for(future: Future[None]) -> None:
-    wait_interruptibly(lambda seconds: wait([future], seconds).done)
-    future.result()
 
 
 def _call_on_rows(parts: Sequence[Any], spool: Spool, function: Any, *args: Any) -> Any:

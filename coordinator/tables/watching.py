@@ -6,14 +6,13 @@ from typing import Any
 
 from ...cluster.errors import ClusterError
 from ...common.errors import InputError
-from ..runs import Run, RunError
-from . import run_directory as files
+from ...common.run_directory import ROUNDS
+from ..runs import Run, RunError, RunWriter, Watcher, figures
 from .assessment import Assessment, saved_choices
-from .description import RunDescription, figures
+from .description import RunDescription
 from .models import model_from_json
-from .run_directory import RunWriter
 from .spec import TableSpec
-from .training import Training, TrainingRequest, Watcher, save_after_failure
+from .training import Training, TrainingRequest, save_after_failure
 
 
 def watch_to_end(
@@ -58,7 +57,7 @@ def watch_to_end(
 
 
 def _write_rounds(run: Run, writer: RunWriter) -> None:
-    writer.write_lines(files.ROUNDS, (closed.as_dict() for closed in run.report.history))
+    writer.write_lines(ROUNDS, (closed.as_dict() for closed in run.report.history))
 
 
 def _assess(run: Run, description: RunDescription, client: Any, diagnose: bool) -> Assessment:

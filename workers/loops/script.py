@@ -31,7 +31,7 @@ class Script:
         return cls(str(path.absolute()), source, tuple(arguments), os.getcwd())
 
     def __call__(self, site: LoopSite) -> None:
-        """Run as ``python SCRIPT ARGUMENTS`` would, in the same folders if this machine has them."""
+        """Run as ``python SCRIPT ARGUMENTS`` would, in the same folders if they exist here."""
         take_over_process(site)
         with suppress(OSError):
             os.chdir(self.working_folder)

@@ -77,7 +77,7 @@ class LoopSite:
             raise RuntimeError("share was called before: a site shares one model, once")
         POSITIVE.check("weight", weight)
         optimizers = _optimizers(optimizer)
-        state = TorchState(model, optimizers)
+        state = TorchState.of(model, optimizers)
         self._hook = optimizers[-1].register_step_post_hook(torch.compiler.disable(self._on_step))
         self._link.share(state, float(weight))
 

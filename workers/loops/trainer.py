@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from ...cluster.member import LinkLost
+from ...common.children import allow_child_processes
 from ...protocol.messages import Logs, Position
 from ...protocol.safe_functions import Zone
 from ..models import Block, RunStore, TorchState, TorchTrainer, Trained
-from ..sites import Segment, as_a_plain_process
+from ..sites import Segment
 from .frozen import FrozenParameters
 from .layout import LAYOUT, ModelLayout
 from .site import LoopSite, RunLink, in_this_thread
@@ -31,7 +32,7 @@ class StepFeed:
 
     def segments(self, position: Position, prepare: Any) -> Iterator[Segment]:
         block = Block(None, np.arange(_STEPS_IN_A_BLOCK + 1))
-        for start in itertools.count(*position or (0,), _STEPS_IN_A_BLOCK):
+        for start in itertools.count(position[0] if position else 0, _STEPS_IN_A_BLOCK):
             yield Segment(block, (start,))
 
 
@@ -60,6 +61,7 @@ class LoopTrainer(TorchTrainer, RunLink):
     # The protocol's side
 
     def join(self, site: int, store: RunStore) -> None:
+        super().join(site, store)
         self._index, self._store = site, store
 
     def start_at(self, steps: int) -> None:
@@ -68,9 +70,9 @@ class LoopTrainer(TorchTrainer, RunLink):
         self._first_step = steps
 
     def drive(self, turns: Iterator[bool]) -> None:
+        allow_child_processes()
         self._turns = TaskTurns(turns)
-        with as_a_plain_process():
-            self._turns.run(self._run_loop)
+        self._turns.run(self._run_loop)
 
     def close(self) -> None:
         if self._turns:

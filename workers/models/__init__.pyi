@@ -16,6 +16,7 @@ from .torch_state import TorchState as TorchState
 from .torch_state import rounded_for as rounded_for
 from .torch_state import torch as torch
 from .torch_trainer import TorchTrainer as TorchTrainer
+from .torch_trainer import advance_scheduler as advance_scheduler
 from .trainer import BatchError as BatchError
 from .trainer import RunStore as RunStore
 from .trainer import Trained as Trained

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from .learner import LearnerTrainer
@@ -18,6 +19,11 @@ def make_trainer(learner: Any, classes: Any = None, seed: int = 0) -> Trainer:
     if isinstance(learner, type):
         raise TypeError(f"pass a model, such as {learner.__name__}(), rather than its class")
     if isinstance(learner, Learner):
+        if "torch" in sys.modules:
+            from .torch_learner import TorchLearner, TorchLearnerTrainer
+
+            if isinstance(learner, TorchLearner) and TorchLearnerTrainer.covers(learner):
+                return TorchLearnerTrainer(learner)
         return LearnerTrainer(learner)
 
     # Imported late, as a user's own learner needs no scikit-learn.
@@ -41,5 +47,5 @@ def make_trainer(learner: Any, classes: Any = None, seed: int = 0) -> Trainer:
         "Perceptron, PassiveAggressiveClassifier, PassiveAggressiveRegressor, MLPClassifier or "
         "MLPRegressor. start_run also takes MiniBatchKMeans, a torch module in a "
         "driftsync.workers.TorchLearner, or an object with the methods get_state, set_state and "
-        "learn"
+        "learn. For a PyTorch loop of your own, there is start_loop"
     )

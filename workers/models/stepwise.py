@@ -38,13 +38,7 @@ class StepwiseTrainer(Trainer):
         self._set_state(state)
 
     def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
-        rows = int(block.bounds[start + 1] - block.bounds[start])
-        batch = block.minibatch(start)
-        try:
-            loss = self._learn(batch, rows) if rows else None
-        except BatchError as error:
-            error.index = start
-            raise
+        loss, weight = self._learn_minibatch(block, start)
         state = self.get_state()
         if self._correction is not None:
             state = state.copy()
@@ -57,10 +51,21 @@ class StepwiseTrainer(Trainer):
             raise BatchError(DIVERGED, start)
         if not is_built_in:
             phi = self._phi(state, phi_limit)
+        return Trained(1, phi, loss, weight)
+
+    def _learn_minibatch(self, block: Block, index: int) -> tuple[float, float]:
+        """Returns the summed loss, and the weight of the rows behind it."""
+        rows = int(block.bounds[index + 1] - block.bounds[index])
+        batch = block.minibatch(index)
+        try:
+            loss = self._learn(batch, rows) if rows else None
+        except BatchError as error:
+            error.index = index
+            raise
         if loss is None:
-            return Trained(1, phi, 0.0, 0.0)
+            return 0.0, 0.0
         weight = total_weight(batch) if isinstance(batch, Rows) else rows
-        return Trained(1, phi, loss * weight, weight)
+        return loss * weight, weight
 
     def _phi(self, state: np.ndarray, limit: float) -> float:
         return self._zone.phi_of(state) if limit < math.inf else -math.inf

@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import os
-import uuid
+import math
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from ...protocol.rules import DIVERGED
+from . import torch_copies
 from .batches import check_fields
-from .trainer import BatchError
+from .learner import LearnerTrainer
+from .rows import Block
+from .torch_state import TorchState, check_module, torch
+from .torch_trainer import TorchTrainer, advance_scheduler
+from .trainer import BatchError, Trained
 
-try:
-    import torch
-except ModuleNotFoundError as error:
-    if error.name != "torch":
-        raise
-    raise ModuleNotFoundError(
-        "TorchLearner needs PyTorch, on the client and on every worker: "
-        "pip install 'driftsync[torch]'",
-        name="torch",
-    ) from None
-
-_IMPORT = uuid.uuid4()
+#: Where a dict batch has its targets, if a loss function needs them.
+_TARGET_KEYS = ("labels", "label", "target", "y")
 
 
 class TorchLearner:
@@ -33,9 +29,12 @@ class TorchLearner:
     ----------
     module : torch.nn.Module
         It trains on the device that it is on. A run trains copies, and leaves this one alone.
-    loss : callable
-        Takes the module's output and y, and returns the batch's mean loss.
+    loss : callable or None
+        Takes the module's output and y, and returns the batch's mean loss. With None the module
+        takes the whole batch, and returns its own loss.
     optimizer : torch.optim.Optimizer, or a callable that makes one from a list of parameters
+    scheduler : a learning-rate scheduler, or a callable that makes one from the optimiser
+        It is stepped after each of a site's minibatches.
 
     Examples
     --------
@@ -47,53 +46,40 @@ class TorchLearner:
     (True, (4,))
     """
 
-    def __init__(self, module: torch.nn.Module, loss: Callable[..., Any], optimizer: Any) -> None:
-        if not isinstance(module, torch.nn.Module):
-            raise TypeError(f"module must be an instance of torch.nn.Module, got {module!r}")
-        if isinstance(loss, type) or not callable(loss):
-            raise TypeError(f"loss must be a function, or such as torch.nn.MSELoss(); got {loss!r}")
-        tensors = [*module.parameters(), *module.buffers()]
-        if any(map(torch.nn.parameter.is_lazy, tensors)):
-            raise ValueError("the module has lazy layers: call it on one batch first")
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        loss: Callable[..., Any] | None = None,
+        optimizer: Any = None,
+        scheduler: Any = None,
+    ) -> None:
+        check_module(module)
+        if isinstance(loss, type) or not (loss is None or callable(loss)):
+            raise TypeError(
+                f"loss must be a function, such as torch.nn.MSELoss(), or None; got {loss!r}"
+            )
         self.module, self.loss = module, loss
-        self.optimizer, self._weights = _bind(module, optimizer)
+        self.optimizer = _make_optimizer(optimizer, module)
+        self.scheduler = _make_scheduler(scheduler, self.optimizer)
+        self._state = TorchState.of(module, [self.optimizer])
         #: The state is these weights, and then the buffers.
-        self.n_weights = sum(weight.numel() for weight in self._weights)
-        wide = any(tensor.dtype == torch.float64 for tensor in tensors)
-        self._dtype = torch.float64 if wide else torch.float32
-        self._buffers = _shared_buffers(module, self._dtype)
+        self.n_weights = self._state.n_weights
         # The user may have frozen some layers, such as batch normalisation, with ``eval()``.
         self._kept_in_eval = [m for m in module.modules() if module.training and not m.training]
-        self._process = _process()
 
     def get_state(self) -> np.ndarray:
         """The trained parameters, then the buffers: float64 if the module has any, else float32."""
-        device = self._weights[0].device
-        with torch.no_grad():
-            pieces = [tensor.reshape(-1).to(device, self._dtype) for tensor in self._tensors()]
-            return torch.cat(pieces).cpu().numpy()
+        return self._state[:]
 
     def set_state(self, state: np.ndarray) -> None:
         """Load a state, and leave the module in evaluation mode, ready to predict."""
-        tensors = self._tensors()
-        sizes = [tensor.numel() for tensor in tensors]
-        if state.shape != (sum(sizes),):
-            raise ValueError(f"the state must have the shape ({sum(sizes)},), got {state.shape}")
-        pieces = _as_tensor(state).to(tensors[0].device).split(sizes)
-        with torch.no_grad():
-            for tensor, piece in zip(tensors, pieces, strict=True):
-                tensor.copy_(
-                    (piece if tensor.is_floating_point() else piece.round()).view_as(tensor)
-                )
+        self._state.load(state)
         if self.module.training:
             self.module.eval()
 
     def learn(self, batch: Any) -> float:
         """Take one step, and return the loss before it."""
-        X, y = map(self._convert, _pair(batch))
-        if self._process != _process():  # workers that were seeded alike would drop the same units
-            self._process = _process()
-            torch.seed()
+        inputs, y = map(self._convert, self._split(batch))
         if not self.module.training:
             self.module.train()
             for layer in self._kept_in_eval:
@@ -102,28 +88,70 @@ class TorchLearner:
 
         def evaluate() -> torch.Tensor:
             self.optimizer.zero_grad()
-            if isinstance(X, dict):
-                output = self.module(**X)
-            else:
-                output = self.module(*X) if isinstance(X, tuple) else self.module(X)
-            loss = self.loss(output, y)
+            loss = self._loss_of(inputs, y)
             loss.backward()
             losses.append(loss.detach())
             return loss
 
-        self.optimizer.step(evaluate)
+        # The first evaluation comes before the step, so that its hooks find the gradients. Only
+        # an optimiser such as L-BFGS asks for more.
+        with torch.enable_grad():
+            first = [evaluate()]
+        self.optimizer.step(lambda: first.pop() if first else evaluate())
+        if self.scheduler:
+            self.scheduler.step()
         return losses[0].item()
 
     def count_rows(self, batch: Any) -> int:
         """The length of X, or of the first of several inputs."""
-        X = _pair(batch)[0]
+        X = self._split(batch)[0]
         while isinstance(X, Mapping) or _is_several(X):
             X = next(iter(X.values() if isinstance(X, Mapping) else X))
         return X.shape[0] if hasattr(X, "shape") else len(X)
 
-    def _tensors(self) -> list[torch.Tensor]:
-        # By name, since a module may replace a buffer rather than change it in place.
-        return [*self._weights, *(getattr(layer, name) for layer, name in self._buffers)]
+    def __getstate__(self) -> dict[str, Any]:
+        torch_copies.allow_pickling(self.module)
+        saved = vars(self).copy()
+        state = saved.pop("_state")
+        hooks = tuple(torch_copies.TorchHooks.of(self.module, self.optimizer))
+        tensors = {"_weights": state.weights, "_buffers": state.buffers, "_dtype": state.dtype}
+        return saved | tensors | {"_hooks": hooks}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        """A learner that an earlier version pickled has no scheduler and no hooks."""
+        tensors = map(saved.pop, ("_weights", "_buffers", "_dtype"))
+        self._state = TorchState(saved["module"], *tensors)
+        torch_copies.TorchHooks(*saved.pop("_hooks", ([], [], []))).register(saved["optimizer"])
+        vars(self).update({"scheduler": None} | saved)
+        if self.scheduler:
+            torch_copies.mark_as_scheduled(self.optimizer)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> TorchLearner:
+        module = self.module
+        parts = [self.optimizer, *module.modules(), *module.parameters(), *module.buffers()]
+        return torch_copies.deep_copy(self, [self, *parts])
+
+    def _split(self, batch: Any) -> tuple[Any, Any]:
+        """What the module takes, and what the loss function takes beside its output."""
+        if self.loss is None:
+            return batch, None
+        if isinstance(batch, Mapping):
+            if key := next(filter(batch.__contains__, _TARGET_KEYS), None):
+                return {name: batch[name] for name in batch if name != key}, batch[key]
+            raise BatchError(
+                f"a dict batch needs one of the keys {', '.join(_TARGET_KEYS)} for the loss "
+                f"function, but has {', '.join(map(str, batch))}. If the module computes its own "
+                "loss, pass loss=None"
+            )
+        check_fields(batch, (2,), "a batch for TorchLearner must be (X, y) or a dict")
+        return batch[0], batch[1]
+
+    def _loss_of(self, inputs: Any, y: Any) -> torch.Tensor:
+        if isinstance(inputs, dict):
+            output = self.module(**inputs)
+        else:
+            output = self.module(*inputs) if isinstance(inputs, tuple) else self.module(inputs)
+        return _own_loss(output) if self.loss is None else self.loss(output, y)
 
     def _convert(self, value: Any) -> Any:
         """Tensors on the module's device. Floats take its precision; other arrays keep theirs."""
@@ -133,50 +161,87 @@ class TorchLearner:
             return {key: self._convert(item) for key, item in value.items()}
         if _is_several(value):
             return tuple(map(self._convert, value))
-        tensor, weight = _as_tensor(value), self._weights[0]
+        tensor, weight = _as_tensor(value), self._state.weights[0]
         return tensor.to(weight.device, weight.dtype if tensor.is_floating_point() else None)
 
 
-def _bind(module: torch.nn.Module, optimizer: Any) -> tuple[Any, list[torch.Tensor]]:
-    """The optimiser, and the parameters that it can change. A tied one is listed once."""
+class TorchLearnerTrainer(TorchTrainer, LearnerTrainer):
+    """Trains a `TorchLearner` as a user's own loop is trained: with no copy of it in a step."""
+
+    _learner: TorchLearner
+
+    def __init__(self, learner: TorchLearner) -> None:
+        super().__init__(learner)
+        self._steps = 0
+
+    @staticmethod
+    def covers(learner: TorchLearner) -> bool:
+        """Whether the learner's state is still its `TorchState`. A subclass may have another."""
+        kind, own = type(learner), (TorchLearner.get_state, TorchLearner.set_state)
+        is_whole = learner.n_weights == learner._state.n_weights
+        return is_whole and (kind.get_state, kind.set_state) == own
+
+    @property
+    def _state(self) -> TorchState:  # type: ignore[override]
+        return self._learner._state
+
+    def start_at(self, steps: int) -> None:
+        if self._learner.scheduler:
+            advance_scheduler(self._learner.scheduler, steps - self._steps)
+        self._steps = max(self._steps, steps)
+
+    def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
+        loss, weight = self._learn_minibatch(block, start)
+        phi, self._steps = self._after_step(phi_limit), self._steps + 1
+        if not (math.isfinite(loss) and phi < math.inf):
+            raise BatchError(DIVERGED, start)
+        return Trained(1, phi, loss, weight)
+
+
+def _make_optimizer(optimizer: Any, module: torch.nn.Module) -> Any:
     trainable = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    if trainable and callable(optimizer):
-        optimizer = optimizer(list(trainable))
-    if trainable:
-        if not isinstance(optimizer, torch.optim.Optimizer):
-            raise TypeError(
-                "optimizer must be a torch.optim.Optimizer, or make one from the parameters; "
-                f"got a {type(optimizer).__name__}"
-            )
-        held = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
-        if not held <= set(map(id, module.parameters())):
-            raise ValueError("the optimizer holds parameters that aren't the module's")
-        trainable = [parameter for parameter in trainable if id(parameter) in held]
     if not trainable:
         raise ValueError("the module has no parameters to train")
-    if any(parameter.is_complex() for parameter in trainable):
-        raise ValueError("the module's parameters must be real, but some are complex")
-    return optimizer, trainable
+    optimizer = optimizer(trainable) if callable(optimizer) else optimizer
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise TypeError(
+            "optimizer must be a torch.optim.Optimizer, or make one from the parameters; "
+            f"got a {type(optimizer).__name__}"
+        )
+    return optimizer
 
 
-def _shared_buffers(module: torch.nn.Module, dtype: torch.dtype) -> list[tuple[Any, str]]:
-    """The saved buffers that a state can hold exactly. A mask of −∞, say, stays as it is."""
-    saved = set(map(id, module.state_dict(keep_vars=True).values()))
-    return [
-        (layer, name)
-        for layer in module.modules()
-        for name, buffer in layer.named_buffers(recurse=False)
-        if id(buffer) in saved
-        and buffer.layout == torch.strided
-        and not buffer.is_complex()
-        and buffer.isfinite().all()
-        and buffer.to(dtype).to(buffer.dtype).equal(buffer)
-    ]
+def _make_scheduler(scheduler: Any, optimizer: Any) -> Any:
+    if scheduler is None:
+        if hasattr(optimizer.step, "_wrapped_by_lr_sched"):
+            message = "the optimizer has a scheduler, which won't be stepped: pass it as scheduler="
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        return None
+    scheduler = scheduler(optimizer) if callable(scheduler) else scheduler
+    if getattr(scheduler, "optimizer", None) is not optimizer:
+        raise TypeError(
+            "scheduler must be a scheduler of this optimizer, or make one from it; "
+            f"got a {type(scheduler).__name__}"
+        )
+    if isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
+        raise TypeError("ReduceLROnPlateau needs a score to step on: use it in your own loop")
+    return scheduler
 
 
-def _pair(batch: Any) -> Any:
-    check_fields(batch, (2,), "a batch for TorchLearner must be (X, y)")
-    return batch
+def _own_loss(output: Any) -> torch.Tensor:
+    """The loss in a module's output: all of it, its "loss", or the one scalar of a tuple."""
+    if isinstance(output, Mapping) or hasattr(output, "loss"):
+        found = [output.get("loss") if isinstance(output, Mapping) else output.loss]
+    else:
+        found = list(output) if isinstance(output, tuple | list) else [output]
+    scalars = [one for one in found if isinstance(one, torch.Tensor) and not one.ndim]
+    if len(scalars) != 1:
+        raise BatchError(
+            "with loss=None the module must return its loss, as one scalar tensor or under the "
+            f"name loss, but it returned a {type(output).__name__} with {len(scalars)} of those. "
+            "Does the batch have its labels?"
+        )
+    return scalars[0]
 
 
 def _is_several(value: Any) -> bool:
@@ -196,8 +261,3 @@ def _as_tensor(value: Any) -> torch.Tensor:
             f"a batch must hold tensors or dense arrays of numbers, got {type(value).__name__}: "
             f"{error}"
         ) from None
-
-
-def _process() -> tuple[uuid.UUID, int]:
-    """An id of this process. Its pid alone could repeat on another machine."""
-    return _IMPORT, os.getpid()

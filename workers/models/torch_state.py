@@ -1,14 +1,16 @@
-"""A torch module's tensors as the flat vector that the protocol works on, without a copy of them."""
+"""A torch module's tensors as the flat vector that the protocol works on, with no copy of them."""
 
 from __future__ import annotations
 
 import itertools
+import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ...protocol.arrays import all_finite
 from ...protocol.safe_functions import NORM, Zone, built_in_phi
 
 try:
@@ -46,29 +48,35 @@ class TorchState:
     stands for E plus its own distance from the rounded E.
     """
 
-    def __init__(self, module: torch.nn.Module, optimizers: Sequence[Any]) -> None:
-        check_module(module)
-        self.module = module
-        self.weights = _trained_parameters(module, optimizers)
-        self.n_weights = sum(weight.numel() for weight in self.weights)
-        tensors = [*module.parameters(), *module.buffers()]
-        is_wide = any(tensor.dtype == torch.float64 for tensor in tensors)
-        self.dtype = torch.float64 if is_wide else torch.float32
-        self._buffers = _shared_buffers(module, self.dtype)
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        weights: list[torch.Tensor],
+        buffers: list[tuple[torch.nn.Module, str]],
+        dtype: torch.dtype,
+    ) -> None:
+        """Buffers go by layer and name, since a layer may replace one rather than change it."""
+        self.module, self.weights, self.buffers, self.dtype = module, weights, buffers, dtype
+        self.n_weights = sum(weight.numel() for weight in weights)
         #: Where each tensor starts in the vector, and where the last one ends.
         self.starts = [0, *itertools.accumulate(tensor.numel() for tensor in self.tensors())]
         self._zone: Zone | None = None
         self._spans: list[_Span] = []
 
+    @classmethod
+    def of(cls, module: torch.nn.Module, optimizers: Sequence[Any]) -> Self:
+        check_module(module)
+        tensors = [*module.parameters(), *module.buffers()]
+        is_wide = any(tensor.dtype == torch.float64 for tensor in tensors)
+        dtype = torch.float64 if is_wide else torch.float32
+        weights = _trained_parameters(module, optimizers)
+        return cls(module, weights, _shared_buffers(module, dtype), dtype)
+
     def __len__(self) -> int:
         return self.starts[-1]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_zone": None, "_spans": []}
-
     def tensors(self) -> list[torch.Tensor]:
-        # By name, since a module may replace a buffer rather than change it in place.
-        return [*self.weights, *(getattr(layer, name) for layer, name in self._buffers)]
+        return list(map(self._tensor, range(len(self.weights) + len(self.buffers))))
 
     def __getitem__(self, at: slice) -> np.ndarray:
         """A copy of this part of the vector, in main memory."""
@@ -101,8 +109,8 @@ class TorchState:
         """φ of the drift. For a built-in safe function, only that number leaves the device."""
         zone = self._zone
         assert zone is not None
-        if zone.kind is None:
-            return zone.phi_of(self[:])
+        if zone.kind is None:  # a user's function is spared a model that has diverged
+            return zone.phi_of(state) if all_finite(state := self[:]) else math.nan
         square, dot = self._sums(with_dot=zone.kind == NORM)
         return built_in_phi(zone.kind, square, dot, zone.length, zone.radius)
 
@@ -157,7 +165,7 @@ class TorchState:
     def _tensor(self, number: int) -> torch.Tensor:
         if number < len(self.weights):
             return self.weights[number]
-        return getattr(*self._buffers[number - len(self.weights)])
+        return getattr(*self.buffers[number - len(self.weights)])
 
 
 def check_module(module: Any) -> None:

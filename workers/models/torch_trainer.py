@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
+from ...common.allocator import undo_eager_trimming
 from ...protocol.safe_functions import Zone
 from .torch_state import TorchState, torch
-from .trainer import Trainer
+from .trainer import RunStore, Trainer
 
 
 class TorchTrainer(Trainer):
@@ -17,6 +19,9 @@ class TorchTrainer(Trainer):
     gradient = True
     _state: TorchState
     _correction: torch.Tensor | None = None
+
+    def join(self, site: int, store: RunStore) -> None:
+        undo_eager_trimming()
 
     def get_state(self) -> np.ndarray:
         return self.read_state()[:]
@@ -36,3 +41,11 @@ class TorchTrainer(Trainer):
         if self._correction is not None:
             self._state.add(self._correction)
         return self._state.phi() if phi_limit < math.inf else -math.inf
+
+
+def advance_scheduler(scheduler: Any, steps: int) -> None:
+    """Step a learning-rate scheduler past steps that an earlier incarnation of its site took."""
+    if not isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
+        scheduler.optimizer._opt_called = True  # or torch warns that the optimiser hasn't stepped
+        for _ in range(steps):
+            scheduler.step()

@@ -100,7 +100,7 @@ class Trainer(ABC):
         """The site's data goes on from here, since E holds so many of its steps."""
 
     def drive(self, turns: Iterator[bool]) -> None:
-        """Run a site's task to its end. It pauses before each `train` (True) and `initial_state`."""
+        """Run a site's task, which pauses before each `train` (True) and `initial_state`."""
         for _ in turns:
             pass
 

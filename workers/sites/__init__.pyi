@@ -2,7 +2,6 @@ from .columns import is_missing as is_missing
 from .columns import take as take
 from .feeds import Segment as Segment
 from .feeds import ShareFeed as ShareFeed
-from .plain_process import as_a_plain_process as as_a_plain_process
 from .read_ahead import abandoned as abandoned
 from .shuffle import Prepare as Prepare
 from .spool import Spool as Spool

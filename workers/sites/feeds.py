@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
+from ...common.children import allow_child_processes
 from ...protocol.messages import Position
 from ..models import BatchError, Block, Rows, Share, unpack_batch
 from .shuffle import PartLoader, Prepare, pieces
@@ -155,6 +157,17 @@ class PushedFeed:
                 bounds = segment.block.bounds[start - segment.origin[0] :]
                 segment = Segment(Block(segment.block.data, bounds), (start,))
             yield segment
+
+
+def is_data_loader(source: Any) -> bool:
+    data = sys.modules.get("torch.utils.data")
+    return data is not None and isinstance(source, data.DataLoader)
+
+
+def read_data_loader(loader: Iterable[Any]) -> Iterable[Any]:
+    """One pass, as a source that can't replay: a DataLoader may shuffle anew every time."""
+    allow_child_processes()
+    return loader
 
 
 def read_first(feed: SourceFeed, rows: int) -> list[Any]:

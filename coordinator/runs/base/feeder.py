@@ -142,10 +142,12 @@ class Feeder:
         if self._shape and data.X.shape[1:] != self._shape:
             raise BatchError(f"a row of X has the shape {data.X.shape[1:]}, not {self._shape}")
         self._trainer, self._shape = trainer, data.X.shape[1:]
-        size = self._batch_size
-        span = size * max(1, -(-n_rows // (size * most)))
-        pieces = [copy.deepcopy(data[start : start + span]) for start in range(0, n_rows, span)]
-        return [Block(rows, np.append(np.arange(0, len(rows), size), len(rows))) for rows in pieces]
+        # A last row joins the minibatch before it, since batch normalisation can't train on one.
+        last = n_rows - (n_rows > 1 and self._batch_size > 1)
+        bounds = np.append(np.arange(0, last, self._batch_size), n_rows)
+        each = -(-(len(bounds) - 1) // most)
+        cuts = (bounds[first : first + each + 1] for first in range(0, len(bounds) - 1, each))
+        return [Block(copy.deepcopy(data[cut[0] : cut[-1]]), cut - cut[0]) for cut in cuts]
 
 
 def _is_array(column: Any) -> bool:

@@ -49,8 +49,10 @@ class RoundSummary:
         return mean_logs(self.site_logs)
 
     def as_dict(self) -> dict[str, Any]:
-        """The summary as plain values, without ``estimate``, ``missed``, and logs if it has none."""
-        plain = {k: v for k, v in vars(self).items() if k not in ("estimate", "missed", "site_logs")}
+        """The summary as plain values, without ``estimate``, ``missed`` and empty logs."""
+        plain = {
+            k: v for k, v in vars(self).items() if k not in ("estimate", "missed", "site_logs")
+        }
         return plain | ({"logs": self.logs, "site_logs": self.site_logs} if self.site_logs else {})
 
 

@@ -46,6 +46,8 @@ _DENSITY, _TOP_K_MOMENTUM = 0.05, 0.7
 #: site has too few rows to undo a correction that is out of date.
 _UNEVEN = 3
 
+#: The settings that say how rows are read, which a loop does itself.
+ROW_SETTINGS = ("batch_size", "passes", "shuffle")
 #: The simulator has no workers to count, and must give the same model on every machine.
 SIMULATED_SITES = 4
 

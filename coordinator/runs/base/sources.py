@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 from ....workers.models.trainer import Trainer
-from ....workers.sites.feeds import Source, SourceFeed, read_first
+from ....workers.sites.feeds import Source, SourceFeed, is_data_loader, read_data_loader, read_first
 from ....workers.sites.runner import SiteSpec
 from .settings import RunSettings
 
@@ -35,10 +36,12 @@ def source_spec(site: int, source: Any, passes: int, name: str | None = None) ->
     worker = None
     if isinstance(source, _Pinned):
         source, worker = source.source, source.worker
+    if is_data_loader(source):
+        source = partial(read_data_loader, source)
     if not callable(source):
         raise TypeError(
             f"{name or f'source {site}'} must be a callable that returns an iterable of batches, "
-            f"such as a generator function; got a {type(source).__name__}"
+            f"such as a generator function, or a DataLoader; got a {type(source).__name__}"
         )
     return SiteSpec(site, SourceFeed(source, passes), worker=worker)
 

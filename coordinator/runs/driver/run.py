@@ -22,6 +22,7 @@ from ....common.pickling import pickled
 from ....common.signals import wait_interruptibly
 from ....common.stash import Stash
 from ....pubsub import Sub
+from ....workers.models.trainer import Trainer
 from ....workers.sites.feeds import Source
 from ....workers.sites.group_store import fetch_all
 from ....workers.sites.site_clock import SiteTime
@@ -147,9 +148,10 @@ class ClusterRun(Run):
 
     def _model_of(self, snapshot: RunSnapshot) -> Any:
         estimate, rows = estimate_of(snapshot), snapshot.commit.rows
-        trainer = self._trainer.load().trainer if isinstance(self._trainer, Stash) else self._trainer
+        held = self._trainer
+        trainer: Trainer = held.load().trainer if isinstance(held, Stash) else held
         trainer.open_attachments(snapshot.attachments)
-        return (trainer.model if trainer is self._trainer else trainer.into_model)(estimate, rows)
+        return (trainer.model if trainer is held else trainer.into_model)(estimate, rows)
 
     def _wait(self, timeout: float | None) -> None:
         if not wait_interruptibly(self._ended.wait, timeout):

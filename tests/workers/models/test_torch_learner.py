@@ -18,10 +18,10 @@ nn, cross_entropy = torch.nn, torch.nn.functional.cross_entropy
 SGD = partial(torch.optim.SGD, lr=0.1)
 
 
-def learner(module, loss=cross_entropy, optimizer=SGD):
+def learner(module, loss=cross_entropy, optimizer=SGD, scheduler=None):
     from driftsync.workers import TorchLearner
 
-    return TorchLearner(module, loss, optimizer)
+    return TorchLearner(module, loss, optimizer, scheduler)
 
 
 def network():
@@ -106,6 +106,7 @@ def test_a_module_trains_in_its_own_precision(dtype):
         lambda X, y: (X.astype(float)[::-1], np.broadcast_to(y, y.shape)[::-1]),
         lambda X, y: ((X,), y),
         lambda X, y: ({"input": X}, y),
+        lambda X, y: {"input": X, "labels": y},
     ],
 )
 def test_ordinary_forms_of_a_batch_train_alike(form):
@@ -127,18 +128,139 @@ def test_sites_on_a_cluster_learn_together(client):
     assert (module(torch.tensor(X)).argmax(1).numpy() == y).mean() > 0.75
 
 
-def test_workers_that_were_seeded_alike_drop_different_units(client):
-    def step(pickled):
+def test_a_worker_keeps_its_generators_seed(client):
+    def seed_after_a_step(pickled):
         import torch
 
-        torch.manual_seed(0)
-        model = pickle.loads(pickled)
-        model.learn((np.ones((1, 200)), [0]))
-        return model.get_state()
+        torch.manual_seed(123)
+        pickle.loads(pickled).learn((np.ones((1, 2)), [0]))
+        return torch.initial_seed()
 
-    pickled = cloudpickle.dumps(learner(nn.Sequential(nn.Dropout(), nn.Linear(200, 2))))
-    first, second = client.run(step, pickled).values()
-    assert (first != second).any()
+    seeds = client.run(seed_after_a_step, cloudpickle.dumps(learner(nn.Linear(2, 2))))
+    assert set(seeds.values()) == {123}
+
+
+def with_a_schedule_and_hooks():
+    """Each of them changes the result, and two of them refer to the module."""
+    module = network()
+    optimizer = torch.optim.SGD(module.parameters(), lr=0.5)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 3, 0.5)
+
+    def clip(*arguments):
+        nn.utils.clip_grad_norm_(module.parameters(), 0.2)
+
+    def shrink(*arguments):
+        module[3].bias.detach().mul_(0.5)
+
+    optimizer.register_step_pre_hook(clip)
+    optimizer.register_step_post_hook(shrink)
+    module[0].weight.register_hook(lambda gradient: 3 * gradient)
+    return module, cross_entropy, optimizer, scheduler
+
+
+def plain_loop(module, loss, optimizer, scheduler):
+    for X, y in batches():
+        optimizer.zero_grad()
+        loss(module(torch.tensor(X)), torch.tensor(y)).backward()
+        optimizer.step()
+        scheduler.step()
+    return module.state_dict()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("backend", ["simulator", "dask"])
+def test_a_scheduler_and_hooks_act_as_in_a_plain_loop(backend, client):
+    model, sources = learner(*with_a_schedule_and_hooks()), [partial(list, batches())]
+    result = start_run(model, sources, backend=backend, sync="once").result()
+    torch.testing.assert_close(result.module.state_dict(), plain_loop(*with_a_schedule_and_hooks()))
+    torch.testing.assert_close(model.module.state_dict(), network().state_dict(), atol=0, rtol=0)
+
+
+def test_a_replacements_scheduler_starts_where_its_site_stands():
+    halving = partial(torch.optim.lr_scheduler.ExponentialLR, gamma=0.5)
+    trainer = make_trainer(learner(network(), cross_entropy, SGD, halving))
+    trainer.start_at(3)
+    assert trainer.model(trainer.get_state(), 0).scheduler.get_last_lr() == [0.1 / 8]
+
+
+def test_a_scheduler_that_was_not_passed_is_pointed_out():
+    module, loss, optimizer, _ = with_a_schedule_and_hooks()
+    with pytest.warns(RuntimeWarning, match="pass it as scheduler="):
+        learner(module, loss, optimizer)
+
+
+def test_a_function_that_does_not_refer_to_the_module_is_shared_with_its_copies():
+    calls = []
+    model = learner(network(), lambda output, y: calls.append(1) or cross_entropy(output, y))
+    simulate(model, batches()).result()
+    assert len(calls) == 20
+
+
+class WithOwnLoss(nn.Module):
+    def __init__(self, wrap):
+        super().__init__()
+        self.inner, self.wrap = network(), wrap
+
+    def forward(self, input, labels):
+        return self.wrap(output := self.inner(input), cross_entropy(output, labels))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda output, loss: loss,
+        lambda output, loss: (output, loss),
+        lambda output, loss: {"logits": output, "loss": loss},
+    ],
+)
+def test_a_module_may_compute_its_own_loss(wrap):
+    ((X, y),) = batches(count=1)
+    expected = learner(network()).learn((X, y))
+    assert learner(WithOwnLoss(wrap), None).learn({"input": X, "labels": y}) == expected
+    assert learner(WithOwnLoss(wrap), None).learn((X, y)) == expected
+
+
+def test_a_module_that_returns_no_loss_is_named():
+    with pytest.raises(BatchError, match="must return its loss"):
+        learner(network(), None).learn({"input": np.ones((2, 7))})
+
+
+def loader_of(site, **options):
+    X, y = (torch.tensor(np.concatenate(part)) for part in zip(*batches(site), strict=True))
+    return torch.utils.data.DataLoader(torch.utils.data.TensorDataset(X, y), 25, **options)
+
+
+def test_a_data_loader_is_a_source(client):
+    sources = [loader_of(0, num_workers=1), loader_of(1)]
+    found = start_run(learner(network()), sources, sync="once").result()
+    expected = simulate(learner(network()), batches(0), batches(1), sync="once").result()
+    torch.testing.assert_close(found.module.state_dict(), expected.module.state_dict())
+    alone = start_run(learner(network()), loader_of(0), backend="simulator", passes=2)
+    assert alone.result() and (alone.report.sites, alone.report.rows) == (1, 1000)
+
+
+@pytest.mark.parametrize("rows", [33, 65, 129, 66])
+def test_fed_rows_leave_no_minibatch_of_one(rows):
+    run = start_run(learner(network()), backend="simulator")
+    run.feed(*table(3, rows=rows, dtype=np.float32))
+    run.stop()
+    assert run.result() and run.report.rows == rows
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("norm", [nn.utils.weight_norm, nn.utils.parametrizations.weight_norm])
+def test_weight_norm_reaches_the_workers_and_trains(norm, client):
+    def normed():
+        module = network()
+        norm(module[0])
+        return module
+
+    sources, oracle = [partial(list, batches())], normed()
+    result = start_run(learner(normed()), sources, sync="once").result().module
+    optimizer = SGD(oracle.parameters())
+    constant = torch.optim.lr_scheduler.ConstantLR(optimizer, 1.0)
+    expected = plain_loop(oracle, cross_entropy, optimizer, constant)
+    torch.testing.assert_close(result.state_dict(), expected)
 
 
 @pytest.mark.parametrize(
@@ -149,6 +271,8 @@ def test_workers_that_were_seeded_alike_drop_different_units(client):
         ([nn.LazyLinear(3)], "lazy layers"),
         ([nn.ReLU()], "no parameters to train"),
         ([network(), cross_entropy, "adam"], "optimizer must be"),
+        ([network(), cross_entropy, SGD, "cosine"], "scheduler must be"),
+        ([network(), cross_entropy, SGD, torch.optim.lr_scheduler.ReduceLROnPlateau], "a score"),
         ([network(), cross_entropy, SGD(network().parameters())], "aren't the module's"),
     ],
 )

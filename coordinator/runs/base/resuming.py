@@ -7,27 +7,31 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from ...common.errors import InputError
-from ...common.parameters import parameter
-from ...common.run_directory import RunReader
-from ..runs import Checkpoint, Origin, RunSettings, read_checkpoint
-from .run_directory import LINEAGE, ROUNDS, RunWriter
+from ....common.errors import InputError
+from ....common.parameters import parameter
+from ....common.run_directory import ROUNDS
+from .checkpoint import Checkpoint, read_checkpoint
+from .origin import Origin
+from .run_writer import LINEAGE, RunWriter
+from .settings import RunSettings
 
 
-def open_origin(settings: RunSettings, writer: RunWriter, notice: Callable[[str], None]) -> Origin:
-    """Where the run in ``writer`` starts from."""
+def open_origin(
+    settings: RunSettings, writer: RunWriter, notice: Callable[[str], None], unit: str = "row"
+) -> Origin:
+    """Where the run in ``writer`` starts from. ``unit`` is what notices call a row."""
     origin = Origin.find(settings, overwrite=True)
     if saved := origin.saved:
         if LINEAGE not in saved.heading.notes:
-            raise InputError(f"driftsync train didn't make the checkpoint in {writer.directory}")
+            raise InputError(f"no driftsync command made the checkpoint in {writer.directory}")
         writer.take_over(saved.heading.notes[LINEAGE])
         writer.write_lines(ROUNDS, _rounds_up_to(saved, writer))
         commit = saved.snapshot.commit
-        notice(f"resuming after round {commit.round:,}, with {commit.rows:,} rows done")
+        notice(f"resuming after round {commit.round:,}, with {commit.rows:,} {unit}s done")
     elif (earlier := read_checkpoint(writer.directory)) and not earlier.finished:
         notice(
             f"this run replaces an unfinished one in {writer.directory}, of "
-            f"{earlier.snapshot.commit.rows:,} rows; {parameter('resume')} would go on with that"
+            f"{earlier.snapshot.commit.rows:,} {unit}s; {parameter('resume')} would go on with that"
         )
     return origin.with_identity({}, **{LINEAGE: writer.lineage})
 
@@ -48,5 +52,5 @@ def _earlier_lines(writer: RunWriter) -> Iterator[Any]:
     if (path := writer.path(ROUNDS)).exists():
         with path.open("rb") as lines:
             yield from map(json.loads, lines)
-    elif (reader := RunReader(writer.directory)).run.get(LINEAGE) == writer.lineage:
+    elif (reader := writer.earlier_run()).run.get(LINEAGE) == writer.lineage:
         yield from reader.read_lines(ROUNDS)

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from driftsync.common import run_directory as files
 from driftsync.common.errors import InputError
 from driftsync.common.run_directory import RESULT, RUN, TABLE_RUN, RunReader
-from driftsync.coordinator.tables import run_directory as files
-from driftsync.coordinator.tables.run_directory import RunWriter
+from driftsync.coordinator.runs import RunWriter
 from tests.cli.helpers import contents
 
 

@@ -1,4 +1,4 @@
-"""The run directory of a table's model, whose files are replaced all together or not at all.
+"""The directory of a run, whose files are replaced all together or not at all.
 
 A run writes into a hidden draft folder inside the directory. Renaming the draft to ``.commit``
 is the one step that makes it count; its files then move up, one at a time. Readers look in
@@ -17,14 +17,20 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from ...common.atomic import DRAFT, claimed, sync_folder
-from ...common.errors import InputError
-from ...common.parameters import parameter
-from ...common.run_directory import COMMIT, REPORT, RUN, DirectoryWriter, RunReader
-from ..runs import CHECKPOINT_FILE, CheckpointError, read_checkpoint
-
-#: How columns are encoded, the weights, and each round's summary.
-PREPROCESSING, MODEL, ROUNDS = "preprocessing.json", "model.npz", "rounds.jsonl"
+from ....common.atomic import DRAFT, claimed, sync_folder
+from ....common.errors import InputError
+from ....common.formats import Format
+from ....common.parameters import parameter
+from ....common.run_directory import (
+    COMMIT,
+    REPORT,
+    ROUNDS,
+    RUN,
+    TABLE_RUN,
+    DirectoryWriter,
+    RunReader,
+)
+from .checkpoint import CHECKPOINT_FILE, CheckpointError, read_checkpoint
 
 #: In run.json and a checkpoint's notes, what a run has in common with those that resume it.
 LINEAGE = "lineage"
@@ -36,14 +42,19 @@ class RunWriter(DirectoryWriter):
     After `commit`, each write replaces its one file in the directory.
     """
 
-    def __init__(self, directory: str | os.PathLike[str]) -> None:
+    def __init__(self, directory: str | os.PathLike[str], format: Format = TABLE_RUN) -> None:
         super().__init__(directory)
+        self._format = format
         self.lineage = uuid.uuid4().hex[:12]
         self._folder = self._draft
 
     @property
     def _draft(self) -> Path:
         return self.directory / f"{DRAFT}{self.lineage}"
+
+    def earlier_run(self) -> RunReader:
+        """The run that the directory holds. Raises `InputError` if it has none of this kind."""
+        return RunReader(self.directory, [self._format])
 
     def __exit__(self, *exception: object) -> None:
         self._locks.close()
@@ -89,7 +100,7 @@ class RunWriter(DirectoryWriter):
         if (saved := read_checkpoint(self.directory)) is None:
             return None
         with suppress(InputError):
-            if RunReader(self.directory).run.get("id") == saved.heading.run_id:
+            if self.earlier_run().run.get("id") == saved.heading.run_id:
                 return None
         draft = self.directory / f"{DRAFT}{saved.heading.notes.get(LINEAGE)}"
         return draft if (draft / ROUNDS).exists() else None
@@ -101,7 +112,7 @@ class RunWriter(DirectoryWriter):
             return
         if any(name != CHECKPOINT_FILE and not name.startswith(DRAFT) for name in names):
             try:
-                RunReader(self.directory)
+                self.earlier_run()
             except InputError as error:
                 raise InputError(
                     f"{parameter('out')} must be new, empty or an earlier run; {error}"

@@ -1,0 +1,2 @@
+from .hugging_face import HuggingFaceCallback as HuggingFaceCallback
+from .lightning import LightningCallback as LightningCallback
