@@ -454,6 +454,8 @@ class Coordinator:
             return not roster.active <= received.keys()
         if not self._tuner.fixed_period:  # one site has reached a round's longest length
             return False
+        if self.phase is Phase.POLLING:  # that site won't answer
+            return False
         rest = roster.active - received.keys()
         return any(site in roster.pace and not self._gate.is_waiting(site) for site in rest)
 

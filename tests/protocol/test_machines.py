@@ -10,6 +10,7 @@ import pytest
 from driftsync.protocol import messages as m
 from driftsync.protocol import vectors
 from driftsync.protocol.coordinator import Coordinator, RoundClosed
+from driftsync.protocol.drift_scale import DriftScale
 from driftsync.protocol.pace import Pace
 from driftsync.protocol.roster import Commit
 from driftsync.protocol.rules import DivergedError, Rules
@@ -49,6 +50,22 @@ def test_increments_are_acknowledged_until_they_exceed_k():
     assert machine.receive(notice(m.Increment, 0, 1)) == [m.Resume(1, 1, 1, 0, 1, 0)]
     assert machine.receive(notice(m.Increment, 0, 1)) == [m.Resume(1, 1, 1, 0, 2, 0)]
     assert machine.receive(notice(m.Increment, 1, 1)) == [m.EndSubRound(1, 1, 1)]
+
+
+@pytest.mark.parametrize("drift_comes_first", [True, False])
+def test_no_poll_waits_for_a_site_that_has_sent_its_drift(drift_comes_first):
+    """Under top-k the others would otherwise finish their periods, but a polled site may not."""
+    rules = Rules(measured=True, bits=4, density=0.1, lead=8, open_ended=True, warm_up=False)
+    scale = DriftScale(squares=1.0, steps=8.0, total_steps=8.0)
+    machine = Coordinator(rules, [0, 1], Commit(estimate=E, scale=scale))
+    machine.start()
+    for site in 0, 1:
+        machine.receive(notice(m.Join, site, True, steps=0))
+    notices = [notice(m.Increment, 0, 3), drift(1, [0.1, 0.0], steps=8)]
+    outputs = [
+        out for one in notices[:: -1 if drift_comes_first else 1] for out in machine.receive(one)
+    ]
+    assert kinds(outputs)[-1] is m.EndRound
 
 
 def test_room_in_the_zone_starts_a_subround_with_theta_from_psi():
