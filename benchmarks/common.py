@@ -15,6 +15,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import dask
 from distributed import Client
 from sklearn.linear_model import SGDClassifier
 
@@ -39,9 +40,9 @@ class Processes:
         self.scheduler = self._start(prefix, "scheduler", host, "--port", "0")
 
     def add_worker(
-        self, host: str = "127.0.0.1", prefix: Sequence[str] = ()
+        self, host: str = "127.0.0.1", prefix: Sequence[str] = (), *flags: str
     ) -> subprocess.Popen[bytes]:
-        return self._start(prefix, "worker", host, "--no-nanny", "--nthreads", "1")
+        return self._start(prefix, "worker", host, "--no-nanny", "--nthreads", "1", *flags)
 
     def kill(self, pid: int) -> None:
         (process,) = [process for process in self.started if process.pid == pid]
@@ -81,6 +82,17 @@ def separate_processes(workers: int) -> Iterator[tuple[Client, Processes]]:
         with Client(scheduler_file=processes.file) as client:
             client.wait_for_workers(workers, timeout=60)
             yield client, processes
+
+
+def bytes_of(pid: int, field: str) -> int:
+    """A process's memory: now (``VmRSS``), or at its peak (``VmHWM``)."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
+
+
+def nanny_variables() -> dict[str, str]:
+    """The environment that a nanny would give a worker. Those of `Processes` have no nanny."""
+    return {k: str(v) for k, v in dask.config.get("distributed.nanny.pre-spawn-environ").items()}
 
 
 def logistic(**parameters: Any) -> SGDClassifier:

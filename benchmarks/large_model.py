@@ -9,10 +9,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import dask
 import numpy as np
 
-from benchmarks.common import separate_processes, show, worker_of
+from benchmarks.common import bytes_of, nanny_variables, separate_processes, show, worker_of
 from benchmarks.page import table
 from driftsync.coordinator import start_run
 
@@ -43,11 +42,6 @@ def _factors(start: int = 0) -> Iterator[float]:
     return iter([0.999] * (_STEPS - start))
 
 
-def _bytes_of(pid: int, field: str) -> int:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
-
-
 def one_case(sites: int, settings: dict[str, Any], size: int) -> dict[str, float]:
     """Copies are a process's peak over what it held after a run on a tiny model."""
     with separate_processes(sites + 1) as (client, processes):
@@ -56,14 +50,14 @@ def one_case(sites: int, settings: dict[str, Any], size: int) -> dict[str, float
         pids = [os.getpid(), processes.scheduler.pid, *workers.values()]
         for pid in pids:
             Path(f"/proc/{pid}/clear_refs").write_text("5")  # starts the peak anew
-        before = {pid: _bytes_of(pid, "VmRSS") for pid in pids}
+        before = {pid: bytes_of(pid, "VmRSS") for pid in pids}
         learner = Large(size)
         with start_run(learner, [_factors] * sites, **settings) as run:
             next(run.rounds())
             coordinator = workers[worker_of(client, f"driftsync-coordinator-{run.id}")]
             run.result()
             ends = [summary.seconds for summary in run.report.history]
-        copies = {pid: (_bytes_of(pid, "VmHWM") - before[pid]) / (4 * size) for pid in pids}
+        copies = {pid: (bytes_of(pid, "VmHWM") - before[pid]) / (4 * size) for pid in pids}
     return {
         "client": copies.pop(pids[0]),
         "scheduler": copies.pop(pids[1]),
@@ -75,10 +69,7 @@ def one_case(sites: int, settings: dict[str, Any], size: int) -> dict[str, float
 
 
 def measure(size: int = MODEL_BYTES // 4) -> list[dict[str, Any]]:
-    # The workers have no nanny, so they get here what a nanny would give them.
-    os.environ |= {
-        k: str(v) for k, v in dask.config.get("distributed.nanny.pre-spawn-environ").items()
-    }
+    os.environ |= nanny_variables()
     return [
         {"sites": sites, "settings": settings} | one_case(sites, settings, size)
         for sites, settings in CASES

@@ -2,13 +2,35 @@
 
 from __future__ import annotations
 
+import io
 import pickle
 import traceback
+from collections import ChainMap
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, NamedTuple, Self
 
 import cloudpickle
 from tblib import pickling_support
+
+
+def _reduce_code(code: CodeType) -> tuple[Any, ...]:
+    return _code_in_file, (*cloudpickle.Pickler.dispatch_table[CodeType](code), code.co_filename)
+
+
+def _code_in_file(make: Callable[..., CodeType], fields: tuple[Any, ...], file: str) -> CodeType:
+    return make(*fields).replace(co_filename=file)
+
+
+class TraceablePickler(cloudpickle.Pickler):
+    """Functions keep their file's name, which cloudpickle drops, so tracebacks show their lines."""
+
+    dispatch_table = ChainMap({CodeType: _reduce_code}, cloudpickle.Pickler.dispatch_table)
+
+    @classmethod
+    def dumps(cls, value: Any) -> bytes:
+        cls(file := io.BytesIO()).dump(value)
+        return file.getvalue()
 
 
 def pickled(value: Any, what: str, dumps: Callable[[Any], Any] = cloudpickle.dumps) -> Any:

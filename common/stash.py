@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
-import cloudpickle
+from .pickling import TraceablePickler
 
 #: A stash up to this size stays in memory. A larger one is read and written in pieces of it.
 PIECE_BYTES = 4 * 2**20
@@ -32,7 +32,7 @@ class Stash:
     @classmethod
     def of(cls, value: Any) -> Self:
         """The value's pickle. NumPy arrays are written from where they lie."""
-        cloudpickle.dump(value, stash := cls(), protocol=5)
+        TraceablePickler(stash := cls(), protocol=5).dump(value)
         return stash
 
     @property

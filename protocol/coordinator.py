@@ -6,7 +6,7 @@ It decides when the phase changes and what is sent. The rest is left to types wi
 - `Roster`: which sites take part, and how far each has come.
 - `DriftCollection`: a round's drifts, and their mean.
 - `OuterStep`: E, and how the mean drift moves it.
-- `Tuner`: each round's safe zone.
+- `Tuner`: each round's safe zone, and under top-k its period.
 - `SubroundCosts`: whether another subround is worth its round trip.
 - `PaceGate`: which sites wait at the pace limit.
 - `EarlyStopping`: whether more passes are of any use.
@@ -117,7 +117,7 @@ class Coordinator:
         self._stopping = EarlyStopping(rules.stopping, commit.passes, self.roster.slowest)
         self._syncs = SyncRequests()
         self._stop_asked = False
-        self._now = 0.0
+        self._now = self._probed_at = 0.0
         self._overdue_at = math.inf  # when the round has lasted `max_round_seconds`
         self._last_means = (0.0, 0.0)  # the last round's mean steps and rows
         self._out: list[Output] = []
@@ -387,6 +387,8 @@ class Coordinator:
         if rules.sync != "fgm" or (rules.warm_up and not rows) or tuner.needs_warm_up:
             fgm.leave_unmonitored()
             period = {"fgm": 1, "periodic": rules.period, "once": 0}[rules.sync]
+        elif tuner.probe.wants_poll:
+            self.phase, self._probed_at = Phase.POLLING, self._now
         elif must_poll or (psi := fgm.opening_psi(errors)) is None or not fgm.has_room(psi):
             self.phase = Phase.POLLING
         else:
@@ -426,6 +428,8 @@ class Coordinator:
 
     def _finish_poll(self) -> None:
         self._costs.poll_ended(self._now)
+        if not self.subround:
+            self._tuner.probe.record(self._now - self._probed_at)
         self._round.finish_poll(self._subround_pays)
         if self._round.used_up:
             self._end_round()
@@ -480,7 +484,8 @@ class Coordinator:
         mean = self._drifts.take_mean(self.estimate)
         drift = self.zone.reached(mean.vector, mean.shrink)
         roster.close_round(mean.messages, self._stop_asked)
-        self._outer.apply(mean, last=self._needs_exact_estimate() or not roster.unfinished)
+        is_last = self._needs_exact_estimate() or not roster.unfinished
+        self._outer.apply(mean, is_last, self._tuner.probe.is_near)
         if self._syncs.pending():
             self._outer.forget_mean()
         self._tuner.update(mean, used_up, roster.rows, self.bytes_spent, self.estimate)

@@ -61,9 +61,10 @@ class DriftScale:
         """The steps after which a round ends, so that a zone that is too large is measured anew."""
         return int(max(_LONGEST_MULTIPLE * self._least_steps, _LONGEST_SHARE * self.total_steps))
 
-    def radius(self, is_periodic: bool) -> float:
-        if is_periodic:
-            return _HEADROOM * self._drift_of(self.period)
+    def radius(self, period: int) -> float:
+        """For rounds of this fixed period, or with 0 for those that the zone ends."""
+        if period:
+            return _HEADROOM * self._drift_of(period)
         return max(_SHARE_OF_THE_WAY * self.travelled, self._drift_of(self._least_steps))
 
     def after(self, mean: MeanDrift, travelled: float) -> DriftScale:

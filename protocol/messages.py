@@ -7,7 +7,7 @@ its incarnation too. That is how either side knows a stale one.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import ClassVar, NamedTuple
 
 from .vectors import Packed
@@ -32,6 +32,16 @@ class Status(IntEnum):
     ACTIVE = 0
     IDLE = 1
     DONE = 2
+
+
+class Optimizer(IntFlag):
+    """What a site can tell of its own optimiser. It guides top-k's choice of momentum."""
+
+    UNKNOWN = 0
+    PLAIN = 1
+    WITH_MOMENTUM = 2
+    #: Its rate has risen since the site's last drift.
+    WARMING_UP = 4
 
 
 @dataclass(frozen=True)
@@ -87,6 +97,8 @@ class Initialize(Order):
     #: Whether momentum and the outer rate apply to the mean drift.
     pushed: bool = False
     shrink: Double = 0.0
+    #: β, if the coordinator has chosen another than the rules'.
+    momentum: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -247,6 +259,8 @@ class Xs(Notice):
     weight: float = 0.0
     #: The means of what it has logged since its last drift.
     logs: Logs = ()
+    #: The flags of `Optimizer`.
+    optimizer: int = 0
 
 
 BROADCAST_TOPICS = tuple(kind.topic for kind in (Order, Initialize, Theta, EndSubRound, EndRound))

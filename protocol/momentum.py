@@ -14,13 +14,13 @@ class Momentum:
     """
 
     def __init__(self, beta: float, rate: float = 1.0) -> None:
-        self._beta, self._rate = beta, rate
+        self.beta, self._rate = beta, rate
         self._velocity: np.ndarray | None = None
 
     @property
     def is_plain(self) -> bool:
         """Whether every step is just Δ."""
-        return not self._beta and self._rate == 1
+        return not self.beta and self._rate == 1
 
     def reset(self) -> None:
         self._velocity = None
@@ -35,12 +35,12 @@ class Momentum:
             self.reset()
             return change
         step = change[:weights]
-        if self._beta:
+        if self.beta:
             if self._velocity is None:
                 self._velocity = np.zeros_like(step)
-            self._velocity *= self._beta
+            self._velocity *= self.beta
             self._velocity += step
-            add_multiple(step, self._beta, self._velocity)
+            add_multiple(step, self.beta, self._velocity)
         if self._rate != 1:
             step *= self._rate
         return change

@@ -9,11 +9,17 @@ import numpy as np
 
 from . import arrays, vectors
 from .collection import MeanDrift
+from .messages import Optimizer, Xs
 from .momentum import Momentum
 from .rules import DivergedError, Rules
+from .wire import round_up
 
 #: The running mean of E gives round r the weight 10/(r + 9), but no less than this.
 _LEAST_WEIGHT = 0.2
+#: β for an optimiser that has momentum itself, and for one with none at sites that don't run ahead.
+_BESIDE_MOMENTUM, _NEAR_AND_PLAIN = 0.5, round_up(0.85)
+#: A network's gradients grow for about this many steps, as it leaves its random start.
+_SETTLING_STEPS = 100
 
 
 class Overshoot:
@@ -27,10 +33,26 @@ class Overshoot:
     def update(self, mean: MeanDrift) -> None:
         if mean.most_steps <= 1:  # a warm-up says little, since drift outgrows √steps at first
             return
+        if any(map(_is_settling, mean.messages)):
+            self._square, self._least = None, math.inf
+            return
         square = sum(xs.length * xs.length for xs in mean.messages) / (mean.k * mean.mean_steps)
         self._square = square if self._square is None else (self._square + square) / 2
         self._least = min(self._least, self._square)
         self.is_seen |= self._square > 4 * self._least
+
+
+def _is_settling(xs: Xs) -> bool:
+    """Whether its drifts are to be expected to grow."""
+    is_young = xs.optimizer and xs.steps < _SETTLING_STEPS
+    return bool(is_young or xs.optimizer & Optimizer.WARMING_UP)
+
+
+def _suited_momentum(mean: MeanDrift, is_near: bool) -> float:
+    """β for these sites' optimisers, or 0 if the rules' own will do."""
+    if any(xs.optimizer & Optimizer.WITH_MOMENTUM for xs in mean.messages):
+        return _BESIDE_MOMENTUM
+    return _NEAR_AND_PLAIN * (is_near and any(xs.optimizer for xs in mean.messages))
 
 
 class Broadcast(NamedTuple):
@@ -39,6 +61,7 @@ class Broadcast(NamedTuple):
     estimate: vectors.Packed
     shrink: float = 0.0
     pushed: bool = False
+    momentum: float = 0.0
 
 
 class OuterStep:
@@ -69,7 +92,7 @@ class OuterStep:
         """Whether the sites need E itself, because they can't work it out from a change."""
         return self._change is None
 
-    def apply(self, mean: MeanDrift, last: bool) -> None:
+    def apply(self, mean: MeanDrift, last: bool, is_near: bool = False) -> None:
         """Move E, and use up ``mean.vector``.
 
         A ``last`` step is the plain mean, as no later round may come to correct a push.
@@ -79,6 +102,8 @@ class OuterStep:
         # If nobody trained, the step before had the last rows.
         retracted = None if trained else self._unpushed
         estimate = self.estimate if retracted is None else retracted
+        suited = _suited_momentum(mean, is_near)
+        self._momentum.beta = suited or self._rules.momentum
         if self._rules.momentum_is_tentative:
             self._overshoot.update(mean)
         push = trained and not (last or self._momentum.is_plain or self._overshoot.is_seen)
@@ -92,7 +117,7 @@ class OuterStep:
         if not arrays.all_finite(estimate):
             raise DivergedError
         self.estimate = estimate
-        self._change = Broadcast(packed, mean.shrink, push) if retracted is None else None
+        self._change = Broadcast(packed, mean.shrink, push, suited) if retracted is None else None
         if self._averages and trained:
             self._add_to_mean(estimate)
 

@@ -33,6 +33,8 @@ class Model(Protocol):
 
     def take_logs(self) -> m.Logs: ...
 
+    def describe_optimizer(self) -> int: ...
+
     def begin_round(
         self, zone: Zone, state: np.ndarray, correction: np.ndarray | None, rows: int, sites: int
     ) -> None: ...
@@ -176,6 +178,7 @@ class Replica:
         change = self._unpack(order.estimate, order.shrink)
         if order.mean_rows:
             self._correct(sent_rows / order.mean_rows * change, order.mean_steps)
+        self._momentum.beta = order.momentum or self._rules.momentum
         estimate += self._momentum.step(change, self.zone.weights, order.pushed)
         return estimate
 

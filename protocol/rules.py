@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .link_probe import NEAR_PERIOD
 from .safe_functions import SafeFunction, Zone
 from .stopping import StoppingRule
 
@@ -63,6 +64,8 @@ class Rules:
     bits: int = 0
     #: The share of the values that top-k sends, or 0 to send all. It needs ``bits``.
     density: float = 0.0
+    #: Whether top-k's own schedule has short rounds if the sites are near. See `LinkProbe`.
+    probes_links: bool = False
     warm_up: bool = True
     max_round_seconds: float | None = None
     #: A site that is silent for this long is dropped.
@@ -84,6 +87,8 @@ class Rules:
         """How far a site may run ahead of what it sends after ``steps`` steps of a round."""
         if self.max_lag is not None:
             return min(self.max_lag, period) if self.sync == "periodic" else self.max_lag
+        if self.probes_links and period == NEAR_PERIOD:
+            return 0
         # Top-k's rounds are short, so a slow link takes most of one. More costs accuracy.
         return max(steps // 2, period * 7 // 8 if self.has_top_k_schedule else 0)
 

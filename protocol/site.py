@@ -254,6 +254,7 @@ class Site:
             worthwhile_steps=self.model.worthwhile_steps * (rules.measured and rules.correction),
             weight=self.model.site_weight,
             logs=self.model.take_logs(),
+            optimizer=self.model.describe_optimizer() * rules.momentum_is_tentative,
         )
         return [xs]
 

@@ -11,6 +11,7 @@ import numpy as np
 from . import arrays
 from .collection import MeanDrift
 from .drift_scale import DriftScale, Odometer
+from .link_probe import NEAR_PERIOD, LinkProbe
 from .rules import Rules
 from .safe_functions import Zone
 from .wire import round_up
@@ -126,6 +127,7 @@ class Tuner:
         self.scale = (scale or DriftScale()) if rules.measured else None
         #: The latest zone's radius relative to ‖E‖. None under a baseline, or if E is zero.
         self.threshold: float | None = None
+        self.probe = LinkProbe(rules.probes_links, weights or 0)
         self._rules = rules
         self._weights = weights
         self._similarity = DriftSimilarity()
@@ -139,7 +141,9 @@ class Tuner:
     @property
     def fixed_period(self) -> int:
         """The steps of a round under top-k's own schedule, or else 0."""
-        return self.scale.period if self.scale and self._rules.density else 0
+        if not (self.scale and self._rules.density):
+            return 0
+        return NEAR_PERIOD if self.probe.is_near else self.scale.period
 
     @property
     def longest(self) -> int:
@@ -154,7 +158,7 @@ class Tuner:
         rules, weights = self._rules, estimate[: self._weights]
         if self.scale:
             self._odometer = self._odometer or Odometer(weights, self.scale.travelled)
-            radius = self.scale.radius(is_periodic=bool(self.fixed_period))
+            radius = self.scale.radius(self.fixed_period)
         elif self.tuning:
             radius = self.tuning.threshold * arrays.norm(weights)
         else:

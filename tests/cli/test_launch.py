@@ -70,8 +70,8 @@ def test_a_script_runs_at_every_worker_and_leaves_a_run_directory(cluster):
     assert saved == "Saved to runs/tally-1"
     assert "--out is passed to the script" in result.stderr
     assert torch.load("runs/tally-1/model.pt")["0"].eq(0.5).all()
-    first = json.loads(Path("runs/tally-1/rounds.jsonl").read_text().splitlines()[0])
-    assert (first["loss"], first["logs"]) == (1, {"loss": 1, "<b>": 2})
+    second = json.loads(Path("runs/tally-1/rounds.jsonl").read_text().splitlines()[1])
+    assert (second["loss"], second["logs"]) == (1, {"loss": 1, "<b>": 2})
     page = invoke("report", "runs/tally-1", "--out", "-").stdout
     assert "tally.py" in page and "&lt;b&gt;" in page and "<b>" not in page
     assert "torch.load" in error_of(invoke("predict", "runs/tally-1", "tally.py"))

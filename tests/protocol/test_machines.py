@@ -144,9 +144,10 @@ def test_pace_is_the_slowest_site_plus_the_lead():
 class Model:
     weights = None
     decay = 1.0
-    worthwhile_steps = 0
+    worthwhile_steps = site_weight = 0
+    take_logs, describe_optimizer = tuple, int
 
-    def get_state(self):
+    def read_state(self):
         return self.state
 
     def begin_round(self, zone, state, correction, rows, sites):

@@ -19,7 +19,7 @@ SITE_VARIABLE = "DRIFTSYNC_SITE"
 class RunLink:
     """What a site passes on to its run. This one, a lone site's, has no run."""
 
-    def share(self, state: TorchState, weight: float) -> None: ...
+    def share(self, state: TorchState, optimizers: list[Any], weight: float) -> None: ...
 
     def step(self) -> None: ...
 
@@ -79,7 +79,7 @@ class LoopSite:
         optimizers = _optimizers(optimizer)
         state = TorchState.of(model, optimizers)
         self._hook = optimizers[-1].register_step_post_hook(torch.compiler.disable(self._on_step))
-        self._link.share(state, float(weight))
+        self._link.share(state, optimizers, float(weight))
 
     def log(self, **values: Any) -> None:
         """Report numbers, or tensors of one value. A round's summary has the mean of each.

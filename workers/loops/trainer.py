@@ -131,8 +131,8 @@ class LoopTrainer(TorchTrainer, RunLink):
 
     # The loop's side
 
-    def share(self, state: TorchState, weight: float) -> None:
-        self._state, self._is_shared = state, True
+    def share(self, state: TorchState, optimizers: list[Any], weight: float) -> None:
+        self._state, self._optimizers, self._is_shared = state, optimizers, True
         self.site_weight = 0.0 if weight == 1 else weight
         if held := self._held:
             self._held = None

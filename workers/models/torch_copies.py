@@ -11,8 +11,7 @@ from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple, Self
 
-import cloudpickle
-
+from ...common.pickling import TraceablePickler
 from .torch_state import torch
 
 
@@ -69,7 +68,7 @@ def deep_copy(value: Any, parts: Iterable[Any]) -> Any:
     """
     owned, shared = set(map(id, parts)), []
 
-    class Pickler(cloudpickle.Pickler):
+    class CopyPickler(TraceablePickler):
         def persistent_id(self, item: Any) -> int | None:
             is_function = isinstance(item, FunctionType)
             if isinstance(item, type) or (is_function and not _refers_to(item, owned, set())):
@@ -77,13 +76,13 @@ def deep_copy(value: Any, parts: Iterable[Any]) -> Any:
                 return len(shared) - 1
             return None
 
-    class Unpickler(pickle.Unpickler):
+    class CopyUnpickler(pickle.Unpickler):
         def persistent_load(self, number: int) -> Any:
             return shared[number]
 
-    Pickler(file := io.BytesIO()).dump(value)
+    CopyPickler(file := io.BytesIO()).dump(value)
     file.seek(0)
-    return Unpickler(file).load()
+    return CopyUnpickler(file).load()
 
 
 def _refers_to(item: Any, owned: set[int], seen: set[int]) -> bool:

@@ -185,6 +185,10 @@ class TorchLearnerTrainer(TorchTrainer, LearnerTrainer):
     def _state(self) -> TorchState:  # type: ignore[override]
         return self._learner._state
 
+    @property
+    def _optimizers(self) -> list[Any]:  # type: ignore[override]
+        return [self._learner.optimizer]
+
     def start_at(self, steps: int) -> None:
         if self._learner.scheduler:
             advance_scheduler(self._learner.scheduler, steps - self._steps)

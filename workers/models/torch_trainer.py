@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ...common.allocator import undo_eager_trimming
+from ...protocol.messages import Optimizer
 from ...protocol.safe_functions import Zone
 from .torch_state import TorchState, torch
 from .trainer import RunStore, Trainer
@@ -18,7 +20,9 @@ class TorchTrainer(Trainer):
 
     gradient = True
     _state: TorchState
+    _optimizers: Sequence[Any] = ()
     _correction: torch.Tensor | None = None
+    _rate = 0.0
 
     def join(self, site: int, store: RunStore) -> None:
         undo_eager_trimming()
@@ -28,6 +32,14 @@ class TorchTrainer(Trainer):
 
     def read_state(self) -> TorchState | np.ndarray:
         return self._state
+
+    def describe_optimizer(self) -> int:
+        if not (groups := [group for one in self._optimizers for group in one.param_groups]):
+            return Optimizer.UNKNOWN
+        before, self._rate = self._rate, max(float(group.get("lr") or 0) for group in groups)
+        has_momentum = any(group.get("momentum") or any(group.get("betas", ())) for group in groups)
+        kind = Optimizer.WITH_MOMENTUM if has_momentum else Optimizer.PLAIN
+        return kind | Optimizer.WARMING_UP if self._rate > before else kind
 
     def begin_round(
         self, zone: Zone, state: np.ndarray, correction: np.ndarray | None, rows: int, sites: int

@@ -112,6 +112,10 @@ class Trainer(ABC):
         """The means of what the user has logged since the last call."""
         return ()
 
+    def describe_optimizer(self) -> int:
+        """Flags of `messages.Optimizer`. It is called once for each drift."""
+        return 0
+
     def last_logs(self) -> dict[str, float]:
         """The latest of each value that the user has logged. Any thread may ask."""
         return {}

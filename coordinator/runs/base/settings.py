@@ -95,7 +95,7 @@ class RunSettings(Settings):
         None,
         _BELOW_ONE | NONE,
         "Push the shared model on along its recent changes. Without it, there is none, or "
-        f"{_TOP_K_MOMENTUM} for a network under {parameter('compression', 'topk')}.",
+        f"about {_TOP_K_MOMENTUM} for a network under {parameter('compression', 'topk')}.",
     )
     outer_rate: float = setting(1.0, POSITIVE, "Multiply each step of the shared model by this.")
     compression: str | None = setting(
@@ -199,11 +199,12 @@ class RunSettings(Settings):
             is_top_k and self.momentum is None and trainer.gradient and not trainer.is_linear
         )
         threshold = self.threshold or (None if is_top_k else trainer.threshold)
+        is_measured = is_fgm and threshold is None and self.budget is None
         return Rules(
             sync=self.sync,
             threshold=threshold if isinstance(threshold, float) else Rules.threshold,
             auto=self.threshold == "auto",
-            measured=is_fgm and threshold is None and self.budget is None,
+            measured=is_measured,
             budget=self.budget or 0.0,
             rows=int(sum(shares) * self.passes),
             safe_function=self.safe_function,
@@ -220,6 +221,7 @@ class RunSettings(Settings):
             outer_rate=self.outer_rate,
             bits=BITS[self.compression],
             density=(self.density or _DENSITY) if is_top_k else 0.0,
+            probes_links=trainer.is_loop and is_top_k and is_measured,
             warm_up=not trainer.fitted,
             max_round_seconds=None if self.sync == "once" else self.max_round_seconds,
             site_timeout=self.site_timeout,

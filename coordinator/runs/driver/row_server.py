@@ -10,10 +10,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import cloudpickle
 from distributed import Client
 
 from ....cluster.member import topic
+from ....common.pickling import TraceablePickler
 from ....pubsub import Pub, Sub
 from ....workers.models.rows import ArrayPart, Rows
 from ....workers.sites.client_rows import ClientPart, fetch
@@ -51,7 +51,7 @@ class RowServer:
         """Pickle a value, with its backlogs and large `ArrayPart`s left here to be fetched."""
         server = self
 
-        class Pickler(cloudpickle.Pickler):
+        class Pickler(TraceablePickler):
             def reducer_override(self, obj: Any) -> Any:
                 if isinstance(obj, ArrayPart):
                     return server._stand_in(obj)

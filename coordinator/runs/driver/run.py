@@ -18,7 +18,7 @@ from ....cluster.client import GroupClient
 from ....cluster.member import topic
 from ....cluster.task import Placement, PrintedLine
 from ....common.errors import with_cause
-from ....common.pickling import pickled
+from ....common.pickling import TraceablePickler, pickled
 from ....common.signals import wait_interruptibly
 from ....common.stash import Stash
 from ....pubsub import Sub
@@ -123,7 +123,7 @@ class ClusterRun(Run):
 
     def _add_site(self, source: Source) -> int:
         spec = source_spec(0, source, self._passes, "the source")
-        feed = pickled(spec.feed, "the source")
+        feed = pickled(spec.feed, "the source", TraceablePickler.dumps)
         if task := self._ask("add_site", site_task(self.id, spec, Placement())):
             submit_site(self._group, task, feed)
             if self._ask("await_site", task):

@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import cloudpickle
 from distributed import Client
 
 from ....cluster import parcels
@@ -18,7 +17,7 @@ from ....cluster.client import GroupClient, install
 from ....cluster.connection import open_client
 from ....cluster.member import ask
 from ....cluster.task import Placement, Task
-from ....common.pickling import pickled
+from ....common.pickling import TraceablePickler, pickled
 from ....common.stash import Stash
 from ....workers.sites.group_store import attach
 from ..base.plan import Launch, RunPlan
@@ -43,7 +42,7 @@ def start_on_cluster(launch: Launch, client: Client | None) -> Run:
         stack.callback(server.close)
         if launch.feeder:
             stack.callback(launch.feeder.close)
-        dumps = cloudpickle.dumps if settings.detach else server.dumps
+        dumps = TraceablePickler.dumps if settings.detach else server.dumps
         # Sites that ask for a worker are placed first, and the others then fill the gaps.
         specs = sorted(specs, key=lambda spec: spec.worker is None)
         feeds = [pickled(spec.feed, f"the source of {spec}", dumps) for spec in specs]

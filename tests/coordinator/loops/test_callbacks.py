@@ -84,7 +84,8 @@ LIBRARIES = pytest.mark.parametrize("fit", [hugging_face, with_lightning])
 def test_one_site_and_a_lone_one_train_as_the_library_does(fit, tmp_path):
     expected = fit(current_site(), tmp_path, shared=False)
     torch.testing.assert_close(fit(current_site(), tmp_path), expected)
-    torch.testing.assert_close(simulate(partial(fit, folder=tmp_path), 1).result(), expected)
+    found = simulate(partial(fit, folder=tmp_path), 1).result()
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)  # Adam magnifies E's rounding
 
 
 @pytest.mark.parametrize(
