@@ -94,6 +94,21 @@ def test_a_killed_worker_loses_and_repeats_no_row(run):
     assert (killed["rows in the model"], killed["rows repeated"]) == (names["ROWS"], 0)
 
 
+def test_fine_tuning_shares_only_the_adapters(run, tmp_path, monkeypatch):
+    """The model is a tiny one that is made here, so that nothing is downloaded."""
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "free", "call", "you"]
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=len(words), num_hidden_layers=1, **sizes)
+    transformers.BertModel(config).save_pretrained(tmp_path)
+    transformers.BertTokenizer({word: i for i, word in enumerate(words)}).save_pretrained(tmp_path)
+    monkeypatch.setenv("DRIFTSYNC_MODEL", str(tmp_path))
+    names = run(7)
+    assert names["report"].site_rows == {0: 10, 1: 10}
+    assert len(names["together"].state()) == 2 * 2 * 8 * 16 + 2 * 17
+
+
 def printing(**streams):
     outputs = [v4.new_output("stream", name=name, text=text) for name, text in streams.items()]
     cell = v4.new_code_cell(outputs=outputs, metadata={"execution": {}})

@@ -17,7 +17,9 @@ FIELDS = {
     "Packed": st.lists(st.binary(max_size=300) | st.just(bytes(2**17)), min_size=1, max_size=3),
     "Status": st.sampled_from(m.Status),
     "Position": positions,
-    "Logs": st.lists(st.tuples(st.text(max_size=5), st.floats(width=32, allow_nan=False))).map(tuple),
+    "Logs": st.lists(st.tuples(st.text(max_size=5), st.floats(width=32, allow_nan=False))).map(
+        tuple
+    ),
     "Mark": st.builds(m.Mark, positions, counts, counts),
 }
 messages = st.one_of(
