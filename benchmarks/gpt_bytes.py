@@ -19,7 +19,7 @@ from driftsync.coordinator import start_loop
 PACKAGES = ("torch",)
 
 #: DiLoCo's outer rates and momenta. The first are the published ones.
-OUTER_STEPS = [(0.7, 0.9), (1, 0), (1, 0.5), (0.7, 0.7), (1, 0.7), (1.4, 0.4)]
+OUTER_STEPS = [(0.7, 0.9), (0.7, 0.7), (1, 0.5), (1.4, 0.3), (1.8, 0), (2.3, 0)]
 _DILOCO = {"sync": "periodic", "period": 30}
 #: Everything is tuned on the first seed, and scored on the others.
 _TUNING_SEED, _SEEDS = 0, (1, 2)

@@ -25,14 +25,13 @@ SITES, STEPS, BATCH = 10, 1000, 32
 OPTIMIZERS = {"SGD at 0.03, momentum 0.9": (0.03, 0.9), "SGD at 0.05": (0.05, 0.0)}
 _HEAVY, _PLAIN = OPTIMIZERS
 _TOP_K = {"compression": "topk"}
-_EVERY_STEP = {"sync": "periodic", "period": 1}
 #: Each optimiser and settings, with the number of draws of the labels.
 CASES: list[tuple[str, dict[str, Any], int]] = [
-    (_HEAVY, _TOP_K | _EVERY_STEP | {"density": 0.011, "momentum": 0}, 5),
-    (_HEAVY, _TOP_K, 8),
-    (_PLAIN, _TOP_K, 8),
+    (_HEAVY, _TOP_K | {"sync": "periodic", "period": 2, "density": 0.025, "momentum": 0.5}, 5),
+    (_HEAVY, _TOP_K, 6),
+    (_PLAIN, _TOP_K, 3),
     (_HEAVY, {}, 1),
-    (_HEAVY, _EVERY_STEP, 1),
+    (_HEAVY, {"sync": "periodic", "period": 1}, 1),
 ]
 #: The defaults were chosen on draws below this one.
 _FIRST_SEED = 100

@@ -13,7 +13,8 @@ import torch
 from torch import nn
 
 SITES, STEPS, BATCH, RATE = 4, 1200, 8, 3e-3
-TOP_K = {"compression": "topk", "sync": "periodic", "period": 8, "density": 0.08, "momentum": 0.6}
+TOP_K: dict[str, Any] = {"compression": "topk", "sync": "periodic", "period": 20, "density": 0.22}
+TOP_K |= {"momentum": 0, "outer_rate": 1.8}
 _SYMBOLS, _CONTEXT, _WIDTH = 128, 64, 64
 _HELD_OUT = 1024
 

@@ -22,10 +22,13 @@ def _code_in_file(make: Callable[..., CodeType], fields: tuple[Any, ...], file: 
     return make(*fields).replace(co_filename=file)
 
 
+_REDUCERS = ChainMap({CodeType: _reduce_code}, cloudpickle.Pickler.dispatch_table)
+
+
 class TraceablePickler(cloudpickle.Pickler):
     """Functions keep their file's name, which cloudpickle drops, so tracebacks show their lines."""
 
-    dispatch_table = ChainMap({CodeType: _reduce_code}, cloudpickle.Pickler.dispatch_table)
+    dispatch_table = _REDUCERS
 
     @classmethod
     def dumps(cls, value: Any) -> bytes:

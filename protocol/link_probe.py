@@ -14,7 +14,7 @@ _MOST_WEIGHTS = 2**20
 
 
 class LinkProbe:
-    """Times a poll at the start of the first few rounds, while the sites have nothing else to do."""
+    """Times a poll at the start of the first few rounds, while the sites are idle."""
 
     def __init__(self, enabled: bool, weights: int) -> None:
         #: True until the polls have shown otherwise.

@@ -40,8 +40,10 @@ class Optimizer(IntFlag):
     UNKNOWN = 0
     PLAIN = 1
     WITH_MOMENTUM = 2
+    #: Adam or one of its kin.
+    ADAPTIVE = 4
     #: Its rate has risen since the site's last drift.
-    WARMING_UP = 4
+    WARMING_UP = 8
 
 
 @dataclass(frozen=True)
@@ -97,8 +99,8 @@ class Initialize(Order):
     #: Whether momentum and the outer rate apply to the mean drift.
     pushed: bool = False
     shrink: Double = 0.0
-    #: β, if the coordinator has chosen another than the rules'.
-    momentum: float = 0.0
+    #: β, if the user has left it to the coordinator.
+    momentum: Double = 0.0
 
 
 @dataclass(frozen=True)

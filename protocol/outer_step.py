@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +14,11 @@ from .collection import MeanDrift
 from .messages import Optimizer, Xs
 from .momentum import Momentum
 from .rules import DivergedError, Rules
-from .wire import round_up
 
 #: The running mean of E gives round r the weight 10/(r + 9), but no less than this.
 _LEAST_WEIGHT = 0.2
 #: β for an optimiser that has momentum itself, and for one with none at sites that don't run ahead.
-_BESIDE_MOMENTUM, _NEAR_AND_PLAIN = 0.5, round_up(0.85)
+_BESIDE_MOMENTUM, _NEAR_AND_PLAIN = 0.5, 0.85
 #: A network's gradients grow for about this many steps, as it leaves its random start.
 _SETTLING_STEPS = 100
 
@@ -48,11 +49,14 @@ def _is_settling(xs: Xs) -> bool:
     return bool(is_young or xs.optimizer & Optimizer.WARMING_UP)
 
 
-def _suited_momentum(mean: MeanDrift, is_near: bool) -> float:
-    """β for these sites' optimisers, or 0 if the rules' own will do."""
-    if any(xs.optimizer & Optimizer.WITH_MOMENTUM for xs in mean.messages):
+def _suited_momentum(mean: MeanDrift, is_near: bool) -> float | None:
+    """β for these sites' optimisers, or None if the rules' own will do."""
+    kinds = reduce(or_, (xs.optimizer for xs in mean.messages))
+    if kinds & Optimizer.ADAPTIVE:  # on its steps, which top-k delays, any does a transformer harm
+        return 0.0
+    if kinds & Optimizer.WITH_MOMENTUM:
         return _BESIDE_MOMENTUM
-    return _NEAR_AND_PLAIN * (is_near and any(xs.optimizer for xs in mean.messages))
+    return _NEAR_AND_PLAIN if kinds and is_near else None
 
 
 class Broadcast(NamedTuple):
@@ -103,7 +107,7 @@ class OuterStep:
         retracted = None if trained else self._unpushed
         estimate = self.estimate if retracted is None else retracted
         suited = _suited_momentum(mean, is_near)
-        self._momentum.beta = suited or self._rules.momentum
+        self._momentum.beta = beta = self._rules.momentum if suited is None else suited
         if self._rules.momentum_is_tentative:
             self._overshoot.update(mean)
         push = trained and not (last or self._momentum.is_plain or self._overshoot.is_seen)
@@ -117,7 +121,8 @@ class OuterStep:
         if not arrays.all_finite(estimate):
             raise DivergedError
         self.estimate = estimate
-        self._change = Broadcast(packed, mean.shrink, push, suited) if retracted is None else None
+        chosen = beta if self._rules.momentum_is_tentative and push else 0.0
+        self._change = Broadcast(packed, mean.shrink, push, chosen) if retracted is None else None
         if self._averages and trained:
             self._add_to_mean(estimate)
 

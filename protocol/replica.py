@@ -178,7 +178,8 @@ class Replica:
         change = self._unpack(order.estimate, order.shrink)
         if order.mean_rows:
             self._correct(sent_rows / order.mean_rows * change, order.mean_steps)
-        self._momentum.beta = order.momentum or self._rules.momentum
+        if self._rules.momentum_is_tentative:
+            self._momentum.beta = order.momentum
         estimate += self._momentum.step(change, self.zone.weights, order.pushed)
         return estimate
 

@@ -252,7 +252,7 @@ class Site:
             goes_on=goes_on,
             # Without the correction, long rounds would ruin a model whose sites differ.
             worthwhile_steps=self.model.worthwhile_steps * (rules.measured and rules.correction),
-            weight=self.model.site_weight,
+            weight=0.0 if self.model.site_weight == 1 else self.model.site_weight,
             logs=self.model.take_logs(),
             optimizer=self.model.describe_optimizer() * rules.momentum_is_tentative,
         )

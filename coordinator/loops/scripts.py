@@ -13,6 +13,7 @@ from ...workers.loops.script import Script
 from ...workers.models.torch_state import torch
 from ..runs import (
     LINEAGE,
+    ROW_SETTINGS,
     Origin,
     RunSettings,
     RunWriter,
@@ -54,7 +55,7 @@ def run_script(
         LINEAGE: writer.lineage,
         "script": script.path,
         "arguments": script.arguments,
-        "settings": vars(settings),
+        "settings": {k: v for k, v in vars(settings).items() if k not in ROW_SETTINGS},
     }
     writer.write_json(RUN, description)
     writer.write_json(RESULT, {"summary": summary, "report": totals(report)})

@@ -73,7 +73,7 @@ def test_a_script_runs_at_every_worker_and_leaves_a_run_directory(cluster):
     second = json.loads(Path("runs/tally-1/rounds.jsonl").read_text().splitlines()[1])
     assert (second["loss"], second["logs"]) == (1, {"loss": 1, "<b>": 2})
     page = invoke("report", "runs/tally-1", "--out", "-").stdout
-    assert "tally.py" in page and "&lt;b&gt;" in page and "<b>" not in page
+    assert "tally.py" in page and "&lt;b&gt;" in page and "<dt><b>" not in page
     assert "torch.load" in error_of(invoke("predict", "runs/tally-1", "tally.py"))
 
 

@@ -11,8 +11,8 @@ import pytest
 from driftsync.cli.display import Display
 from driftsync.cli.text import describe
 from driftsync.coordinator import load_run
+from driftsync.coordinator.runs.base import recording
 from driftsync.coordinator.runs.base.checkpoint import read_checkpoint
-from driftsync.coordinator.tables import training
 from tests.cli.helpers import SIMULATED, contents, error_of, invoke, orders, train
 from tests.cli.test_processes import running
 from tests.cli.test_watch import (
@@ -58,9 +58,9 @@ def interrupt_after(rounds, monkeypatch, *arguments):
         run.stop()
         real(run, *others)
 
-    real = training._record_rounds
+    real = recording._record_rounds
     with monkeypatch.context() as patch:
-        patch.setattr(training, "_record_rounds", record)
+        patch.setattr(recording, "_record_rounds", record)
         result = invoke("train", *arguments)
     assert result.exit_code == 130, result.stderr
     return result

@@ -144,7 +144,7 @@ def test_pace_is_the_slowest_site_plus_the_lead():
 class Model:
     weights = None
     decay = 1.0
-    worthwhile_steps = site_weight = 0
+    worthwhile_steps, site_weight = 0, 1
     take_logs, describe_optimizer = tuple, int
 
     def read_state(self):

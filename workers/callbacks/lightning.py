@@ -38,11 +38,18 @@ class LightningCallback(Callback):
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         if not trainer.sanity_checking:
-            metrics = trainer.callback_metrics.items()
-            current_site().log(**{name: value for name, value in metrics if value.numel() == 1})
+            _log_metrics(trainer)
+
+    def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
+        _log_metrics(trainer)
 
     def on_train_end(self, trainer: Any, module: Any) -> None:
         self._site.finish()
+
+
+def _log_metrics(trainer: Any) -> None:
+    metrics = trainer.callback_metrics.items()
+    current_site().log(**{name: value for name, value in metrics if value.numel() == 1})
 
 
 def _count_as_done(trainer: Any, steps: int) -> None:

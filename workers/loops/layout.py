@@ -74,7 +74,7 @@ class ModelLayout(NamedTuple):
         own = ModelLayout.of(state).entries
         for name in self.entries | own:
             here, there = own.get(name), self.entries.get(name)
-            if str(here) != str(there) or (here and there and here.start != there.start):
+            if not (here and there and here._replace(checksum=there.checksum) == there):
                 raise ValueError(
                     f"every site must share the same model, but {name} is {here or 'missing'} "
                     f"here and {there or 'missing'} in the run's"

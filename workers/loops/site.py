@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 
 from ...common.settings import POSITIVE
 from ..models import TorchState, torch
+from .steps import StepWatch, unwrapped
 
 #: "index/count", for the processes that a launched script spawns, such as a DataLoader's.
 SITE_VARIABLE = "DRIFTSYNC_SITE"
@@ -19,7 +20,13 @@ SITE_VARIABLE = "DRIFTSYNC_SITE"
 class RunLink:
     """What a site passes on to its run. This one, a lone site's, has no run."""
 
-    def share(self, state: TorchState, optimizers: list[Any], weight: float) -> None: ...
+    has_run = False
+
+    def share(self, state: TorchState, weight: float) -> None: ...
+
+    def use_optimizers(self, optimizers: list[Any]) -> None: ...
+
+    def note_steps_were_read(self) -> None: ...
 
     def step(self) -> None: ...
 
@@ -42,8 +49,9 @@ class LoopSite:
     def __init__(self, index: int, count: int, steps: int, link: RunLink) -> None:
         self.index, self.count = index, count
         self._link = link
-        self._steps, self._steps_were_read = steps, False
-        self._hook: Any = None
+        self._steps = steps
+        self._state: TorchState | None = None
+        self._watch: StepWatch | None = None
 
     def __repr__(self) -> str:
         return f"<site {self.index} of {self.count}, after {self._steps} steps>"
@@ -58,7 +66,7 @@ class LoopSite:
 
         It starts above zero in a site that replaces a lost one, or that resumes a checkpoint.
         """
-        self._steps_were_read = True
+        self._link.note_steps_were_read()
         return self._steps
 
     def share(self, model: Any, optimizer: Any, weight: float = 1.0) -> None:
@@ -69,17 +77,23 @@ class LoopSite:
         model : torch.nn.Module
             On the device and in the precision in which it will train.
         optimizer : torch.optim.Optimizer, or a list of them
-            Of several, a step of the last one counts as the site's step.
+            Of several, a step of the last one counts as the site's step, so it must step last.
+            To go on with another optimiser for the same parameters, call `share` again.
         weight : float
             This site's weight in the mean, such as its number of rows. Only the ratios matter.
         """
-        if self._hook:
-            raise RuntimeError("share was called before: a site shares one model, once")
         POSITIVE.check("weight", weight)
-        optimizers = _optimizers(optimizer)
-        state = TorchState.of(model, optimizers)
-        self._hook = optimizers[-1].register_step_post_hook(torch.compiler.disable(self._on_step))
-        self._link.share(state, optimizers, float(weight))
+        optimizers = unwrapped(optimizer)
+        state, before = TorchState.of(_uncompiled(model), optimizers), self._state
+        if before and list(map(id, state.weights)) != list(map(id, before.weights)):
+            raise RuntimeError("share was called before, with other parameters to train")
+        if self._watch:
+            self._watch.close()
+        guarded = state.weights if self._link.has_run else []
+        self._state, self._watch = state, StepWatch(optimizers, guarded, self._on_step)
+        self._link.use_optimizers(optimizers)
+        if not before:
+            self._link.share(state, float(weight))
 
     def log(self, **values: Any) -> None:
         """Report numbers, or tensors of one value. A round's summary has the mean of each.
@@ -93,28 +107,19 @@ class LoopSite:
 
         It is needed only to go on with that model at the site, as in saving or scoring it.
         """
-        if not self._hook:
+        if not self._watch:
             raise RuntimeError("finish needs a model: call share first")
-        self._hook.remove()
+        self._watch.close()
         self._link.finish()
 
-    def _on_step(self, *arguments: Any) -> None:
+    def _on_step(self) -> None:
         self._steps += 1
         self._link.step()
 
 
-def _optimizers(given: Any) -> list[Any]:
-    found = []
-    for one in given if isinstance(given, Sequence) and given else [given]:
-        while isinstance(getattr(one, "optimizer", None), torch.optim.Optimizer):
-            one = one.optimizer  # the wrappers of Accelerate and Lightning call no hooks themselves
-        if not isinstance(one, torch.optim.Optimizer):
-            raise TypeError(
-                "optimizer must be a torch.optim.Optimizer, or a list of them; "
-                f"got a {type(one).__name__}"
-            )
-        found.append(one)
-    return found
+def _uncompiled(model: Any) -> Any:
+    """The module within what `torch.compile` returns, whose state dict has the plain names."""
+    return getattr(model, "_orig_mod", model)
 
 
 def _loggable(name: str, value: Any) -> Any:
@@ -152,19 +157,22 @@ def current_site() -> LoopSite:
 class _LoneSite(LoopSite):
     def share(self, model: Any, optimizer: Any, weight: float = 1.0) -> None:
         """A process may train many models in turn, as in a notebook. Each starts at step 0."""
-        if self._hook:
-            self._hook.remove()
-        self._hook, self._steps = None, 0
+        if self._state and self._state.module is not _uncompiled(model):
+            self._steps = 0
+        self._state = None
         super().share(model, optimizer, weight)
 
 
 @contextmanager
 def in_this_thread(site: LoopSite) -> Iterator[None]:
+    """Make it this thread's site. Afterwards its optimiser is an ordinary one again."""
     _current.site = site
     try:
         yield
     finally:
         del _current.site
+        if site._watch:
+            site._watch.close()
 
 
 def take_over_process(site: LoopSite) -> None:

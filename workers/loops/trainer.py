@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -21,6 +23,8 @@ from .site import LoopSite, RunLink, in_this_thread
 from .turns import RunEnded, TaskTurns, ThreadTurns
 
 _STEPS_IN_A_BLOCK = 4096
+#: The run and the site that last shared each module in this process.
+_sharers: WeakKeyDictionary[Any, tuple[uuid.UUID, int]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -44,17 +48,19 @@ class LoopTrainer(TorchTrainer, RunLink):
     """
 
     path = "loop"
-    is_loop = True
+    is_loop = has_run = True
     fitted = False
 
     def __init__(self, function: Callable[[LoopSite], Any], sites: int, seed: int) -> None:
         self._function, self._sites, self._seed = function, sites, seed
         self._turns: TaskTurns | ThreadTurns | None = None
         self._site: LoopSite | None = None
-        self._first_step = 0
+        self._first_step = self._steps_to_repeat = 0
+        self._run = uuid.uuid4()
+        self._is_at_a_site = False  # the client has a trainer too
         self._is_shared = self._is_done = self._has_stepped = False
         self._held: tuple[Any, ...] | None = None  # the arguments of `begin_round`
-        self._frozen: FrozenParameters | None = None  # once the model is checked against the run's
+        self._frozen: FrozenParameters | None = None
         self._sums: dict[str, tuple[Any, int]] = {}
         self._last: dict[str, Any] = {}
 
@@ -62,12 +68,12 @@ class LoopTrainer(TorchTrainer, RunLink):
 
     def join(self, site: int, store: RunStore) -> None:
         super().join(site, store)
-        self._index, self._store = site, store
+        self._index, self._store, self._is_at_a_site = site, store, True
 
     def start_at(self, steps: int) -> None:
         if self._site:
             raise LinkLost("its latest steps were lost with the coordinator")
-        self._first_step = steps
+        self._first_step = self._steps_to_repeat = steps
 
     def drive(self, turns: Iterator[bool]) -> None:
         allow_child_processes()
@@ -82,7 +88,7 @@ class LoopTrainer(TorchTrainer, RunLink):
         raise TypeError("a loop reads its own data")
 
     def initial_state(self, data: Any = None) -> np.ndarray | None:
-        if not hasattr(self, "_store"):  # this is the client's
+        if not self._is_at_a_site:
             return None
         if not self._is_shared:
             self._resume_loop(for_step=False)
@@ -95,7 +101,7 @@ class LoopTrainer(TorchTrainer, RunLink):
     def weights(self) -> int | None:  # type: ignore[override]
         if self._is_shared:
             return self._state.n_weights
-        return self._layout().n_weights if hasattr(self, "_store") else None
+        return self._layout().n_weights if self._is_at_a_site else None
 
     def read_state(self) -> TorchState | np.ndarray:
         return self._held[1] if self._held else self._state
@@ -106,7 +112,8 @@ class LoopTrainer(TorchTrainer, RunLink):
         if not self._is_shared:
             self._held = zone, state, correction, rows, sites
             return
-        self._check_model()
+        if not self._is_done and (change := self._check_model().change(thorough=False)):
+            raise RuntimeError(change)
         super().begin_round(zone, state, correction, rows, sites)
 
     def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
@@ -131,9 +138,21 @@ class LoopTrainer(TorchTrainer, RunLink):
 
     # The loop's side
 
-    def share(self, state: TorchState, optimizers: list[Any], weight: float) -> None:
-        self._state, self._optimizers, self._is_shared = state, optimizers, True
-        self.site_weight = 0.0 if weight == 1 else weight
+    def use_optimizers(self, optimizers: list[Any]) -> None:
+        self._optimizers = optimizers
+
+    def note_steps_were_read(self) -> None:
+        self._steps_to_repeat = 0
+
+    def share(self, state: TorchState, weight: float) -> None:
+        run, site = _sharers.get(state.module, (None, None))
+        if run == self._run and site != self._index:
+            raise RuntimeError(
+                f"site {site} has shared this very model. Each site needs its own: make the model "
+                "inside the function"
+            )
+        _sharers[state.module] = self._run, self._index
+        self._state, self._is_shared, self.site_weight = state, True, weight
         if held := self._held:
             self._held = None
             self.begin_round(*held)
@@ -141,13 +160,12 @@ class LoopTrainer(TorchTrainer, RunLink):
         self._await_step(after_step=False)
 
     def step(self) -> None:
-        assert self._site is not None
-        if self._first_step and not self._site._steps_were_read:
+        if self._steps_to_repeat:
             self._store.warn(
-                f"site {self._index} starts with {self._first_step:,} of its steps in the model, "
-                "and will take them again: its loop should skip site.steps of them"
+                f"site {self._index} starts with {self._steps_to_repeat:,} of its steps in the "
+                "model, and will take them again: its loop should skip site.steps of them"
             )
-        self._first_step, self._has_stepped = 0, True
+        self._steps_to_repeat, self._has_stepped = 0, True
         self._await_step(after_step=True)
 
     def log(self, values: dict[str, Any]) -> None:
@@ -181,7 +199,9 @@ class LoopTrainer(TorchTrainer, RunLink):
             self._end_steps()
 
     def _end_steps(self) -> None:
-        self._check_model()
+        # Only a warning, since a loop may end by merging its adapters or pruning its own copy.
+        if change := self._check_model().change(thorough=True):
+            self._store.warn(f"at site {self._index}, {change}")
         self._is_done = True
 
     def _resume_loop(self, for_step: bool) -> None:
@@ -193,13 +213,13 @@ class LoopTrainer(TorchTrainer, RunLink):
         if not self._turns.await_step(after_step):
             raise RunEnded
 
-    def _check_model(self) -> None:
-        if self._frozen:
-            self._frozen.check()
-        else:
+    def _check_model(self) -> FrozenParameters:
+        """The first time, compare the site's model with the run's, and adopt its frozen values."""
+        if self._frozen is None:
             layout = self._layout()
             layout.adopt(self._state, self._store.attachment)
             self._frozen = FrozenParameters(self._state, layout)
+        return self._frozen
 
     def _layout(self) -> ModelLayout:
         data = self._store.attachment(LAYOUT)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import copyreg
 import inspect
 import io
@@ -61,12 +62,33 @@ def allow_pickling(module: torch.nn.Module) -> None:
         copyreg.pickle(type(layer), lambda one: (object.__new__, (type(one),), vars(one)))
 
 
-def deep_copy(value: Any, parts: Iterable[Any]) -> Any:
-    """As `copy.deepcopy`, but a function that refers to one of ``parts`` is copied with it.
+def deep_copy(owner: Any, module: torch.nn.Module, optimizer: Any, loss: Any, memo: Any) -> Any:
+    """A copy of the ``owner`` of these, through its ``__getstate__``."""
+    if any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
+        raise TypeError("a TorchScript module's copy would lose its optimiser: use start_loop")
+    parts = [owner, optimizer, *module.modules(), *module.parameters(), *module.buffers()]
+    owned, hooks = set(map(id, parts)), TorchHooks.of(module, optimizer)
+    functions = [loss, *hooks.before_step, *hooks.after_step]
+    functions += [hook for _, _, hook in hooks.on_parameters]
+    for layer in module.modules():
+        functions += [*layer._forward_pre_hooks.values(), *layer._forward_hooks.values()]
+    if any(isinstance(one, FunctionType) and _refers_to(one, owned, set()) for one in functions):
+        return _copy_with_functions(owner, owned)
+    for layer in module.modules():  # the older ``weight_norm`` keeps a result that torch won't copy
+        for value in vars(layer).values():
+            if isinstance(value, torch.Tensor) and not value.is_leaf:
+                memo[id(value)] = value.detach().clone()
+    memo[id(owner)] = twin = object.__new__(type(owner))
+    twin.__setstate__(copy.deepcopy(owner.__getstate__(), memo))
+    return twin
+
+
+def _copy_with_functions(value: Any, owned: set[int]) -> Any:
+    """As `copy.deepcopy`, but a function that refers to an ``owned`` object is copied with it.
 
     Otherwise a hook that clips ``model.parameters()`` would go on clipping the original's.
     """
-    owned, shared = set(map(id, parts)), []
+    shared = []
 
     class CopyPickler(TraceablePickler):
         def persistent_id(self, item: Any) -> int | None:

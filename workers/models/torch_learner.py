@@ -127,9 +127,7 @@ class TorchLearner:
             torch_copies.mark_as_scheduled(self.optimizer)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> TorchLearner:
-        module = self.module
-        parts = [self.optimizer, *module.modules(), *module.parameters(), *module.buffers()]
-        return torch_copies.deep_copy(self, [self, *parts])
+        return torch_copies.deep_copy(self, self.module, self.optimizer, self.loss, memo)
 
     def _split(self, batch: Any) -> tuple[Any, Any]:
         """What the module takes, and what the loss function takes beside its output."""

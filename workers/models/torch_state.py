@@ -29,7 +29,7 @@ except ModuleNotFoundError as error:
 _SPAN_ON_CPU, _SPAN_ELSEWHERE = 2**17, 2**24
 
 
-class _Span(NamedTuple):
+class _WeightSpan(NamedTuple):
     """Adjacent weights of one device and dtype."""
 
     at: slice
@@ -61,7 +61,7 @@ class TorchState:
         #: Where each tensor starts in the vector, and where the last one ends.
         self.starts = [0, *itertools.accumulate(tensor.numel() for tensor in self.tensors())]
         self._zone: Zone | None = None
-        self._spans: list[_Span] = []
+        self._spans: list[_WeightSpan] = []
 
     @classmethod
     def of(cls, module: torch.nn.Module, optimizers: Sequence[Any]) -> Self:
@@ -128,7 +128,7 @@ class TorchState:
                 dots.append(torch.dot(drift, anchor.to(drift.dtype), out=drift.new_empty(())))
         return _total(squares), _total(dots)
 
-    def _cut_into_spans(self) -> Iterator[_Span]:
+    def _cut_into_spans(self) -> Iterator[_WeightSpan]:
         assert self._zone is not None
         estimate, start = torch.from_numpy(self._zone.estimate), 0
         scratches: dict[torch.device, torch.Tensor] = {}
@@ -144,11 +144,11 @@ class TorchState:
                     for _, tensor, part, _ in self._parts(at.start, at.stop)
                 ]
                 anchor = estimate[at].to(device, dtype)
-                yield _Span(at, parts, anchor, scratches[device][: len(anchor)])
+                yield _WeightSpan(at, parts, anchor, scratches[device][: len(anchor)])
             start = stop
 
     def _parts(self, start: int, stop: int) -> Iterator[tuple[int, torch.Tensor, slice, slice]]:
-        """Each tensor that overlaps this range: its number, itself, its part, and that's place."""
+        """Each tensor in this range: its number, itself, and the overlap in it and in the whole."""
         for number in range(bisect_right(self.starts, start) - 1, len(self.starts) - 1):
             first, last = self.starts[number : number + 2]
             if first >= stop:

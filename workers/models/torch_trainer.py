@@ -37,8 +37,11 @@ class TorchTrainer(Trainer):
         if not (groups := [group for one in self._optimizers for group in one.param_groups]):
             return Optimizer.UNKNOWN
         before, self._rate = self._rate, max(float(group.get("lr") or 0) for group in groups)
-        has_momentum = any(group.get("momentum") or any(group.get("betas", ())) for group in groups)
-        kind = Optimizer.WITH_MOMENTUM if has_momentum else Optimizer.PLAIN
+        if any("betas" in group for group in groups):
+            kind = Optimizer.ADAPTIVE
+        else:
+            has_momentum = any(group.get("momentum") for group in groups)
+            kind = Optimizer.WITH_MOMENTUM if has_momentum else Optimizer.PLAIN
         return kind | Optimizer.WARMING_UP if self._rate > before else kind
 
     def begin_round(

@@ -88,8 +88,8 @@ class Trainer(ABC):
     decay: float = 1.0
     #: How many steps make a round worth its cost, where a step touches few of the weights.
     worthwhile_steps: int = 0
-    #: The site's weight in the mean of the drifts. 0 stands for 1.
-    site_weight: float = 0.0
+    #: The site's weight in the mean of the drifts.
+    site_weight: float = 1.0
     #: Whether it runs a user's own loop, which finds its data and may outlast the last round.
     is_loop: bool = False
 

@@ -286,9 +286,12 @@ class RunGroup(TaskGroup, ParcelOffice):
         self.publish(REQUESTS)
 
     def on_given_up(self, task: Task, cause: str) -> None:
-        assert task.number is not None
+        if task.number is None:  # the coordinator, whose work was done
+            return
         if task.started and not task.restartable:
             cause += "; its source can't replay"
+        if self.is_winding_down:
+            cause += "; the model is complete, but the rest of the site's code did not run"
         self._note_loss(task, cause, not (task.finished or (task.leaving and task.restartable)))
         self._leave(task.number)
 

@@ -4,7 +4,7 @@ import itertools
 import random
 import sys
 import threading
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -234,18 +234,63 @@ def test_a_large_frozen_part_never_travels(monkeypatch):
 
 def unfreezes(site):
     model = network()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     model[0].requires_grad_(False)
     site.share(model, optimizer)
     model[0].requires_grad_(True)
-    fit(site, model, optimizer, 1)
+    fit(site, model, optimizer, 5)
 
 
-def shares(*arguments, times=1, **keywords):
+def with_another_optimiser(site, tell=False):
+    model = network()
+    site.share(model, torch.optim.Adam(model.parameters()))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    if tell:
+        site.share(model, optimizer)
+    fit(site, model, optimizer)
+
+
+def test_a_loop_may_change_optimisers():
+    run = simulate(partial(with_another_optimiser, tell=True))
+    assert error_of(loaded(network(), run)) < 0.3 and run.report.rows == 120
+
+
+def test_a_step_that_calls_its_base_classs_counts_once():
+    class Twice(torch.optim.SGD):
+        def step(self):
+            super().step()
+
+    def train(site):
+        model = network()
+        torch.optim.SGD(model.parameters())  # from now on torch has hooks around SGD's step too
+        site.share(torch.compile(model), optimizer := Twice(model.parameters(), lr=0.1))
+        fit(site, model, optimizer)
+
+    run = simulate(train)
+    assert error_of(loaded(network(), run)) < 0.3 and run.report.rows == 120
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda model: model[0].weight.data.mul_(2), "0.weight has changed"),
+        (lambda model: model.__setitem__(2, nn.Linear(8, 1)), "2.weight was replaced"),
+    ],
+)
+def test_a_change_that_the_result_lacks_is_pointed_out(change, message, caplog):
+    def train(site):
+        model = network()
+        model[0].requires_grad_(False)
+        site.share(model, torch.optim.SGD(model.parameters()))
+        change(model)
+
+    assert simulate(train).result() and message in caplog.text
+
+
+def shares(*arguments, **keywords):
     def train(site):
         model = nn.Linear(1, 1)
-        for _ in range(times):
-            site.share(*arguments or (model, torch.optim.SGD(model.parameters())), **keywords)
+        site.share(*arguments or (model, torch.optim.SGD(model.parameters())), **keywords)
 
     return train
 
@@ -257,7 +302,9 @@ def shares(*arguments, times=1, **keywords):
         (lambda site: site.finish(), "call share first"),
         (lambda site: sys.exit(3), r"sys.exit\(3\)"),
         (lambda site: site.log(loss=torch.ones(2)), r"loss is a Tensor of shape \(2,\)"),
-        (shares(times=2), "share was called before"),
+        (lambda site: (tally(site), tally(site)), "share was called before"),
+        (with_another_optimiser, "SGD that share wasn't given"),
+        (partial(regression, make=cache(network)), "has shared this very model"),
         (shares(weight=0), "weight must be"),
         (shares(network(), "adam"), "optimizer must be"),
         (shares("model", torch.optim.SGD(network().parameters())), "torch.nn.Module"),
@@ -363,6 +410,7 @@ def test_current_site_is_the_loops_own_and_otherwise_a_lone_one():
 
     simulate(train).result()
     for _ in range(2):
-        assert tally(site := current_site(), steps=3)[0].eq(1).all()
+        site = current_site()
+        assert tally(site, steps=3)[0].eq(1).all()
         site.finish()
         assert (site.index, site.count, site.steps) == (0, 1, 3)

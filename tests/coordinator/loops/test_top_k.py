@@ -11,6 +11,9 @@ from driftsync.coordinator.loops import start
 from driftsync.protocol import outer_step
 from tests.coordinator.loops.loops import regression, simulate
 
+#: Its steps settle at the rate, as the others' do.
+HEAVY = partial(torch.optim.SGD, momentum=0.9, dampening=0.9)
+
 
 def pushes(site, make, rate=lambda step: 1.0, steps=400):
     """The gradient is −1 throughout, so the result shows how much the outer step adds."""
@@ -38,7 +41,9 @@ def test_rounds_are_short_only_on_a_quick_link(delay, period, monkeypatch):
     assert np.median(np.diff([summary.rows for summary in run.rounds()])) == 2 * period
 
 
-@pytest.mark.parametrize(("make", "beta"), [(torch.optim.SGD, 0.85), (torch.optim.Adam, 0.5)])
+@pytest.mark.parametrize(
+    ("make", "beta"), [(torch.optim.SGD, 0.85), (HEAVY, 0.5), (torch.optim.Adam, 0)]
+)
 def test_the_outer_momentum_suits_the_optimiser(make, beta):
     assert gain(make=make) == pytest.approx(1 / (1 - beta), rel=0.02)
 

@@ -196,6 +196,12 @@ def test_a_function_that_does_not_refer_to_the_module_is_shared_with_its_copies(
     assert len(calls) == 20
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_scripted_module_is_refused_rather_than_left_untrained():
+    with pytest.raises(TypeError, match="TorchScript"):
+        simulate(learner(torch.jit.script(network())), batches())
+
+
 class WithOwnLoss(nn.Module):
     def __init__(self, wrap):
         super().__init__()
