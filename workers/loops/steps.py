@@ -34,7 +34,7 @@ class StepWatch:
     def close(self) -> None:
         while self._hooks:
             self._hooks.pop().remove()
-        self._optimizers, self._weights = [], set()
+        self._optimizers, self._weights, self._on_step = [], set(), lambda: None
 
     def note_any_step(self, optimizer: Any) -> None:
         """One between two of the site's steps is allowed, since it may be a wrapper's."""

@@ -81,8 +81,14 @@ class LoopTrainer(TorchTrainer, RunLink):
         self._turns.run(self._run_loop)
 
     def close(self) -> None:
-        if self._turns:
-            self._turns.close()
+        """Let go of the model now, since the site and its trainer refer to each other."""
+        try:
+            if self._turns:
+                self._turns.close()
+        finally:
+            self._turns = self._site = self._frozen = self._held = None
+            self._optimizers = ()
+            vars(self).pop("_state", None)
 
     def prepare(self, batch: Any) -> tuple[Any, int]:
         raise TypeError("a loop reads its own data")

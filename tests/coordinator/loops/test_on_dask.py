@@ -1,14 +1,16 @@
 """A user's own loop, on real workers that may die."""
 
+import gc
 import os
 import signal
 import traceback
+import weakref
 from functools import partial
 
 import dask
 import pytest
 import torch
-from distributed import Client, Event
+from distributed import Client, Event, get_worker
 
 from driftsync.coordinator import RunError, attach_run, start_loop
 from driftsync.coordinator.runs import read_checkpoint
@@ -124,3 +126,19 @@ def test_a_stopped_run_resumes_from_its_checkpoint(client, detach, tmp_path):
     assert 0 < read_checkpoint(tmp_path).snapshot.commit.rows < 4000
     resumed = start_loop(partial(tally, steps=2000), 2, resume=True, **settings)
     assert resumed.result()["0"].gt(0).all() and resumed.report.rows == 4000
+
+
+def test_a_worker_is_rid_of_the_model_without_a_collection_of_cycles(client):
+    def train(site):
+        gc.disable()
+        torch.optim.SGD(network().parameters())  # the first one's imports leave cycles
+        get_worker().shared = weakref.ref(tally(site))
+
+    def is_gone(dask_worker):
+        return getattr(dask_worker, "shared", lambda: None)() is None
+
+    try:
+        start_loop(train, 2).result()
+        eventually(lambda: all(client.run(is_gone).values()), seconds=5)
+    finally:
+        client.run(gc.enable)
