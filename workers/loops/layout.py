@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 import json
 import math
 import zlib
@@ -16,8 +17,11 @@ from ..models import TorchState, rounded_for, torch
 
 FORMAT = Format("driftsync-layout", 1)
 LAYOUT, FROZEN = "layout", "frozen"
-#: Frozen tensors travel, once, only if they take no more than this in all.
+#: Frozen tensors travel, once, if they take no more than this in all.
 MOST_FROZEN_BYTES = 64 * 2**20
+#: Of a larger model only the last travel, up to this share of that. A new head is among them, and
+#: peft keeps a frozen copy of it, which each site has drawn at random.
+_HEAD_SHARE = 1 / 16
 
 
 class _TensorEntry(NamedTuple):
@@ -64,7 +68,11 @@ class ModelLayout(NamedTuple):
             if self.entries[name].start is None
         }
         distinct = {tensor.data_ptr(): tensor.nbytes for tensor in map(_dense, frozen.values())}
-        if not frozen or sum(distinct.values()) > MOST_FROZEN_BYTES:
+        if sum(distinct.values()) > MOST_FROZEN_BYTES:
+            sizes = itertools.accumulate(_dense(one).nbytes for one in reversed(frozen.values()))
+            fitting = sum(size <= _HEAD_SHARE * MOST_FROZEN_BYTES for size in sizes)
+            frozen = dict(list(frozen.items())[len(frozen) - fitting :])
+        if not frozen:
             return {LAYOUT: layout.encode()}
         torch.save(frozen, file := io.BytesIO())
         return {LAYOUT: layout.encode(), FROZEN: file.getvalue()}
@@ -81,19 +89,19 @@ class ModelLayout(NamedTuple):
                 )
         if not (different := [name for name in own if own[name] != self.entries[name]]):
             return
-        if (frozen := attachment(FROZEN)) is None:
+        values, tensors = _load(attachment(FROZEN)), saved_tensors(state)
+        if missing := [name for name in different if name not in values]:
             raise ValueError(
-                f"{different[0]} isn't trained, and has other values here than in the run's model. "
+                f"{missing[0]} isn't trained, and has other values here than in the run's model. "
                 f"Frozen tensors of over {MOST_FROZEN_BYTES >> 20} MB in all don't travel: load "
                 "them from the same file at every site, or seed them alike"
             )
-        values, tensors = _load(frozen), saved_tensors(state)
         for name in different:
             tensors[name].detach().copy_(values[name])
 
     def state_dict(self, state: np.ndarray, attachments: Mapping[str, bytes]) -> dict[str, Any]:
         """The tensors are on the CPU. Tied ones are one tensor."""
-        frozen = _load(attachments[FROZEN]) if FROZEN in attachments else {}
+        frozen = _load(attachments.get(FROZEN))
         vector, made, result = torch.from_numpy(state), {}, {}
         for name, (shape, dtype_name, start, _) in self.entries.items():
             if start is not None:
@@ -120,5 +128,7 @@ def _dense(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().to_dense()
 
 
-def _load(data: bytes) -> dict[str, torch.Tensor]:
+def _load(data: bytes | None) -> dict[str, torch.Tensor]:
+    if data is None:
+        return {}
     return dict(torch.load(io.BytesIO(data), map_location="cpu", weights_only=True))

@@ -232,6 +232,21 @@ def test_a_large_frozen_part_never_travels(monkeypatch):
         simulate(partial(with_a_frozen_base, seed=lambda site: site.index)).result()
 
 
+def test_a_random_frozen_head_on_a_large_base_becomes_site_0s(monkeypatch):
+    def train(site):
+        torch.manual_seed(0)
+        base = nn.Linear(5, 2000).requires_grad_(False)
+        torch.manual_seed(site.index)
+        model = nn.Sequential(base, nn.Linear(2000, 4), nn.Linear(4, 1).requires_grad_(False))
+        site.share(model, torch.optim.SGD(model.parameters()))
+        heads.append(model[2].weight)
+
+    heads = []
+    monkeypatch.setattr(layout, "MOST_FROZEN_BYTES", 10_000)
+    result = simulate(train).result()
+    assert "0.weight" not in result and [result["2.weight"].equal(h) for h in heads] == [True] * 2
+
+
 def unfreezes(site):
     model = network()
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
