@@ -18,7 +18,7 @@ from ..coordinator.runs.base.settings import ROW_SETTINGS, RunSettings
 from .exits import exit_interrupted
 from .flags import setting_options
 from .options import COUNT, ClusterFlags, cluster_options, json_option, placement_options
-from .run_options import SETTING_FLAGS, run_settings
+from .run_options import SETTING_FLAGS, check_resume, resume_option, run_settings
 from .text import count, describe_loop, printable
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     metavar="RUN_DIR",
     help="Save the model here, and a checkpoint as the run goes.  [default: a new folder in runs]",
 )
-@click.option("--resume", is_flag=True, default=None, help="Go on from the checkpoint in --out.")
+@resume_option
 @json_option
 @cluster_options
 @placement_options()
@@ -63,8 +63,7 @@ def launch(
     """
     from .display import Display
 
-    if flags["resume"] and out is None:
-        raise click.UsageError("--resume needs --out, the run directory to go on from")
+    check_resume(flags["resume"], out)
     out = out or _new_folder(script)
     flags["checkpoint"] = str(out.absolute())
     cluster, settings = ClusterFlags.take(flags), RunSettings.from_keywords(run_settings(flags))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import pkgutil
+from pathlib import Path
 from typing import Any
 
 import click
@@ -23,6 +24,16 @@ SETTING_FLAGS: dict[str, dict[str, Any] | None] = {
     # A command has its own flags for these, and --out is the checkpoint's folder.
     **dict.fromkeys(("checkpoint", "resume", "detach", "workers", "resources")),
 }
+
+
+resume_option = click.option(
+    "--resume", is_flag=True, default=None, help="Go on from the checkpoint in --out."
+)
+
+
+def check_resume(resume: bool | None, out: Path | None) -> None:
+    if resume and out is None:
+        raise click.UsageError("--resume needs --out, the run directory to go on from")
 
 
 def run_settings(flags: dict[str, Any]) -> dict[str, Any]:

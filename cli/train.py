@@ -25,7 +25,7 @@ from .options import (
     placement_options,
     take_fields,
 )
-from .run_options import SETTING_FLAGS, run_settings
+from .run_options import SETTING_FLAGS, check_resume, resume_option, run_settings
 from .score_options import score_options
 from .text import NOT_SAVED, column_lines, count, describe
 
@@ -117,7 +117,7 @@ def _columns_option(flag: str, about: str) -> Callable[[Any], Any]:
     metavar="RUN_DIR",
     help="Save the model here, and a checkpoint as the run goes.",
 )
-@click.option("--resume", is_flag=True, default=None, help="Go on from the checkpoint in --out.")
+@resume_option
 @click.option(
     "--follow", is_flag=True, help="Go on with appended rows and new files, until Ctrl-C."
 )
@@ -141,8 +141,7 @@ def train(out: Path | None, as_json: bool, **flags: Any) -> None:
     from ..coordinator.tables.training import Training
     from .display import Display
 
-    if flags["resume"] and out is None:
-        raise click.UsageError("--resume needs --out, the run directory to go on from")
+    check_resume(flags["resume"], out)
     flags["checkpoint"] = str(out.absolute()) if out else None
     cluster, request = ClusterFlags.take(flags), read_request(flags)
     with Display() as display:

@@ -47,6 +47,14 @@ def local_cluster(n_workers=2, **options):
     )
 
 
+@contextmanager
+def cluster_for_kills(n_workers, **options):
+    """Some time after a death, Dask would close the nanny of a worker that is missing anew."""
+    patience = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with patience, local_cluster(n_workers, **options) as cluster:
+        yield cluster
+
+
 def eventually(condition, seconds=30):
     """Wait for a condition that nothing announces. Returns its first true value."""
     deadline = time.monotonic() + seconds

@@ -7,7 +7,6 @@ import time
 from contextlib import ExitStack, closing
 from uuid import uuid4
 
-import dask
 import pytest
 from distributed import Client
 
@@ -19,7 +18,7 @@ from driftsync.cluster.member import topic
 from driftsync.cluster.task import Placement, Task
 from driftsync.common.signals import Interrupts
 from driftsync.pubsub import Pub, Sub
-from tests.clusters import eventually, local_cluster, tasks_by_worker
+from tests.clusters import cluster_for_kills, eventually, local_cluster, tasks_by_worker
 
 
 class Counters(TaskGroup):
@@ -49,8 +48,7 @@ def fail(member):
 
 @pytest.fixture(scope="module")
 def mortal_cluster():
-    patience = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
-    with patience, local_cluster(2, resources={"beans": 2}) as cluster:
+    with cluster_for_kills(2, resources={"beans": 2}) as cluster:
         yield cluster
 
 

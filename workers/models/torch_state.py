@@ -32,7 +32,6 @@ _SPAN_ON_CPU, _SPAN_ELSEWHERE = 2**17, 2**24
 class _WeightSpan(NamedTuple):
     """Adjacent weights of one device and dtype."""
 
-    at: slice
     #: The tensors that hold them, each with its part, or with None for all of it.
     parts: list[tuple[torch.Tensor, slice | None]]
     #: E, as those tensors would hold it. For float32 on a CPU it is a view of E.
@@ -119,7 +118,7 @@ class TorchState:
         """‖x‖² and x·E, for the drift x."""
         self._spans = self._spans or list(self._cut_into_spans())
         squares, dots = [], []
-        for _, parts, anchor, drift in self._spans:
+        for parts, anchor, drift in self._spans:
             pieces = [w.reshape(-1) if part is None else w.reshape(-1)[part] for w, part in parts]
             torch.sub(torch.cat(pieces, out=drift) if pieces[1:] else pieces[0], anchor, out=drift)
             # The ``out`` keeps the user's autocast from lowering the precision.
@@ -144,7 +143,7 @@ class TorchState:
                     for _, tensor, part, _ in self._parts(at.start, at.stop)
                 ]
                 anchor = estimate[at].to(device, dtype)
-                yield _WeightSpan(at, parts, anchor, scratches[device][: len(anchor)])
+                yield _WeightSpan(parts, anchor, scratches[device][: len(anchor)])
             start = stop
 
     def _parts(self, start: int, stop: int) -> Iterator[tuple[int, torch.Tensor, slice, slice]]:

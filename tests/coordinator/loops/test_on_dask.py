@@ -7,21 +7,19 @@ import traceback
 import weakref
 from functools import partial
 
-import dask
 import pytest
 import torch
 from distributed import Client, Event, get_worker
 
 from driftsync.coordinator import RunError, attach_run, start_loop
 from driftsync.coordinator.runs import read_checkpoint
-from tests.clusters import eventually, local_cluster, tasks_by_worker
+from tests.clusters import cluster_for_kills, eventually, tasks_by_worker
 from tests.coordinator.loops.loops import die_once, error_of, network, regression, simulate, tally
 
 
 @pytest.fixture(scope="module")
 def mortal():
-    patience = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
-    with patience, local_cluster(3) as cluster:
+    with cluster_for_kills(3) as cluster:
         yield cluster
 
 

@@ -4,7 +4,6 @@ import os
 import signal
 from functools import partial
 
-import dask
 import pytest
 import torch
 from distributed import Client
@@ -15,7 +14,7 @@ from driftsync.coordinator.envs import dispatch
 from driftsync.coordinator.rl import actor_learner
 from driftsync.coordinator.rl.directory import PolicyReader
 from driftsync.coordinator.runs.base.checkpoint import read_checkpoint
-from tests.clusters import eventually, local_cluster, tasks_by_worker
+from tests.clusters import cluster_for_kills, eventually, local_cluster, tasks_by_worker
 from tests.coordinator.rl.team_envs import (
     ENDLESS,
     FORMS,
@@ -36,9 +35,7 @@ WATCHED = {"steps": ENDLESS, "eval_every": 10 * ROLLOUT}
 
 @pytest.fixture(scope="module")
 def named():
-    # Dask would close the nanny of a worker that happens to be down 15 s after an earlier death.
-    patient = {"distributed.deploy.lost-worker-timeout": "1h"}
-    with dask.config.set(patient), local_cluster(0) as cluster:
+    with cluster_for_kills(0) as cluster:
         for name, resources in WORKERS.items():
             options = cluster.new_spec["options"] | {"resources": resources, "memory_limit": 0}
             cluster.worker_spec[name] = cluster.new_spec | {"options": options}

@@ -2,20 +2,17 @@ import os
 import signal
 from contextlib import suppress
 
-import dask
 import pytest
 from distributed import Client
 
-from tests.clusters import eventually, local_cluster, tasks_by_worker
+from tests.clusters import cluster_for_kills, eventually, tasks_by_worker
 from tests.coordinator.runs.driver.faults import Stage
 
 
 @pytest.fixture(scope="package")
 def mortal_cluster():
     """Three workers that tests may kill, since their nannies replace them."""
-    # Some time after a death, Dask closes the nanny of a worker that is missing, even if anew.
-    patience = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
-    with patience, local_cluster(3) as cluster:
+    with cluster_for_kills(3) as cluster:
         yield cluster
 
 
