@@ -38,6 +38,8 @@ class _WeightSpan(NamedTuple):
     anchor: torch.Tensor
     #: Room for their drift. All spans on a device share it.
     scratch: torch.Tensor
+    #: A view of that room for each of the parts, in its shape.
+    slots: list[torch.Tensor]
 
 
 class TorchState:
@@ -118,9 +120,11 @@ class TorchState:
         """‖x‖² and x·E, for the drift x."""
         self._spans = self._spans or list(self._cut_into_spans())
         squares, dots = [], []
-        for parts, anchor, drift in self._spans:
-            pieces = [w.reshape(-1) if part is None else w.reshape(-1)[part] for w, part in parts]
-            torch.sub(torch.cat(pieces, out=drift) if pieces[1:] else pieces[0], anchor, out=drift)
+        for parts, anchor, drift, slots in self._spans:
+            pieces = [w if part is None else w.reshape(-1)[part] for w, part in parts]
+            if are_many := len(pieces) > 1:
+                torch._foreach_copy_(slots, pieces)  # a call for each would cost more than the copy
+            torch.sub(drift if are_many else pieces[0].reshape(-1), anchor, out=drift)
             # The ``out`` keeps the user's autocast from lowering the precision.
             squares.append(torch.dot(drift, drift, out=drift.new_empty(())))
             if with_dot:
@@ -138,12 +142,14 @@ class TorchState:
                 scratches[device] = torch.empty(size, dtype=self.dtype, device=device)
             for first in range(start, stop, size):
                 at = slice(first, min(first + size, stop))
-                parts = [
-                    (tensor, None if part.stop - part.start == tensor.numel() else part)
-                    for _, tensor, part, _ in self._parts(at.start, at.stop)
-                ]
-                anchor = estimate[at].to(device, dtype)
-                yield _WeightSpan(parts, anchor, scratches[device][: len(anchor)])
+                parts, slots = [], []
+                for _, tensor, part, there in self._parts(at.start, at.stop):
+                    slot = scratches[device][there.start - first : there.stop - first]
+                    is_whole = len(slot) == tensor.numel()
+                    parts.append((tensor, None if is_whole else part))
+                    slots.append(slot.view(tensor.shape) if is_whole else slot)
+                scratch = scratches[device][: at.stop - first]
+                yield _WeightSpan(parts, estimate[at].to(device, dtype), scratch, slots)
             start = stop
 
     def _parts(self, start: int, stop: int) -> Iterator[tuple[int, torch.Tensor, slice, slice]]:
