@@ -113,6 +113,14 @@ def _random_rules(choose: random.Random) -> dict[str, Any]:
     }
 
 
+def _rules_of_loops(seed: int, rules: dict[str, Any]) -> dict[str, bool]:
+    """Every third run has them. They take no draw, since tests name histories by their seeds."""
+    if seed % 3:
+        return {}
+    is_top_k = bool(rules["measured"] and rules["density"])
+    return {"awaits_lost_sites": rules["open_ended"], "probes_links": is_top_k}
+
+
 def build(seed: int, **changes: Any) -> tuple[FaultySimulation, list[range]]:
     """A random run, and each site's rows. Some sources can't replay, and some pause."""
     choose = random.Random(seed)
@@ -123,8 +131,9 @@ def build(seed: int, **changes: Any) -> tuple[FaultySimulation, list[range]]:
     feeds = [_FitfulFeed(source, pauses=choose.choice([0, 0, 0, 4])) for source in sources]
     trainer = _LedgerTrainer(Ledger(int(ends[-1])))
     delay, rate = 10 ** choose.uniform(-1, 1), choose.choice([math.inf, 100])
+    rules = _random_rules(choose)
     simulation = FaultySimulation(
-        RunPlan(Rules(**_random_rules(choose) | changes), trainer, seed),
+        RunPlan(Rules(**rules | _rules_of_loops(seed, rules) | changes), trainer, seed),
         [SiteSpec(site, feed) for site, feed in enumerate(feeds)],
         RunSnapshot(Commit(estimate=trainer.initial_state() if choose.random() < 0.7 else None)),
         Timing(step=1, spread=3, delay=delay / 5, jitter=delay, rate=rate, idle=3, burst=1),

@@ -117,7 +117,7 @@ class Coordinator:
         self._stopping = EarlyStopping(rules.stopping, commit.passes, self.roster.slowest)
         self._syncs = SyncRequests()
         self._stop_asked = False
-        self._now = self._probed_at = 0.0
+        self._now = 0.0
         self._overdue_at = math.inf  # when the round has lasted `max_round_seconds`
         self._last_means = (0.0, 0.0)  # the last round's mean steps and rows
         self._out: list[Output] = []
@@ -388,7 +388,8 @@ class Coordinator:
             fgm.leave_unmonitored()
             period = {"fgm": 1, "periodic": rules.period, "once": 0}[rules.sync]
         elif tuner.probe.wants_poll:
-            self.phase, self._probed_at = Phase.POLLING, self._now
+            self.phase = Phase.POLLING
+            tuner.probe.poll_started(self._now)
         elif must_poll or (psi := fgm.opening_psi(errors)) is None or not fgm.has_room(psi):
             self.phase = Phase.POLLING
         else:
@@ -429,7 +430,7 @@ class Coordinator:
     def _finish_poll(self) -> None:
         self._costs.poll_ended(self._now)
         if not self.subround:
-            self._tuner.probe.record(self._now - self._probed_at)
+            self._tuner.probe.poll_ended(self._now)
         self._round.finish_poll(self._subround_pays)
         if self._round.used_up:
             self._end_round()

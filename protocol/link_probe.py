@@ -20,13 +20,17 @@ class LinkProbe:
         #: True until the polls have shown otherwise.
         self.is_near = enabled and weights <= _MOST_WEIGHTS
         self._polls_left = _POLLS * self.is_near
+        self._started_at = 0.0
 
     @property
     def wants_poll(self) -> bool:
         return self._polls_left > 0
 
-    def record(self, seconds: float) -> None:
+    def poll_started(self, now: float) -> None:
+        self._started_at = now
+
+    def poll_ended(self, now: float) -> None:
         if self._polls_left:
-            is_quick = seconds <= _NEAR_SECONDS
+            is_quick = now - self._started_at <= _NEAR_SECONDS
             self._polls_left = 0 if is_quick else self._polls_left - 1
             self.is_near = is_quick or self.wants_poll

@@ -36,6 +36,7 @@ class FrozenParameters:
                     "or in none of the optimizers. Unfreeze it before that call, and pass every "
                     "optimizer. If no optimizer moves it, make it a buffer"
                 )
+            self._marks[name] = _marks(tensor)
         return None
 
 

@@ -22,7 +22,9 @@ class RunLink:
 
     has_run = False
 
-    def share(self, state: TorchState, weight: float) -> None: ...
+    def share(self, state: TorchState) -> None: ...
+
+    def set_weight(self, weight: float) -> None: ...
 
     def use_optimizers(self, optimizers: list[Any]) -> None: ...
 
@@ -69,7 +71,7 @@ class LoopSite:
         self._link.note_steps_were_read()
         return self._steps
 
-    def share(self, model: Any, optimizer: Any, weight: float = 1.0) -> None:
+    def share(self, model: Any, optimizer: Any, weight: float | None = None) -> None:
         """Load the run's model into ``model``, and keep the two together at every step.
 
         Parameters
@@ -79,10 +81,13 @@ class LoopSite:
         optimizer : torch.optim.Optimizer, or a list of them
             Of several, a step of the last one counts as the site's step, so it must step last.
             To go on with another optimiser for the same parameters, call `share` again.
-        weight : float
+        weight : float, optional
             This site's weight in the mean, such as its number of rows. Only the ratios matter.
+            It is 1 until it is given.
         """
-        POSITIVE.check("weight", weight)
+        if weight is not None:
+            POSITIVE.check("weight", weight)
+            self._link.set_weight(float(weight))
         optimizers = unwrapped(optimizer)
         state, before = TorchState.of(_uncompiled(model), optimizers), self._state
         if before and list(map(id, state.weights)) != list(map(id, before.weights)):
@@ -93,7 +98,7 @@ class LoopSite:
         self._state, self._watch = state, StepWatch(optimizers, guarded, self._on_step)
         self._link.use_optimizers(optimizers)
         if not before:
-            self._link.share(state, float(weight))
+            self._link.share(state)
 
     def log(self, **values: Any) -> None:
         """Report numbers, or tensors of one value. A round's summary has the mean of each.
@@ -155,7 +160,7 @@ def current_site() -> LoopSite:
 
 
 class _LoneSite(LoopSite):
-    def share(self, model: Any, optimizer: Any, weight: float = 1.0) -> None:
+    def share(self, model: Any, optimizer: Any, weight: float | None = None) -> None:
         """A process may train many models in turn, as in a notebook. Each starts at step 0."""
         if self._state and self._state.module is not _uncompiled(model):
             self._steps = 0

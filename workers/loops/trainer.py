@@ -6,6 +6,7 @@ import itertools
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -25,6 +26,15 @@ from .turns import RunEnded, TaskTurns, ThreadTurns
 _STEPS_IN_A_BLOCK = 4096
 #: The run and the site that last shared each module in this process.
 _sharers: WeakKeyDictionary[Any, tuple[uuid.UUID, int]] = WeakKeyDictionary()
+
+
+class _LoopPhase(Enum):
+    #: The client has a trainer too, which only makes the result.
+    AT_THE_CLIENT = auto()
+    #: Until the loop calls `share`.
+    SETTING_UP = auto()
+    TRAINING = auto()
+    DONE = auto()
 
 
 @dataclass(frozen=True)
@@ -57,8 +67,8 @@ class LoopTrainer(TorchTrainer, RunLink):
         self._site: LoopSite | None = None
         self._first_step = self._steps_to_repeat = 0
         self._run = uuid.uuid4()
-        self._is_at_a_site = False  # the client has a trainer too
-        self._is_shared = self._is_done = self._has_stepped = False
+        self._phase = _LoopPhase.AT_THE_CLIENT
+        self._has_stepped = False
         self._held: tuple[Any, ...] | None = None  # the arguments of `begin_round`
         self._frozen: FrozenParameters | None = None
         self._sums: dict[str, tuple[Any, int]] = {}
@@ -68,7 +78,7 @@ class LoopTrainer(TorchTrainer, RunLink):
 
     def join(self, site: int, store: RunStore) -> None:
         super().join(site, store)
-        self._index, self._store, self._is_at_a_site = site, store, True
+        self._index, self._store, self._phase = site, store, _LoopPhase.SETTING_UP
 
     def start_at(self, steps: int) -> None:
         if self._site:
@@ -94,9 +104,9 @@ class LoopTrainer(TorchTrainer, RunLink):
         raise TypeError("a loop reads its own data")
 
     def initial_state(self, data: Any = None) -> np.ndarray | None:
-        if not self._is_at_a_site:
+        if self._phase is _LoopPhase.AT_THE_CLIENT:
             return None
-        if not self._is_shared:
+        if self._phase is _LoopPhase.SETTING_UP:
             self._resume_loop(for_step=False)
         if self._index:
             return None
@@ -105,9 +115,9 @@ class LoopTrainer(TorchTrainer, RunLink):
 
     @property
     def weights(self) -> int | None:  # type: ignore[override]
-        if self._is_shared:
-            return self._state.n_weights
-        return self._layout().n_weights if self._is_at_a_site else None
+        if self._phase is _LoopPhase.AT_THE_CLIENT:
+            return None
+        return (self._layout() if self._phase is _LoopPhase.SETTING_UP else self._state).n_weights
 
     def read_state(self) -> TorchState | np.ndarray:
         return self._held[1] if self._held else self._state
@@ -115,10 +125,11 @@ class LoopTrainer(TorchTrainer, RunLink):
     def begin_round(
         self, zone: Zone, state: np.ndarray, correction: np.ndarray | None, rows: int, sites: int
     ) -> None:
-        if not self._is_shared:
+        if self._phase is _LoopPhase.SETTING_UP:
             self._held = zone, state, correction, rows, sites
             return
-        if not self._is_done and (change := self._check_model().change(thorough=False)):
+        is_training = self._phase is _LoopPhase.TRAINING
+        if is_training and (change := self._check_model().change(thorough=False)):
             raise RuntimeError(change)
         super().begin_round(zone, state, correction, rows, sites)
 
@@ -126,7 +137,7 @@ class LoopTrainer(TorchTrainer, RunLink):
         self._resume_loop(for_step=True)
         steps, self._has_stepped = int(self._has_stepped), False
         phi = self._after_step(phi_limit) if steps else self._state.phi()
-        return Trained(steps, phi, 0.0, 0.0, last=self._is_done)
+        return Trained(steps, phi, 0.0, 0.0, last=self._phase is _LoopPhase.DONE)
 
     def take_logs(self) -> Logs:
         sums, self._sums = self._sums, {}
@@ -150,7 +161,10 @@ class LoopTrainer(TorchTrainer, RunLink):
     def note_steps_were_read(self) -> None:
         self._steps_to_repeat = 0
 
-    def share(self, state: TorchState, weight: float) -> None:
+    def set_weight(self, weight: float) -> None:
+        self.site_weight = weight
+
+    def share(self, state: TorchState) -> None:
         run, site = _sharers.get(state.module, (None, None))
         if run == self._run and site != self._index:
             raise RuntimeError(
@@ -158,7 +172,7 @@ class LoopTrainer(TorchTrainer, RunLink):
                 "inside the function"
             )
         _sharers[state.module] = self._run, self._index
-        self._state, self._is_shared, self.site_weight = state, True, weight
+        self._state, self._phase = state, _LoopPhase.TRAINING
         if held := self._held:
             self._held = None
             self.begin_round(*held)
@@ -181,7 +195,7 @@ class LoopTrainer(TorchTrainer, RunLink):
             self._sums[name] = total + value, count + 1
 
     def finish(self) -> None:
-        if self._is_done:
+        if self._phase is _LoopPhase.DONE:
             return
         self._end_steps()
         assert self._turns is not None
@@ -199,16 +213,16 @@ class LoopTrainer(TorchTrainer, RunLink):
             except SystemExit as error:
                 if error.code:
                     raise RuntimeError(f"it called sys.exit({error.code!r})") from error
-        if not self._is_shared:
+        if self._phase is _LoopPhase.SETTING_UP:
             raise RuntimeError("it ended without calling site.share(model, optimizer)")
-        if not self._is_done:
+        if self._phase is _LoopPhase.TRAINING:
             self._end_steps()
 
     def _end_steps(self) -> None:
         # Only a warning, since a loop may end by merging its adapters or pruning its own copy.
         if change := self._check_model().change(thorough=True):
             self._store.warn(f"at site {self._index}, {change}")
-        self._is_done = True
+        self._phase = _LoopPhase.DONE
 
     def _resume_loop(self, for_step: bool) -> None:
         self._turns = self._turns or ThreadTurns(self._run_loop, (self._seed, self._index))

@@ -429,3 +429,16 @@ def test_current_site_is_the_loops_own_and_otherwise_a_lone_one():
         assert tally(site, steps=3)[0].eq(1).all()
         site.finish()
         assert (site.index, site.count, site.steps) == (0, 1, 3)
+
+
+@pytest.mark.parametrize(("first", "second"), [(3, None), (None, 3), (5, 3)])
+def test_a_sites_weight_is_the_last_one_given(first, second):
+    def train(site):
+        model = nn.ParameterList([torch.zeros(1)])
+        optimizer = torch.optim.SGD(model.parameters(), lr=1)
+        for weight in first, second:
+            site.share(model, optimizer, weight if site.index else None)
+        (-site.index * model[0]).backward()
+        optimizer.step()
+
+    assert simulate(train, sync="once").result()["0"] == 3 / 4
