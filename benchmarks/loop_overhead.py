@@ -22,8 +22,10 @@ from driftsync.workers import TorchLearner
 PACKAGES = ("Dask", "torch")
 
 #: Each model's steps in a turn, and its turns.
-MODELS = {"LeNet": (1000, 5), "the small GPT": (500, 5), "DistilBERT": (24, 3)}
+MODELS = {"LeNet": (500, 9), "the small GPT": (250, 9), "DistilBERT": (12, 3)}
 _MEMORY_STEPS = 12
+#: No drift here leaves its zone, so a step measures φ and sends nothing.
+_WIDE_THRESHOLD = 10.0
 
 
 class _LeNet(torch.nn.Module):
@@ -103,7 +105,8 @@ def times() -> dict[str, Any]:
         sides = {
             "plain": partial(_plain, stack.enter_context(_cluster(1, False))),
             "trimmed": partial(_plain, stack.enter_context(_cluster(1, True))),
-            "site": partial(_as_site, stack.enter_context(_cluster(2, True))),
+            "site": (as_site := partial(_as_site, stack.enter_context(_cluster(2, True)))),
+            "quiet": partial(as_site, threshold=_WIDE_THRESHOLD),
         }
         for name, (steps, turns) in MODELS.items():
             results = [
@@ -135,6 +138,7 @@ def measure() -> dict[str, Any]:
     peaks = {
         "the plain loop": _peak(_plain, is_plain=True),
         "a site": _peak(_as_site),
+        "a site with `max_lag=0`": _peak(partial(_as_site, max_lag=0)),
         "a site under top-k": _peak(partial(_as_site, compression="topk")),
         "`TorchLearner`": _peak(_as_learner),
     }
@@ -148,12 +152,12 @@ def markdown(figures: dict[str, Any]) -> str:
         return [
             f"{name}, {MODELS[name][0]:,} steps",
             f"{1000 * plain['step']:,.1f} ms",
-            f"{site['step'] / plain['step']:.2f}×",
+            f"{sides['quiet']['step'] / plain['step']:.2f}×",
             f"{site['whole'] / plain['whole']:.2f}×, {site['rounds']:.0f} rounds",
             f"{sides['trimmed']['step'] / plain['step']:.2f}×",
         ]
 
-    header = ["model", "a plain step", "a site's median step", "its whole loop"]
+    header = ["model", "a plain step", "a site's step between rounds", "its whole loop"]
     header.append("a plain step under Dask's `MALLOC_TRIM_THRESHOLD_`")
     plain, size = figures["peaks"]["the plain loop"], figures["model bytes"]
     memory = (
