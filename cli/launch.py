@@ -18,7 +18,13 @@ from ..coordinator.runs.base.settings import ROW_SETTINGS, RunSettings
 from .exits import exit_interrupted
 from .flags import setting_options
 from .options import COUNT, ClusterFlags, cluster_options, json_option, placement_options
-from .run_options import SETTING_FLAGS, check_resume, resume_option, run_settings
+from .run_options import (
+    ROUND_SECONDS_FLAG,
+    SETTING_FLAGS,
+    check_resume,
+    resume_option,
+    run_settings,
+)
 from .text import count, describe_loop, printable
 
 if TYPE_CHECKING:
@@ -61,12 +67,13 @@ def launch(
     Everything after SCRIPT is passed to it, so this command's own flags go before it.
     Ctrl-C stops the run and saves the model so far. The same command with --resume goes on.
     """
+    from ..coordinator.loops.start import loop_settings
     from .display import Display
 
     check_resume(flags["resume"], out)
     out = out or _new_folder(script)
     flags["checkpoint"] = str(out.absolute())
-    cluster, settings = ClusterFlags.take(flags), RunSettings.from_keywords(run_settings(flags))
+    cluster, settings = ClusterFlags.take(flags), loop_settings(run_settings(flags))
     with Display(unit="step") as display:
         _note_misplaced_flags(args, display)
         summary = _run(script, args, sites, out, cluster, settings, display, as_json)
@@ -79,7 +86,8 @@ launch.params += setting_options(
     RunSettings,
     SETTING_FLAGS
     | dict.fromkeys((*ROW_SETTINGS, "backend", "random_state", "publish_estimate"))
-    | {"budget": {"metavar": "BYTES", "help": "Steer the threshold to send so much for a step."}},
+    | {"budget": {"metavar": "BYTES", "help": "Steer the threshold to send so much for a step."}}
+    | {"max_round_seconds": ROUND_SECONDS_FLAG | {"default_help": "300"}},
 )
 
 

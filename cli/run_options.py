@@ -11,16 +11,17 @@ import click
 
 from .options import given_settings
 
+ROUND_SECONDS_FLAG: dict[str, Any] = {
+    "help": "End a round after this many seconds; inf for never.",
+    "metavar": "S",
+    "callback": lambda ctx, flag, seconds: None if seconds == math.inf else seconds,
+}
 #: The run settings whose flags don't simply follow from their declarations.
 SETTING_FLAGS: dict[str, dict[str, Any] | None] = {
     "safe_function": {"help": "ball, variance, norm, or MODULE:FUNCTION for your own."},
     "budget": {"metavar": "BYTES"},
     "site_timeout": {"metavar": "S"},
-    "max_round_seconds": {
-        "help": "End a round after this many seconds; inf for never.",
-        "metavar": "S",
-        "callback": lambda ctx, flag, seconds: None if seconds == math.inf else seconds,
-    },
+    "max_round_seconds": ROUND_SECONDS_FLAG,
     # A command has its own flags for these, and --out is the checkpoint's folder.
     **dict.fromkeys(("checkpoint", "resume", "detach", "workers", "resources")),
 }

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 #: In the simulator a network's step takes far longer than a message does, as within one cluster.
 _TIMING = Timing(step=0.01)
+#: A loop's ``max_round_seconds``. A large model may take longer to travel than a stream's limit.
+ROUND_SECONDS = 300.0
 
 
 def start_loop(
@@ -47,8 +49,12 @@ def start_loop(
     for name in ROW_SETTINGS:
         if name in settings:
             raise InputError(f"{parameter(name)} has no effect on a loop, which reads its own data")
-    checked = RunSettings.from_keywords(settings)
+    checked = loop_settings(settings)
     return start_on_sites(train, n_sites, checked, Origin.find(checked), client=client)
+
+
+def loop_settings(keywords: dict[str, Any]) -> RunSettings:
+    return RunSettings.from_keywords({"max_round_seconds": ROUND_SECONDS} | keywords)
 
 
 def start_on_sites(

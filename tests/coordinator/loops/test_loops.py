@@ -442,3 +442,10 @@ def test_a_sites_weight_is_the_last_one_given(first, second):
         optimizer.step()
 
     assert simulate(train, sync="once").result()["0"] == 3 / 4
+
+
+def test_a_long_period_is_not_cut_short_after_a_few_seconds():
+    """In the simulator, these steps take ten seconds."""
+    train, period = partial(tally, steps=1000), {"sync": "periodic", "period": 1000}
+    whole, cut = simulate(train, **period), simulate(train, max_round_seconds=5, **period)
+    assert next(whole.rounds()).rows == 2000 > next(cut.rounds()).rows
