@@ -17,6 +17,7 @@ import click
 from ..common.settings import NONE, POSITIVE, Number
 from .options import COUNT, ClusterFlags, comma_separated
 from .output import check_not_data, open_output
+from .read_options import READ_FLAGS
 from .text import size
 from .train import announce, read_request, train
 
@@ -30,7 +31,7 @@ _PICTURES = (".png", ".svg", ".pdf")
 #: The arguments and flags that this command shares with ``train``.
 _SHARED = {
     *("data", "target", "features", "test", "holdout", "site_by", "sites", "time_by", "task"),
-    *("text", "categorical", "numeric", "date", "ignore"),
+    *("text", "categorical", "numeric", "date", "ignore", *READ_FLAGS),
     *("model", "parameters", "classes", "metrics", "positive", "as_json", "uploads"),
     *("safe_function", "min_radius", "batch_size", "passes", "shuffle"),
     *("correction", "momentum", "outer_rate", "compression", "density", "max_lag", "random_state"),
@@ -204,7 +205,7 @@ def _link(rate: float | None, delay: float | None, step: float | None) -> SiteLi
 
 
 def _check_picture(plot: Path, data: Sequence[str]) -> None:
-    from ..workers.tables.locations import find_locations
+    from ..workers.tables.finding import find_locations
 
     if plot.exists():
         files = [location.url.removeprefix("file://") for location in find_locations(data, [])]

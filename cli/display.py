@@ -55,6 +55,8 @@ class Display:
         self._speller = flag_speller()  # now, since other threads can't see click's context
         #: The progress, the rows to come and the time of the start, while training is under way.
         self._run: tuple[Callable[[], Progress], int | None, float] | None = None
+        #: What a scan is doing, its share that is done and the time of its start.
+        self._scan: tuple[str, float, float] | None = None
         self._loss: float | None = None
         self._open = ExitStack()
 
@@ -101,7 +103,12 @@ class Display:
 
     def phase(self, text: str) -> None:
         self._spinner.update(text=Text(one_line(text)))
-        self._run = None
+        self._run = self._scan = None
+
+    def advance(self, doing: str, share: float) -> None:
+        """Show how far a scan has come."""
+        began = self._scan[2] if self._scan else time.monotonic()
+        self._scan = doing, share, began
 
     def follow(
         self, progress: Callable[[], Progress], total_rows: int | None, so_far: Report | None = None
@@ -126,7 +133,10 @@ class Display:
     def _figures(self) -> list[tuple[float | None, str]]:
         """Each figure as text, with how full its bar is if it has one."""
         if (run := self._run) is None:
-            return []
+            if (scan := self._scan) is None:
+                return []
+            doing, share, began = scan
+            return [(share, f"{doing}: {share:.0%}"), (None, f"{time.monotonic() - began:.0f} s")]
         progress, total, began = run
         now, seconds = progress(), time.monotonic() - began
         rows = f"{now.rows:,} of {total:,} rows" if total else count(now.rows, self._unit)

@@ -14,6 +14,7 @@ from . import rl_checks as checks
 from .env_options import env_errors, import_error, prints_to_stderr
 from .evaluate_table import print_scores
 from .options import COUNT, SEED, json_option
+from .read_options import READ_FLAGS, read_options, take_read_flags
 from .rollout import NOT_TRAINED, describe_rollout, with_recording
 from .score_options import score_options
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from ..coordinator import Policy
 
 #: The options for a model of a table, and for a policy.
-_TABLE_OPTIONS = "metrics", "positive"
+_TABLE_OPTIONS = "metrics", "positive", *READ_FLAGS
 _POLICY_OPTIONS = "n_episodes", "video", "seed", "last", "env_id", "network_name"
 
 
@@ -29,6 +30,7 @@ _POLICY_OPTIONS = "n_episodes", "video", "seed", "last", "env_id", "network_name
 @click.argument("run_dir", type=click.Path(path_type=Path))
 @click.argument("data", nargs=-1)
 @score_options("the run's", "the run's")
+@read_options("the run's", "the run's")
 @click.option(
     "--episodes",
     "n_episodes",
@@ -69,11 +71,13 @@ def evaluate(
 ) -> None:
     """Score the model in RUN_DIR on DATA, or play the policy in RUN_DIR. It runs in this process.
 
-    A model of `driftsync train` takes DATA (files, folders, globs or URLs), --metric and
-    --positive. A policy of `driftsync rl` takes the other flags, and plays its likeliest actions.
+    A model of `driftsync train` takes DATA (files, folders, globs or URLs), --metric, --positive
+    and the flags for reading. A policy of `driftsync rl` takes the others, and plays its likeliest
+    actions.
     """
     from ..common.run_directory import POLICY_RUN, TABLE_RUN, RunReader
 
+    read = take_read_flags(flags)
     if _holds_table_model(run_dir):
         if given := _given(_POLICY_OPTIONS):
             raise click.UsageError(
@@ -84,7 +88,7 @@ def evaluate(
                 f"{run_dir} holds a model of a table: give DATA, the files to score it on. "
                 "For files without the target, use `driftsync predict`"
             )
-        print_scores(run_dir, data, metrics, positive, as_json)
+        print_scores(run_dir, data, metrics, positive, as_json, read)
     elif given := ([f"DATA ({data[0]})"] if data else _given(_TABLE_OPTIONS)):
         RunReader(run_dir, [TABLE_RUN, POLICY_RUN])  # it says what is wrong if it holds neither
         raise click.UsageError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -16,7 +17,12 @@ from .train import train
 
 
 def print_scores(
-    run_dir: Path, data: Sequence[str], metrics: Sequence[str], positive: str | None, as_json: bool
+    run_dir: Path,
+    data: Sequence[str],
+    metrics: Sequence[str],
+    positive: str | None,
+    as_json: bool,
+    read: dict[str, Any],
 ) -> None:
     from ..coordinator.tables.evaluation import evaluate_run
     from .display import Display
@@ -25,7 +31,12 @@ def print_scores(
         display.phase("Scoring")
         try:
             summary = evaluate_run(
-                run_dir, data, metrics, positive, lambda text: display.notice(spell(text, _as_flag))
+                run_dir,
+                data,
+                metrics,
+                positive,
+                lambda text: display.notice(spell(text, _as_flag)),
+                read,
             )
         except InputError as error:
             raise click.UsageError(describe_error(error, _as_flag)) from None

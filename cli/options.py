@@ -21,7 +21,7 @@ COUNT = click.IntRange(min=1)
 SEED = click.IntRange(0, 2**32 - 1)
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def decorate(command: Any) -> Any:
         for option in reversed(options):
             command = option(command)
@@ -85,7 +85,7 @@ def placement_options(
     about_resources: str = "Use only workers that offer this Dask resource. Repeatable.",
 ) -> Callable[[Any], Any]:
     """``--on-workers`` and ``--resources``."""
-    return _together(
+    return together(
         click.option(
             "--on-workers", "workers", metavar="A,B", callback=comma_separated, help=about_workers
         ),
@@ -99,12 +99,12 @@ def placement_options(
     )
 
 
-scheduler_options = _together(
+scheduler_options = together(
     click.option("--scheduler", "address", metavar="ADDRESS", help="Use this Dask scheduler."),
     click.option("--scheduler-file", metavar="FILE", help="Use the scheduler that wrote FILE."),
 )
 
-cluster_options = _together(
+cluster_options = together(
     click.option(
         "--workers",
         "n_workers",

@@ -13,8 +13,11 @@ from typing import IO, Any
 
 import click
 
+from ..common.parameters import spell
+from .flags import flag_speller
 from .output import check_not_data, open_output
-from .text import csv_text
+from .read_options import read_options, take_read_flags
+from .text import csv_text, one_line
 
 
 @click.command()
@@ -27,11 +30,18 @@ from .text import csv_text
     metavar="FILE",
     help="Write here.  [default: stdout]",
 )
-def predict(run_dir: Path, data: tuple[str, ...], proba: bool, out: Path | None) -> None:
-    """Write a CSV file with one prediction for each row of DATA, by the model in RUN_DIR."""
+@read_options("the run's", "the run's")
+def predict(
+    run_dir: Path, data: tuple[str, ...], proba: bool, out: Path | None, **flags: Any
+) -> None:
+    """Write a CSV file with one prediction for each row of DATA, by the model in RUN_DIR.
+
+    A bad row that is skipped gets empty cells, so that the others keep their places.
+    """
     from ..coordinator.tables.saved_model import load_run, prediction_blocks
 
-    blocks = prediction_blocks(load_run(run_dir), data, proba)
+    notices: list[str] = []
+    blocks = prediction_blocks(load_run(run_dir), data, proba, take_read_flags(flags), notices)
     with ExitStack() as stack:
         file: IO[bytes] = sys.stdout.buffer
         if out and out != Path("-"):
@@ -43,14 +53,18 @@ def predict(run_dir: Path, data: tuple[str, ...], proba: bool, out: Path | None)
         for chunk in _as_csv(blocks):
             file.write(chunk.encode())
         file.flush()
+    for notice in dict.fromkeys(notices):
+        click.echo(one_line(f"Note: {spell(notice, flag_speller())}"), err=True)
 
 
-def _as_csv(blocks: Iterable[dict[str, Any]]) -> Iterator[str]:
+def _as_csv(blocks: Iterable[tuple[dict[str, Any], Any]]) -> Iterator[str]:
     """The header comes with the first rows, so data that can't be read prints nothing."""
-    for index, block in enumerate(blocks):
+    for index, (block, skipped) in enumerate(blocks):
         header = [] if index else [map(csv_text, block)]
         text = io.StringIO()
-        rows = zip(*map(_cells, block.values()), strict=True)
+        rows = list(zip(*map(_cells, block.values()), strict=True))
+        for place in reversed(skipped):
+            rows.insert(place, ("",) * len(block))
         csv.writer(text, lineterminator="\n").writerows(itertools.chain(header, rows))
         yield text.getvalue()
 

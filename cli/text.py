@@ -89,6 +89,8 @@ def repairs(summary: Mapping[str, Any]) -> Iterator[str]:
     among = " among the first rows" if summary.get("followed") else ""
     if skipped := summary.get("skipped_rows"):
         yield f"Skipped {count(skipped, 'row')} with no target{among}"
+    if bad := summary.get("bad_rows"):
+        yield f"Skipped {count(bad, 'bad row')}{among}"
     if imputed := summary.get("imputed_cells"):
         yield f"Imputed {count(imputed, 'missing value')}{among}"
 

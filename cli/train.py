@@ -25,6 +25,7 @@ from .options import (
     placement_options,
     take_fields,
 )
+from .read_options import read_options, take_read_flags
 from .run_options import SETTING_FLAGS, check_resume, resume_option, run_settings
 from .score_options import score_options
 from .text import NOT_SAVED, column_lines, count, describe
@@ -59,7 +60,9 @@ def _columns_option(flag: str, about: str) -> Callable[[Any], Any]:
 
 @click.command()
 @click.argument("data", nargs=-1, required=True)
-@click.option("--target", metavar="COLUMN", help="The column to predict.")
+@click.option(
+    "--target", metavar="COLUMN", help="The column to predict, by name or position; -1 is the last."
+)
 @click.option(
     "--features",
     metavar="A,B",
@@ -71,6 +74,7 @@ def _columns_option(flag: str, about: str) -> Callable[[Any], Any]:
 @_columns_option("--numeric", "Read these columns as numbers.")
 @_columns_option("--date", "Read these columns as dates.")
 @_columns_option("--ignore", "Leave these columns out.")
+@read_options("guessed")
 @click.option("--test", metavar="DATA", multiple=True, help="Score on these files. Repeatable.")
 @click.option(
     "--holdout", type=float, metavar="SHARE", help="Keep this share of the rows to score on."
@@ -160,7 +164,7 @@ def train(out: Path | None, as_json: bool, **flags: Any) -> None:
                 if client is not None and cluster.is_local:
                     client.forward_logging("driftsync.compile")
                 display.phase("Scanning the files")
-                training = Training(request, client, origin)
+                training = Training(request, client, origin, show=display.advance)
                 announce(training, display)
                 if settings.detach:
                     run_id = training.detach(out)
@@ -189,9 +193,9 @@ def read_request(flags: dict[str, Any]) -> TrainingRequest:
     from ..coordinator.tables.training import TrainingRequest
 
     tables, choices = take_fields(TableSpec, flags), take_fields(TrainingRequest, flags)
-    settings = run_settings(flags)
+    read, settings = take_read_flags(flags), run_settings(flags)
     seed: Any = settings.get("random_state", RunSettings.random_state)
-    spec = TableSpec(**tables, seed=seed)
+    spec = TableSpec(**tables, seed=seed, read=read)
     return TrainingRequest(spec, **choices, settings=settings, speller=flag_speller())
 
 

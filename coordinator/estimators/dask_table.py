@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...common.sklearn_config import SklearnConfig
 from ...workers.models.rows import Share
 from ...workers.sites import dask_parts
 from ...workers.sites.columns import sparse_as_csr
@@ -69,7 +70,8 @@ class DaskTable:
     def fit_step(self, step: Any, before: Sequence[Any]) -> None:
         scalers.check_mergeable(step)
         inputs = [[chunk] for chunk in self._X.chunks]
-        scalers.merge(step, self._store.map(partial(fit_copy, step, before), inputs, self._homes))
+        fit = SklearnConfig().around(partial(fit_copy, step, before))
+        scalers.merge(step, self._store.map(fit, inputs, self._homes))
 
     def parts(self, most: int) -> list[ChunkPart]:
         """All rows in their order, in parts of at most so many."""

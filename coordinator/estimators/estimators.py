@@ -17,10 +17,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from ...common.settings import COUNT, NONE
 from ...protocol.safe_functions import SafeFunction
-from ..runs import RunSettings
+from ..runs import RunSettings, leaves
 from .base import RunEstimator
 from .inputs import WEIGHT, check_inputs, compute, is_lazy
-from .pipelines import leaves
 from .prediction import predict
 from .training import check_trainable, train
 

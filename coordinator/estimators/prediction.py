@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import validate_data
 
+from ...common.sklearn_config import SklearnConfig
 from ...workers.sites.columns import sparse_as_csr
 from ...workers.sites.steps import predict_block
+from ..runs import leaves
 from .inputs import check_features, is_frame, is_lazy
-from .pipelines import leaves
 
 
 def predict(model: Any, method: str, X: Any) -> Any:
@@ -25,7 +26,7 @@ def predict(model: Any, method: str, X: Any) -> Any:
         columns = X._meta if is_frame(X) else np.empty((0, X.shape[1]))
         validate_data(first, columns, reset=False, skip_check_array=True)
     empty = _empty_result(others[-1] if others else first, method, X)
-    return map_rows(partial(predict_block, model, method, empty), X, empty)
+    return map_rows(SklearnConfig().around(partial(predict_block, model, method, empty)), X, empty)
 
 
 def map_rows(task: Callable[[Any], np.ndarray], X: Any, empty: np.ndarray) -> Any:

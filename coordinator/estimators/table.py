@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -16,6 +17,7 @@ from ...workers.sites.columns import (
     count_labels,
     pack_frame,
     rows_by_site,
+    sparse_as_csr,
     take,
     unpack_frame,
 )
@@ -76,6 +78,11 @@ class MemoryTable:
 
     def fit_step(self, step: Any, before: Sequence[Any]) -> None:
         step.fit(transform(before, self._X), self._rows.y)
+
+    def through(self, step: Any, before: Sequence[Any]) -> MemoryTable:
+        """The table with what the step's ``fit_transform`` gives for X."""
+        X = sparse_as_csr(step.fit_transform(transform(before, self._X), self._rows.y))
+        return MemoryTable(replace(self._inputs, X=X), self._default_sites)
 
     def shares(self, n_sites: int | None) -> list[Share]:
         labels = self._inputs.columns.get(SITES)

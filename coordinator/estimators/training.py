@@ -29,9 +29,14 @@ from ..runs import (
     RunSettings,
     describe_classes,
     describe_learner,
+    is_stateless,
+    leaves,
+    seed_steps,
     start_on_shares,
+    treats_its_own_rows_apart,
+    with_last,
 )
-from . import division, pipelines
+from . import division
 from .chunks import Store
 from .dask_table import DaskTable
 from .inputs import Inputs, Y, is_lazy
@@ -58,21 +63,21 @@ def train(
     began: float,
 ) -> tuple[Any, Report]:
     """The trained model and the report. Unless it is ``fitted``, ``model`` itself is changed."""
-    *steps, last = pipelines.leaves(model)
+    *steps, last = leaves(model)
     origin = Origin.find(settings)
     settings = origin.seeded(settings)
     if origin.folder:
         origin = origin.with_identity({"the input": "fit"}).with_identity(describe_learner(model))
         if not fitted:
-            pipelines.seed_steps(steps, settings.draw_seed())
+            seed_steps(steps, settings.draw_seed())
     with _open_table(inputs, settings, client) as (table, client):
         if origin.folder:
             data = {"the data (its values, order or chunks)": table.fingerprint()}
             origin = origin.with_identity(data | {"sites='interleave'": inputs.interleave})
-        head = table.head() if steps else table.empty()
+        has_steps = bool(steps)
         if not fitted:
-            pipelines.fit_steps(steps, table, head)
-        head = transform(steps, head)
+            table, steps = _fit_steps(steps, table)
+        head = transform(steps, table.head() if has_steps else table.empty())
         matrix = as_matrix(head)
         validate_data(last, head, reset=not fitted, skip_check_array=True)
         if is_classifier(last) and not fitted:
@@ -85,7 +90,7 @@ def train(
         with start_on_shares(
             trainer, shares, settings, client=client, sample=sample, began=began, origin=origin
         ) as run:
-            return pipelines.with_last(model, await_result(run, settings)), run.report
+            return with_last(model, await_result(run, settings)), run.report
 
 
 def await_result(run: Run, settings: RunSettings) -> Any:
@@ -118,6 +123,21 @@ def _open_table(
             return
         with Store(client) as store:
             yield DaskTable(inputs, store, workers, settings.checkpoint is not None), client
+
+
+def _fit_steps(steps: list[Any], table: FeatureTable) -> tuple[FeatureTable, list[Any]]:
+    """Fit each step in place. Returns the rows to train on, and the steps that they still need."""
+    pending: list[Any] = []
+    for step in steps:
+        if is_stateless(step):
+            step.fit(transform(pending, table.head()), None)
+        elif isinstance(table, MemoryTable) and treats_its_own_rows_apart(step):
+            table, pending = table.through(step, pending), []
+            continue
+        else:
+            table.fit_step(step, pending)
+        pending = [*pending, step]
+    return table, pending
 
 
 def _settle_classes(estimator: Any, classes: Any, table: FeatureTable) -> Any:

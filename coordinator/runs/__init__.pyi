@@ -10,6 +10,11 @@ from .base.identity import describe_learner as describe_learner
 from .base.identity import fingerprint as fingerprint
 from .base.identity import stored_name as stored_name
 from .base.origin import Origin as Origin
+from .base.pipelines import is_stateless as is_stateless
+from .base.pipelines import leaves as leaves
+from .base.pipelines import seed_steps as seed_steps
+from .base.pipelines import treats_its_own_rows_apart as treats_its_own_rows_apart
+from .base.pipelines import with_last as with_last
 from .base.recording import Watcher as Watcher
 from .base.recording import figures as figures
 from .base.recording import record_to_end as record_to_end

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -69,6 +70,13 @@ def start_run(
     if isinstance(learner, FittedFirst):
         trainer = learner._trainer(classes, partial(first_batches, sources, checked, client))
         origin = origin.with_identity({"the fitted model": trainer.initial_state()})
+    elif "sklearn.pipeline" in sys.modules and isinstance(
+        learner, sys.modules["sklearn.pipeline"].Pipeline
+    ):
+        from .base.pipelines import pipeline_trainer
+
+        first = partial(first_batches, sources, checked, client)
+        trainer = pipeline_trainer(learner, classes, checked.draw_seed(), first)
     else:
         trainer = make_trainer(learner, classes, checked.draw_seed())
     if origin.folder:

@@ -14,15 +14,19 @@ from ...workers.tables.bins import Binned
 from ...workers.tables.cells import Field
 from ...workers.tables.encoding import Encoding
 from ...workers.tables.features import OneHot, Sparse
-from ...workers.tables.scan import Schema
+from ...workers.tables.scan import Scan, Schema
 from ...workers.tables.statistics import SparseSummary
 from ...workers.tables.words import Words
 
 HASH_BUCKETS = 2**16
 #: The numbers of a row have on average at most this as their ‖x‖².
 SQUARED_NORM = 32.0
+_KINDS_IN_VERSION_1 = {"duration": "number", "yyyymmdd": "number", "clock": "text"}
+#: A counter has at least this many rows, in the average piece. One within these years is a date.
+_COUNTER_ROWS, _YEARS = 20, (1500, 2200)
 _ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|key)|index|idx|row|unnamed: \d+|__index_level_\d+__)|.*[a-z]I[dD]"
+    r"(?i:(.*[\W_])?(id|key)|index|idx|row.?(n[or]|num|number|names)?"
+    r"|unnamed: \d+|__index_level_\d+__)|.*[a-z]I[dD]"
 )
 
 
@@ -42,15 +46,17 @@ class FeatureStyle:
         return Encoding.dense_categories if self.version == 1 else 128
 
     def adapt(self, schema: Schema) -> Schema:
-        """The schema as this version reads it. Version 1 ignores a duration's unit."""
+        """The schema as this version reads it. Version 1 has no role that it wasn't given."""
         if self.version > 1:
             return schema
 
         def plain(field: Any) -> Any:
-            return replace(field, role=None) if field and field.role == "duration" else field
+            kind = field and _KINDS_IN_VERSION_1.get(field.role)
+            return Field(field.name, kind) if kind else field
 
+        single = {"time_by": plain(schema.time_by), "target": plain(schema.target)}
         features = tuple(map(plain, schema.features))
-        return replace(schema, features=features, time_by=plain(schema.time_by))
+        return replace(schema, features=features, tentative=frozenset(), **single)
 
     def needs_sample(self, schema: Schema) -> bool:
         return bool(self.bins) or any(field.role == "words" for field in schema.features)
@@ -71,6 +77,28 @@ def leave_out_id(field: Field, notices: list[str]) -> None:
     )
 
 
+def without_counters(schema: Schema, scan: Scan, notices: list[str]) -> Schema:
+    """A row's number would give a sorted file's target away, and says nothing of a new row."""
+
+    def is_counter(field: Field) -> bool:
+        if (
+            field.kind != "number"
+            or field.role
+            or field in scan.not_counters
+            or field == schema.time_by
+        ):
+            return False
+        seen = scan.summaries[field]
+        is_year = _YEARS[0] <= seen.low and seen.high <= _YEARS[1]
+        return seen.count >= _COUNTER_ROWS * len(scan.pieces) and not is_year
+
+    kept = tuple(field for field in schema.features if not is_counter(field))
+    for field in schema.features if 0 < len(kept) < len(schema.features) else ():
+        if is_counter(field):
+            leave_out_id(field, notices)
+    return replace(schema, features=kept or schema.features)
+
+
 def fit_sparse(field: Field, summary: SparseSummary, n_rows: int) -> Sparse:
     max_abs = summary.max_abs[: summary.width]
     shrink = math.sqrt(SQUARED_NORM / max(summary.count / n_rows, SQUARED_NORM))
@@ -83,6 +111,7 @@ def readings(encoding: Encoding) -> dict[str, str]:
     for feature in () if encoding.matrix_kind else encoding.features:
         own = ways.setdefault(feature.field.name, {})
         way = {OneHot: "category", Words: "text"}.get(type(feature), feature.field.kind)
+        way = "time of day" if feature.field.role == "clock" else way
         own[way if feature.width else "constant"] = None
         if isinstance(feature, Binned) and feature.field.kind == "number" and feature.buckets:
             own["category"] = None

@@ -24,6 +24,7 @@ from ...workers.models.batches import format_classes, unpack_batch
 from ...workers.models.table_network import TableParameters
 from ...workers.models.trainer import Trainer
 from ...workers.tables.files import ColumnNames
+from ...workers.tables.options import ON_BAD_ROWS
 from ...workers.tables.raw_rows import from_list
 from ..estimators import (
     RunEstimator,
@@ -95,8 +96,9 @@ class _TableEstimator(RunEstimator):
         has_passes = given["passes"] is not None
         settings = given | {"backend": backend, "passes": given["passes"] if has_passes else 1}
         names: dict[str, Any] = {key: _names(given[key]) for key in ("features", *ROLES)}
+        read = {"on_bad_rows": ON_BAD_ROWS.check("on_bad_rows", given["on_bad_rows"])}
         return FrameRequest(
-            TableSpec((), sites=self.n_sites, task=self._task, **names),
+            TableSpec((), sites=self.n_sites, task=self._task, read=read, **names),
             vars(TableParameters.picked_from(given)),
             RunSettings.picked_from(settings),
             has_passes,
@@ -169,6 +171,8 @@ class TableClassifier(ClassifierMixin, _TableEstimator):
     hidden_units, bins, learning_rate, class_weight : see docs/table-model.md
     features : the columns to use, by default all
     text, categorical, numeric, date, ignore : columns to read in this way, whatever they look like
+    on_bad_rows : "error" or "skip"
+        What ``fit`` does with a row that has a cell it can't read. A warning names those skipped.
     n_sites : int, optional
         By default one for each worker, or for each label in ``sites``.
     passes : int, optional
@@ -210,6 +214,7 @@ class TableClassifier(ClassifierMixin, _TableEstimator):
         numeric: Names = None,
         date: Names = None,
         ignore: Names = None,
+        on_bad_rows: str = "error",
         n_sites: int | None = None,
         threshold: float | str | None = RunSettings.threshold,
         budget: float | None = RunSettings.budget,
@@ -289,6 +294,7 @@ class TableRegressor(RegressorMixin, _TableEstimator):
         numeric: Names = None,
         date: Names = None,
         ignore: Names = None,
+        on_bad_rows: str = "error",
         n_sites: int | None = None,
         threshold: float | str | None = RunSettings.threshold,
         budget: float | None = RunSettings.budget,

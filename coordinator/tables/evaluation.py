@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,14 @@ from ...common.run_directory import RUN, RunReader
 from ...workers.models.rows import Part
 from ...workers.sites.spool import Spool
 from ...workers.tables.encoding import Encoding
-from ...workers.tables.parts import Split
-from ...workers.tables.reader import check_columns, open_files
-from ...workers.tables.scan import Schema, cut_files, scan_splits
+from ...workers.tables.new_rows import open_new_files
 from .assessment import Scorecard, saved_choices
 from .division import Division
 from .fitting import check_test_labels
 from .outputs import ModelTraits
+from .plan import count_gaps, scan_test_files
 from .saved_model import encoding_of, load_run
+from .tasks import TaskPool
 
 
 def evaluate_run(
@@ -29,13 +29,18 @@ def evaluate_run(
     metrics: Sequence[str],
     positive: Any,
     notice: Callable[[str], None],
+    read: Mapping[str, Any],
 ) -> dict[str, Any]:
     """The summary of a run's scores on ``data``, which messages name as the parameter ``test``.
 
-    With no ``metrics``, or no ``positive`` class, the run's own are used.
+    With no ``metrics``, or no ``positive`` class, the run's own are used. ``read`` overrules
+    how it reads files.
     """
     model, reader = load_run(directory), RunReader(directory)
-    encoding, traits = encoding_of(model), ModelTraits.of(model.summary["model"], model.estimator_)
+    encoding, traits = (
+        encoding_of(model, read),
+        ModelTraits.of(model.summary["model"], model.estimator_),
+    )
     with reader.reading(RUN):
         own_metrics, own_positive = saved_choices(reader.run)
         class_counts = _class_counts(reader.run, encoding)
@@ -82,19 +87,13 @@ def _plan_test_rows(
     data: Sequence[str], encoding: Encoding, notices: list[str]
 ) -> tuple[list[Part], dict[str, int]]:
     """The parts and the counts that a `TablePlan` would have for these test files."""
-    target, fields = encoding.outcome.field, tuple(encoding.fields)
-    files = open_files(data, notices, need_target=True)
-    names = [field.name for field in (*fields, target)]
-    for file in files:
-        check_columns(file, names, encoding.matrix_kind, encoding.matrix_width)
-    spool = Spool(keeps=True)
-    splits = [Split(piece, held_from=0) for piece in cut_files(files, spool)]
-    scan = scan_splits(splits, spool, Schema(fields, target))
+    files = open_new_files(data, encoding, notices, need_target=True)
+    with TaskPool(None, [], spool := Spool(keeps=True)) as tasks:
+        splits, scan = scan_test_files(tasks, files, encoding)
     if not (parts := Division(splits, scan.pieces, encoding, spool).held_out()):
         raise InputError(f"no row of {files[0].name} has a value for {encoding.target!r}")
     check_test_labels(encoding.outcome, scan.summaries["held"], notices)
-    imputed = sum(scan.missing[field] for field in fields)
-    return parts, {"skipped_rows": scan.missing[target], "imputed_cells": imputed}
+    return parts, count_gaps([scan], encoding, notices)
 
 
 def _run_here(function: Callable[..., Any], parts: Sequence[Part], *args: Any) -> list[Any]:

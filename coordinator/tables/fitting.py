@@ -50,7 +50,7 @@ def fit_encoding(
     if not features:
         names = listed([field.name for field in schema.features])
         raise InputError(f"no column is left to learn from: {names} hold ids or nothing")
-    encoding = Encoding(features, target, style.dense_categories, rows)
+    encoding = Encoding(features, target, style.dense_categories, rows, spec.reading)
     _check_size(encoding)
     return encoding
 
@@ -150,7 +150,9 @@ def _fit_target(spec: TableSpec, field: Field, scan: Scan, notices: list[str]) -
 
 
 def given_label(label: Any, field: Field) -> Any:
-    value = spelling.label(str(label)) if field.kind == "text" else spelling.number(str(label), ".")
+    value = (
+        spelling.label(str(label), ()) if field.kind == "text" else spelling.number(str(label), ".")
+    )
     if value is None:
         raise InputError(
             f"{parameter('classes')} has {label!r}, which cannot be a value of {field.name!r}"

@@ -10,9 +10,10 @@ from ...common.errors import InputError
 from ...common.parameters import parameter
 from ...workers.sites.runner import SiteSpec
 from ...workers.sites.spool import Spool
+from ...workers.tables.finding import expand
 from ...workers.tables.follow import FollowFeed, RowRouter
 from ...workers.tables.followed_file import Cursor, FollowedFile
-from ...workers.tables.locations import Location, expand
+from ...workers.tables.locations import Location
 from ..runs import RunSettings, share_sites
 from .columns import FeatureStyle
 from .plan import TablePlan, check_inputs, plan_tables
@@ -32,7 +33,8 @@ def check_following(spec: TableSpec, settings: RunSettings) -> None:
     ]:
         if given:
             raise InputError(f"{named} can't be used with {parameter('follow')}: {reason}")
-    tops = (FollowedFile(file).take_all([], just_top=True) for file in _files(spec, []))
+    files = (FollowedFile(at, None, spec.reading, spec.named_columns) for at in _files(spec, []))
+    tops = (file.take_all([], just_top=True) for file in files)
     check_inputs(_with_data(spec, [next(filter(None, tops), None)]))
 
 
@@ -58,7 +60,9 @@ class FollowPlan:
         start, whole = {}, []
         with TaskPool(client, workers) as tasks:
             if earlier is None:
-                batches = tasks.map(_take_all, _files(spec, notices))
+                batches = tasks.map(
+                    _take_all, _files(spec, notices), spec.reading, spec.named_columns
+                )
             else:
                 batches = tasks.map(_take_again, earlier)
             for taken, noticed in batches:
@@ -94,9 +98,12 @@ def _files(spec: TableSpec, notices: list[str]) -> list[Location]:
     return list({file.url: file for file in found}.values())
 
 
-def _take_all(locations: Sequence[Location], spool: Spool) -> tuple[list[Any], list[str]]:
+def _take_all(
+    locations: Sequence[Location], spool: Spool, *reading: Any
+) -> tuple[list[Any], list[str]]:
     notices: list[str] = []
-    whole = [(file, file.take_all(notices)) for file in map(FollowedFile, locations)]
+    files = [FollowedFile(location, None, *reading) for location in locations]
+    whole = [(file, file.take_all(notices)) for file in files]
     return [(file.location, file.cursor, rows) for file, rows in whole if rows], notices
 
 

@@ -145,14 +145,17 @@ def _fit_encoder(
     parts = rows.parts()
     starts = accumulate((part.n_rows for part in parts), initial=0)
     pieces = [
-        Piece(RawTable(part, columns, classes, schema.target), range(at, at + part.n_rows))
+        Piece(
+            RawTable(part, columns, classes, schema.target, spec.reading),
+            range(at, at + part.n_rows),
+        )
         for part, at in zip(parts, starts, strict=False)
     ]
     style = replace(model.style, open_ended=request.open_ended)
     with rows.tasks() as tasks:
         schema, _, scan = scan_pieces(tasks, spec, pieces, schema, style, notices)
     encoding = fit_encoding(spec, schema, scan, style, notices)
-    for notice in dict.fromkeys(notices):
+    for notice in dict.fromkeys([*notices, *scan.remarks.notices()]):
         warnings.warn(spell(notice, as_keyword), stacklevel=5)
     return RawEncoder(encoding, columns, classes, mean_weight), scan
 

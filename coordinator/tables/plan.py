@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,21 +20,23 @@ from ...common.errors import InputError
 from ...common.parameters import parameter
 from ...workers.models.rows import Part, Share
 from ...workers.sites.spool import Spool
+from ...workers.tables.arrow_files import is_parquet
+from ...workers.tables.cells import Field
 from ...workers.tables.encoding import Encoding
 from ...workers.tables.files import Piece, TableFile
-from ...workers.tables.locations import find_locations
-from ...workers.tables.parquet_file import is_parquet
+from ...workers.tables.finding import find_locations
 from ...workers.tables.parts import Split
+from ...workers.tables.remarks import Remark, Remarks
 from ...workers.tables.sample import rows_per_piece
 from ...workers.tables.scan import Scan, Schema, count_rows, cut_files, scan_splits, survey_files
 from ...workers.tables.time_order import SortedTable
-from .columns import FeatureStyle
+from .columns import FeatureStyle, without_counters
 from .division import Division
 from .fitting import check_test_labels, count_classes, fit_encoding
-from .schema import decide, open_inputs
+from .schema import decide, open_inputs, reconsider, stored_reading
 from .spec import TableSpec
 from .table_fitting import follows_target
-from .tasks import TaskPool
+from .tasks import ShowProgress, TaskPool
 
 #: Text is small up to the first size, or to the second over the number of cores: with few of them
 #: a cluster takes long to win back its start.
@@ -56,7 +59,7 @@ class TablePlan:
     class_counts: np.ndarray | None
     #: For the user, with parameters marked: `parameters.spell` makes them fit to show or store.
     notices: list[str]
-    #: "skipped_rows" have no target; "imputed_cells" are the missing features of the others.
+    #: See `count_gaps`.
     counts: dict[str, int]
     #: Changes when the data or its split does.
     fingerprint: str
@@ -96,6 +99,7 @@ def plan_tables(
     workers: list[str],
     spool: Spool | None = None,
     style: FeatureStyle | None = None,
+    show: ShowProgress | None = None,
 ) -> TablePlan:
     """Scan the files on ``workers``, or in this process if ``client`` is None.
 
@@ -103,12 +107,14 @@ def plan_tables(
     """
     notices: list[str] = []
     style = style or FeatureStyle()
-    with TaskPool(client, workers, spool) as tasks:
-        data, test, schema = open_inputs(spec, notices, partial(_survey, tasks))
+    with TaskPool(client, workers, spool, show) as tasks:
+        is_old = style.version == 1
+        data, test, schema = open_inputs(spec, notices, partial(_survey, tasks), keeps_index=is_old)
         schema, splits, scan = scan_pieces(tasks, spec, _cut(tasks, data), schema, style, notices)
-        encoding = fit_encoding(spec, schema, scan, style, notices)
-        test_splits = [Split(piece, held_from=0) for piece in _cut(tasks, test)]
-        test_scan = _scan(tasks, test_splits, Schema(tuple(encoding.fields), schema.target))
+        used = schema if is_old or spec.features else without_counters(schema, scan, notices)
+        encoding = fit_encoding(spec, used, scan, style, notices)
+        encoding = replace(encoding, reading=stored_reading(spec, data, schema))
+        test_splits, test_scan = scan_test_files(tasks, test, encoding)
     division = Division(splits, scan.pieces, encoding, spool or Spool())
     n_sites = spec.sites or max(len(workers), 1)
     is_dealt = bool(schema.time_by)
@@ -130,7 +136,7 @@ def plan_tables(
         raise InputError(
             f"{parameter('holdout', spec.holdout)} of so few rows leaves none to test on"
         )
-    missing = scan.missing + test_scan.missing
+    counts = count_gaps([scan, test_scan], encoding, notices)
     return TablePlan(
         encoding=encoding,
         shares=shares,
@@ -138,29 +144,66 @@ def plan_tables(
         classes=encoding.classes,
         class_counts=count_classes(encoding.outcome, scan.summaries["train"]),
         notices=list(dict.fromkeys(notices)),
-        counts={
-            "skipped_rows": missing[schema.target],
-            "imputed_cells": sum(missing[field] for field in encoding.fields),
-        },
+        counts=counts,
         fingerprint=_fingerprint(spec, schema, [scan, test_scan], shares),
     )
+
+
+def scan_test_files(
+    tasks: TaskPool, files: Sequence[TableFile], encoding: Encoding
+) -> tuple[list[Split], Scan]:
+    schema = Schema(tuple(encoding.fields), encoding.outcome.field)
+    pieces = _checked_by(_cut(tasks, files), schema, encoding.reading.skips)
+    splits = [Split(piece, held_from=0) for piece in pieces]
+    return splits, _scan(tasks, splits, schema)
+
+
+def count_gaps(scans: Sequence[Scan], encoding: Encoding, notices: list[str]) -> dict[str, int]:
+    """The rows without a target, the others' missing features, and the bad rows if any."""
+    missing, remarks = Counter[Field](), Remarks()
+    for scan in scans:
+        missing.update(scan.missing)
+        remarks.merge(scan.remarks)
+    notices += remarks.notices()
+    target = encoding.outcome.field
+    if missing[target] and target.kind == "text" and encoding.reading.missing is None:
+        notices.append(
+            f"Rows whose {target.name!r} is empty, or NA or the like, are skipped. If one of those "
+            f"is a label, say what is missing with {parameter('missing')}."
+        )
+    return {
+        "skipped_rows": missing[target],
+        "imputed_cells": sum(missing[field] for field in encoding.fields),
+        "bad_rows": remarks.counts[Remark.BAD_ROW],
+    }
+
+
+def _checked_by(pieces: list[Piece], schema: Schema, skips: bool) -> list[Piece]:
+    return [replace(piece, checked=tuple(schema.fields)) for piece in pieces] if skips else pieces
 
 
 def _survey(tasks: TaskPool, files: list[TableFile]) -> list[TableFile]:
     if all(file.surveyed for file in files):
         return files
-    return [file for batch in tasks.map(survey_files, files) for file in batch]
+    return [
+        file for batch in tasks.map(survey_files, files, doing="Finding the keys") for file in batch
+    ]
 
 
 def _cut(tasks: TaskPool, files: Sequence[TableFile]) -> list[Piece]:
-    return [piece for pieces in tasks.map(cut_files, files) for piece in pieces]
+    return [
+        piece
+        for pieces in tasks.map(cut_files, files, doing="Finding the rows")
+        for piece in pieces
+    ]
 
 
 def _split(tasks: TaskPool, spec: TableSpec, pieces: list[Piece], schema: Schema) -> list[Split]:
     """Split each piece. A random holdout needs the rows' numbers, so they are counted first."""
     if not spec.holdout or schema.time_by:
         return [Split(piece) for piece in pieces]
-    sizes = (n for batch in tasks.map(count_rows, pieces, schema) for n in batch)
+    batches = tasks.map(count_rows, pieces, schema, doing="Counting the rows")
+    sizes = (n for batch in batches for n in batch)
     *starts, total = accumulate(sizes, initial=0)
     return [
         Split(piece, spec.holdout, spec.seed, before=start, total=total)
@@ -169,7 +212,7 @@ def _split(tasks: TaskPool, spec: TableSpec, pieces: list[Piece], schema: Schema
 
 
 def _scan(tasks: TaskPool, splits: Sequence[Split], schema: Schema) -> Scan:
-    return Scan.join(tasks.map(scan_splits, splits, schema))
+    return Scan.join(tasks.map(scan_splits, splits, schema, doing="Scanning the rows"))
 
 
 def scan_pieces(
@@ -185,19 +228,29 @@ def scan_pieces(
     name, schema = pieces[0].table.name, style.adapt(schema)
     if style.needs_sample(schema):
         schema = replace(schema, sampled=rows_per_piece(len(pieces)))
-    splits = _split(tasks, spec, pieces, schema)
-    scan = _scan(tasks, splits, schema)
-    if not any(piece.train + piece.held for piece in scan.pieces):
-        raise InputError(f"no row of {name} has a value for {schema.target.name!r}")
+
+    def scan_as(schema: Schema) -> tuple[list[Split], Scan]:
+        splits = _split(tasks, spec, _checked_by(pieces, schema, spec.reading.skips), schema)
+        return splits, _scan(tasks, splits, schema)
+
+    try:
+        splits, scan = scan_as(schema)
+        misfits = scan.remarks.bad_columns & schema.tentative
+    except InputError as error:
+        if not (misfits := {vars(error).get("column")} & schema.tentative):
+            raise
+    if misfits:
+        splits, scan = scan_as(schema := reconsider(schema))
     if schema.undecided:
-        before, schema = schema, decide(schema, scan.examples, spec, name, notices)
-        if schema.target != before.target:
-            splits = _split(tasks, spec, pieces, schema)
+        before, schema = schema, style.adapt(decide(schema, scan, spec, name, notices))
         if schema.fields != before.fields:
-            scan = _scan(tasks, splits, schema)
+            splits, scan = scan_as(schema)
+    if not any(piece.train + piece.held for piece in scan.pieces):
+        problem = f"no row of {name} has a value for {schema.target.name!r}"
+        raise InputError(". ".join([problem, *scan.remarks.notices()]))
     if schema.time_by and (holdout or not _is_in_order(scan)):
-        splits = _split_by_time(pieces, scan, schema, holdout)
-        scan = replace(_scan(tasks, splits, schema), missing=scan.missing)
+        splits = _split_by_time([split.piece for split in splits], scan, schema, holdout)
+        scan = replace(_scan(tasks, splits, schema), missing=scan.missing, remarks=scan.remarks)
     if not any(piece.train for piece in scan.pieces):
         raise InputError(f"{parameter('holdout', holdout)} of so few rows leaves none to train on")
     return schema, splits, scan

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from ...common.errors import InputError
+from ...common.parameters import parameter, spell
 from ...common.run_directory import MODEL, PREPROCESSING, RESULT, ROUNDS, RUN, RunReader
-from ...workers.tables.encoding import Encoding, read_features
+from ...workers.tables.encoding import Encoding
 from ...workers.tables.files import listed
+from ...workers.tables.new_rows import read_features
 from ..runs import HISTORY, LostSite, Report, RoundSummary, revive
 from .models import model_from_json
 
@@ -60,15 +63,19 @@ class SavedModel:
             table = pd.DataFrame(table, columns=names)
         return self._encoding.transform(table)
 
-    def predict(self, data: Any) -> np.ndarray:
-        """One prediction for each row of a data frame, an array, a path or a list of paths."""
-        nothing = np.empty(0) if self.classes_ is None else self.classes_[:0]
-        return np.concatenate([self._predict(X) for X in self._blocks(data)] or [nothing])
+    def predict(self, data: Any, *, on_bad_rows: str = "error") -> np.ndarray:
+        """One prediction for each row of a data frame, an array, a path or a list of paths.
 
-    def predict_proba(self, data: Any) -> np.ndarray:
+        With ``on_bad_rows="skip"``, a file's bad rows get none, and a warning names them.
+        """
+        nothing = np.empty(0) if self.classes_ is None else self.classes_[:0]
+        blocks = [self._predict(X) for X in self._blocks(data, on_bad_rows)]
+        return np.concatenate(blocks or [nothing])
+
+    def predict_proba(self, data: Any, *, on_bad_rows: str = "error") -> np.ndarray:
         """Each row's probability of each class in `classes_`."""
         nothing = np.empty((0, len(self._probable_classes())))
-        blocks = [self.estimator_.predict_proba(X) for X in self._blocks(data)]
+        blocks = [self.estimator_.predict_proba(X) for X in self._blocks(data, on_bad_rows)]
         return np.concatenate(blocks or [nothing])
 
     def _predict(self, X: Any) -> np.ndarray:
@@ -81,29 +88,44 @@ class SavedModel:
             )
         return self.classes_
 
-    def _blocks(self, data: Any) -> Iterator[Any]:
+    def _blocks(self, data: Any, on_bad_rows: str) -> Iterator[Any]:
+        encoding = encoding_of(self, {"on_bad_rows": on_bad_rows})
         paths = data if isinstance(data, list | tuple) else [data]
+        notices: list[str] = []
         if paths and all(isinstance(path, str | os.PathLike) for path in paths):
-            blocks = read_features(tuple(map(os.fspath, paths)), self._encoding)
-        else:
-            blocks = iter([self.transform(data)])
-        return (X for X in blocks if X.shape[0])
+            blocks = read_features(tuple(map(os.fspath, paths)), encoding, notices)
+            yield from (X for X, _ in blocks if X.shape[0])
+        elif encoding.reading.skips:
+            raise InputError(f"{parameter('on_bad_rows', 'skip')} is for files")
+        elif (X := self.transform(data)).shape[0]:
+            yield X
+        for notice in dict.fromkeys(notices):
+            warnings.warn(spell(notice), stacklevel=2)
 
 
-def encoding_of(model: SavedModel) -> Encoding:
-    """The model's preprocessing, which is no part of its public interface."""
-    return model._encoding
+def encoding_of(model: SavedModel, read: Mapping[str, Any] | None = None) -> Encoding:
+    """The model's preprocessing, which is private. ``read`` overrules how it reads files."""
+    return replace(model._encoding, reading=model._encoding.reading.overruled_by(read or {}))
 
 
-def prediction_blocks(model: SavedModel, data: Any, proba: bool) -> Iterator[dict[str, np.ndarray]]:
-    """The columns of ``driftsync predict``, a block of rows at a time. There is at least one."""
+def prediction_blocks(
+    model: SavedModel,
+    paths: Sequence[str],
+    proba: bool,
+    read: Mapping[str, Any],
+    notices: list[str],
+) -> Iterator[tuple[dict[str, np.ndarray], Any]]:
+    """The columns of ``driftsync predict`` in at least one block, as `read_features` gives X."""
     names = [f"proba_{label}" for label in model._probable_classes().tolist()] if proba else []
-    X = None
-    for X in model._blocks(data):
+    empty, X = dict.fromkeys(["prediction", *names], np.empty(0)), None
+    for X, skipped in read_features(paths, encoding_of(model, read), notices):
+        if not X.shape[0]:
+            yield empty, skipped
+            continue
         columns = model.estimator_.predict_proba(X).T if proba else ()
-        yield {"prediction": model._predict(X), **dict(zip(names, columns, strict=True))}
+        yield {"prediction": model._predict(X), **dict(zip(names, columns, strict=True))}, skipped
     if X is None:
-        yield dict.fromkeys(["prediction", *names], np.empty(0))
+        yield empty, ()
 
 
 def load_run(directory: str | os.PathLike[str]) -> SavedModel:

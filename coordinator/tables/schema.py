@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -13,31 +11,42 @@ import pyarrow as pa
 from ...common.errors import InputError
 from ...common.parameters import parameter
 from ...workers.tables import spelling
-from ...workers.tables.cells import Field, Role, is_text
+from ...workers.tables.arrow_columns import is_text
+from ...workers.tables.cells import Field
 from ...workers.tables.files import ColumnNames, TableFile, listed
+from ...workers.tables.options import ReadOptions
 from ...workers.tables.reader import check_columns, open_files
-from ...workers.tables.scan import Schema
+from ...workers.tables.scan import Scan, Schema
+from .guessing import ColumnGuesser
 from .spec import ROLES, TableSpec
 
 
 def open_inputs(
-    spec: TableSpec, notices: list[str], survey: Callable[[list[TableFile]], list[TableFile]] = list
+    spec: TableSpec,
+    notices: list[str],
+    survey: Callable[[list[TableFile]], list[TableFile]] = list,
+    keeps_index: bool = False,
 ) -> tuple[list[TableFile], list[TableFile], Schema]:
     """The training files, the test files, and the columns to read from them.
 
     ``survey`` may complete the training files' columns, where their tops don't show them all.
     """
     spec.check()
-    data = survey(open_files(spec.data, notices, need_target=True))
-    test = open_files(spec.test, notices, need_target=True) if spec.test else []
-    named = [spec.target, spec.site_by, spec.time_by, *(spec.features or [])]
-    named += [name for key in ROLES for name in getattr(spec, key)]
+    named = spec.named_columns
+    data = survey(open_files(spec.data, notices, True, spec.reading, named))
+    test = open_files(spec.test, notices, True, spec.reading, named) if spec.test else []
+    _check_options_apply(spec, [*data, *test])
     for file in data:
-        file.look_for(list(filter(None, named)))
+        file.look_for(named)
     first, sample = _first_rows(data)
     if test:
         _first_rows(test)
-    schema = (_matrix_schema if first.matrix else _table_schema)(spec, first, sample, notices)
+    if first.matrix:
+        schema = _matrix_schema(spec, first, sample)
+    else:
+        spec = spec.renamed(first.column_at)
+        spec = spec if keeps_index else _without_index(spec, first, notices)
+        schema = _table_schema(spec, first, sample, notices)
     kind, width = first.matrix.kind if first.matrix else None, getattr(first, "width", 0)
     for file in data:
         check_columns(file, [field.name for field in schema.fields], kind, width)
@@ -50,6 +59,35 @@ def open_inputs(
     return data, test, schema
 
 
+def stored_reading(spec: TableSpec, files: Sequence[TableFile], schema: Schema) -> ReadOptions:
+    """How a model that is trained on these files is to read others."""
+    if (first := files[0]).has_header:
+        return spec.reading
+    width = sum(name.isdecimal() for name in first.columns)
+    target = schema.target.name
+    return replace(spec.reading, unnamed=(width, int(target) if target.isdecimal() else 0))
+
+
+def _check_options_apply(spec: TableSpec, files: Sequence[TableFile]) -> None:
+    for name in spec.read:
+        if not any(file.takes_option(name) for file in files):
+            raise InputError(f"{parameter(name)} has no effect on {files[0].name}")
+
+
+def _without_index(spec: TableSpec, file: TableFile, notices: list[str]) -> TableSpec:
+    """A data frame's index is a feature only if the user says so."""
+    said = {name.casefold() for key in ROLES for name in getattr(spec, key)}
+    said.add(str(spec.target).casefold())
+    index = [name for name in file.index_columns if name.casefold() not in said]
+    if spec.features or not index:
+        return spec
+    notices.append(
+        f"The data frame's index, {listed(index)}, is left out. "
+        f"Name it in {parameter('features')} to keep it."
+    )
+    return replace(spec, ignore=[*spec.ignore, *index])
+
+
 def _first_rows(files: Sequence[TableFile]) -> tuple[TableFile, dict[str, Any]]:
     for file in files:
         if sample := file.sample():
@@ -57,7 +95,7 @@ def _first_rows(files: Sequence[TableFile]) -> tuple[TableFile, dict[str, Any]]:
     raise InputError(f"{files[0].name} has only a header, and no rows")
 
 
-def _matrix_schema(spec: TableSpec, file: TableFile, sample: Any, notices: list[str]) -> Schema:
+def _matrix_schema(spec: TableSpec, file: TableFile, sample: Any) -> Schema:
     assert file.matrix is not None
     for name in "features", "site_by", "time_by", "target", *ROLES:
         if (value := getattr(spec, name)) and (name, value) != ("target", "y"):
@@ -69,16 +107,13 @@ def _matrix_schema(spec: TableSpec, file: TableFile, sample: Any, notices: list[
 
 
 def _table_schema(spec: TableSpec, file: TableFile, sample: Any, notices: list[str]) -> Schema:
-    if all(spelling.number(name, ".") is not None for name in file.columns) and (
-        spec.target not in file.columns
-    ):
-        raise InputError(f"{file.name} has no header; add a first line that names the columns")
     if spec.target is None:
         raise InputError(
             f"{parameter('target')} must name a column of {file.name}: {listed(file.columns)}"
         )
     typed = set(file.columns) - dict(file.location.partition).keys() if file.typed else ()
-    return guess_schema(spec, ColumnNames(file.columns, file.name), sample, typed, notices)
+    columns = ColumnNames(file.columns, file.name, file.advice)
+    return guess_schema(spec, columns, sample, typed, notices)
 
 
 def guess_schema(
@@ -101,15 +136,14 @@ def guess_schema(
     names = _feature_columns(spec, columns, sample, target, said, notices)
     if not names:
         raise InputError(f"{table} has no column to learn from, beside the target {target!r}")
-    guesses = {}
+    guesses, guesser = {}, ColumnGuesser(spec, target, notices)
     for name in dict.fromkeys([*names, target, *filter(None, [time_by])]):
         if _is_nested(sample[name].type):
             raise InputError(f"{table}, column {name!r}: {sample[name].type} cannot be used")
         if role := ROLES.get(said.get(name, "")):
-            guesses[name] = _in_role(name, sample[name], role)
+            guesses[name] = guesser.in_role(name, sample[name], role)
         else:
-            target_of = spec if name == target else None
-            guesses[name] = _guess(name, sample[name], name in typed, target_of, notices)
+            guesses[name] = guesser.of_column(name, sample[name], name in typed)
     fields = {name: guess or Field(name, "text") for name, guess in guesses.items()}
     schema = Schema(
         tuple(fields[name] for name in names),
@@ -117,6 +151,7 @@ def guess_schema(
         None if site_by is None else Field(site_by, "text"),
         None if time_by is None else fields[time_by],
         frozenset(name for name, guess in guesses.items() if guess is None),
+        frozenset(name for name in names if guesser.is_tentative(fields[name], sample[name])),
     )
     return _checked(schema, table)
 
@@ -172,27 +207,34 @@ def _feature_columns(
     return names
 
 
-def _in_role(name: str, column: Any, role: Role) -> Field | None:
-    """The field of a column that has been given a role. None while dates show no order."""
-    if role != "date":
-        return Field(name, "number" if role == "number" else "text", role=role)
-    values = [spelling.clean(cell) for cell in column.to_pylist() if isinstance(cell, str)]
-    if not any(map(spelling.needs_order, values)):
-        return Field(name, "date", role=role)
-    by_day, by_month = (len(_unparsed(values, partial(_is_date, first))) for first in (True, False))
-    return None if by_day == by_month else Field(name, "date", by_day < by_month, role)
+def reconsider(schema: Schema) -> Schema:
+    """The schema with its tentative columns undecided."""
+
+    def as_text(field: Any) -> Any:
+        return Field(field.name, "text") if field and field.name in schema.tentative else field
+
+    return replace(
+        schema,
+        features=tuple(map(as_text, schema.features)),
+        time_by=as_text(schema.time_by),
+        undecided=schema.undecided | schema.tentative,
+        tentative=frozenset(),
+    )
 
 
-def decide(
-    schema: Schema, examples: dict[str, list[str]], spec: TableSpec, name: str, notices: list[str]
-) -> Schema:
+def decide(schema: Schema, scan: Scan, spec: TableSpec, name: str, notices: list[str]) -> Schema:
     """The schema with its undecided columns settled, by values from all over the data."""
 
     def settle(field: Any) -> Any:
         if field is None or field.name not in schema.undecided:
             return field
-        values = examples.get(field.name, [])
-        guess = _guess_text(field.name, values, spec if field == schema.target else None, notices)
+        values, n_rows = (
+            scan.examples.get(field.name, []),
+            sum(p.train + p.held for p in scan.pieces),
+        )
+        guess = ColumnGuesser(spec, schema.target.name, notices).of_cells(
+            field.name, values, n_rows
+        )
         dates = [value for value in values if spelling.needs_order(value)]
         if guess is None and dates:
             raise InputError(
@@ -223,62 +265,3 @@ def _is_nested(arrow_type: pa.DataType) -> bool:
     types = pa.types
     opaque = (types.is_nested, types.is_binary, types.is_large_binary, types.is_fixed_size_binary)
     return isinstance(arrow_type, pa.BaseExtensionType) or any(test(arrow_type) for test in opaque)
-
-
-def _guess(
-    name: str, column: Any, typed: bool, target_of: TableSpec | None, notices: list[str]
-) -> Field | None:
-    """What a column holds, or None if these rows don't show it. A typed file's text is text."""
-    kind = column.type
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return Field(name, "date")
-    if pa.types.is_duration(kind) and not target_of:
-        return Field(name, "number", role="duration")
-    if is_text(kind) or pa.types.is_null(kind):
-        guess = _guess_text(name, column.to_pylist(), target_of, [] if typed else notices)
-        is_code = typed and guess and guess.kind == "number"
-        wants_number = target_of and target_of.task == "regression"
-        return Field(name, "text") if is_code and not wants_number else guess
-    is_label = pa.types.is_boolean(kind) or pa.types.is_dictionary(kind) or pa.types.is_time(kind)
-    return Field(name, "text" if is_label else "number")
-
-
-def _guess_text(
-    name: str, cells: Sequence[str | None], target_of: TableSpec | None, notices: list[str]
-) -> Field | None:
-    cleaned = (spelling.clean(cell) for cell in cells if cell)
-    values = [value for value in cleaned if not spelling.is_gap(value)]
-    if not values:
-        return None
-    words = _unparsed(values, lambda v: any(spelling.number(v, m) is not None for m in ".,"))
-    if target_of and target_of.task != "regression":
-        is_code = any(re.fullmatch(r"0\d+", value) for value in values)
-        if is_code or (words and target_of.classifies):
-            return Field(name, "text")
-    if _are_typos(words, values):
-        return Field(name, "number")
-    by_day, by_month = (_unparsed(values, partial(_is_date, first)) for first in (True, False))
-    if _are_typos(min(by_day, by_month, key=len), values):
-        if len(by_day) != len(by_month):
-            return Field(name, "date", day_first=len(by_day) < len(by_month))
-        return None if any(map(spelling.needs_order, values)) else Field(name, "date")
-    if 2 * len(words) < len(values):
-        notices.append(f"Column {name!r} is read as text, for values such as {words[0][:60]!r}.")
-    return Field(name, "text")
-
-
-def _is_date(day_first: bool, value: str) -> bool:
-    return spelling.seconds(value, day_first) is not None
-
-
-def _unparsed(values: list[str], fits: Callable[[str], bool]) -> list[str]:
-    fitting = set(filter(fits, set(values)))
-    return [value for value in values if value not in fitting]
-
-
-def _are_typos(unparsed: list[str], values: list[str]) -> bool:
-    """Whether these are mistakes among the values, rather than a sign that the column is text."""
-    if 2 * len(unparsed) >= len(values):
-        return False
-    few_words = len(set(unparsed)) <= 3 and len(set(values)) > 20
-    return len(unparsed) <= max(1, len(values) // 50) or few_words

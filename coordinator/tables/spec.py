@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 from ...common.errors import InputError
 from ...common.parameters import parameter
 from ...common.settings import COUNT, NONE, OneOf, whole_number
 from ...workers.tables.cells import Role
 from ...workers.tables.locations import Location
+from ...workers.tables.options import ReadOptions
+from ...workers.tables.spelling import GAPS
 
 _TASKS = OneOf("auto", "classification", "regression")
 
@@ -47,6 +49,29 @@ class TableSpec:
     numeric: Sequence[str] = ()
     date: Sequence[str] = ()
     ignore: Sequence[str] = ()
+    #: The fields of `ReadOptions` that the user has given.
+    read: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def reading(self) -> ReadOptions:
+        """A class that is named is no gap, even if it is spelt like one."""
+        named = GAPS.intersection(map(str, self.classes or ()))
+        return ReadOptions.picked_from(
+            {"missing": sorted(GAPS - named) if named else None, **self.read}
+        )
+
+    @property
+    def named_columns(self) -> list[str]:
+        names = [self.target, self.site_by, self.time_by, *(self.features or [])]
+        return [name for name in names if name] + [n for key in ROLES for n in getattr(self, key)]
+
+    def renamed(self, rename: Callable[[str], str]) -> Self:
+        """With ``rename`` applied to each column that it names."""
+        single = {key: getattr(self, key) for key in ("target", "site_by", "time_by")}
+        lists = {key: getattr(self, key) for key in ("features", *ROLES)}
+        changes: dict[str, Any] = {key: name and rename(name) for key, name in single.items()}
+        changes |= {key: names and list(map(rename, names)) for key, names in lists.items()}
+        return replace(self, **changes)
 
     @property
     def classifies(self) -> bool:

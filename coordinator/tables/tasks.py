@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from ...common.errors import InputError
@@ -16,13 +17,22 @@ from ...workers.sites.spool import Spool
 _BATCH = 4
 _THREADS = 2
 
+#: Takes what is being done, and the share of it that is.
+ShowProgress = Callable[[str, float], None]
+
 
 class TaskPool(ExitStack):
     """Maps functions over batches. Leaving the context cancels its tasks and frees their data."""
 
-    def __init__(self, client: Any, workers: Sequence[str], spool: Spool | None = None) -> None:
+    def __init__(
+        self,
+        client: Any,
+        workers: Sequence[str],
+        spool: Spool | None = None,
+        show: ShowProgress | None = None,
+    ) -> None:
         super().__init__()
-        self._client, self._workers = client, list(workers)
+        self._client, self._workers, self._show = client, list(workers), show
         self._spool = spool or Spool()
         self._futures: list[Any] = []
         if client is not None:
@@ -30,14 +40,21 @@ class TaskPool(ExitStack):
             # As long as a worker holds this result, its tasks share what they have unpacked.
             self._futures += [self._submit(worker, _same, self._spool) for worker in workers]
 
-    def map(self, function: Callable[..., Any], items: Sequence[Any], *args: Any) -> Iterator[Any]:
+    def map(
+        self, function: Callable[..., Any], items: Sequence[Any], *args: Any, doing: str = ""
+    ) -> Iterator[Any]:
         """``function(batch, spool, *args)`` for each batch of the items, in order.
 
         Each worker takes a contiguous run of them, and so unpacks little that another does.
         """
         batches = [items[start : start + _BATCH] for start in range(0, len(items), _BATCH)]
+        show = partial(self._show, doing) if self._show and doing and items else lambda share: None
+        show(0.0)
         if self._client is None:
-            yield from _on_threads(lambda batch: function(batch, self._spool, *args), batches)
+            results = _on_threads(lambda batch: function(batch, self._spool, *args), batches)
+            for done, result in enumerate(results, 1):
+                show(done / len(batches))
+                yield result
             return
         workers: Sequence[str | None] = self._workers or [None]
         first = len(self._futures)
@@ -50,6 +67,7 @@ class TaskPool(ExitStack):
             self._futures.pop(first).release()
             if isinstance(result, InputError):
                 raise result
+            show(1 - sum(not future.done() for future in self._futures[first:]) / len(batches))
             yield result
 
     def _submit(self, worker: str | None, function: Any, *args: Any, priority: int = 0) -> Any:
@@ -90,7 +108,8 @@ class _OpaqueCall:
         try:
             return self._function(*self._args)
         except InputError as error:
-            return InputError(error.marked_message)
+            vars(bare := InputError(error.marked_message)).update(vars(error))
+            return bare
 
 
 def _same(spool: Spool) -> Spool:

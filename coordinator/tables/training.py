@@ -21,6 +21,7 @@ from ...workers.models.table_trainer import TableTrainer
 from ...workers.models.trainer import Trainer
 from ...workers.sites.spool import Spool
 from ...workers.sites.threads import single_threaded
+from ...workers.tables.remote import HostCache
 from ..runs import (
     LINEAGE,
     Origin,
@@ -42,7 +43,7 @@ from .models import LINEAR_MODELS, default_model, model_to_json, named_model
 from .plan import TablePlan, check_inputs, plan_tables
 from .spec import ROLES, TableSpec, absolute_paths
 from .table_model import TABLE, TableModel, start_table_run
-from .tasks import TaskPool
+from .tasks import ShowProgress, TaskPool
 
 #: A run holds a dozen copies of its model, so a larger table model than this must be asked for.
 _LARGEST_DEFAULT = 128 * 2**20
@@ -70,6 +71,8 @@ class TrainingRequest:
     positive: Any = None
     #: Whether a run that isn't given its passes may stop by itself.
     may_stop: bool = True
+    #: While a request holds it, checking and planning fetch a remote file once between them.
+    cache: HostCache = field(default_factory=HostCache.find, repr=False)
 
     def check(self) -> None:
         """Raise `InputError` for every mistake that can be found without a cluster."""
@@ -112,7 +115,9 @@ class Training:
         client: Any,
         origin: Origin | None = None,
         adapt: Callable[[TablePlan], TablePlan] = lambda plan: plan,
+        show: ShowProgress | None = None,
     ) -> None:
+        self._show = show
         self._client, self._speller, origin = client, request.speller, origin or Origin()
         may_fall_back = request.model is None and not request.parameters
         if origin.saved:
@@ -194,7 +199,7 @@ class Training:
         origin = origin.with_identity({}, features_version=version)
         place, self._following = (self._spec, self._client, self._workers), None
         if not request.follow:
-            return plan_tables(*place, self._spool, style), origin
+            return plan_tables(*place, self._spool, style, self._show), origin
         earlier = notes["followed"] if notes else None
         self._following = following = FollowPlan.scan(*place, earlier, style)
         return following.plan, origin.with_identity({}, followed=following.start_json())
@@ -344,6 +349,8 @@ def _identity(request: TrainingRequest) -> dict[str, Any]:
     identity |= {parameter("model"): request.model, parameter("follow"): request.follow}
     if request.follow:  # Positions in followed files go by their paths. Other files may move.
         identity["the followed paths"] = absolute_paths(request.tables.data)
+        # No fingerprint shows how the added rows were read.
+        identity |= {parameter(k): v for k, v in vars(request.tables.reading).items()}
     return identity
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +13,14 @@ from sklearn import config_context
 
 from ...protocol.rules import DIVERGED
 from ...protocol.safe_functions import Zone
-from .batches import BatchChecker, check_finite, check_width, format_classes
+from .batches import (
+    BatchChecker,
+    check_finite,
+    check_width,
+    format_classes,
+    unpack_batch,
+    unpack_unlabelled,
+)
 from .rows import Rows
 from .stepwise import StepwiseTrainer
 from .trainer import BatchError
@@ -61,6 +69,8 @@ class EstimatorTrainer(StepwiseTrainer):
     """Owns the state, and lends it to a working copy of the estimator for each minibatch."""
 
     path = "partial_fit"
+    _transform: Callable[[Any], Any] | None = None
+    _pipeline: Callable[[Any], Any] | None = None
 
     def __init__(self, estimator: Any, adapter: EstimatorAdapter) -> None:
         self._adapter = adapter
@@ -82,7 +92,21 @@ class EstimatorTrainer(StepwiseTrainer):
             return state
         return self._adapter.start(data) if state is None else state.astype(data.X.dtype)
 
+    def wrap(self, transform: Callable[[Any], Any], pipeline: Callable[[Any], Any]) -> None:
+        """Train on ``transform(X)``, and give ``pipeline(estimator)`` as the model."""
+        self._transform, self._pipeline = transform, pipeline
+
+    def features_of(self, batch: Any) -> Any:
+        return self._unpack(batch)[0]
+
+    def _unpack(self, batch: Any) -> tuple[Any, Any, Any]:
+        return unpack_batch(batch) if self._adapter.supervised else unpack_unlabelled(batch)
+
     def prepare(self, batch: Any) -> tuple[Rows, int]:
+        if self._transform:
+            X, y, weight = self._unpack(batch)
+            has_rows = X.shape[0] if hasattr(X, "shape") else len(X)  # steps refuse none
+            batch = Rows(self._transform(X) if has_rows else [], y, weight)
         rows = self._checker.check(batch)
         return rows, len(rows)
 
@@ -100,7 +124,7 @@ class EstimatorTrainer(StepwiseTrainer):
     def model(self, state: np.ndarray, rows: int) -> Any:
         estimator = copy.deepcopy(self._original)
         self._adapter.write(estimator, state.copy(), self.rows_before + rows)
-        return estimator
+        return self._pipeline(estimator) if self._pipeline else estimator
 
     def _set_state(self, state: np.ndarray) -> None:
         self._state = state

@@ -12,7 +12,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils import check_random_state
 
-from .batches import drop_zero_weights
+from .batches import drop_zero_weights, total_weight
 from .estimator import EstimatorAdapter, all_classes, partial_fit, refuse_early_stopping
 from .rows import Rows
 
@@ -77,8 +77,10 @@ class MLPAdapter(EstimatorAdapter):
         estimator._no_improvement_count = 0
         vars(estimator).pop("_optimizer", None)
 
-    def learn(self, estimator: Any, batch: Rows) -> float:
+    def learn(self, estimator: Any, batch: Rows) -> float | None:
         batch = drop_zero_weights(batch)
+        if not total_weight(batch):  # negative weights may cancel, and the gradient is a mean
+            return None
         estimator.shuffle = estimator.warm_start = False
         estimator.batch_size = min(self._step_rows, len(batch))
         if self._optimizer is not None:

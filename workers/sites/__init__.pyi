@@ -6,4 +6,5 @@ from .read_ahead import abandoned as abandoned
 from .shuffle import Prepare as Prepare
 from .spool import Spool as Spool
 from .spool import SpoolReader as SpoolReader
+from .spool import scratch_folder as scratch_folder
 from .threads import single_threaded as single_threaded

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 
+from ...common.sklearn_config import SklearnConfig
 from .feeds import Segment
 
 _AHEAD_BLOCKS = 2
@@ -37,7 +38,7 @@ class ReadAhead:
         # The context carries Dask's current worker, which sources and parts may ask for.
         self._thread = threading.Thread(
             target=contextvars.copy_context().run,
-            args=(self._read, segments),
+            args=(SklearnConfig().around(self._read), segments),
             name="driftsync-read-ahead",
             daemon=True,
         )

@@ -56,7 +56,7 @@ def run_site(member: Member, feed: bytes) -> None:
     runner = Runner(spec, incarnation, plan.rules, trainer, read, member.report, stop_clock)
     member.stack.callback(trainer.close)
     member.stack.callback(runner.close)
-    with single_threaded():
+    with single_threaded(), plan.sklearn_config.applied():
         trainer.drive(_serve(runner, member, pubs, heartbeat))
     member.ask("check_out", member.task, trainer.path, runner.clock.time, trainer.last_logs())
 

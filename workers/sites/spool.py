@@ -64,7 +64,7 @@ class Spool:
     @cached_property
     def _room(self) -> int:
         try:
-            return min(_MOST_KEPT, shutil.disk_usage(_folder() or tempfile.gettempdir()).free // 4)
+            return min(_MOST_KEPT, shutil.disk_usage(scratch_folder()).free // 4)
         except OSError:
             return 0
 
@@ -88,7 +88,7 @@ class Spool:
 
     @cached_property
     def _file(self) -> IO[bytes]:
-        file = tempfile.TemporaryFile(dir=_folder())  # noqa: SIM115
+        file = tempfile.TemporaryFile(dir=scratch_folder())  # noqa: SIM115
         weakref.finalize(self, file.close)
         return file
 
@@ -117,11 +117,10 @@ _spools: weakref.WeakValueDictionary[str, Spool] = weakref.WeakValueDictionary()
 _spools_lock = threading.Lock()
 
 
-def _folder() -> str | None:
+def scratch_folder() -> str:
     import dask.config
 
-    folder: str | None = dask.config.get("temporary-directory", None)
-    return folder
+    return str(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
 
 
 def _find_spool(token: str, keeps: bool) -> Spool:

@@ -12,7 +12,7 @@ from .columns import as_matrix, sparse_as_csr
 def transform(steps: Sequence[Any], X: Any) -> Any:
     """X after fitted steps. They get a copy, since one may work in place (``copy=False``)."""
     if steps:
-        X = X.copy()
+        X = X.copy() if hasattr(X, "copy") else list(X)
     for step in steps:
         X = step.transform(X)
     return X

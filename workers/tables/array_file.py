@@ -14,9 +14,11 @@ from numpy.lib import format as npy
 
 from ...common.errors import InputError
 from ..sites import Spool
-from .cells import Field, as_matrix
-from .files import SAMPLE_ROWS, TableFile, cut
+from .cells import Field
+from .files import SAMPLE_ROWS, Piece, TableFile, cut
 from .locations import Location
+from .options import ReadOptions
+from .remarks import RowLog
 
 _ROLE = re.compile(
     r"(?<![a-z])(?:(?P<X>x|features|inputs|images)|y|labels?|targets?)(?![a-z])", re.IGNORECASE
@@ -69,8 +71,8 @@ class _Array:
 class ArrayFile(TableFile):
     matrix = Field("X", "matrix")
 
-    def __init__(self, features: Location, target: Location | None) -> None:
-        super().__init__(features, ["X", "y"] if target else ["X"])
+    def __init__(self, features: Location, target: Location | None, options: ReadOptions) -> None:
+        super().__init__(features, ["X", "y"] if target else ["X"], options)
         self._X = X = _Array.open(features)
         self._y = y = _Array.open(target) if target else None
         self.width = X.width
@@ -82,8 +84,9 @@ class ArrayFile(TableFile):
                 f"{X.shape[0]:,} rows of {self.name}"
             )
 
-    def _spans(self) -> list[range]:
-        return cut(range(self._X.shape[0]), self.width * max(self._X.dtype.itemsize, 4))
+    def pieces(self, spool: Spool) -> list[Piece]:
+        spans = cut(range(self._X.shape[0]), self.width * max(self._X.dtype.itemsize, 4))
+        return [Piece(self, span) for span in spans]
 
     def _sample(self) -> dict[str, Any]:
         rows = range(min(self._X.shape[0], SAMPLE_ROWS))
@@ -96,14 +99,16 @@ class ArrayFile(TableFile):
             return pa.array(values.tolist()).cast(pa.string())
         return pa.array(values.astype(np.float64) if values.dtype.kind == "f" else values)
 
-    def _read(self, span: range, fields: Sequence[Field], spool: Spool) -> tuple[Any, int]:
-        columns = {"X": as_matrix(self._X.read(span, spool))}
+    def _read(self, span: range, fields: Sequence[Field], spool: Spool, log: RowLog) -> Any:
+        columns = {"X": self._X.read(span, spool)}
         if any(field.name == "y" for field in fields):
             columns["y"] = self._target(span, spool)
         return columns, len(span)
 
 
-def pair_arrays(locations: Sequence[Location], need_target: bool) -> list[ArrayFile]:
+def pair_arrays(
+    locations: Sequence[Location], options: ReadOptions, need_target: bool
+) -> list[ArrayFile]:
     """Match each X with the y whose path is otherwise the same."""
     pairs: dict[str, dict[str, Location]] = {}
     for location in locations:
@@ -125,4 +130,6 @@ def pair_arrays(locations: Sequence[Location], need_target: bool) -> list[ArrayF
             ((role, location),) = pair.items()
             lacking = "y" if role == "X" else "X"
             raise InputError(f"{location.name} has no {lacking} array named like it among the data")
-    return [ArrayFile(pair["X"], pair["y"] if need_target else None) for pair in pairs.values()]
+    return [
+        ArrayFile(pair["X"], pair["y"] if need_target else None, options) for pair in pairs.values()
+    ]

@@ -1,9 +1,8 @@
-"""Typed columns: what every format is read into, and the conversion of Arrow columns to them."""
+"""Typed columns: what every format is read into."""
 
 from __future__ import annotations
 
 import dataclasses
-import re
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,19 +10,12 @@ from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import sparse
 
-from . import spelling
+from .remarks import Remarks
 
 Kind = Literal["number", "date", "text", "matrix", "sparse"]
-Role = Literal["words", "categories", "number", "date", "duration"]
-
-#: Squares of larger values would overflow in the statistics.
-_LARGEST = 1e140
-_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0+$")
+Role = Literal["words", "categories", "number", "date", "duration", "clock", "yyyymmdd"]
 
 
 @dataclass(frozen=True)
@@ -38,21 +30,9 @@ class Field:
     kind: Kind
     #: Whether 01/02/2024 is in February. None if no such date has been seen.
     day_first: bool | None = None
-    #: What the user or the column's type says that it holds. A duration is a number of seconds.
+    #: What the user, or its type or spelling, says that it holds. Durations and clocks are seconds.
     #: Fingerprints hash the ``repr``, and were stored without it.
     role: Role | None = dataclasses.field(default=None, repr=False)
-
-
-class BadCell(Exception):
-    """A cell that cannot be read. The file that catches it knows its line."""
-
-    def __init__(self, row: int, column: str | None, problem: str) -> None:
-        super().__init__(row, column, problem)
-        self.row, self.column, self.problem = int(row), column, problem
-
-    def at(self, place: str) -> str:
-        column = "" if self.column is None else f", column {self.column!r}"
-        return f"{place}{column}: {self.problem}"
 
 
 @dataclass(frozen=True)
@@ -91,6 +71,18 @@ class Cells:
 
     columns: dict[Field, Any]
     n_rows: int
+    #: Of a piece as it was read: the rows that were left out, in order, and what was found in it.
+    left_out: Sequence[int] | np.ndarray = ()
+    remarks: Remarks = dataclasses.field(default_factory=Remarks)
+
+    @property
+    def source_rows(self) -> np.ndarray:
+        """Each row's number among all of the piece's."""
+        every = np.arange(self.n_rows + len(self.left_out))
+        return np.delete(every, np.asarray(self.left_out, np.int64))
+
+    def only(self, fields: Sequence[Field]) -> Cells:
+        return dataclasses.replace(self, columns={field: self.columns[field] for field in fields})
 
     def take(self, rows: np.ndarray) -> Cells:
         return Cells({field: values[rows] for field, values in self.columns.items()}, len(rows))
@@ -148,157 +140,3 @@ def _join_sparse(pieces: Sequence[Any]) -> Any:
         sparse.csr_matrix((X.data, X.indices, X.indptr), (X.shape[0], width)) for X in pieces
     ]
     return sparse.vstack(widened, format="csr")
-
-
-def convert(column: Any, field: Field, mark: str | None = None) -> Any:
-    """An Arrow column as ``field`` wants it. ``mark`` is the file's decimal mark, if known."""
-    if isinstance(column, pa.ChunkedArray):
-        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    if pa.types.is_dictionary(column.type) and field.kind != "text":
-        column = column.dictionary_decode()
-    try:
-        if field.kind == "text":
-            return _labels(column, codes=field.role == "categories")
-        values = _dates(column, field) if field.kind == "date" else _numbers(column, field, mark)
-    except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
-        raise BadCell(0, field.name, f"{column.type} cannot be read as {field.kind}") from error
-    check_finite(values, field.name)
-    return values
-
-
-def check_finite(values: np.ndarray, name: str | None) -> None:
-    """Refuse infinite values. Those of a matrix are reported by their column's number."""
-    wrong = np.isinf(values) if values.itemsize < 8 else np.abs(values) > _LARGEST
-    if wrong.any():
-        place = np.argwhere(wrong)[0]
-        problem = "the value is infinite or too large; write a finite number or leave it empty"
-        raise BadCell(place[0], name if values.ndim == 1 else f"x{place[1]}", problem)
-
-
-def as_matrix(array: Any) -> Any:
-    """Rows of numbers, dense or sparse, as the floats that a field holds."""
-    if sparse.issparse(array):
-        array = sparse.csr_matrix(array, dtype=np.float64)
-        try:
-            check_finite(array.data, None)
-        except BadCell as bad:
-            row = int(np.searchsorted(array.indptr, bad.row, side="right")) - 1
-            raise BadCell(row, f"x{array.indices[bad.row]}", bad.problem) from None
-        return array
-    array = array.reshape(len(array), int(np.prod(array.shape[1:])))
-    array = np.asarray(array, np.float32 if np.can_cast(array.dtype, np.float32) else np.float64)
-    check_finite(array, None)
-    return array
-
-
-def is_text(arrow_type: pa.DataType) -> bool:
-    return arrow_type in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def _to_numpy(column: pa.Array, dtype: Any, missing: float) -> np.ndarray:
-    """The column in NumPy. Arrow's own conversion would import pandas, which takes 0.4 s."""
-    if len(column) == 0:
-        return np.empty(0, dtype)
-    validity, data = column.buffers()
-    stop = column.offset + len(column)
-    values = np.frombuffer(data, dtype, stop)[column.offset :]
-    if column.null_count:
-        valid = np.unpackbits(np.frombuffer(validity, np.uint8), count=stop, bitorder="little")
-        values = np.where(valid[column.offset :], values, missing)
-    return values
-
-
-def _floats(column: pa.Array) -> np.ndarray:
-    return _to_numpy(column.cast(pa.float64(), safe=False), np.float64, np.nan)
-
-
-def _labels(column: pa.Array, codes: bool = False) -> Labels:
-    """Among ``codes``, 7.0 is 7: pandas writes it so if the column has a gap."""
-    if not pa.types.is_dictionary(column.type):
-        column = column.cast(pa.large_string()).dictionary_encode()
-    cells = column.dictionary.cast(pa.large_string()).to_pylist()
-    if codes:
-        cells = [_WHOLE_FLOAT.sub(r"\1", cell or "") for cell in cells]
-    elif _are_plain(cells):
-        return Labels(_to_numpy(column.indices.cast(pa.int32()), np.int32, -1), cells)
-    code_of: dict[str, int] = {}
-    labels = (spelling.label(cell or "") for cell in cells)
-    numbers = [-1 if label is None else code_of.setdefault(label, len(code_of)) for label in labels]
-    indices = _to_numpy(column.indices.cast(pa.int32()), np.int32, -1)
-    return Labels(np.array([*numbers, -1], np.int32)[indices], list(code_of))
-
-
-def _are_plain(cells: list[str]) -> bool:
-    """Whether each is its own label, which is far quicker to tell of all than of one at a time."""
-    distinct = set(cells)
-    return (
-        len(distinct) == len(cells)
-        and distinct.isdisjoint((None, *spelling.GAPS, *spelling.BOOLEANS))
-        and all(map(str.isalnum, cells))
-        and all(map(str.isascii, cells))
-    )
-
-
-def _numbers(column: pa.Array, field: Field, mark: str | None) -> np.ndarray:
-    if pa.types.is_duration(column.type):
-        ticks = _TICKS_A_SECOND[column.type.unit] if field.role else 1
-        return _floats(column.cast(pa.int64())) / ticks
-    if not is_text(column.type):
-        return _floats(column)
-    column = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
-    try:
-        # Where commas are the decimal mark, 1.234 may be a thousand and more.
-        if mark != "," or not pc.any(pc.match_substring(column, ".")).as_py():
-            return _floats(pc.replace_substring(column, ",", ".") if mark == "," else column)
-    except pa.ArrowInvalid:
-        pass  # Some cell is spelt in a way that Arrow doesn't know.
-    labels = _labels(column)
-    mark = spelling.decimal_mark(labels.values) or mark
-
-    def parse(cell: str) -> float | None:
-        return None if mark is None and "," in cell else spelling.number(cell, mark or ".")
-
-    def explain(cell: str) -> str:
-        if mark is None and spelling.number(cell, ".") is not None:
-            return "may have a decimal comma or a thousands separator; write it without the comma"
-        return "is not a number like the rest of the column; correct it or leave it empty"
-
-    return _parse(labels, field, parse, explain)
-
-
-def _dates(column: pa.Array, field: Field) -> np.ndarray:
-    if pa.types.is_null(column.type) or column.null_count == len(column):
-        return np.full(len(column), np.nan)
-    if pa.types.is_temporal(column.type) or is_text(column.type):
-        for zone in (None, "UTC"):
-            try:
-                moments = column.cast(pa.timestamp("us", zone), safe=False)
-            except pa.ArrowInvalid:
-                continue
-            return _floats(moments.cast(pa.int64())) / 1e6
-
-    def parse(cell: str) -> float | None:
-        seconds = spelling.seconds(cell, field.day_first)
-        return spelling.date_number(cell) if seconds is None and field.role else seconds
-
-    return _parse(
-        _labels(column),
-        field,
-        parse,
-        lambda _: "is not a date like the rest of the column; write it as YYYY-MM-DD",
-    )
-
-
-def _parse(
-    labels: Labels,
-    field: Field,
-    parse: Callable[[str], float | None],
-    explain: Callable[[str], str],
-) -> np.ndarray:
-    values = [np.nan if spelling.is_gap(cell) else parse(cell) for cell in labels.values]
-    if None in values:
-        code = values.index(None)
-        cell = labels.values[code]
-        row = int(np.argmax(labels.codes == code))
-        raise BadCell(row, field.name, f"{cell[:60]!r} {explain(cell)}")
-    return np.array([*values, np.nan])[labels.codes]

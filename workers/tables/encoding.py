@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import accumulate, groupby
 from typing import Any, get_args
@@ -12,12 +12,11 @@ import numpy as np
 from scipy import sparse
 
 from ...common.errors import InputError
-from ..sites import Spool
 from .bins import Binned
 from .cells import Cells, Field
 from .features import OneHot, Scaled, Sparse
 from .frames import memory_cells
-from .reader import check_columns, open_files
+from .options import ReadOptions
 from .words import Words
 
 Feature = Scaled | OneHot | Sparse | Binned | Words
@@ -68,6 +67,8 @@ class Encoding:
     dense_categories: int = 1024
     #: Only an encoding for the table model has them.
     row_statistics: RowStatistics | None = None
+    #: How the training files were read.
+    reading: ReadOptions = field(default_factory=ReadOptions)
 
     @property
     def target(self) -> str:
@@ -120,12 +121,17 @@ class Encoding:
         kind = self.features[0].field.kind
         return kind if kind in ("matrix", "sparse") else None
 
-    def transform(self, table: Any, first_row: int = 0) -> Any:
+    def transform(self, table: Any, first_row: int = 0, bad: list[int] | None = None) -> Any:
         """X, in float32, for a data frame or an Arrow table, whose columns are found by name.
 
         A model that was trained on arrays or svmlight takes a 2-D array or a sparse matrix.
+        A bad row raises, unless there is a list ``bad`` for its number. Another then stands in.
         """
-        cells = memory_cells(table, self.fields, first_row)
+        options = replace(self.reading, on_bad_rows="error" if bad is None else "skip")
+        cells = memory_cells(table, self.fields, first_row, options)
+        if bad is not None and (rows := cells.remarks.bad_rows):
+            bad += (first_row + row for row in rows)
+            cells = cells.take(_with_stand_ins(rows, cells.n_rows))
         if self.matrix_kind == "matrix":
             width = cells.columns[self.fields[0]].shape[1]
             if width != self.matrix_width:
@@ -173,6 +179,7 @@ class Encoding:
             "target": _as_dict(self.outcome),
             "dense_categories": self.dense_categories,
             "row_statistics": self.row_statistics and vars(self.row_statistics),
+            "reading": vars(self.reading),
         }
 
     @classmethod
@@ -187,6 +194,7 @@ class Encoding:
             restore(Target, saved["target"]),
             saved.get("dense_categories", cls.dense_categories),
             rows and RowStatistics(**rows),
+            ReadOptions.picked_from(saved.get("reading", {})),
         )
 
 
@@ -223,23 +231,8 @@ def _own_matrix(feature: Words | Sparse, cells: Cells) -> Any:
     return feature.matrix(values) if isinstance(feature, Words) else feature.scale(values)
 
 
-def read_features(paths: Sequence[str], encoding: Encoding) -> Iterator[Any]:
-    """X in blocks, with one row for each row of the files, in order.
-
-    A missing file or column is refused at once, before the first block is asked for.
-    """
-    fields = encoding.fields
-    files = open_files(paths, [], need_target=False)
-    for file in files:
-        check_columns(file, [f.name for f in fields], encoding.matrix_kind, encoding.matrix_width)
-
-    def blocks() -> Iterator[Any]:
-        for file in files:
-            spool = Spool()
-            for piece in file.pieces():
-                cells = piece.read(fields, spool)
-                for start in range(0, cells.n_rows, encoding.block_rows):
-                    stop = min(start + encoding.block_rows, cells.n_rows)
-                    yield encoding.encode(cells.take(np.arange(start, stop)))
-
-    return blocks()
+def _with_stand_ins(bad: Sequence[int], n_rows: int) -> np.ndarray:
+    """The rows' numbers, with the first good one in place of each that is bad."""
+    rows = np.arange(n_rows)
+    rows[list(bad)] = next(iter(np.delete(rows, bad)), 0)
+    return rows

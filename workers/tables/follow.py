@@ -23,12 +23,14 @@ from ...common.parameters import parameter
 from ...protocol.messages import Position
 from ..models import Block, Rows
 from ..sites import Prepare, Segment, ShareFeed, Spool, abandoned
-from .cells import BadCell, Cells, Field
+from .cells import Cells, Field
 from .encoding import Encoding
 from .files import Piece, listed
+from .finding import expand
 from .followed_file import Cursor, FollowedFile, changed_error, file_key
-from .locations import Location, expand
+from .locations import Location
 from .parts import bucket
+from .remarks import MAY_SKIP, BadCell, Remark
 
 #: The least time between looks at the files. Looking takes at most a tenth of an idle site's time.
 _POLL_SECONDS = 0.2
@@ -71,7 +73,7 @@ class FollowFeed:
     replayable = True
 
     def segments(self, position: Position, prepare: Prepare) -> Iterator[Segment | None]:
-        files = {cursor.key: FollowedFile(at, cursor) for at, cursor in self.start.items()}
+        files = {cursor.key: self._open(at, cursor) for at, cursor in self.start.items()}
         moved: dict[int, Cursor] = {}
         if position and position[0] == _ADDED:
             yield from self._resume(position, files, moved, prepare)
@@ -90,6 +92,9 @@ class FollowFeed:
                 yield None
                 if abandoned().wait(min(pause, 25 * _POLL_SECONDS)):
                     return
+
+    def _open(self, location: Location, cursor: Cursor | None = None) -> FollowedFile:
+        return FollowedFile(location, cursor, self.encoding.reading, [self.encoding.target])
 
     def _resume(
         self,
@@ -124,7 +129,7 @@ class FollowFeed:
                 raise
             for location in found:
                 if (key := file_key(location)) not in files:
-                    files[key] = FollowedFile(location)
+                    files[key] = self._open(location)
 
     def _read(
         self,
@@ -144,7 +149,10 @@ class FollowFeed:
             origin = (_ADDED, *chain.from_iterable(moved.values()), *before)
             is_mine = self.router.sites(cells, before) == self.first.site
             rows = np.flatnonzero(is_mine & ~cells.missing(target.field))
-            self._check_labels(piece, cells, rows, spool)
+            rows = self._with_known_labels(piece, cells, rows, spool)
+            if self.first.site == 0 and not step:
+                for notice in cells.remarks.notices():
+                    _warn(notice)
             length = max(1, encoding.block_rows // batch) * batch
             for start in range(step * batch, len(rows), length):
                 mine = cells.take(rows[start : start + length])
@@ -153,19 +161,32 @@ class FollowFeed:
                 bounds = np.append(np.arange(0, n_rows, batch), n_rows)
                 yield Segment(Block(data, bounds), (*origin, start // batch))
 
-    def _check_labels(self, piece: Piece, cells: Cells, rows: np.ndarray, spool: Spool) -> None:
+    def _with_known_labels(
+        self, piece: Piece, cells: Cells, rows: np.ndarray, spool: Spool
+    ) -> np.ndarray:
         target = self.encoding.outcome
         if (labels := target.labels) is None:
-            return
+            return rows
         values = cells.columns[target.field]
         if target.field.kind == "text":
             values = values.map(str, "")
             labels = [str(label).lower() if isinstance(label, bool) else label for label in labels]
-        if len(unknown := rows[~np.isin(values[rows], labels)]):
+        if len(unknown := rows[~(is_known := np.isin(values[rows], labels))]):
             label = values[unknown[0]].item()
             label = int(label) if isinstance(label, float) and label.is_integer() else label
             problem = (
                 f"{listed([label])} is a new class, and the model has only {listed(labels)}; "
                 f"name every class with {parameter('classes')}"
             )
-            raise piece.locate(BadCell(unknown[0], target.field.name, problem), spool)
+            bad = BadCell(cells.source_rows[unknown[0]], target.field.name, problem)
+            if not self.encoding.reading.skips:
+                raise piece.locate(bad, spool, MAY_SKIP)
+            _warn(Remark.BAD_ROW.notice(len(unknown), [str(piece.locate(bad, spool))]))
+        return rows[is_known]
+
+
+def _warn(notice: str) -> None:
+    """Warn the cluster's clients."""
+    from distributed import warn
+
+    warn(notice)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -19,12 +19,14 @@ from ...common.errors import InputError
 from ...common.parameters import parameter
 from ..sites import Spool
 from . import files
+from .arrow_files import FEATHER_MAGIC, is_parquet
 from .cells import Cells, Field
 from .encoding import Encoding
 from .files import Piece
+from .finding import find_locations
 from .json_file import JsonFile
-from .locations import NPY_MAGIC, ZIP_MAGIC, Location, find_locations
-from .parquet_file import is_parquet
+from .locations import NPY_MAGIC, ZIP_MAGIC, Location
+from .options import ReadOptions
 from .reader import check_columns, open_files
 from .text_file import LINE_LIMIT, TextFile, as_text, too_long_error
 
@@ -32,6 +34,8 @@ from .text_file import LINE_LIMIT, TextFile, as_text, too_long_error
 _CHECKED_BYTES = 4096
 #: A shorter file shows no format, and holds no row.
 _MAGIC_BYTES = 6
+#: The last four bytes of a whole Parquet file, Feather file and Arrow stream, by their first four.
+_ENDINGS = {b"PAR1": b"PAR1", b"ARRO": b"ROW1", b"\xff" * 4: bytes(4)}
 #: The ``taken`` of a file that can't grow, once all of it has been read.
 _FINISHED = 2**32 - 1
 
@@ -83,8 +87,15 @@ class _Bounded:
 class FollowedFile:
     """A file, and a `Cursor` that moves through it."""
 
-    def __init__(self, location: Location, cursor: Cursor | None = None) -> None:
-        self.location = location
+    def __init__(
+        self,
+        location: Location,
+        cursor: Cursor | None = None,
+        options: ReadOptions | None = None,
+        names: Collection[str] = (),
+    ) -> None:
+        """`open_files` explains the last two."""
+        self.location, self._reading = location, (options or ReadOptions(), names)
         self.cursor = cursor or Cursor(file_key(location))
         self._text: TextFile | None = None
         self._seen: Any = None  # what the file system said of it when it was last read
@@ -109,8 +120,8 @@ class FollowedFile:
         elif self.cursor.size and self.cursor.size != size:
             raise self._changed("has grown, and only plain text can be appended to")
         elif self.cursor.taken != _FINISHED and self._is_complete(info):
-            tables = open_files([self.location], [], need_target=True)
-            pieces = [piece for table in tables for piece in table.pieces()]
+            tables = open_files([self.location], [], True, *self._reading)
+            pieces = [piece for table in tables for piece in table.pieces(spool)]
             for number in range(self.cursor.taken, len(pieces)):
                 before, piece = self.cursor, pieces[number]
                 _check_columns(piece.table, encoding)
@@ -189,7 +200,7 @@ class FollowedFile:
                 f"{parameter('follow')} can't pair .npy files such as {self.location.name}: "
                 "use .npz"
             )
-        if is_parquet(head) or head.startswith(ZIP_MAGIC):
+        if is_parquet(head) or head.startswith(ZIP_MAGIC + FEATHER_MAGIC):
             return False
         return len(head) < _MAGIC_BYTES or not find_locations([self.location], [])[0].compression
 
@@ -198,11 +209,11 @@ class FollowedFile:
         with self.location.open() as stream:
             magic = stream.read(4)
             stream.seek(max(4, info["size"] - 4))
-            if magic == b"PAR1" and stream.read(4) != magic:
+            if stream.read(4) != (ending := _ENDINGS.get(magic)) and ending:
                 return False
             if magic.startswith(b"PK") and not zipfile.is_zipfile(stream):
                 return False
-        if not magic.startswith((b"PAR1", b"PK")):
+        if not magic.startswith((*_ENDINGS, b"PK")):
             with find_locations([self.location], [])[0].open() as stream:
                 try:
                     while stream.read(2**20):
@@ -225,20 +236,28 @@ class FollowedFile:
         if size < _MAGIC_BYTES:
             return None
         # The last byte may be a carriage return whose line feed is yet to come.
-        if as_text(_Prefix(**vars(self.location), size=size - 1)).recode:
-            raise InputError(
-                f"{parameter('follow')} can't read {self.location.name} as it grows: write it in "
-                "UTF-8, with lines that end in a line feed"
-            )
+        self._check_plain(
+            as_text(_Prefix(**vars(self.location), size=size - 1), self._reading[0])[0]
+        )
         length = self._whole_rows(lambda data: data.rfind(b"\n") + 1, 0, size)
         if not self.location.head(length).strip(b"\xef\xbb\xbf \t\r\n"):
             return None
-        (text,) = open_files([_Prefix(**vars(self.location), size=length)], [], need_target=True)
+        (text,) = open_files(
+            [_Prefix(**vars(self.location), size=length)], [], True, *self._reading
+        )
+        self._check_plain(text.location)
         assert isinstance(text, TextFile)
         if not text.sample():
             return None
         text.location, text.surveyed = self.location, True  # a survey would meet unfinished lines
         return text
+
+    def _check_plain(self, opened: Location) -> None:
+        if opened.steps:
+            raise InputError(
+                f"{parameter('follow')} can't read {self.location.name} as it grows: write CSV, "
+                "JSON Lines or svmlight in UTF-8, with lines that end in a line feed"
+            )
 
     def _whole_rows(self, rows_end: Any, start: int, size: int) -> int:
         """The length of a piece of whole rows that begins at ``start``, or 0."""

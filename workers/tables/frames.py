@@ -12,11 +12,14 @@ from scipy import sparse
 
 from ...common.errors import InputError
 from ..sites import is_missing
-from .cells import BadCell, Cells, Field, as_matrix, convert
+from .arrow_columns import Converter
+from .cells import Cells, Field
 from .files import ColumnNames
+from .options import ReadOptions
+from .remarks import BadCell, RowLog
 
 
-def _frame_cells(table: Any, fields: Sequence[Field]) -> Cells:
+def _frame_columns(table: Any, fields: Sequence[Field]) -> dict[Field, Any]:
     keys = getattr(table, "column_names", getattr(table, "columns", None))
     if keys is None:
         raise InputError(
@@ -24,29 +27,36 @@ def _frame_cells(table: Any, fields: Sequence[Field]) -> Cells:
             f"table, not {type(table).__name__}"
         )
     key_of, names = {str(key): key for key in keys}, ColumnNames(map(str, keys), "the table")
-    columns = {f: convert(as_arrow(table[key_of[names.find(f.name)]]), f) for f in fields}
-    return Cells(columns, len(table))
+    return {field: as_arrow(table[key_of[names.find(field.name)]]) for field in fields}
 
 
-def _matrix_cells(table: Any, field: Field) -> Cells:
+def _matrix(table: Any, field: Field) -> Any:
     array: Any = table if sparse.issparse(table) else np.asarray(table)
     if array.ndim < 2 or array.dtype.kind not in "biuf":
         raise InputError(f"expected rows of numbers, not {array.dtype} of shape {array.shape}")
     if field.kind == "sparse":
-        array = sparse.csr_matrix(array)
-    elif sparse.issparse(array):
-        array = array.toarray()
-    return Cells({field: as_matrix(array)}, array.shape[0])
+        return sparse.csr_matrix(array)
+    return array.toarray() if sparse.issparse(array) else array
 
 
-def memory_cells(table: Any, fields: Sequence[Field], first_row: int = 0) -> Cells:
-    """These fields of all rows. A bad cell is named by its row."""
+def memory_cells(
+    table: Any, fields: Sequence[Field], first_row: int, options: ReadOptions
+) -> Cells:
+    """These fields of all rows. A bad row is named by its number, or stays in if it is skipped."""
+
+    def places(rows: Sequence[int]) -> list[str]:
+        return [f"row {first_row + row + 1}" for row in rows]
+
+    if fields[0].kind in ("matrix", "sparse"):
+        given = {fields[0]: (table := _matrix(table, fields[0]))}
+    else:
+        given = _frame_columns(table, fields)
+    convert = Converter(log := RowLog(options.skips), missing=options.missing)
     try:
-        if fields[0].kind in ("matrix", "sparse"):
-            return _matrix_cells(table, fields[0])
-        return _frame_cells(table, fields)
+        columns = {field: convert(column, field) for field, column in given.items()}
     except BadCell as bad:
-        raise InputError(bad.at(f"row {first_row + bad.row + 1}")) from None
+        raise bad.error(*places([bad.row])) from None
+    return Cells(columns, np.shape(table)[0], remarks=log.remarks("X", places))
 
 
 def as_arrow(column: Any) -> Any:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 from pyarrow import json as arrow_json
 
-from ...common.errors import InputError
 from ..sites import Spool
-from .cells import BadCell, Field
+from .cells import Field
+from .conversions import json_records
 from .locations import Location
-from .text_file import TextFile, decode, read_head
+from .options import ReadOptions
+from .remarks import MAY_SKIP, BadCell, RowLog
+from .text_file import TextFile, read_head
 
 #: How many keys may turn up below the top of a file.
 _LATE_KEY_LIMIT = 10_000
@@ -22,25 +25,29 @@ _LATE_KEY_LIMIT = 10_000
 class JsonFile(TextFile):
     """JSON Lines. Its columns are the first lines' keys, and after `survey` those of all lines."""
 
-    def __init__(self, location: Location, head: bytes) -> None:
-        super().__init__(location, [], head)
+    def __init__(self, location: Location, head: bytes, options: ReadOptions) -> None:
+        super().__init__(location, [], head, options)
+        self.unit = "record" if json_records in location.steps else "line"
         columns = self._top(head)
-        super().__init__(location, list(columns), head)
+        super().__init__(location, list(columns), head, options)
         self._types = {name: _arrow_type(values) for name, values in columns.items()}
         self.surveyed = len(location.head(len(head) + 1)) <= len(head)
         #: A value of each key that the first lines lack.
         self._late: dict[str, Any] = {}
 
+    def takes_option(self, name: str) -> bool:
+        return name == "encoding" or super().takes_option(name)
+
     def survey(self, spool: Spool) -> None:
         if self.surveyed:
             return
-        for piece in self.pieces():
+        for piece in self.pieces(spool):
             data = self._bytes(piece.span, spool)
             try:
                 _read_with_arrow(data, self._types, "error")
             except pa.ArrowInvalid:  # a new key, or a value of another type
                 try:
-                    self._add_keys(_objects(data))
+                    self._add_keys(self._objects(data, RowLog(skips=True)))
                 except BadCell as bad:
                     raise piece.locate(bad, spool) from None
         self.columns += [name for name in self._late if name not in self._constants]
@@ -66,10 +73,10 @@ class JsonFile(TextFile):
     def _top(self, head: bytes) -> dict[str, list[Any]]:
         data = head[self.start :]
         try:
-            rows = _objects(data)
+            rows = self._objects(data, RowLog(self.options.skips))
         except BadCell as bad:
             line = list(self._row_lines(data))[bad.row] + 1
-            raise InputError(bad.at(f"{self.name}, line {line}")) from None
+            raise bad.error(f"{self.name}, {self.unit} {line}", MAY_SKIP) from None
         names = dict.fromkeys(name for row in rows for name in row)
         return {name: [row.get(name) for row in rows] for name in names}
 
@@ -83,16 +90,29 @@ class JsonFile(TextFile):
             for name, values in (self._top(read_head(self.location)) | late).items()
         }
 
-    def _read(self, span: range, fields: Sequence[Field], spool: Spool) -> tuple[Any, int]:
+    def _read(self, span: range, fields: Sequence[Field], spool: Spool, log: RowLog) -> Any:
         data = self._bytes(span, spool)
         types = {field.name: self._types[field.name] for field in fields}
-        try:
-            table = _read_with_arrow(data, types, "ignore")
-            table.validate(full=True)
-        except pa.ArrowInvalid:
-            rows = _objects(data)
-            return {name: _as_text([row.get(name) for row in rows]) for name in types}, len(rows)
-        return table, table.num_rows
+        if self.options.encoding in (None, "utf-8"):
+            with suppress(pa.ArrowInvalid):
+                table = _read_with_arrow(data, types, "ignore")
+                table.validate(full=True)
+                return table, table.num_rows
+        rows = self._objects(data, log)
+        return {name: _as_text([row.get(name) for row in rows]) for name in types}, len(rows)
+
+    def _objects(self, data: bytes, log: RowLog) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = []
+        for line in filter(bytes.strip, self._as_utf_8(data, log).split(b"\n")):
+            try:
+                row, problem = json.loads(line.decode()), "it isn't a JSON object"
+            except (ValueError, RecursionError) as error:
+                row, reason = None, getattr(error, "msg", error)
+                problem = f"not valid JSON ({reason}); JSON Lines has one whole object on each line"
+            if not isinstance(row, dict):
+                log.reject([len(rows)], None, problem)
+            rows.append(row if isinstance(row, dict) else {})
+        return rows
 
 
 def _read_with_arrow(data: bytes, types: dict[str, Any], other_keys: str) -> pa.Table:
@@ -105,21 +125,6 @@ def _read_with_arrow(data: bytes, types: dict[str, Any], other_keys: str) -> pa.
 
 def _is_nested(value: Any) -> bool:
     return isinstance(value, list | dict)
-
-
-def _objects(data: bytes) -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = []
-    for line in filter(bytes.strip, data.split(b"\n")):
-        try:
-            row = json.loads(decode(line))
-        except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", error)
-            problem = f"not valid JSON ({reason}); JSON Lines has one whole object on each line"
-            raise BadCell(len(rows), None, problem) from None
-        if not isinstance(row, dict):
-            raise BadCell(len(rows), None, "JSON Lines has one object on each line, not a list")
-        rows.append(row)
-    return rows
 
 
 def _arrow_type(values: list[Any]) -> pa.DataType:

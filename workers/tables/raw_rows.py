@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,9 @@ from ..models import BatchError, Part, Rows, TableTrainer, check_finite, class_n
 from ..sites import Spool, take
 from .cells import Cells, Field
 from .encoding import Encoding
+from .files import Piece
 from .frames import memory_cells
+from .options import ReadOptions
 
 
 def from_list(X: Any, columns: Sequence[str] | None = None) -> Any:
@@ -76,15 +78,19 @@ class RawTable:
     columns: Sequence[str] | None
     classes: np.ndarray | None
     target: Field
+    options: ReadOptions
     name = "X"
 
-    def read(self, span: range, fields: Sequence[Field], spool: Spool) -> Cells:
+    def read(self, piece: Piece, fields: Sequence[Field], spool: Spool) -> Cells:
         rows, features = self.part.load(), [field for field in fields if field != self.target]
-        cells = memory_cells(as_table(rows.X, self.columns), features, span.start)
-        target = target_numbers(rows.y, self.classes)
+        cells = memory_cells(
+            as_table(rows.X, self.columns), features, piece.span.start, self.options
+        )
+        target = target_numbers(rows.y, self.classes).copy()
+        target[list(cells.remarks.bad_rows)] = np.nan
         if rows.weight is not None:  # a row without a target takes no part in the scan
             target = np.where(np.asarray(rows.weight, float) > 0, target, np.nan)
-        return Cells(cells.columns | {self.target: target}, len(rows))
+        return replace(cells, columns=cells.columns | {self.target: target})
 
 
 @dataclass(frozen=True)
@@ -97,16 +103,21 @@ class RawEncoder:
     #: Weights are divided by it, so that their unit doesn't matter.
     mean_weight: float = 1.0
 
-    def blocks(self, X: Any) -> list[Any]:
-        """The encoded X, in at least one block of bounded size."""
+    def blocks(self, X: Any, bad: list[int] | None = None) -> list[Any]:
+        """The encoded X, in at least one block of bounded size. See `Encoding.transform`."""
         X, step = as_table(X, self.columns), self.encoding.block_rows
         starts = range(0, max(X.shape[0], 1), step)
-        return [self.encoding.transform(take(X, slice(at, at + step)), at) for at in starts]
+        return [self.encoding.transform(take(X, slice(at, at + step)), at, bad) for at in starts]
 
     def __call__(self, rows: Rows) -> Rows:
-        first, *others = blocks = self.blocks(rows.X)
+        """A bad row that is skipped gets the weight 0, since a part must keep its rows."""
+        bad: list[int] = []
+        first, *others = blocks = self.blocks(rows.X, bad if self.encoding.reading.skips else None)
         y = self.encoding.outcome.encode(target_numbers(rows.y, self.classes))
         weight = None if rows.weight is None else np.asarray(rows.weight, float) / self.mean_weight
+        if bad:
+            weight = np.ones(len(y)) if weight is None else weight
+            weight[bad] = 0
         return Rows(sparse.vstack(blocks, format="csr") if others else first, y, weight)
 
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from ...common.parameters import parameter
 from ..sites import Spool
-from .cells import BadCell, Field, Labels
+from .cells import Field, Labels
 from .files import Piece, TableFile
 from .parts import GROUP_LIMIT, Split, bucket, rows_with
+from .remarks import BadCell, Remarks
 from .sample import RowSample
 from .statistics import Moments, ValueCounts, summarise
 from .text_file import TextFile
@@ -31,6 +32,8 @@ class Schema:
     time_by: Field | None = None
     #: Columns whose first rows didn't show what they hold. They are read as text until it is known.
     undecided: frozenset[str] = frozenset()
+    #: Columns that become undecided if a cell doesn't fit the guess, such as a word among codes.
+    tentative: frozenset[str] = frozenset()
     #: How many training rows each piece offers to a `RowSample`, or 0 for no sample.
     sampled: int = 0
 
@@ -64,6 +67,9 @@ class Scan:
     missing: Counter[Field] = field(default_factory=Counter)
     #: Some values of each undecided column.
     examples: dict[str, list[str]] = field(default_factory=dict)
+    remarks: Remarks = field(default_factory=Remarks)
+    #: The numbers that don't count the rows.
+    not_counters: set[Field] = field(default_factory=set)
 
     @classmethod
     def join(cls, scans: Iterable[Scan]) -> Scan:
@@ -71,6 +77,8 @@ class Scan:
         for scan in scans:
             total.pieces += scan.pieces
             total.missing.update(scan.missing)
+            total.remarks.merge(scan.remarks)
+            total.not_counters |= scan.not_counters
             for key, summary in scan.summaries.items():
                 if total.summaries.setdefault(key, summary) is not summary:
                     total.summaries[key].merge(summary)
@@ -97,7 +105,7 @@ def count_rows(pieces: Sequence[Piece], spool: Spool, schema: Schema) -> list[in
 
 
 def cut_files(files: Sequence[TableFile], spool: Spool) -> list[Piece]:
-    return [piece for file in files for piece in file.pieces()]
+    return [piece for file in files for piece in file.pieces(spool)]
 
 
 def scan_splits(splits: Sequence[Split], spool: Spool, schema: Schema) -> Scan:
@@ -105,14 +113,16 @@ def scan_splits(splits: Sequence[Split], spool: Spool, schema: Schema) -> Scan:
 
 
 def _scan_split(split: Split, spool: Spool, schema: Schema) -> Scan:
-    scan, target = Scan(), schema.target
-    cells = split.piece.read(schema.fields, spool)
+    cells, target = split.piece.read(schema.fields, spool), schema.target
+    scan = Scan(remarks=replace(cells.remarks, bad_rows=()))
+    numbers = (feature for feature in schema.features if feature.kind == "number")
+    scan.not_counters = {number for number in numbers if not _may_count(cells.columns[number])}
     has_target = ~cells.missing(target)
     times = None
     if schema.time_by and schema.time_by.kind != "text":
         if (timeless := cells.missing(schema.time_by) & has_target).any():
             problem = f"the time is missing, and {parameter('time_by')} needs one in every row"
-            bad = BadCell(int(timeless.argmax()), schema.time_by.name, problem)
+            bad = BadCell(cells.source_rows[timeless.argmax()], schema.time_by.name, problem)
             raise split.piece.locate(bad, spool)
         moments = cells.columns[schema.time_by][has_target]
         if len(moments) and (moments[1:] >= moments[:-1]).all():
@@ -135,6 +145,18 @@ def _scan_split(split: Split, spool: Spool, schema: Schema) -> Scan:
     groups = _count_groups(train.columns[schema.site_by]) if schema.site_by else {}
     scan.pieces.append(PieceCounts(train.n_rows, int(held.sum()), groups, times, checksum))
     return scan
+
+
+def _may_count(values: np.ndarray) -> bool:
+    """Whether they are whole, and only rise or only fall: by 1, unless rows were taken out."""
+    if len(values) > 2 and not (
+        values[0] < values[1] < values[2] or values[0] > values[1] > values[2]
+    ):
+        return False
+    steps = np.diff(values) * np.sign(values[-1:] - values[:1])
+    return (
+        not (values % 1).any() and (steps >= 1).all() and 2 * (steps == 1).sum() >= len(steps) - 2
+    )
 
 
 def _count_groups(labels: Labels) -> dict[Any, int]:

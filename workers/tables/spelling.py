@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from datetime import UTC, datetime
 
-#: Missing, in any column.
+#: Missing in any column, unless the user names the markers.
 GAPS = frozenset(
     {"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "null", "NULL", "\\N"}
-    | {"__HIVE_DEFAULT_PARTITION__"}
+    | {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "__HIVE_DEFAULT_PARTITION__"}
 )
 #: Missing among numbers and dates, in any letter case. In text they may be values.
 _WIDER_GAPS = {gap.lower() for gap in GAPS} | {"none", "n.a.", "-", "--", "–", "—", "."}
@@ -24,6 +24,7 @@ _NUMBER = {
 _INFINITE = re.compile(r"[-+]?(inf|infinity|∞)", re.IGNORECASE)
 _SHORT_DATE = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d\d)\b")
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d{1,2})\2(\d{1,2})(?!\d)")
+_COMPACT_DATE = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:\.0+)?")
 _NAMED_DATE = re.compile(
     r"(?:(?P<before>\d{1,2})\.?[- ])?(?P<month>[A-Za-z]{3,9})\.?[- ]"
     r"(?(before)|(?P<after>\d{1,2}),? )(?P<year>\d{4}|\d\d)\b"
@@ -45,10 +46,15 @@ def clean(cell: str) -> str:
     return cell.rstrip("\0").strip().replace("\r\n", "\n")
 
 
-def label(cell: str) -> str | None:
+def gaps(missing: Iterable[str] | None) -> frozenset[str]:
+    """What is missing in a column of text: the user's own markers, or else `GAPS`."""
+    return GAPS if missing is None else frozenset({"", *missing})
+
+
+def label(cell: str, gaps: Container[str] = GAPS) -> str | None:
     """The cell as a category, or None for a gap."""
     cell = clean(cell)
-    if cell in GAPS:
+    if cell in gaps:
         return None
     return cell.lower() if cell in BOOLEANS else cell
 
@@ -72,6 +78,10 @@ def number(cell: str, mark: str) -> float | None:
         return float(re.sub(rf"[^-+\deE{mark}]", "", cell).replace(",", ".")) / divisor
     except ValueError:
         return None
+
+
+def is_number(cell: str) -> bool:
+    return number(cell, ".") is not None or number(cell, ",") is not None
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
@@ -121,6 +131,22 @@ def seconds(cell: str, day_first: bool | None) -> float | None:
     except ValueError:
         return None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def is_date(day_first: bool, cell: str) -> bool:
+    return seconds(cell, day_first) is not None
+
+
+def compact_date(cell: str) -> float | None:
+    """Seconds since 1970 for a date that is written like 20240131."""
+    found = _COMPACT_DATE.fullmatch(cell)
+    return seconds("-".join(found.groups()), None) if found else None
+
+
+def time_of_day(cell: str) -> float | None:
+    """Seconds since midnight for a time that is written like 13:08 or 1:08:30 PM."""
+    found = _CLOCK.fullmatch(f" {cell}")
+    return seconds(f"1970-01-01 {cell}", None) if found and not found[4] else None
 
 
 def date_number(cell: str) -> float | None:

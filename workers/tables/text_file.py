@@ -3,59 +3,65 @@
 from __future__ import annotations
 
 import codecs
+import io
+import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from ...common.errors import InputError
+from ...common.parameters import parameter
 from ..sites import Spool
 from . import files
 from .cells import Cells, Field
+from .conversions import LINE_LIMIT, Recode, decode
+from .files import Piece
 from .locations import Location
+from .options import ReadOptions
+from .remarks import Remark, RowLog
 
-LINE_LIMIT = 16 * 2**20
 _HEAD_BYTES = 2**18
 _BLANK = b" \t\r\n"
 _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-#: Windows-1252 is Latin-1 but for these; its five unassigned bytes stay as they are.
-_WINDOWS = {b: bytes([b]).decode("cp1252", "ignore") or chr(b) for b in range(0x80, 0xA0)}
 
 
-def decode(data: bytes) -> str:
-    """UTF-8, or Windows-1252 for a line that isn't."""
+def to_text(data: bytes, encoding: str | None, name: str) -> tuple[str, bool]:
+    """Lines as text, and whether any was taken for Windows-1252."""
+    if data.isascii():
+        return data.decode(), False
     try:
-        return data.decode()
-    except UnicodeDecodeError:
-        lines = data.splitlines(keepends=True)
-        if len(lines) > 1:
-            return "".join(map(decode, lines))
-        return data.decode("latin-1").translate(_WINDOWS)
+        lines = [decode(line, encoding) for line in ([data] if encoding else io.BytesIO(data))]
+    except UnicodeError as error:
+        raise InputError(f"{name} isn't in {parameter('encoding', encoding)}: {error}") from None
+    is_guess = not encoding and any("utf" not in used for _, used in lines)
+    return "".join(text for text, _ in lines), is_guess
 
 
-def as_text(location: Location) -> Location:
+def as_text(location: Location, options: ReadOptions) -> tuple[Location, ReadOptions]:
     """The location, read so that ASCII bytes stand for themselves and lines end in a line feed."""
     head = location.head(2**14)
-    recode = next((encoding for bom, encoding in _BOMS.items() if head.startswith(bom)), None)
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if not recode and max(even, odd) > max(len(head) / 8, 10 * min(even, odd)):
-        recode = "utf-16-le" if odd > even else "utf-16-be"
-    if not recode and len(_CONTROL.findall(head)) > len(head) / 100:
+    encoding = codecs.lookup(options.encoding or json.detect_encoding(head)).name
+    if encoding.startswith("utf-8"):
+        options = options.overruled_by({"encoding": options.encoding and "utf-8"})
+    elif not _is_one_byte(encoding):
+        return location.through(Recode(encoding)), options.overruled_by({"encoding": "utf-8"})
+    controls = _CONTROL.findall(head.replace((options.separator or "").encode(), b""))
+    if len(controls) > len(head) / 100 or head.count(0) > len(head) / 8:
         raise InputError(
-            f"{location.name} is not CSV, TSV, Parquet, JSON Lines, svmlight, .npy or .npz"
+            f"{location.name} is not CSV, TSV, Parquet, Feather, JSON, .xlsx, ARFF, svmlight, .npy "
+            f"or .npz. If it is text, give {parameter('encoding')}"
         )
-    if not recode and head.count(b"\r") > 2 * head.count(b"\n") and b"\r\n" not in head:
-        lines = head[: head.rfind(b"\r")]
-        recode = "utf-8" if decode(lines).encode() == lines else "cp1252"
-    return replace(location, recode=recode)
+    if head.count(b"\r") > 2 * head.count(b"\n") and b"\r\n" not in head:
+        location = location.through(Recode("latin-1", "latin-1"))
+    return location, options
+
+
+def _is_one_byte(encoding: str) -> bool:
+    """Whether each byte is a character, and ASCII's are its own."""
+    text = bytes(range(256)).decode(encoding, "replace")
+    return len(text) == 256 and text[:128] == bytes(range(128)).decode()
 
 
 def read_head(location: Location) -> bytes:
@@ -72,8 +78,8 @@ def read_head(location: Location) -> bytes:
 
 def too_long_error(location: Location, place: str) -> InputError:
     return InputError(
-        f"{location.name}, {place}: a line may be at most {LINE_LIMIT >> 20} MB long "
-        "(a quote that is never closed makes one)"
+        f"{location.name}, {place}: a line may be at most {LINE_LIMIT >> 20} MB long (a quote that "
+        f"is never closed makes one: see {parameter('quote')})"
     )
 
 
@@ -81,70 +87,91 @@ class TextFile(files.TableFile):
     """A file whose rows are lines, from byte ``start`` on."""
 
     typed = False
+    #: What messages call a line.
+    unit = "line"
 
-    def __init__(self, location: Location, stored: list[str], head: bytes, start: int = 0) -> None:
-        super().__init__(location, stored)
+    def __init__(
+        self,
+        location: Location,
+        stored: list[str],
+        head: bytes,
+        options: ReadOptions,
+        start: int = 0,
+    ) -> None:
+        super().__init__(location, stored, options)
         self.start = start or len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+        self._first_line = head.count(b"\n", 0, start) + 1
         named = sum(map(bool, stored))
         self._piece_rows = files.piece_rows(files.CELL_BYTES * named, named)
         self._piece_bytes = files.PIECE_BYTES * (8 if named > files.WIDE_COLUMNS else 1)
 
-    def read(self, span: range, fields: Sequence[Field], spool: Spool) -> Cells:
+    def read(self, piece: Piece, fields: Sequence[Field], spool: Spool) -> Cells:
         """Read a piece, and cache it if the spool has room, since a run reads it several times."""
-        kept = spool.recall((self.location, span))
-        columns = kept.columns if kept else {}
-        if kept and all(field in columns for field in fields):
-            return Cells({field: columns[field] for field in fields}, kept.n_rows)
-        cells = super().read(span, fields, spool)
-        spool.keep((self.location, span), Cells(columns | cells.columns, cells.n_rows))
+        kept = spool.recall(key := (self.location, piece.span, piece.checked))
+        if kept and all(field in kept.columns for field in fields):
+            return kept.only(fields)
+        cells = super().read(piece, fields, spool)
+        spool.keep(key, cells)
         return cells
 
-    def rows_end(self, data: bytes) -> int:
+    def rows_end(self, data: bytes, is_whole: bool = False) -> int:
         """Where the last whole row ends, in bytes that begin with a row. 0 if there is none."""
-        return data.rfind(b"\n") + 1
+        breaks = self._breaks(data, is_whole)
+        return int(breaks[-1]) + 1 if len(breaks) else 0
 
-    def _breaks(self, data: bytes) -> np.ndarray:
+    def pieces(self, spool: Spool) -> list[Piece]:
+        pieces, start, line, data = [], self.start, self._first_line, b""
+        with self.location.open_seekable(spool) as stream:
+            stream.seek(start)
+            while more := stream.read(self._piece_bytes - len(data) % self._piece_bytes):
+                data += more
+                if len(data) > LINE_LIMIT and not self.rows_end(data[: LINE_LIMIT + 1]):
+                    raise too_long_error(self.location, f"line {line}")
+                ends, octets = [0, *self._piece_ends(data)], np.frombuffer(data, np.uint8)
+                for a, b in pairwise(ends):
+                    pieces.append(Piece(self, range(start + a, start + b), line))
+                    line += int(np.count_nonzero(octets[a:b] == ord("\n")))
+                start, data = start + ends[-1], data[ends[-1] :]
+        if (end := self.rows_end(data + b"\n", is_whole=True)) <= len(data):
+            line += data.count(b"\n", 0, end)
+            raise InputError(
+                f"{self.name}, line {line}: a quote is opened and never closed. If the file's "
+                f"quotes are plain text, give {parameter('quote', 'none')}"
+            )
+        last = [Piece(self, range(start, start + len(data)), line)]
+        return pieces + last * bool(data)
+
+    def places(self, piece: Piece, rows: Sequence[int], spool: Spool) -> list[str]:
+        lines = dict(enumerate(self._row_lines(self._bytes(piece.span, spool))))
+        first = piece.line or self._line_at(piece.span.start)
+        return [f"{self.unit} {first + lines.get(row, 0)}" for row in rows]
+
+    def _breaks(self, data: bytes, is_whole: bool) -> np.ndarray:
         """Where the line feeds between rows are, in bytes that begin with a row."""
         return np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
 
     def _piece_ends(self, data: bytes) -> list[int]:
         """Where pieces end. They go by rows, so that the format doesn't change the shuffle."""
-        ends = self._breaks(data) + 1
-        starts = np.r_[0, ends][:-1]
+        breaks = self._breaks(data, False) + 1
+        starts = np.r_[0, breaks][:-1]
         indented = np.flatnonzero(np.isin(np.frombuffer(data, np.uint8)[starts], list(_BLANK)))
-        blank = [i for i in indented.tolist() if not data[starts[i] : ends[i]].strip(_BLANK)]
-        ends, rows = np.delete(ends, blank), self._piece_rows
+        blank = [i for i in indented.tolist() if not data[starts[i] : breaks[i]].strip(_BLANK)]
+        ends, rows = np.delete(breaks, blank), self._piece_rows
         if len(ends) < rows and len(data) >= self._piece_bytes:
-            return [end] if (end := self.rows_end(data)) else []
+            return breaks[-1:].tolist()
         return ends[rows - 1 :: rows].tolist()
 
     def _row_lines(self, data: bytes) -> Iterator[int]:
         """For each row, how many lines come before it."""
         return (i for i, line in enumerate(data.split(b"\n")) if line.strip())
 
-    def _spans(self) -> list[range]:
-        spans = []
-        with self.location.open() as stream:
-            start, data = self.start, stream.read(self.start)[self.start :]
-            while more := stream.read(self._piece_bytes - len(data) % self._piece_bytes):
-                data += more
-                if len(data) > LINE_LIMIT and not self.rows_end(data[: LINE_LIMIT + 1]):
-                    raise too_long_error(self.location, f"line {self._line_at(start)}")
-                ends = [0, *self._piece_ends(data)]
-                spans += [range(start + a, start + b) for a, b in pairwise(ends)]
-                start, data = start + ends[-1], data[ends[-1] :]
-        if (end := self.rows_end(data + b"\n")) <= len(data):
-            line = self._line_at(start + end)
-            raise InputError(f"{self.name}, line {line}: a quote is opened and never closed")
-        return [*spans, range(start, start + len(data))] if data else spans
-
     def _bytes(self, span: range, spool: Spool) -> bytes:
         return self.location.read(span.start, span.stop, spool)
 
-    def place(self, span: range, row: int, spool: Spool) -> str:
-        lines = self._row_lines(self._bytes(span, spool))
-        before = next((line for i, line in enumerate(lines) if i == row), 0)
-        return f"line {self._line_at(span.start) + before}"
+    def _as_utf_8(self, data: bytes, log: RowLog) -> bytes:
+        text, is_guess = to_text(data, self.options.encoding, self.name)
+        log.note(Remark.CODE_PAGE, [0] * is_guess)
+        return text.encode(errors="replace")
 
     def _line_at(self, offset: int) -> int:
         line = 1

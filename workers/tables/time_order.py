@@ -35,7 +35,8 @@ class SortedTable:
     def pieces(self) -> list[Piece]:
         return [Piece(self, span) for span in self._spans]
 
-    def read(self, span: range, fields: Sequence[Field], spool: Spool) -> Cells:
+    def read(self, piece: Piece, fields: Sequence[Field], spool: Spool) -> Cells:
+        span = piece.span
         buckets, starts = spool.once(self._key, lambda: self._distribute(spool))
         first, last = bisect_right(starts, span.start) - 1, bisect_left(starts, span.stop)
         fragments = [spool.load(extent) for bucket in buckets[first:last] for extent in bucket]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ....cluster.task import PrintedLine
+from ....common.sklearn_config import SklearnConfig
 from ....protocol.rules import Rules
 from ....workers.models.trainer import Trainer
 from ....workers.sites.runner import SiteSpec
@@ -30,6 +31,7 @@ class RunPlan:
     #: Plain values that whoever started the run keeps with it.
     about: Mapping[str, Any] | None = None
     checkpointer: Checkpointer | None = None
+    sklearn_config: SklearnConfig = field(default_factory=SklearnConfig)
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
+from ....common.sklearn_config import SklearnConfig
 from ....workers.models.trainer import Trainer
 from ....workers.sites.feeds import Source, SourceFeed, is_data_loader, read_data_loader, read_first
 from ....workers.sites.runner import SiteSpec
@@ -59,8 +60,9 @@ def first_batches(sources: Any, settings: RunSettings, client: Any, rows: int) -
         if client is not None or has_ambient_cluster():
             with open_client(client) as client:
                 place = [check_cluster(client, s.worker or settings.workers, None) for s in specs]
+                read = SklearnConfig().around(read_first)
                 futures = [
-                    client.submit(read_first, spec.feed, each, workers=workers, pure=False)
+                    client.submit(read, spec.feed, each, workers=workers, pure=False)
                     for spec, workers in zip(specs, place, strict=True)
                 ]
                 return [batch for batches in client.gather(futures) for batch in batches]

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from driftsync.coordinator.tables.plan import TableSpec, plan_tables
 from driftsync.workers.models.rows import Rows
-from driftsync.workers.tables import files, locations
+from driftsync.workers.tables import files, locations, new_rows
 
 
 @pytest.fixture
@@ -41,6 +41,10 @@ def write(path, content):
 
 def plan(*paths, target="y", **options):
     return plan_tables(TableSpec(tuple(map(str, paths)), target, **options), None, [])
+
+
+def read_features(paths, encoding):
+    return (X for X, _ in new_rows.read_features(paths, encoding, []))
 
 
 def load(parts):

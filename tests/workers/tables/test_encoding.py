@@ -11,10 +11,10 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from driftsync.common.errors import InputError
 from driftsync.workers.tables import encoding as encoding_module
-from driftsync.workers.tables.encoding import Encoding, read_features
+from driftsync.workers.tables.encoding import Encoding
 from tests.cli.helpers import raises_in_train
 
-from .samples import load, plan, shop, training_rows, write
+from .samples import load, plan, read_features, shop, training_rows, write
 
 
 def named(planned):
@@ -51,7 +51,7 @@ def test_a_stored_encoding_gives_the_training_rows_from_any_kind_of_table(tmp_pa
 def test_missing_features_are_imputed_and_rows_without_a_target_skipped(tmp_path):
     text = "x,c,y\n1,a,0\n,a,1\nNA,?,0\n?,b,1\n3,b,1\n100,z,\n100,z,NA\n"
     planned = plan(write(tmp_path / "a.csv", text))
-    assert planned.counts == {"skipped_rows": 2, "imputed_cells": 4}
+    assert planned.counts == {"skipped_rows": 2, "imputed_cells": 4, "bad_rows": 0}
     assert named(planned).to_dict("list") == {
         "x": [-1, 0, 0, 0, 1],
         "c=a": [1, 1, 0, 0, 0],

@@ -24,11 +24,10 @@ from driftsync.coordinator.tables.plan import TableSpec, check_inputs
 from driftsync.workers.sites.spool import Spool
 from driftsync.workers.tables import files, json_file, parts, text_file
 from driftsync.workers.tables.cells import Cells, Field
-from driftsync.workers.tables.encoding import read_features
 from driftsync.workers.tables.locations import Location
 from driftsync.workers.tables.reader import open_files
 
-from .samples import assert_same, load, plan, shop, training_rows, write
+from .samples import assert_same, load, plan, read_features, shop, training_rows, write
 
 pytestmark = pytest.mark.usefixtures("small_pieces")
 
@@ -123,7 +122,7 @@ def test_pieces_end_between_rows_whatever_the_quotes_hold(tmp_path_factory, cell
     (file,) = open_files([write(tmp_path_factory.getbasetemp() / "quotes.csv", text)], [], True)
     file._piece_bytes = 16
     note = Field("note", "text")
-    read = Cells.join([piece.read([note], Spool()) for piece in file.pieces()])
+    read = Cells.join([piece.read([note], Spool()) for piece in file.pieces(Spool())])
     assert list(read.columns[note].map(str, "")) == list(table.note)
 
 
@@ -203,7 +202,7 @@ def test_a_file_that_cannot_seek_is_unpacked_once_and_leaves_nothing(form, tmp_p
 def test_a_piece_is_bounded_in_bytes_as_well_as_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "PIECE_BYTES", 500)
     (file,) = open_files([write(tmp_path / "a.csv", TEXT)], [], True)
-    assert max(len(piece.span) for piece in file.pieces()) < 600
+    assert max(len(piece.span) for piece in file.pieces(Spool())) < 600
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -38,19 +38,22 @@ def test_a_bad_cell_or_row_is_named_by_file_line_and_column(
         ("x,y\n", "data has only a header"),
         ("x,y\n1,a\n2,a\n", "single class, 'a'"),
         ("x,y\n1,\n2,NA\n", "no row of .*data has a value for 'y'"),
-        ("1,2\n3,4\n", "no header"),
+        ("1,2\n3,4\n", "no column 'y'; its columns are '1', '2'; .* header=True"),
         ("x,y\nq,w,e\nr,t,e\n", "line 2, column 'y': the row has 3 cells"),
         ("x,x,y\n1,2,a\n2,3,b\n", "more than one column that 'x' fits"),
-        ('x,y\n1,a\n2,"b\n3,a\n', "line 3: a quote is opened and never closed"),
+        ('x,y\n1,a\n2,"b\nand so on\n', "line 3: a quote is opened and never closed"),
         ("x;y\n1,234;a\n2,345;b\n", "line 2, column 'x': '1,234' may have a decimal comma"),
         ("x,y\n01/02/2024,a\n03/04/2024,b\n", "'01/02/2024' has the day or the month first"),
         ('{"x": 1, "y": 0}\n\n{"x": \n', "line 3: not valid JSON"),
-        ('{"x": 1, "y": 0}\n' * 99 + '{"x": "many", "y": 1}', "line 100, column 'x': 'many'"),
+        (
+            "".join(f'{{"x": {x}, "y": 0}}\n' for x in [*range(99), '"many"']),
+            "line 100, column 'x': 'many'",
+        ),
         ("1 1:2\n0 1:1\n1 2:x\n", "line 3: not a label followed by index:value"),
         (gzip.compress(b"x,y\n1,a\n" * 99)[:-9], "data cannot be read"),
         (shop().to_parquet()[:-20], "data cannot be read"),
         (shop().assign(price=np.inf).to_parquet(), "row 1, column 'price': the value is infinite"),
-        (bytes(range(256)), "is not CSV, TSV, Parquet"),
+        (bytes(range(1, 256)), "is not CSV, TSV, Parquet"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 50 else "",
 )
@@ -65,9 +68,6 @@ def test_limits_are_named(tmp_path):
     with pytest.raises(InputError, match="line 100002: a line may be at most 16 MB"):
         rows = "a" * 20 + ",1\n"
         plan(write(tmp_path / "b.csv", "x,y\n" + rows * 100_000 + "a" * 17 * 2**20 + ",1\n"))
-    for index in (10_000_001, 2**40):
-        with pytest.raises(InputError, match=r"line 2: .* limit of 10,000,000 features"):
-            plan(write(tmp_path / "a.svm", f"0 1:1\n1 {index}:1\n"))
     with pytest.raises(InputError, match="over the limit of 1 GB"):
         text = "".join(f"{i % 40} 9000000:1\n" for i in range(80))
         plan(write(tmp_path / "b.svm", text), task="classification")

@@ -1,4 +1,4 @@
-from driftsync.workers.tables.locations import expand
+from driftsync.workers.tables.finding import expand
 
 
 def test_a_run_directory_among_the_data_is_not_read_as_data(tmp_path):
