@@ -11,9 +11,9 @@ from typing import Any, Self
 
 import click
 
-from .options import COUNT, _together, key_values, take_fields
+from .options import COUNT, key_values, take_fields, together
 
-env_options = _together(
+env_options = together(
     click.argument("env_id"),
     click.option(
         "--env-arg",

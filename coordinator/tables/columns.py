@@ -11,7 +11,7 @@ import numpy as np
 
 from ...common.parameters import parameter
 from ...workers.tables.bins import Binned
-from ...workers.tables.cells import Field
+from ...workers.tables.cells import Field, Kind
 from ...workers.tables.encoding import Encoding
 from ...workers.tables.features import OneHot, Sparse
 from ...workers.tables.scan import Scan, Schema
@@ -21,7 +21,7 @@ from ...workers.tables.words import Words
 HASH_BUCKETS = 2**16
 #: The numbers of a row have on average at most this as their ‖x‖².
 SQUARED_NORM = 32.0
-_KINDS_IN_VERSION_1 = {"duration": "number", "yyyymmdd": "number", "clock": "text"}
+_KINDS_IN_VERSION_1: dict[str, Kind] = {"duration": "number", "yyyymmdd": "number", "clock": "text"}
 #: A counter has at least this many rows, in the average piece. One within these years is a date.
 _COUNTER_ROWS, _YEARS = 20, (1500, 2200)
 _ID_NAME = re.compile(

@@ -43,8 +43,9 @@ def find_locations(paths: Sequence[str | Location], notices: list[str]) -> list[
     """The files that ``paths`` name, each once, with archives opened up."""
     files: dict[str, Location] = {}
     for path in paths:
-        is_given = isinstance(path, Location)
-        for file in [path] if is_given else map(_cached, expand(os.fspath(path), notices)):
+        for file in (
+            [path] if isinstance(path, Location) else map(_cached, expand(os.fspath(path), notices))
+        ):
             if files.setdefault(file.url, file) is not file:
                 notices.append(f"{file.name} is named more than once, and is read once.")
     return [found for file in files.values() for found in _look_inside(file, notices)]

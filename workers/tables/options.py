@@ -39,7 +39,7 @@ class ReadOptions:
         """From those of ``values`` that are options and not None. JSON has lists for tuples."""
         given = {field.name: values.get(field.name) for field in fields(cls)}
         given = {name: tuple(v) if isinstance(v, list) else v for name, v in given.items()}
-        return cls(**{name: value for name, value in given.items() if value is not None})  # type: ignore[arg-type]
+        return cls(**{name: value for name, value in given.items() if value is not None})
 
     def overruled_by(self, values: Mapping[str, Any]) -> Self:
         return self.picked_from(vars(self) | {k: v for k, v in values.items() if v is not None})

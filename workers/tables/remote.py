@@ -46,7 +46,7 @@ def without_secrets(url: str) -> str:
 
 def describe_failure(error: BaseException) -> str:
     """fsspec takes any failed request for a missing file, and keeps the reason as its cause."""
-    cause = _first_cause(error)
+    cause = error.__cause__ or error
     if isinstance(status := getattr(cause, "status", None), int):
         return f"the server answered {status} {getattr(cause, 'message', '')}".rstrip()
     return str(getattr(error, "strerror", None) or error.__cause__ or error)
@@ -61,18 +61,15 @@ def with_retries(request: Callable[[], T]) -> T:
         except (ImportError, ValueError):
             raise
         except Exception as error:  # each file system has a client with errors of its own
-            if not _may_pass(_first_cause(error)) or (pause := next(pauses, None)) is None:
+            may_pass = _may_pass(error) or _may_pass(error.__cause__)
+            if not may_pass or (pause := next(pauses, None)) is None:
                 if isinstance(error, OSError):
                     raise
                 raise OSError(describe_failure(error)) from error
             time.sleep(pause)
 
 
-def _first_cause(error: BaseException) -> BaseException:
-    return error.__cause__ or error if isinstance(error, FileNotFoundError) else error
-
-
-def _may_pass(error: BaseException) -> bool:
+def _may_pass(error: BaseException | None) -> bool:
     kinds = {kind.__name__ for kind in type(error).__mro__}  # aiohttp is optional
     breaks = {"ClientPayloadError", "ServerConnectionError", "ConnectionResetError", "TimeoutError"}
     return getattr(error, "status", None) in _PASSING_STATUSES or bool(kinds & breaks)
@@ -178,7 +175,7 @@ class RemoteFile:
         def fetch() -> bytes:
             filesystem, path = fsspec.url_to_fs(self.url)
             if not self.url.startswith("http"):
-                return bytes(filesystem.cat_file(path, span.start, span.stop))
+                return bytes(filesystem.cat_file(path, start=span.start, end=span.stop))
             # `cat_file` would take a whole file for the range.
             with filesystem.open(path, size=self.size, cache_type="none") as file:
                 file.seek(span.start)

@@ -99,5 +99,9 @@ def test_what_is_left_out_or_changed_is_said(tmp_path):
     result = invoke("train", path, "--target", "Y", *QUICK, "--sites", 40)
     assert result.exit_code == 0, result.stderr
     said = " ".join(result.stderr.split())
-    for notice in "header is taken to be line 2", "'code' looks like an id", "30 sites, not 40":
+    for notice in (
+        "table is taken to start at line 2",
+        "'code' looks like an id",
+        "30 sites, not 40",
+    ):
         assert notice in said
