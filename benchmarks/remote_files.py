@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 from pyarrow import csv
 
 from benchmarks.common import show
+from benchmarks.file_server import serving
 from benchmarks.out_of_core import orders
 from benchmarks.page import table
-from tests.file_servers import serving
 
 PACKAGES = ("Dask", "pyarrow")
 

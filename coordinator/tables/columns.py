@@ -24,6 +24,9 @@ SQUARED_NORM = 32.0
 _KINDS_IN_VERSION_1: dict[str, Kind] = {"duration": "number", "yyyymmdd": "number", "clock": "text"}
 #: A counter has at least this many rows, in the average piece. One within these years is a date.
 _COUNTER_ROWS, _YEARS = 20, (1500, 2200)
+#: A spreadsheet's numbers for the days from 1927 to 2064.
+_SERIAL_DATES = 10_000, 60_000
+_DATE_NAME = re.compile(r"dat(e|um)|day$|(_at|_on|stamp)$|^(time|when)$", re.IGNORECASE)
 _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|key)|index|idx|row.?(n[or]|num|number|names)?"
     r"|unnamed: \d+|__index_level_\d+__)|.*[a-z]I[dD]"
@@ -97,6 +100,18 @@ def without_counters(schema: Schema, scan: Scan, notices: list[str]) -> Schema:
         if is_counter(field):
             leave_out_id(field, notices)
     return replace(schema, features=kept or schema.features)
+
+
+def note_serial_dates(schema: Schema, scan: Scan, notices: list[str]) -> None:
+    """Nothing tells a spreadsheet's dates from other numbers, so they are only pointed out."""
+    for field in schema.features:
+        if field.kind == "number" and not field.role and _DATE_NAME.search(field.name):
+            seen = scan.summaries[field]
+            if _SERIAL_DATES[0] <= seen.low <= seen.high <= _SERIAL_DATES[1]:
+                notices.append(
+                    f"Column {field.name!r} is read as numbers. If they are dates, give "
+                    f"{parameter('date', field.name)}."
+                )
 
 
 def fit_sparse(field: Field, summary: SparseSummary, n_rows: int) -> Sparse:

@@ -30,7 +30,7 @@ from ...workers.tables.remarks import Remark, Remarks
 from ...workers.tables.sample import rows_per_piece
 from ...workers.tables.scan import Scan, Schema, count_rows, cut_files, scan_splits, survey_files
 from ...workers.tables.time_order import SortedTable
-from .columns import FeatureStyle, without_counters
+from .columns import FeatureStyle, note_serial_dates, without_counters
 from .division import Division
 from .fitting import check_test_labels, count_classes, fit_encoding
 from .schema import decide, open_inputs, reconsider, stored_reading
@@ -112,6 +112,7 @@ def plan_tables(
         data, test, schema = open_inputs(spec, notices, partial(_survey, tasks), keeps_index=is_old)
         schema, splits, scan = scan_pieces(tasks, spec, _cut(tasks, data), schema, style, notices)
         used = schema if is_old or spec.features else without_counters(schema, scan, notices)
+        note_serial_dates(used, scan, notices)
         encoding = fit_encoding(spec, used, scan, style, notices)
         encoding = replace(encoding, reading=stored_reading(spec, data, schema))
         test_splits, test_scan = scan_test_files(tasks, test, encoding)

@@ -110,5 +110,5 @@ def test_such_a_pipeline_may_be_fed_on_a_cluster(client):
 
 
 def test_start_run_refuses_a_step_that_needs_all_rows():
-    with pytest.raises(TypeError, match="StandardScaler needs fitting.* fit it on a sample"):
+    with pytest.raises(TypeError, match=r"StandardScaler needs fitting.* fit it on a sample"):
         start_run(make_pipeline(StandardScaler(), SGD), [partial(batches, X)], classes=[0, 1])

@@ -1,4 +1,4 @@
-"""Kinds of file that people have. Each must give the clean file's rows, and say what was guessed."""
+"""Kinds of file that people have. Each gives the clean file's rows, and says what was guessed."""
 
 import gzip
 import io
@@ -338,6 +338,7 @@ def test_dates_may_be_compact_or_serial(read, clean):
     for planned in read(compact), read(compact.to_parquet()), read(serial, date=["day"]):
         assert planned.encoding.features[2].centre == clean().encoding.features[2].centre
     assert_same(planned, clean())
+    assert "If they are dates, give date='day'" in said(read(serial)) and not said(planned)
 
 
 def test_numbers_that_only_begin_like_dates_are_numbers(read):

@@ -9,10 +9,10 @@ import fsspec
 import pytest
 from moto.server import ThreadedMotoServer
 
+from benchmarks.file_server import serving
 from driftsync.common.errors import InputError
 from driftsync.coordinator.tables.plan import TableSpec, plan_tables
 from driftsync.workers.tables import remote
-from tests.file_servers import serving
 
 from .samples import assert_same, plan, shop, training_rows, write
 

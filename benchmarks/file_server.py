@@ -1,26 +1,32 @@
 """A web server on loopback that counts what it sends, and can be made to misbehave."""
 
+from __future__ import annotations
+
 import re
 import threading
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Any
 
 
 class FileServer(ThreadingHTTPServer):
     has_ranges = has_lengths = True
 
-    def __init__(self, folder):
+    def __init__(self, folder: Path) -> None:
         super().__init__(("127.0.0.1", 0), _FileHandler)
         self.folder, self.url = Path(folder), f"http://127.0.0.1:{self.server_port}"
         #: The bytes of each answer's body.
-        self.sent = []
+        self.sent: list[int] = []
         #: What the next requests get: a status, "cut" for half of the body, or None for no fault.
-        self.faults = []
+        self.faults: list[int | str | None] = []
 
 
 class _FileHandler(BaseHTTPRequestHandler):
-    def do_GET(self):
+    server: FileServer
+
+    def do_GET(self) -> None:
         server, path = self.server, self.server.folder / self.path[1:].partition("?")[0]
         fault = server.faults.pop(0) if server.faults else None
         if isinstance(fault, int) or not path.is_file():
@@ -47,12 +53,12 @@ class _FileHandler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
-    def log_message(self, *arguments):
+    def log_message(self, *arguments: Any) -> None:
         pass
 
 
 @contextmanager
-def serving(folder):
+def serving(folder: Path) -> Iterator[FileServer]:
     with FileServer(folder) as server:
         thread = threading.Thread(target=server.serve_forever, args=[0.01])
         thread.start()
