@@ -48,12 +48,14 @@ class CsvFile(TextFile):
         """A first row that holds one of ``names`` is a header."""
         self.options, self.name = options, location.name
         self._is_sheet = any(isinstance(step, Sheet) for step in location.steps)
+        if self._is_sheet:
+            self.advice = f"; {parameter('sheet')} names another sheet"
         lines = head.split(b"\n")
         skipped = options.skip_lines or 0
         data = b"\n".join(lines[skipped:]).removeprefix(codecs.BOM_UTF8)
         text = to_text(data, options.encoding, location.name)[0]
         data = text.encode(errors="replace")
-        self._quoting = quoting = find_quoting(text, options)
+        self._quoting = quoting = find_quoting(text, options, names)
         if options.quote is None:
             as_quoted = islice(self._rows(self._standard(data, RowLog())), TOP_LINES)
             width = header.usual_width([row for *_, row in as_quoted])
@@ -66,12 +68,14 @@ class CsvFile(TextFile):
             rows = [row + [""] * (max(map(len, rows)) - len(row)) for row in rows]
         line_of = [skipped + first + 1 for first, *_ in top]
         titles = header.count_titles(rows) if options.skip_lines is None else 0
+        self.has_header = self._has_header(rows[titles:], names, notices)
+        if not self.has_header:
+            titles = header.count_titles_above_data(rows, titles)
         if any(map(any, rows[:titles])):
             notices.append(
                 f"In {self.name}, the table is taken to start at line {line_of[titles]}. "
                 f"{parameter('skip_lines')} overrules that."
             )
-        self.has_header = self._has_header(rows[titles:], names, notices)
         above = titles + self.has_header
         if self.has_header and len(rows) > above + 2 and header.is_units(rows[above:]):
             notices.append(f"In {self.name}, line {line_of[above]} is skipped as a row of units.")

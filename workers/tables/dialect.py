@@ -18,14 +18,16 @@ _SEPARATORS = ",;\t|"
 TOP_LINES = 60
 
 
-def find_quoting(text: str, options: ReadOptions) -> Quoting:
+def find_quoting(text: str, options: ReadOptions, names: Collection[str]) -> Quoting:
     """The sniffer is asked only if the text leaves a choice, since it takes 0.1 s to load."""
     separator, quote, escape = options.separator, options.quote, options.escape
     top = "\n".join(text.split("\n", TOP_LINES)[:TOP_LINES])
     present = [separator] if separator else [mark for mark in _SEPARATORS if mark in top]
+    present = [mark for mark in present if _sets_off_a_name(mark, top, names)] or present
     separator = present[0] if present else ","
     if len(present) > 1:
-        if re.match(r"\s*.*[;\t]", top):  # decimal commas are as regular as separators
+        if 2 * len(re.findall(r"[;\t].*", top)) > top.count("\n"):
+            # To the sniffer, decimal commas are as regular as separators.
             top = re.sub(r"(?<=\d),(?=\d+[;\t])|(?<=[;\t])(-?\d+),(?=\d+\s)", r"\1", top)
         separator = _sniff(top, null_padding=True, strict_mode=False).get("Delimiter", separator)
     may_be_single = quote is None and re.search(f"(?m)(^|{re.escape(separator)}) *'", top)
@@ -57,6 +59,12 @@ def find_alignment(
         return AlignedColumns(options.encoding, cuts)
     is_table = width > 1 and regular >= 0.8 * len(top) and len(top) > 1
     return by_spaces if is_table or options.separator else None
+
+
+def _sets_off_a_name(separator: str, top: str, names: Collection[str]) -> bool:
+    asked = {name.casefold() for name in names if not name.lstrip("-").isdecimal()}
+    rows = (line.split(separator) for line in top.casefold().splitlines() if separator in line)
+    return any(cell.strip(' "') in asked for row in rows for cell in row)
 
 
 def _cuts(lines: list[str]) -> tuple[int, ...]:

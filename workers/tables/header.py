@@ -46,7 +46,15 @@ def is_header(rows: Sequence[Row], names: Collection[str]) -> bool | None:
     if any(_is_word(cell) for cell, below in columns if _are_values(below)):
         return True
     is_data = any(_is_value(cell) or (cell and cell in below) for cell, below in columns)
-    return False if is_data else None
+    return False if is_data or first in rows[1:] else None
+
+
+def count_titles_above_data(rows: Sequence[Row], titles: int) -> int:
+    """Where no header follows, a row of the right width that has a number is data with gaps."""
+    width = len(rows[titles])
+    while titles and len(row := rows[titles - 1]) == width and any(map(_is_value, row)):
+        titles -= 1
+    return titles
 
 
 def is_units(rows: Sequence[Row]) -> bool:

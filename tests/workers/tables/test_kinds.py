@@ -197,6 +197,18 @@ def test_a_file_without_a_header_keeps_its_first_row(columns, options, read, cle
     assert "no header" in said(planned) and "header=True" in said(planned)
 
 
+@pytest.mark.parametrize("rows", ["1,,,a\n" + "2,3,4,b\n5,6,7,a\n" * 9, "p,p\nq,q\n" * 9 + "p,p\n"])
+def test_a_first_row_of_gaps_or_of_words_is_data_too(rows, read):
+    assert read(rows, "-1").n_rows == 19
+
+
+@pytest.mark.parametrize("target", ["y", "-1"])
+def test_a_title_with_a_comma_does_not_make_decimal_commas_separators(target, read, clean):
+    table = TABLE[["price", "y"]]
+    text = "Sales, net\n\n" + table.to_csv(index=False, sep=";", decimal=",")
+    assert_same(read(text, target), clean(table))
+
+
 def test_new_rows_without_a_header_may_lack_the_target(read, tmp_path):
     table = TABLE[["y", "price", "units"]]
     planned = read(table.to_csv(index=False, header=False), "1")
