@@ -7,6 +7,8 @@ lines that it would join are whole rows already, and it isn't closed as a writer
 
 from __future__ import annotations
 
+import csv
+import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,6 +16,10 @@ from functools import cached_property
 
 import numpy as np
 
+from .conversions import LINE_LIMIT
+
+#: The numbers of lines before a row's start and before its end, and its cells.
+ParsedRow = tuple[int, int, list[str]]
 #: How many lines show whether a quote is stray.
 _LINES = 4
 
@@ -66,6 +72,22 @@ class Quoting:
         if self.escape and self.escape.encode() in data:
             data = self._escaped.sub(lambda found: found[1] * (1 + (found[1] == quote)), data)
         return data, lines[1:]
+
+    def rows(self, data: bytes) -> Iterator[ParsedRow]:
+        """Parse `standard` rows. Blank lines are none."""
+        csv.field_size_limit(max(csv.field_size_limit(), 2 * LINE_LIMIT))
+        reader = csv.reader(
+            io.StringIO(data.decode(errors="replace"), newline=""),
+            delimiter=self.separator,
+            quotechar=self.quote or None,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            skipinitialspace=True,
+        )
+        line = 0
+        for row in reader:
+            if len(row) > 1 or (row and row[0].strip(" \t\x1a")):
+                yield line, reader.line_num, row
+            line = reader.line_num
 
     def _are_regular(self, octets: np.ndarray, quotes: np.ndarray, is_whole: bool) -> bool:
         """Whether the quotes simply take turns, which is far quicker to tell than to parse."""

@@ -22,7 +22,7 @@ from .svmlight_file import SvmlightFile, is_svmlight
 from .text_file import as_text, read_head, to_text
 
 _JSON_LINES = re.compile(rb'(\xef\xbb\xbf)?((#|//|```).*\n)*\s*\{\s*["}]')
-_JSON_ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*(\{|\]\s*$)")
+_JSON_ARRAY = re.compile(rb"(\xef\xbb\xbf)?((#|//|```)[^[\n]*\n)*\s*\[\s*(\{|\]\s*$)")
 _ARFF = re.compile(rb"(\xef\xbb\xbf)?(\s|%.*+)*+@relation\b", re.IGNORECASE)
 #: How a conversion writes its CSV.
 _CONVERTED = {"encoding": "utf-8", "separator": ",", "quote": '"', "escape": "none"}
