@@ -13,11 +13,13 @@ from typing import IO, Any
 
 import click
 
+from ..common.errors import InputError, describe_error
 from ..common.parameters import spell
 from .flags import flag_speller
 from .output import check_not_data, open_output
 from .read_options import read_options, take_read_flags
 from .text import csv_text, one_line
+from .train import train
 
 
 @click.command()
@@ -38,10 +40,19 @@ def predict(
 
     A bad row that is skipped gets empty cells, so that the others keep their places.
     """
+    try:
+        _predict(run_dir, data, proba, out, take_read_flags(flags))
+    except InputError as error:  # its advice may be to train in another way
+        raise click.UsageError(describe_error(error, flag_speller(train))) from None
+
+
+def _predict(
+    run_dir: Path, data: tuple[str, ...], proba: bool, out: Path | None, read: dict[str, Any]
+) -> None:
     from ..coordinator.tables.saved_model import load_run, prediction_blocks
 
     notices: list[str] = []
-    blocks = prediction_blocks(load_run(run_dir), data, proba, take_read_flags(flags), notices)
+    blocks = prediction_blocks(load_run(run_dir), data, proba, read, notices)
     with ExitStack() as stack:
         file: IO[bytes] = sys.stdout.buffer
         if out and out != Path("-"):

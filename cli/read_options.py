@@ -12,7 +12,7 @@ from .options import together
 
 #: The names of these flags' values, which are fields of `ReadOptions`.
 READ_FLAGS = (
-    *("encoding", "separator", "quote", "escape", "header", "skip_lines"),
+    *("encoding", "separator", "quote", "escape", "comment", "header", "skip_lines"),
     *("sheet", "missing", "on_bad_rows"),
 )
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "spaces": " ", "whitespace": " "}
@@ -42,6 +42,7 @@ def read_options(guessed: str, on_bad_rows: str = "error") -> Any:
             for flag, about in [
                 ("--quote", "What cells are quoted with, or none."),
                 ("--escape", "What comes before a quote within quotes, or none if it is doubled."),
+                ("--comment", "What starts a line that is no row, or none."),
             ]
         ),
         option("--header/--no-header", "Whether the first row names the columns."),
@@ -52,7 +53,7 @@ def read_options(guessed: str, on_bad_rows: str = "error") -> Any:
             metavar="A,B",
             multiple=True,
             callback=_markers,
-            help="What is missing, beside empty cells.  [default: NA, null and the like]",
+            help=f"What is missing, beside empty cells.  [default: {guessed}]",
         ),
         option(
             "--on-bad-rows",

@@ -21,9 +21,11 @@ from ...workers.tables.words import Words
 HASH_BUCKETS = 2**16
 #: The numbers of a row have on average at most this as their ‖x‖².
 SQUARED_NORM = 32.0
+#: A target of whole numbers with at most this many different values is taken for classes.
+FEW_CLASSES = 20
 _KINDS_IN_VERSION_1: dict[str, Kind] = {"duration": "number", "yyyymmdd": "number", "clock": "text"}
 #: A counter has at least this many rows, in the average piece. One within these years is a date.
-_COUNTER_ROWS, _YEARS = 20, (1500, 2200)
+_COUNTER_ROWS, _YEARS = 20, (1700, 2200)
 #: A spreadsheet's numbers for the days from 1927 to 2064.
 _SERIAL_DATES = 10_000, 60_000
 _DATE_NAME = re.compile(r"dat(e|um)|day$|(_at|_on|stamp)$|^(time|when)$", re.IGNORECASE)
@@ -82,23 +84,32 @@ def leave_out_id(field: Field, notices: list[str]) -> None:
 
 def without_counters(schema: Schema, scan: Scan, notices: list[str]) -> Schema:
     """A row's number would give a sorted file's target away, and says nothing of a new row."""
+    labels = scan.summaries["train"].counts
+    has_classes = schema.target.kind == "text" or (
+        labels is not None and len(labels) <= FEW_CLASSES
+    )
 
     def is_counter(field: Field) -> bool:
-        if (
-            field.kind != "number"
-            or field.role
-            or field in scan.not_counters
-            or field == schema.time_by
-        ):
+        if field.kind != "number" or field.role or scan.restarts[field] > 1:
             return False
         seen = scan.summaries[field]
+        if field == schema.time_by or seen.count < _COUNTER_ROWS * len(scan.pieces):
+            return False
+        # An amount is often tabulated against a setting that rises by 1, such as a temperature.
         is_year = _YEARS[0] <= seen.low and seen.high <= _YEARS[1]
-        return seen.count >= _COUNTER_ROWS * len(scan.pieces) and not is_year
+        return not is_year if has_classes else seen.low < 0.1 * seen.count
 
-    kept = tuple(field for field in schema.features if not is_counter(field))
-    for field in schema.features if 0 < len(kept) < len(schema.features) else ():
-        if is_counter(field):
+    counters = list(filter(is_counter, schema.features))
+    kept = tuple(field for field in schema.features if field not in counters)
+    for field in counters:
+        if kept and is_named_like_id(field):
             leave_out_id(field, notices)
+            continue
+        outcome = f"is left out. Name it in {parameter('features')} to keep it"
+        notices.append(
+            f"Column {field.name!r} seems to count the rows, and "
+            f"{outcome if kept else 'is kept only because there is no other'}."
+        )
     return replace(schema, features=kept or schema.features)
 
 

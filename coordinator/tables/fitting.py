@@ -19,6 +19,7 @@ from ...workers.tables.scan import Scan, Schema
 from ...workers.tables.statistics import DISTINCT_LIMIT, Moments, ValueCounts
 from ...workers.tables.svmlight_file import FEATURE_LIMIT
 from .columns import (
+    FEW_CLASSES,
     HASH_BUCKETS,
     SQUARED_NORM,
     FeatureStyle,
@@ -35,8 +36,6 @@ MODEL_LIMIT = 2**30
 #: A step of SGD on squared loss is stable while rate · ‖x‖² < 2. So no scaled value is larger than
 #: this, and the numbers of a row shrink to `SQUARED_NORM`.
 _LARGEST_VALUE = 10.0
-#: A target of whole numbers with at most this many different values is taken for classes.
-_FEW_CLASSES = 20
 
 
 def fit_encoding(
@@ -118,7 +117,7 @@ def _fit_target(spec: TableSpec, field: Field, scan: Scan, notices: list[str]) -
     if field.kind == "number" and not spec.classifies:
         values = list(seen.counts or [])
         is_whole = bool(values) and all(value.is_integer() for value in values)
-        is_few = len(values) <= 2 or len(values) <= min(_FEW_CLASSES, seen.count / 2)
+        is_few = len(values) <= 2 or len(values) <= min(FEW_CLASSES, seen.count / 2)
         if spec.task == "auto" and is_whole and len(values) > 2:
             guess, other = ("classes", "regression") if is_few else ("amounts", "classification")
             notices.append(

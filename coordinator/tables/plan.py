@@ -26,7 +26,7 @@ from ...workers.tables.encoding import Encoding
 from ...workers.tables.files import Piece, TableFile
 from ...workers.tables.finding import find_locations
 from ...workers.tables.parts import Split
-from ...workers.tables.remarks import Remark, Remarks
+from ...workers.tables.remarks import CellError, Remark, Remarks
 from ...workers.tables.sample import rows_per_piece
 from ...workers.tables.scan import Scan, Schema, count_rows, cut_files, scan_splits, survey_files
 from ...workers.tables.time_order import SortedTable
@@ -114,7 +114,7 @@ def plan_tables(
         used = schema if is_old or spec.features else without_counters(schema, scan, notices)
         note_serial_dates(used, scan, notices)
         encoding = fit_encoding(spec, used, scan, style, notices)
-        encoding = replace(encoding, reading=stored_reading(spec, data, schema))
+        encoding = replace(encoding, reading=stored_reading(spec, [*data, *test], schema))
         test_splits, test_scan = scan_test_files(tasks, test, encoding)
     division = Division(splits, scan.pieces, encoding, spool or Spool())
     n_sites = spec.sites or max(len(workers), 1)
@@ -237,8 +237,8 @@ def scan_pieces(
     try:
         splits, scan = scan_as(schema)
         misfits = scan.remarks.bad_columns & schema.tentative
-    except InputError as error:
-        if not (misfits := {vars(error).get("column")} & schema.tentative):
+    except CellError as error:
+        if not (misfits := {error.column} & schema.tentative):
             raise
     if misfits:
         splits, scan = scan_as(schema := reconsider(schema))

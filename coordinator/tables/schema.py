@@ -61,11 +61,12 @@ def open_inputs(
 
 def stored_reading(spec: TableSpec, files: Sequence[TableFile], schema: Schema) -> ReadOptions:
     """How a model that is trained on these files is to read others."""
+    reading = replace(spec.reading, units=None if any(f.has_units for f in files) else False)
     if (first := files[0]).has_header:
-        return spec.reading
+        return reading
     width = sum(name.isdecimal() for name in first.columns)
     target = schema.target.name
-    return replace(spec.reading, unnamed=(width, int(target) if target.isdecimal() else 0))
+    return replace(reading, unnamed=(width, int(target) if target.isdecimal() else 0))
 
 
 def _check_options_apply(spec: TableSpec, files: Sequence[TableFile]) -> None:

@@ -108,7 +108,7 @@ class _OpaqueCall:
         try:
             return self._function(*self._args)
         except InputError as error:
-            vars(bare := InputError(error.marked_message)).update(vars(error))
+            vars(bare := type(error)(error.marked_message)).update(vars(error))
             return bare
 
 

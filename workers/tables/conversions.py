@@ -23,7 +23,7 @@ from ...common.parameters import parameter
 LINE_LIMIT = 16 * 2**20
 _CHUNK = 2**16
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_ARFF_CELL = re.compile(rf"\s*({_QUOTED}|[^,\t%]*?) *(?:([,\t])|%|$)")
+_ARFF_CELL = re.compile(rf"\s*({_QUOTED}|[^,\t%]*?) *(?:(\t*,|\t)|%|$)")
 _ARFF_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
 _ARFF_PAIR = re.compile(rf"(\d+)\s+({_QUOTED}|[^,}}]*)")
 _WORD = re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+)')
@@ -56,9 +56,12 @@ class AlignedColumns:
 
     encoding: str | None
     cuts: tuple[int, ...] = ()
+    #: A header that lacks a name for the first column, as pandas and R leave out their index's.
+    short_header: str | None = None
 
     def __call__(self, stream: IO[bytes]) -> Iterator[bytes]:
-        return (_csv_line(self.split(line)) for line in _lines(stream, self.encoding))
+        for line in _lines(stream, self.encoding):
+            yield _csv_line([""] * (line.rstrip() == self.short_header) + self.split(line))
 
     def split(self, line: str) -> list[str]:
         if line.startswith("#") or not line.strip():
@@ -120,10 +123,10 @@ class Sheet:
 def choose_sheet(sheets: list[str], asked: str | None, file: str) -> str:
     by_number = {str(number): name for number, name in enumerate(sheets, 1)}
     choices = by_number | {name.casefold(): name for name in sheets}
-    if found := choices.get("1" if asked is None else asked.casefold()):
-        return found
     if not sheets:
         raise InputError(f"{file} is empty")
+    if found := sheets[0] if asked is None else choices.get(asked.casefold()):
+        return found
     known = ", ".join(map(repr, sheets))
     raise InputError(f"{file} has no {parameter('sheet', asked)}; it has {known}")
 

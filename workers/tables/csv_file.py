@@ -9,20 +9,29 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from ...common.parameters import parameter
 from ..sites import Spool
 from . import spelling
 from .cells import Field
-from .conversions import Sheet
+from .conversions import AlignedColumns, Arff, Sheet
 from .csv_top import TopReader
 from .files import SAMPLE_ROWS
 from .locations import Location
-from .options import ReadOptions
+from .options import NO_CHARACTER, ReadOptions
+from .quoting import Verdict
 from .remarks import Remark, RowLog
 from .text_file import TextFile, read_head
 
+#: The options that mean nothing to each format that is converted to CSV.
+_SETTLED_BY: dict[Any, tuple[str, ...]] = {
+    Sheet: ("encoding", "separator", "quote", "escape"),
+    Arff: ("sheet", "separator", "quote", "escape", "header", "skip_lines"),
+    AlignedColumns: ("sheet", "quote", "escape"),
+}
+_REMARKS = {Verdict.STRAY: Remark.STRAY_QUOTE, Verdict.DOUBTFUL: Remark.DOUBTFUL_QUOTE}
 _ARROW_TYPES = {"number": pa.float64(), "text": pa.dictionary(pa.int32(), pa.string())}
 
 
@@ -41,18 +50,18 @@ class CsvFile(TextFile):
         notices: list[str],
     ) -> None:
         """A first row that holds one of ``names`` is a header."""
-        self._is_sheet = any(isinstance(step, Sheet) for step in location.steps)
+        self._conversion = type(location.steps[-1]) if location.steps else None
+        self._is_sheet = self._conversion is Sheet
         if self._is_sheet:
             self.advice = f"; {parameter('sheet')} names another sheet"
-        self._top = top = TopReader(location.name, options, names, notices).read(
-            head, self._is_sheet
-        )
+        top = TopReader(location.name, options, names, notices).read(head, self._is_sheet)
         super().__init__(location, top.columns, head, options, top.start)
-        self._quoting, self.mark, self.has_header = top.quoting, top.mark, bool(top.header)
+        self._top, self._quoting, self.mark = top, top.quoting, top.mark
+        self.has_header, self.has_units = bool(top.header), top.has_units
+        self._comment = {None: "#", NO_CHARACTER: ""}.get(options.comment, options.comment or "")
 
     def takes_option(self, name: str) -> bool:
-        is_of_text = name in ("encoding", "separator", "quote", "escape")
-        return not is_of_text if self._is_sheet else name != "sheet"
+        return name not in _SETTLED_BY.get(self._conversion, ("sheet",))
 
     def _sample(self) -> dict[str, Any]:
         log = RowLog(skips=True)
@@ -89,16 +98,16 @@ class CsvFile(TextFile):
         data, lines = self._quoting.standard(data)
         if lines:
             row_at = {first: number for number, (first, *_) in enumerate(self._quoting.rows(data))}
-            log.note(Remark.STRAY_QUOTE, (row_at.get(line, 0) for line in lines))
+            for line, verdict in lines:
+                log.note(_REMARKS[verdict], [row_at.get(line, 0)])
         return data
 
     def _is_untidy(self, data: bytes) -> bool:
         """Whether Arrow might read these rows without an error, and yet wrongly."""
-        may_have_comments = self._top.starts_with_number and b"#" in data
-        return bool(
-            self._top.is_padded
-            or (self.has_header and self._top.header_line in data)
-            or (may_have_comments and (data.startswith(b"#") or b"\n#" in data))
+        mark = self._comment.encode()
+        may_have_comments = mark and (self.options.comment or self._top.starts_with_number)
+        return self._top.is_padded or bool(
+            may_have_comments and mark in data and (data.startswith(mark) or b"\n" + mark in data)
         )
 
     def _read_with_arrow(self, data: bytes, types: dict[str, Any], places: dict[str, int]) -> Any:
@@ -123,6 +132,9 @@ class CsvFile(TextFile):
                 decimal_point=self.mark or ".",
             ),
         )
+        header = self._top.header
+        if header and all(map(_may_hold, table.columns, (header[at] for at in places.values()))):
+            raise pa.ArrowInvalid("the header may be among the rows")
         return dict(zip(places, table.columns, strict=True)), table.num_rows
 
     def _tidy_rows(self, data: bytes, log: RowLog, most: int | None = None) -> list[Any]:
@@ -134,21 +146,29 @@ class CsvFile(TextFile):
             number, first = len(rows), spelling.clean(row[0])
             fits = (self._is_sheet or len(row) >= named) and not "".join(row[width:]).strip()
             rows.append([None] * width)
-            may_be_value = fits and (not self._top.starts_with_number or spelling.is_gap(first))
-            if first.startswith("#") and not may_be_value:
+            if self._is_comment(first, row, fits):
                 log.note(Remark.COMMENT, [number])
             elif self._is_header(first, row):
                 log.note(Remark.HEADER, [number])
             elif fits:
                 rows[-1] = row + [""] * (width - len(row))
             else:
+                model = "header" if self.has_header else "first"
                 problem = (
-                    f"the row has {len(row)} cells and the {'header' if self.has_header else 'first'} "
-                    f"has {named}; see {parameter('separator')}, {parameter('quote')} and "
-                    f"{parameter('escape')}"
+                    f"the row has {len(row)} cells and the {model} has {named}; see "
+                    f"{parameter('separator')}, {parameter('quote')} and {parameter('escape')}"
                 )
                 log.reject([number], self._stored[min(len(row), named - 1)], problem)
         return rows
+
+    def _is_comment(self, first: str, row: list[str], fits: bool) -> bool:
+        """Unless the user names the mark, a line that could be a row is one."""
+        if not (self._comment and first.startswith(self._comment)):
+            return False
+        if self.options.comment or not fits:
+            return True
+        has_value = spelling.is_gap(first) or any(map(spelling.is_number, [first[1:], *row[1:]]))
+        return self._top.starts_with_number and not has_value
 
     def _is_header(self, first: str, row: list[str]) -> bool:
         """A header of numbers alone isn't looked for, since a row may have the same."""
@@ -167,3 +187,12 @@ class CsvFile(TextFile):
     def _breaks(self, data: bytes, is_whole: bool) -> np.ndarray:
         breaks, quotes = super()._breaks(data, is_whole), self._quoting.bounds(data, is_whole)[0]
         return breaks[quotes.searchsorted(breaks) % 2 == 0] if len(quotes) else breaks
+
+
+def _may_hold(column: pa.ChunkedArray, name: str) -> bool:
+    """Whether a column that was parsed has this name in it, perhaps padded or after a BOM."""
+    if pa.types.is_floating(column.type):
+        return spelling.is_gap(name)
+    cells = (getattr(chunk, "dictionary", chunk) for chunk in column.chunks)
+    trimmed = (pc.utf8_trim(one, ' \t"\ufeff') for one in cells)
+    return spelling.is_gap(name) or any(pc.any(pc.equal(one, name)).as_py() for one in trimmed)

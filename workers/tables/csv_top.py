@@ -26,9 +26,9 @@ class CsvTop(NamedTuple):
     columns: list[str]
     #: The first row's first byte.
     start: int
-    #: The header's cells, or none, and the bytes of its line.
+    #: The header's cells, or none.
     header: list[str]
-    header_line: bytes
+    has_units: bool
     #: The decimal mark, if anything shows it.
     mark: str | None
     #: Whether spaces come before quotes, which Arrow would take for text.
@@ -46,7 +46,10 @@ class TopReader:
     notices: list[str]
 
     def read(self, head: bytes, is_sheet: bool) -> CsvTop:
-        lines, skipped = head.split(b"\n"), self.options.skip_lines or 0
+        lines, skipped = head.split(b"\n"), self.options.skip_lines
+        if skipped is None:  # all but the last few of many comments, which would fill the top
+            comments = re.match(rb"(?:(?:\xef\xbb\xbf)?# .*\n|#\r?\n)*", head)
+            skipped = max(0, comments[0].count(b"\n") - 5) if comments else 0
         below = b"\n".join(lines[skipped:]).removeprefix(codecs.BOM_UTF8)
         text = to_text(below, self.options.encoding, self.name)[0]
         quoting, parsed = self._parse(text)
@@ -67,7 +70,7 @@ class TopReader:
             columns=first if is_named else self._numbers(len(first)),
             start=sum(len(line) + 1 for line in lines[:lines_above]),
             header=first if has_header else [],
-            header_line=lines[line_of[titles] - 1].removeprefix(codecs.BOM_UTF8) + b"\n",
+            has_units=above > titles + 1,
             mark=spelling.decimal_mark(cells) or ("." if quoting.separator == "," else None),
             is_padded=bool(quoting.quote and re.search(padding, text)),
             starts_with_number={*map(spelling.is_number, starts)} == {True},
@@ -80,23 +83,26 @@ class TopReader:
         data, quoting = text.encode(errors="replace"), find_quoting(text, self.options, self.asked)
         if self.options.quote is None:
             width = header.usual_width([row for *_, row in first_rows(quoting, TOP_LINES)])
-            quoting = quoting.for_rows(data, width)
+            quoting = quoting.for_rows(data, width, not (quoting.escape or self.options.escape))
         return quoting, first_rows(quoting, 1 + _MARK_ROWS)
 
     def _divide(self, rows: list[header.Row], line_of: list[int]) -> tuple[int, bool, int]:
         """The number of titles, whether a header follows, and the number of rows above the data."""
         titles = header.count_titles(rows) if self.options.skip_lines is None else 0
         if not (has_header := self._has_header(rows[titles:])):
-            titles = header.count_titles_above_data(rows, titles)
+            is_sure = self.options.header is False or bool(self.options.unnamed)
+            titles = header.count_titles_above_data(rows, titles, is_sure)
         if any(map(any, rows[:titles])):
             self.notices.append(
                 f"In {self.name}, the table is taken to start at line {line_of[titles]}. "
                 f"{parameter('skip_lines')} overrules that."
             )
         above = titles + has_header
-        if has_header and len(rows) > above + 2 and header.is_units(rows[above:]):
+        may_have_units = has_header and self.options.header is None and self.options.units is None
+        if may_have_units and len(rows) > above + 2 and header.is_units(rows[above:]):
             self.notices.append(
-                f"In {self.name}, line {line_of[above]} is skipped as a row of units."
+                f"In {self.name}, line {line_of[above]} is skipped as a row of units. "
+                f"If it is data, give {parameter('header', True)}."
             )
             above += 1
         return titles, has_header, above

@@ -24,6 +24,9 @@ def find_quoting(text: str, options: ReadOptions, names: Collection[str]) -> Quo
     top = "\n".join(text.split("\n", TOP_LINES)[:TOP_LINES])
     present = [separator] if separator else [mark for mark in _SEPARATORS if mark in top]
     present = [mark for mark in present if _sets_off_a_name(mark, top, names)] or present
+    counts = {mark: sum(mark in line for line in top.split("\n")) for mark in present}
+    present = [mark for mark in present if counts[mark] == max(counts.values())]
+    present = ["\t"] if "\t" in present else present  # the sniffer prefers the most columns
     separator = present[0] if present else ","
     if len(present) > 1:
         if 2 * len(re.findall(r"[;\t].*", top)) > top.count("\n"):
@@ -55,7 +58,10 @@ def find_alignment(
         top[0] in marked or (2 * len(marked) > len(top) and regular < len(top))
     ):
         return None
-    if any(len(by_spaces.split(line)) != width for line in lines) and (cuts := _cuts(lines)):
+    uneven = [line for line in lines if len(by_spaces.split(line)) != width]
+    if uneven == lines[:1] and len(by_spaces.split(lines[0])) == width - 1 > 1:
+        return AlignedColumns(options.encoding, short_header=lines[0].rstrip())
+    if uneven and (cuts := _cuts(lines)):
         return AlignedColumns(options.encoding, cuts)
     is_table = width > 1 and regular >= 0.8 * len(top) and len(top) > 1
     return by_spaces if is_table or options.separator else None
@@ -68,12 +74,15 @@ def _sets_off_a_name(separator: str, top: str, names: Collection[str]) -> bool:
 
 
 def _cuts(lines: list[str]) -> tuple[int, ...]:
-    """The places that are blank in every line, one between each two words of the first."""
-    cuts = []
-    for gap in re.finditer(r"(?<=\S) +(?=\S)", lines[0]):
-        blank = (at for at in range(*gap.span()) if not any(x[at : at + 1].strip() for x in lines))
-        cuts += [at] if (at := next(blank, 0)) else []
-    return tuple(cuts)
+    """Places that are blank in every line: one before each word of the first that has a column."""
+    cuts = [0]
+    for gap in re.finditer(r" +(?=\S)", lines[0]):
+        for at in range(*gap.span()):
+            is_blank = not any(line[at : at + 1].strip() for line in lines)
+            if is_blank and any(line[cuts[-1] : at].strip() for line in lines[1:]):
+                cuts.append(at)
+                break
+    return tuple(cuts[1:])
 
 
 def _sniff(text: str, **settings: Any) -> dict[str, Any]:

@@ -73,6 +73,7 @@ class TableFile(ABC):
     surveyed = True
     #: Without one, its columns are named by their positions.
     has_header = True
+    has_units = False
     #: The columns that hold a data frame's index.
     index_columns: Sequence[str] = ()
     #: What to add to a message about a column that it lacks.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+import sys
 import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -52,7 +53,8 @@ def find_locations(paths: Sequence[str | Location], notices: list[str]) -> list[
 
 
 def _cached(file: Location) -> Location:
-    if "://" not in file.url or file.url.startswith(("file:", "memory:")):
+    is_near = "://" not in file.url or file.url.startswith(("file:", "memory:"))
+    if is_near or sys.platform == "win32":  # the cache needs POSIX locks
         return file
     try:
         return replace(file, remote=RemoteFile.at(file.url))
@@ -73,6 +75,8 @@ def expand(url: str, notices: list[str]) -> list[Location]:
         elif glob.has_magic(path):
             found = []
             for match in _in_natural_order(filesystem.glob(path)):
+                if delta.LOG in match.split("/"):
+                    continue
                 is_file = filesystem.isfile(match)
                 found += [match] if is_file else _data_in(filesystem, match, match, notices)
             found = _current(filesystem, found, _fixed_part(path), given, notices)

@@ -11,6 +11,7 @@ on. ``before`` is that piece's file's cursor before it, and n counts the piece's
 from __future__ import annotations
 
 import time
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -181,7 +182,7 @@ class FollowFeed:
             bad = BadCell(cells.source_rows[unknown[0]], target.field.name, problem)
             if not self.encoding.reading.skips:
                 raise piece.locate(bad, spool, MAY_SKIP)
-            _warn(Remark.BAD_ROW.notice(len(unknown), [str(piece.locate(bad, spool))]))
+            _warn(Remark.BAD_ROW.notice(len(unknown), [piece.locate(bad, spool).marked_message]))
         return rows[is_known]
 
 
@@ -189,4 +190,5 @@ def _warn(notice: str) -> None:
     """Warn the cluster's clients."""
     from distributed import warn
 
+    warnings.filterwarnings("ignore", module=__name__)  # or the worker would print it too
     warn(notice)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import takewhile
 
 from . import spelling
 
@@ -49,12 +50,17 @@ def is_header(rows: Sequence[Row], names: Collection[str]) -> bool | None:
     return False if is_data or first in rows[1:] else None
 
 
-def count_titles_above_data(rows: Sequence[Row], titles: int) -> int:
-    """Where no header follows, a row of the right width that has a number is data with gaps."""
-    width = len(rows[titles])
-    while titles and len(row := rows[titles - 1]) == width and any(map(_is_value, row)):
-        titles -= 1
-    return titles
+def count_titles_above_data(rows: Sequence[Row], titles: int, is_sure: bool) -> int:
+    """Where no header follows, a row of the right width is data with gaps, and no title.
+
+    Unless it ``is_sure`` that there is no header, the row must have a number too.
+    """
+
+    def is_data(row: Row) -> bool:
+        is_row = len(row) == len(rows[titles]) and not row[0].startswith("# ")
+        return is_row and (is_sure or any(map(_is_value, row)))
+
+    return titles - len([*takewhile(is_data, reversed(rows[:titles]))])
 
 
 def is_units(rows: Sequence[Row]) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -24,6 +23,8 @@ class ReadOptions:
     separator: str | None = None
     quote: str | None = None
     escape: str | None = None
+    #: What starts a line that is no row.
+    comment: str | None = None
     header: bool | None = None
     skip_lines: int | None = None
     #: A workbook's sheet, by its name or its number from 1.
@@ -33,6 +34,8 @@ class ReadOptions:
     on_bad_rows: str = "error"
     #: If the training files had no header: their number of columns, and the target's from 1.
     unnamed: tuple[int, int] | None = None
+    #: False if the training files had no row of units, so that no new row is taken for one.
+    units: bool | None = None
 
     @classmethod
     def picked_from(cls, values: Mapping[str, Any]) -> Self:
@@ -52,12 +55,12 @@ class ReadOptions:
         ON_BAD_ROWS.check("on_bad_rows", self.on_bad_rows)
         whole_number("skip_lines", self.skip_lines or 0, least=0)
         try:
-            "".encode(codecs.lookup(self.encoding or "utf-8").name)
-        except LookupError:
+            b"a".decode(self.encoding or "utf-8", "replace")
+        except (LookupError, UnicodeError):
             raise InputError(
                 f"{parameter('encoding', self.encoding)} isn't known: try utf-8, cp1252 or cp1251"
             ) from None
-        for name in "separator", "quote", "escape":
+        for name in "separator", "quote", "escape", "comment":
             mark = getattr(self, name)
             if mark is None or (mark == NO_CHARACTER and name != "separator"):
                 continue

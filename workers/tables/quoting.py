@@ -1,8 +1,8 @@
 """Where a CSV file's quoted cells are, and which quotes open none.
 
 A file that was written without quoting may have a cell that starts with a quote. To a parser, that
-cell runs on to the next quote and takes the rows between with it. Such a quote is *stray* if the
-lines that it would join are whole rows already, and it isn't closed as a writer would close it.
+cell runs on to the next quote and takes the rows between with it. Such a quote is *stray* if it
+isn't closed as a writer would close it, or if the lines that it would join are whole rows already.
 """
 
 from __future__ import annotations
@@ -12,7 +12,9 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +22,15 @@ from .conversions import LINE_LIMIT
 
 #: The numbers of lines before a row's start and before its end, and its cells.
 ParsedRow = tuple[int, int, list[str]]
-#: How many lines show whether a quote is stray.
-_LINES = 4
+#: So many lines of a cell are looked at. Prose may have a few that look like rows, but not many.
+_LINES, _MANY_LINES = 12, 8
+
+
+class Verdict(Enum):
+    QUOTED = auto()
+    #: Quoted, though its few lines could be rows.
+    DOUBTFUL = auto()
+    STRAY = auto()
 
 
 @dataclass(frozen=True)
@@ -34,44 +43,60 @@ class Quoting:
     width: int = 0
     #: Whether the file's writer is known to quote the cells that need it.
     is_trusted: bool = True
+    #: Whether backslashes may turn out to be escapes, below the rows that were sniffed.
+    may_escape: bool = False
 
-    def for_rows(self, head: bytes, width: int) -> Quoting:
+    def for_rows(self, head: bytes, width: int, may_escape: bool) -> Quoting:
         """With a watch for stray quotes, as close as the first rows of the file call for."""
-        wary = replace(self, width=width, is_trusted=False)
+        wary = replace(
+            self, width=width, is_trusted=False, may_escape=may_escape and bool(self.quote)
+        )
         if not self.quote:
             return wary
         head, marks = self._masked(head), (self.separator + self.quote + "\n").encode()
-        cells = (head[a + 1 : b] for a, b, is_stray in wary._cells(head, True) if not is_stray)
+        cells = (head[a + 1 : b] for a, b, is_ in wary._cells(head, True) if is_ is Verdict.QUOTED)
         return replace(wary, is_trusted=any(mark in cell for cell in cells for mark in marks))
 
-    def bounds(self, data: bytes, is_whole: bool) -> tuple[np.ndarray, list[int]]:
-        """Where quoted cells open and close, by turns, and where the stray quotes are.
+    def bounds(self, data: bytes, is_whole: bool) -> tuple[np.ndarray, list[tuple[int, Verdict]]]:
+        """Where quoted cells open and close, by turns, and the stray and doubtful quotes.
 
-        ``data`` begins with a row. Unless it ``is_whole``, more may follow.
+        If no cell has a line break, none is listed. ``data`` begins with a row. Unless it ``is_whole``, more may follow.
         """
         if not self.quote or self.quote.encode() not in data:
             return np.empty(0, np.int64), []
         data = self._masked(data)
-        octets = np.frombuffer(b"\n" + data + b"\n", np.uint8)
-        quotes = np.flatnonzero(octets == ord(self.quote)) - 1
-        if self._are_regular(octets, quotes, is_whole):
-            return quotes, []
+        if _pairs_within_lines(data, ord(self.quote), is_whole):
+            return np.empty(0, np.int64), []
+        if (regular := self._regular(data)) is not None:
+            quotes, long_cells = regular
+            matches: Any = (self._quoted_cell.match(data, at) for at in long_cells)
+            if all(
+                cell and self._judge(data, cell, is_whole) is Verdict.QUOTED for cell in matches
+            ):
+                return quotes, []
         cells = list(self._cells(data, is_whole))
-        pairs = [(start, stop) for start, stop, is_stray in cells if not is_stray]
-        return np.array(pairs, np.int64).ravel(), [at for at, _, is_stray in cells if is_stray]
+        pairs = [(start, stop) for start, stop, verdict in cells if verdict is not Verdict.STRAY]
+        odd = [(start, verdict) for start, _, verdict in cells if verdict is not Verdict.QUOTED]
+        return np.array(pairs, np.int64).ravel(), odd
 
-    def standard(self, data: bytes) -> tuple[bytes, list[int]]:
-        """Whole rows with nothing but doubled quotes, and the lines that had a stray one."""
-        quote, parts, lines, done = self.quote.encode(), [], [0], 0
-        for at in self.bounds(data, True)[1] if self.width else ():
-            cell = self._bare_cell.match(data, at)[0]  # type: ignore[index]
-            parts += [data[done:at], quote, cell.replace(quote, quote * 2), quote]
-            lines.append(lines[-1] + data.count(b"\n", done, at))
-            done = at + len(cell)
+    def standard(self, data: bytes) -> tuple[bytes, list[tuple[int, Verdict]]]:
+        """Whole rows with nothing but doubled quotes, and the lines of stray and doubtful ones."""
+        quote, parts, lines, line, done = self.quote.encode(), [], [], 0, 0
+        if self.may_escape and b"\\" in data and b"\\" + quote in data and not self._regular(data):
+            escaping = replace(self, escape="\\", may_escape=False)
+            if escaping._regular(escaping._masked(data)):
+                return escaping.standard(data)
+        for at, verdict in self.bounds(data, True)[1] if self.width else ():
+            parts.append(data[done:at])
+            lines.append((line := line + data.count(b"\n", done, at), verdict))
+            done = at
+            if verdict is Verdict.STRAY:
+                done += len(cell := self._rest_of_cell(data, at))
+                parts += [quote, cell.replace(quote, quote * 2), quote]
         data = b"".join([*parts, data[done:]]) if parts else data
         if self.escape and self.escape.encode() in data:
             data = self._escaped.sub(lambda found: found[1] * (1 + (found[1] == quote)), data)
-        return data, lines[1:]
+        return data, lines
 
     def rows(self, data: bytes) -> Iterator[ParsedRow]:
         """Parse `standard` rows. Blank lines are none."""
@@ -89,45 +114,64 @@ class Quoting:
                 yield line, reader.line_num, row
             line = reader.line_num
 
-    def _are_regular(self, octets: np.ndarray, quotes: np.ndarray, is_whole: bool) -> bool:
-        """Whether the quotes simply take turns, which is far quicker to tell than to parse."""
+    def _regular(self, data: bytes) -> tuple[np.ndarray, list[int]] | None:
+        """If the quotes simply take turns: their places, and those that open several lines.
+
+        That is far quicker to tell than to parse.
+        """
+        octets, quote = np.frombuffer(b"\n" + data + b"\n", np.uint8), ord(self.quote)
+        quotes = np.flatnonzero(octets == quote) - 1
+        before, after = octets[quotes[::2]], octets[quotes[1::2] + 2]
         is_edge = np.zeros(256, bool)
         is_edge[list(f"\r\n{self.quote}{self.separator}".encode())] = True
-        if not (is_edge[octets[quotes[::2]]].all() and is_edge[octets[quotes[1::2] + 2]].all()):
-            return False
-        if self.is_trusted:
-            return not (is_whole and len(quotes) % 2)
-        return not (quotes.searchsorted(np.flatnonzero(octets[1:] == ord("\n"))) % 2).any()
+        if not (is_edge[before].all() and is_edge[after].all()):
+            return None
+        breaks, starts = np.flatnonzero(octets[1:] == ord("\n")), quotes[::2][before != quote]
+        inside = breaks[quotes.searchsorted(breaks) % 2 == 1]
+        return quotes, np.unique(starts[starts.searchsorted(inside) - 1]).tolist()
 
-    def _cells(self, data: bytes, is_whole: bool) -> Iterator[tuple[int, int, bool]]:
-        """Each quoted cell's first and last byte, and whether its quote is stray."""
+    def _cells(self, data: bytes, is_whole: bool) -> Iterator[tuple[int, int, Verdict]]:
+        """Each quoted cell's first and last byte."""
         at = 0
         while cell := self._quoted_cell.search(data, at):
-            start, is_stray = cell.start(1), self._is_stray(data, cell, is_whole)
-            yield start, cell.end() - len(cell[2]) + (not cell[2]), is_stray
-            at = start + 1 if is_stray else cell.end()
+            start, verdict = cell.start(1), self._judge(data, cell, is_whole)
+            yield start, cell.end() - 1 if cell[2] else cell.end() + 1, verdict
+            at = start + 1 if verdict is Verdict.STRAY else cell.end()
 
-    def _is_stray(self, data: bytes, cell: re.Match[bytes], is_whole: bool) -> bool:
+    def _judge(self, data: bytes, cell: re.Match[bytes], is_whole: bool) -> Verdict:
         start, end = cell.start(1), cell.end()
         if self.width < 2 or (cell[2] and data.find(b"\n", start, end) < 0):
-            return False
+            return Verdict.QUOTED
         is_open = end == len(data) and not is_whole  # nobody knows yet how it ends
-        is_closed = cell[2] and not self._bare_cell.match(data, end)[0].strip()  # type: ignore[index]
-        if self.is_trusted and (is_open or is_closed):
-            return False
-        if is_closed and self.separator != "\t" and data.count(b"\n", start, end) < 2:
-            return False  # two lines of prose with a comma each are no rarity
-        at = data.rfind(b"\n", 0, start) + 1
-        for _ in range(_LINES):
-            if (stop := data.find(b"\n", at)) < 0 and not is_whole:
-                return False
-            line = data[at : (at := stop + 1 or len(data))]
+        if cell[2] and not is_open and self._rest_of_cell(data, end).strip():
+            return Verdict.STRAY
+        first, *others = rows = self._which_are_rows(data, start, end)
+        if not first or (is_open and len(others) < _LINES):
+            return Verdict.QUOTED
+        if not cell[2] and not is_open:
+            return Verdict.STRAY if 2 * sum(rows) > len(rows) else Verdict.QUOTED
+        if len(rows := rows[:_LINES]) >= _MANY_LINES:
+            return Verdict.STRAY if sum(rows) >= 0.75 * len(rows) else Verdict.QUOTED
+        if not all(rows):
+            return Verdict.QUOTED
+        # Lines of prose often have a comma each, and seldom a tab or as many commas as a wide row.
+        is_telling = self.separator == "\t" or (self.width > 2 and len(rows) > 2)
+        return Verdict.STRAY if is_telling and not self.is_trusted else Verdict.DOUBTFUL
+
+    def _which_are_rows(self, data: bytes, start: int, end: int) -> list[bool]:
+        """For a cell's first lines but blank ones, whether each could be a row or a comment."""
+        at, found = data.rfind(b"\n", 0, start) + 1, []
+        while at < end and len(found) <= _LINES and found[:1] != [False]:
+            line = data[at : (at := data.find(b"\n", at) + 1 or len(data))]
             spare = line.count(self.separator.encode()) - (self.width - 1)
-            if line.strip() and (spare < 0 or (spare and not self.is_trusted)):
-                return False
-            if at >= end and not is_open:
-                break
-        return True
+            has_quoted = line.count(self.quote.encode()) > 2
+            if line.strip():
+                found.append(line.startswith(b"#") or spare == 0 or (spare > 0 and has_quoted))
+        return found
+
+    def _rest_of_cell(self, data: bytes, at: int) -> bytes:
+        cell = self._bare_cell.match(data, at)
+        return cell[0] if cell else b""
 
     def _masked(self, data: bytes) -> bytes:
         return self._escaped.sub(b"__", data) if self.escape else data
@@ -146,3 +190,14 @@ class Quoting:
     @cached_property
     def _bare_cell(self) -> re.Pattern[bytes]:
         return re.compile(f"[^\r\n{re.escape(self.separator)}]*".encode())
+
+
+def _pairs_within_lines(data: bytes, quote: int, is_whole: bool) -> bool:
+    """Whether every line has an even number of quotes. It counts 64 bytes' worth at a time."""
+    octets = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(octets == ord("\n"))
+    word, bit = np.divmod(np.append(ends, len(data)) if is_whole else ends, 64)
+    packed = np.packbits(octets == quote, bitorder="little")
+    words = np.append(packed, np.zeros(16 - len(packed) % 8, np.uint8)).view("<u8")
+    up_to_word = np.cumsum(np.bitwise_count(words), dtype=np.uint8)[word]  # it may overflow
+    return not ((up_to_word - np.bitwise_count(words[word] >> bit.astype(np.uint64))) % 2).any()

@@ -23,6 +23,7 @@ from .text_file import as_text, read_head, to_text
 
 _JSON_LINES = re.compile(rb'(\xef\xbb\xbf)?((#|//|```).*\n)*\s*\{\s*["}]')
 _JSON_ARRAY = re.compile(rb"(\xef\xbb\xbf)?((#|//|```)[^[\n]*\n)*\s*\[\s*(\{|\]\s*$)")
+_OTHER_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*\n\s*"|\[\s*\[\s*[-"\d])')
 _ARFF = re.compile(rb"(\xef\xbb\xbf)?(\s|%.*+)*+@relation\b", re.IGNORECASE)
 #: How a conversion writes its CSV.
 _CONVERTED = {"encoding": "utf-8", "separator": ",", "quote": '"', "escape": "none"}
@@ -81,6 +82,8 @@ def _open_text(
     location: Location, options: ReadOptions, names: Collection[str], notices: list[str]
 ) -> TableFile | None:
     location, options = as_text(location, options)
+    if _OTHER_JSON.match(location.head(2**14)):
+        raise InputError(f"{location.name} is JSON, but neither an array of objects nor JSON Lines")
     if is_array := _JSON_ARRAY.match(location.head(2**14)):
         location = location.through(conversions.json_records)
     head = read_head(location)
@@ -95,7 +98,9 @@ def _open_text(
     below = text.removeprefix("\ufeff").split("\n", options.skip_lines or 0)[-1]
     if _ARFF.match(head):
         location = location.through(conversions.Arff(options.encoding))
-        options = options.overruled_by(_CONVERTED | {"header": True, "skip_lines": 0})
+        missing = ("?",) if options.missing is None else None
+        options = options.overruled_by({"header": True, "skip_lines": 0, "missing": missing})
+        options = options.overruled_by(_CONVERTED)
     elif aligned := find_alignment(below, options, names):
         location, options = location.through(aligned), options.overruled_by(_CONVERTED)
     else:

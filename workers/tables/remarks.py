@@ -26,11 +26,18 @@ class Remark(Enum):
     """Each value is a notice."""
 
     BAD_ROW = "Skipped {count:,} bad row{s}: {place}."
-    COMMENT = "Skipped {count:,} comment line{s}, the first at {place}."
+    COMMENT = (
+        "Skipped {count:,} comment line{s}, the first at {place}. "
+        f"{parameter('comment')} overrules that."
+    )
     HEADER = "Skipped {count:,} repeat{s} of the header, the first at {place}."
     STRAY_QUOTE = (
         "Read {count:,} stray quote{s} as plain text, the first at {place}. "
         f"{parameter('quote')} overrules that."
+    )
+    DOUBTFUL_QUOTE = (
+        "Read {count:,} quoted cell{s} whose lines could be rows, the first at {place}. If the "
+        f"quotes are plain text, give {parameter('quote', 'none')}."
     )
     HASHED = "Hashed the indices that are too large, in {count:,} row{s} from {place} on."
     CODE_PAGE = NOT_UTF_8
@@ -41,6 +48,12 @@ class Remark(Enum):
 
 
 _LEFT_OUT = Remark.BAD_ROW, Remark.COMMENT, Remark.HEADER
+
+
+class CellError(InputError):
+    """By its ``column``, a scan tells which of its guesses was wrong."""
+
+    column: str | None = None
 
 
 class BadCell(Exception):
@@ -54,10 +67,9 @@ class BadCell(Exception):
         column = "" if self.column is None else f", column {self.column!r}"
         return f"{place}{column}: {self.problem}"
 
-    def error(self, place: str, advice: str = "") -> InputError:
-        """It has the attribute ``column``, by which a scan tells which guess was wrong."""
-        error = InputError(self.at(place) + advice)
-        vars(error)["column"] = self.column
+    def error(self, place: str, advice: str = "") -> CellError:
+        error = CellError(self.at(place) + advice)
+        error.column = self.column
         return error
 
 

@@ -6,7 +6,6 @@ share them, and a cache in each process would fetch a file once for each.
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import io
 import os
@@ -24,6 +23,7 @@ from typing import IO, Any, ClassVar, TypeVar
 
 import fsspec
 
+from ...common.atomic import claimed
 from ..sites import scratch_folder
 
 T = TypeVar("T")
@@ -106,6 +106,8 @@ class HostCache:
 
     @property
     def folder(self) -> Path:
+        import fcntl
+
         with self._lock:
             while self._folder is None:
                 folder = Path(scratch_folder(), f"driftsync-remote-{os.getuid()}-{self._token}")
@@ -121,6 +123,8 @@ class HostCache:
     @contextmanager
     def locked(self, name: str) -> Iterator[IO[bytes]]:
         """One of its files, which is empty at first, for this thread alone."""
+        import fcntl
+
         with open(self.folder / name, "a+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             file.seek(0)
@@ -130,13 +134,8 @@ class HostCache:
 def _leave(handle: int, own: Path) -> None:
     os.close(handle)
     for folder in own.parent.glob(f"driftsync-remote-{os.getuid()}-*"):
-        with suppress(OSError):  # it is in use, or has gone
-            handle = os.open(folder, os.O_RDONLY)
-            try:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(folder)
-            finally:
-                os.close(handle)
+        with suppress(OSError), claimed(folder):  # unless it is in use, or has gone
+            shutil.rmtree(folder)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,8 @@ from .statistics import Moments, ValueCounts, summarise
 from .text_file import TextFile
 
 _EXAMPLES = 1000
+#: So many rows rule most columns out as counters, at little cost.
+_FIRST_COUNTED = 100
 
 
 @dataclass(frozen=True)
@@ -68,8 +71,8 @@ class Scan:
     #: Some values of each undecided column.
     examples: dict[str, list[str]] = field(default_factory=dict)
     remarks: Remarks = field(default_factory=Remarks)
-    #: The numbers that don't count the rows.
-    not_counters: set[Field] = field(default_factory=set)
+    #: For each column of numbers, the sum of its pieces' `_restarts`.
+    restarts: dict[Field, float] = field(default_factory=dict)
 
     @classmethod
     def join(cls, scans: Iterable[Scan]) -> Scan:
@@ -78,7 +81,9 @@ class Scan:
             total.pieces += scan.pieces
             total.missing.update(scan.missing)
             total.remarks.merge(scan.remarks)
-            total.not_counters |= scan.not_counters
+            total.restarts |= {
+                key: total.restarts.get(key, 0) + n for key, n in scan.restarts.items()
+            }
             for key, summary in scan.summaries.items():
                 if total.summaries.setdefault(key, summary) is not summary:
                     total.summaries[key].merge(summary)
@@ -116,7 +121,7 @@ def _scan_split(split: Split, spool: Spool, schema: Schema) -> Scan:
     cells, target = split.piece.read(schema.fields, spool), schema.target
     scan = Scan(remarks=replace(cells.remarks, bad_rows=()))
     numbers = (feature for feature in schema.features if feature.kind == "number")
-    scan.not_counters = {number for number in numbers if not _may_count(cells.columns[number])}
+    scan.restarts = {number: _restarts(cells.columns[number]) for number in numbers}
     has_target = ~cells.missing(target)
     times = None
     if schema.time_by and schema.time_by.kind != "text":
@@ -147,16 +152,18 @@ def _scan_split(split: Split, spool: Spool, schema: Schema) -> Scan:
     return scan
 
 
-def _may_count(values: np.ndarray) -> bool:
-    """Whether they are whole, and only rise or only fall: by 1, unless rows were taken out."""
-    if len(values) > 2 and not (
-        values[0] < values[1] < values[2] or values[0] > values[1] > values[2]
-    ):
-        return False
-    steps = np.diff(values) * np.sign(values[-1:] - values[:1])
-    return (
-        not (values % 1).any() and (steps >= 1).all() and 2 * (steps == 1).sum() >= len(steps) - 2
-    )
+def _restarts(values: np.ndarray) -> float:
+    """How often a count of the rows starts again, or infinity if these are no such count.
+
+    A count is whole, and only rises or only falls: by 1, unless rows were taken out.
+    """
+    if len(values) > _FIRST_COUNTED and _restarts(values[:_FIRST_COUNTED]) > 1:
+        return math.inf
+    values = values[~np.isnan(values)]
+    steps = np.diff(values)
+    steps = steps if 2 * (steps > 0).sum() > len(steps) else -steps
+    is_count = steps.all() and 2 * (steps == 1).sum() >= len(steps) - 2 and not (values % 1).any()
+    return int((steps < 0).sum()) if is_count else math.inf
 
 
 def _count_groups(labels: Labels) -> dict[Any, int]:

@@ -10,7 +10,8 @@ from datetime import UTC, datetime
 #: Missing in any column, unless the user names the markers.
 GAPS = frozenset(
     {"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "null", "NULL", "\\N"}
-    | {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "__HIVE_DEFAULT_PARTITION__"}
+    | {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
+    | {"__HIVE_DEFAULT_PARTITION__"}
 )
 #: Missing among numbers and dates, in any letter case. In text they may be values.
 _WIDER_GAPS = {gap.lower() for gap in GAPS} | {"none", "n.a.", "-", "--", "–", "—", "."}

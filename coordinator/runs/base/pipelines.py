@@ -59,7 +59,7 @@ def pipeline_trainer(
     for place, step in enumerate(steps):
         if _is_ready(step):
             continue
-        if not is_stateless(step):
+        if not all(map(is_stateless, _parts(step))):
             raise TypeError(
                 f"{type(step).__name__} needs fitting, and a stream has no end to fit it on: fit "
                 "it on a sample first, or use FGMClassifier or FGMRegressor on all the rows"
@@ -70,6 +70,16 @@ def pipeline_trainer(
         step.fit(transform(steps[:place], trainer.features_of(batches[0])))
     trainer.wrap(partial(transform_to_matrix, steps), partial(with_last, pipeline))
     return trainer
+
+
+def _parts(step: Any) -> list[Any]:
+    """The steps within one that only combines them."""
+    inner = getattr(step, "transformers", None) or getattr(step, "transformer_list", None)
+    if inner is None:
+        return [step]
+    given = [one for _, one, *_ in inner] + [getattr(step, "remainder", "drop")]
+    steps = (leaf for one in given if not isinstance(one, str) for leaf in leaves(one))
+    return [part for leaf in steps for part in _parts(leaf)]
 
 
 def _is_ready(step: Any) -> bool:

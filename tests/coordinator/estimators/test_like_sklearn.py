@@ -84,6 +84,7 @@ def batches(rows):
         (HashingVectorizer(n_features=64), TEXTS),
         (RBFSampler(n_components=9, random_state=0), X[["x"]]),
         (StandardScaler().fit(X[:20]), X),
+        (make_column_transformer((HashingVectorizer(n_features=64), "t")), X.assign(t=TEXTS)),
     ],
 )
 def test_start_run_takes_steps_that_need_no_fitting(step, rows):

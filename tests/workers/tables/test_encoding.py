@@ -62,7 +62,7 @@ def test_missing_features_are_imputed_and_rows_without_a_target_skipped(tmp_path
 
 def test_a_column_whose_first_rows_do_not_show_its_kind_is_judged_by_the_rest(tmp_path):
     days = pd.date_range("2024-01-01", periods=3000, freq="10min").strftime("%d/%m/%Y")
-    table = pd.DataFrame({"x": np.arange(3000.0), "day": days, "none": None, "y": [0, 1] * 1500})
+    table = pd.DataFrame({"x": np.arange(3000) / 2, "day": days, "none": None, "y": [0, 1] * 1500})
     table.loc[:2000, "x"] = None
     planned = plan(write(tmp_path / "a.csv", table))
     assert [(f.name, f.kind) for f in planned.encoding.fields] == [("x", "number"), ("day", "date")]

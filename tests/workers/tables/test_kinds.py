@@ -328,6 +328,8 @@ def test_na_is_a_label_if_the_user_says_so(read):
     [
         range(200),
         range(5001, 5201),
+        [*range(120), *range(80)],
+        [*range(9), None, *range(10, 200)],
         range(200, 0, -1),
         np.delete(np.arange(220), range(3, 220, 11)),
     ],
@@ -335,11 +337,11 @@ def test_na_is_a_label_if_the_user_says_so(read):
 def test_a_row_counter_is_left_out_whatever_it_is_called(counter, read, clean):
     table = TABLE.assign(Zeile=counter)
     assert_same(planned := read(table), clean())
-    assert "'Zeile' looks like an id" in said(planned)
+    assert "'Zeile' seems to count the rows" in said(planned)
     assert "Zeile" in read(table, features=["Zeile", "price"]).encoding.feature_names
 
 
-@pytest.mark.parametrize("values", [range(1801, 2001), sorted(TABLE.units), [*range(100)] * 2])
+@pytest.mark.parametrize("values", [range(1801, 2001), sorted(TABLE.units), [*range(50)] * 4])
 def test_years_and_sorted_measurements_are_no_counters(values, read):
     assert "x" in read(TABLE.assign(x=values)).encoding.feature_names
 
@@ -415,3 +417,92 @@ def test_a_delta_table_gives_its_current_rows(clean, tmp_path):
     commit(2, {"add": {"path": "c.parquet", "deletionVector": {"cardinality": 1}}})
     with pytest.raises(InputError, match="a Delta table that has deletion vectors"):
         plan(table)
+
+
+def tsv(cells, separator="\t"):
+    """200 rows, with these remarks by row. One that starts with # is a whole line."""
+    lines = [[str(i / 7), cells.get(i, "dry"), "ab"[i % 2]] for i in range(200)]
+    lines = [line[1:2] if line[1].startswith("#") else line for line in lines]
+    return "".join(separator.join(line) + "\n" for line in [["x", "remark", "y"], *lines])
+
+
+@pytest.mark.parametrize("separator", "\t,")
+@pytest.mark.parametrize(
+    ("cells", "rows"),
+    [
+        ({3: '"He said ""no"""', 10: '"big', 150: '3"'}, 200),
+        ({10: '"big', 12: "# a note", 150: '3"'}, 199),
+        ({10: '# note,"unfinished', 150: '# 5" disk'}, 198),
+        ({10: '# note,"unfinished'}, 199),
+    ],
+)
+def test_other_untidy_lines_do_not_hide_a_stray_quote(cells, rows, separator, read):
+    assert read(tsv(cells, separator)).n_rows == rows
+
+
+def test_a_cell_whose_few_lines_could_be_rows_is_read_as_quoted_with_a_notice(read):
+    letter = "Dear Sir\nthanks, all is well\nRegards, Bob"
+    planned = read(pd.DataFrame({"y": ["a", "b"] * 50, "text": [letter, *["ok"] * 49] * 2}))
+    assert (planned.n_rows, planned.classes.tolist()) == (100, ["a", "b"])
+    assert "2 quoted cells whose lines could be rows" in said(planned)
+
+
+def test_a_line_that_is_cut_off_within_quotes_takes_no_other_with_it(read):
+    text = tsv(dict.fromkeys(range(200), '"a, b"'), ",").replace('\n1.0,"a, b",b', '\n1.0,"a')
+    with pytest.raises(InputError, match=r"line 9, .* has 2 cells"):
+        read(text)
+    assert read(text, on_bad_rows="skip").n_rows == 199
+
+
+def test_backslashes_may_first_escape_a_quote_far_down(read):
+    planned = read(tsv({150: r'"say \"hi\", ok"'}, ","))
+    assert 'remark=say "hi", ok' in planned.encoding.feature_names
+
+
+@pytest.mark.parametrize("separator", "\t;|")
+def test_commas_in_a_column_of_lists_are_no_separators(separator, read):
+    text = tsv(dict.fromkeys(range(200), "Action,Comedy,Drama,War"), separator)
+    assert read(text, "-1").encoding.feature_names == ["x", "remark=Action,Comedy,Drama,War"]
+
+
+def test_a_row_may_start_with_the_comment_mark(read):
+    text = TEXT.replace(ROWS[150], "#" + ROWS[150])
+    assert read(text, features=["units"]).n_rows == 200
+    assert read(text, features=["units"], comment="#").n_rows == 199
+    with pytest.raises(InputError, match="has 1 cells"):
+        read(TEXT + "# the end\n", comment="none")
+
+
+def test_many_comments_may_come_first(read, clean):
+    assert_same(read("# a\n" * 99 + TEXT), clean())
+
+
+@pytest.mark.parametrize("options", [{"lineterminator": "\r\n"}, {"quoting": 1}])
+def test_a_header_of_text_columns_may_be_repeated_in_another_form(options, read):
+    table = TABLE[["city", "y"]]
+    assert read(table.to_csv(index=False) + table.to_csv(index=False, **options)).n_rows == 400
+
+
+def test_an_aligned_index_without_a_name_is_left_out(read, clean):
+    assert_same(read(PLAIN.to_string()), clean(PLAIN))
+    assert_same(read(PLAIN.to_csv(sep=" ", index_label=False)), clean(PLAIN))
+    assert_same(read(TABLE[:99].to_string()), clean(TABLE[:99]))
+
+
+def test_the_first_sheet_is_read_whatever_the_others_are_called(read):
+    assert read(workbook(**{"2": CELLS, "1": CELLS[:50]})).n_rows == 200
+
+
+def test_the_first_of_some_new_rows_is_taken_for_neither_a_title_nor_units(read, tmp_path):
+    table = TABLE[["price", "units", "city", "y"]]
+    rest = table[:9].iloc[:, :3].to_csv(index=False, header=False)
+    unnamed = read(table.to_csv(index=False, header=False), "-1").encoding
+    assert sum(map(len, read_features([write(tmp_path / "new", ",,Ely\n" + rest)], unnamed))) == 10
+    new = write(tmp_path / "new", "price,units,city\nunknown,,Ely\n" + rest)
+    with pytest.raises(InputError, match="line 2, column 'price'"):
+        list(read_features([new], read(table).encoding))
+
+
+def test_a_setting_that_an_amount_is_tabulated_against_is_no_counter(read):
+    table = TABLE.assign(temperature=range(20, 220), y=np.arange(200) * 2.5)
+    assert "temperature" in read(table).encoding.feature_names
