@@ -26,6 +26,8 @@ FEW_CLASSES = 20
 _KINDS_IN_VERSION_1: dict[str, Kind] = {"duration": "number", "yyyymmdd": "number", "clock": "text"}
 #: A counter has at least this many rows, in the average piece. One within these years is a date.
 _COUNTER_ROWS, _YEARS = 20, (1700, 2200)
+#: A shorter count that starts again is more likely a level in each of two groups.
+_RESTARTED_ROWS = 200
 #: A spreadsheet's numbers for the days from 1927 to 2064.
 _SERIAL_DATES = 10_000, 60_000
 _DATE_NAME = re.compile(r"dat(e|um)|day$|(_at|_on|stamp)$|^(time|when)$", re.IGNORECASE)
@@ -93,7 +95,8 @@ def without_counters(schema: Schema, scan: Scan, notices: list[str]) -> Schema:
         if field.kind != "number" or field.role or scan.restarts[field] > 1:
             return False
         seen = scan.summaries[field]
-        if field == schema.time_by or seen.count < _COUNTER_ROWS * len(scan.pieces):
+        least = _RESTARTED_ROWS if scan.restarts[field] else _COUNTER_ROWS * len(scan.pieces)
+        if field == schema.time_by or seen.count < least:
             return False
         # An amount is often tabulated against a setting that rises by 1, such as a temperature.
         is_year = _YEARS[0] <= seen.low and seen.high <= _YEARS[1]

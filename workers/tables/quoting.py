@@ -60,12 +60,13 @@ class Quoting:
     def bounds(self, data: bytes, is_whole: bool) -> tuple[np.ndarray, list[tuple[int, Verdict]]]:
         """Where quoted cells open and close, by turns, and the stray and doubtful quotes.
 
-        If no cell has a line break, none is listed. ``data`` begins with a row. Unless it ``is_whole``, more may follow.
+        If no cell has a line break, none is listed. ``data`` begins with a row. Unless it
+        ``is_whole``, more may follow.
         """
         if not self.quote or self.quote.encode() not in data:
             return np.empty(0, np.int64), []
         data = self._masked(data)
-        if _pairs_within_lines(data, ord(self.quote), is_whole):
+        if _stay_within_lines(data + b"\n" * is_whole, self.quote, self.separator):
             return np.empty(0, np.int64), []
         if (regular := self._regular(data)) is not None:
             quotes, long_cells = regular
@@ -192,12 +193,17 @@ class Quoting:
         return re.compile(f"[^\r\n{re.escape(self.separator)}]*".encode())
 
 
-def _pairs_within_lines(data: bytes, quote: int, is_whole: bool) -> bool:
-    """Whether every line has an even number of quotes. It counts 64 bytes' worth at a time."""
-    octets = np.frombuffer(data, np.uint8)
-    ends = np.flatnonzero(octets == ord("\n"))
-    word, bit = np.divmod(np.append(ends, len(data)) if is_whole else ends, 64)
-    packed = np.packbits(octets == quote, bitorder="little")
-    words = np.append(packed, np.zeros(16 - len(packed) % 8, np.uint8)).view("<u8")
-    up_to_word = np.cumsum(np.bitwise_count(words), dtype=np.uint8)[word]  # it may overflow
-    return not ((up_to_word - np.bitwise_count(words[word] >> bit.astype(np.uint64))) % 2).any()
+def _stay_within_lines(data: bytes, quote: str, separator: str) -> bool:
+    """Whether quotes open only at a cell's start, and close on its line. It takes a bit a byte."""
+    octets = np.frombuffer(b"".join((b"\n", data, bytes(-(len(data) + 1) % 64))), np.uint8)
+    quotes, breaks, separators = (
+        np.packbits(octets == ord(mark), bitorder="little").view("<u8")
+        for mark in (quote, "\n", separator)
+    )
+    inside = quotes.copy()  # it becomes the parity of the quotes up to each bit
+    for shift in 1, 2, 4, 8, 16, 32:
+        inside ^= inside << shift
+    inside[1:] ^= -np.bitwise_xor.accumulate(inside[:-1] >> 63)
+    edges = quotes | breaks | separators
+    after_edges = edges << 1 | np.roll(edges, 1) >> 63
+    return not (inside & (breaks | quotes & ~after_edges)).any()

@@ -114,7 +114,7 @@ def test_columns_in_another_order_are_matched_by_name(tmp_path):
     assert_same(plan(first, tmp_path / "b.parquet"), plan(write(tmp_path / "all.csv", TEXT)))
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.lists(st.text('ab,"\n', max_size=6), min_size=1, max_size=40), st.booleans())
 def test_pieces_end_between_rows_whatever_the_quotes_hold(tmp_path_factory, cells, bare_quote):
     table = pd.DataFrame({"size": "5in", "note": [f"<{cell}>" for cell in cells], "y": 1})
