@@ -207,7 +207,9 @@ def _as_dict(fitted: Any) -> dict[str, Any]:
 def _scaled(features: Sequence[Scaled], cells: Cells) -> np.ndarray:
     # Filling column by column is several times faster where columns are contiguous.
     order: Any = "C" if features[0].field.kind == "matrix" else "F"
-    numbers = np.empty((cells.n_rows, sum(f.width for f in features)), np.float32, order)
+    # Without spare rows, columns lie a power of two apart, and transposing them thrashes the cache.
+    shape = cells.n_rows + 16, sum(feature.width for feature in features)
+    numbers = np.empty(shape, np.float32, order)[: cells.n_rows]
     start = 0
     for feature in features:
         feature.write(cells.columns[feature.field], numbers[:, start : start + feature.width])
