@@ -10,7 +10,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -57,7 +57,9 @@ class Quoting:
         cells = (head[a + 1 : b] for a, b, is_ in wary._cells(head, True) if is_ is Verdict.QUOTED)
         return replace(wary, is_trusted=any(mark in cell for cell in cells for mark in marks))
 
-    def bounds(self, data: bytes, is_whole: bool) -> tuple[np.ndarray, list[tuple[int, Verdict]]]:
+    def bounds(
+        self, data: bytes, is_whole: bool
+    ) -> tuple[np.ndarray, Sequence[tuple[int, Verdict]]]:
         """Where quoted cells open and close, by turns, and the stray and doubtful quotes.
 
         If no cell has a line break, none is listed. ``data`` begins with a row. Unless it
@@ -161,7 +163,8 @@ class Quoting:
 
     def _which_are_rows(self, data: bytes, start: int, end: int) -> list[bool]:
         """For a cell's first lines but blank ones, whether each could be a row or a comment."""
-        at, found = data.rfind(b"\n", 0, start) + 1, []
+        at = data.rfind(b"\n", 0, start) + 1
+        found: list[bool] = []
         while at < end and len(found) <= _LINES and found[:1] != [False]:
             line = data[at : (at := data.find(b"\n", at) + 1 or len(data))]
             spare = line.count(self.separator.encode()) - (self.width - 1)
