@@ -21,7 +21,7 @@ from .csv_top import TopReader
 from .files import SAMPLE_ROWS
 from .locations import Location
 from .options import NO_CHARACTER, ReadOptions
-from .quoting import Verdict
+from .quoting import QuoteKind
 from .remarks import Remark, RowLog
 from .text_file import TextFile, read_head
 
@@ -31,7 +31,7 @@ _SETTLED_BY: dict[Any, tuple[str, ...]] = {
     Arff: ("sheet", "separator", "quote", "escape", "header", "skip_lines"),
     AlignedColumns: ("sheet", "quote", "escape"),
 }
-_REMARKS = {Verdict.STRAY: Remark.STRAY_QUOTE, Verdict.DOUBTFUL: Remark.DOUBTFUL_QUOTE}
+_REMARKS = {QuoteKind.STRAY: Remark.STRAY_QUOTE, QuoteKind.DOUBTFUL: Remark.DOUBTFUL_QUOTE}
 _ARROW_TYPES = {"number": pa.float64(), "text": pa.dictionary(pa.int32(), pa.string())}
 
 
@@ -98,8 +98,8 @@ class CsvFile(TextFile):
         data, lines = self._quoting.standard(data)
         if lines:
             row_at = {first: number for number, (first, *_) in enumerate(self._quoting.rows(data))}
-            for line, verdict in lines:
-                log.note(_REMARKS[verdict], [row_at.get(line, 0)])
+            for line, kind in lines:
+                log.note(_REMARKS[kind], [row_at.get(line, 0)])
         return data
 
     def _is_untidy(self, data: bytes) -> bool:

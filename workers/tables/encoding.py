@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate, groupby
 from typing import Any, get_args
@@ -23,6 +23,7 @@ Feature = Scaled | OneHot | Sparse | Binned | Words
 
 #: The most that a block of X takes in memory.
 BLOCK_BYTES = 32 * 2**20
+_ALL_GUESSED = ReadOptions()
 _FEATURES: dict[str, Any] = {kind.__name__: kind for kind in get_args(Feature)}
 
 
@@ -67,8 +68,8 @@ class Encoding:
     dense_categories: int = 1024
     #: Only an encoding for the table model has them.
     row_statistics: RowStatistics | None = None
-    #: How the training files were read.
-    reading: ReadOptions = field(default_factory=ReadOptions)
+    #: How the training files were read. An older pickle lacks it, and gets the class's.
+    reading: ReadOptions = _ALL_GUESSED
 
     @property
     def target(self) -> str:

@@ -26,7 +26,7 @@ ParsedRow = tuple[int, int, list[str]]
 _LINES, _MANY_LINES = 12, 8
 
 
-class Verdict(Enum):
+class QuoteKind(Enum):
     QUOTED = auto()
     #: Quoted, though its few lines could be rows.
     DOUBTFUL = auto()
@@ -54,12 +54,14 @@ class Quoting:
         if not self.quote:
             return wary
         head, marks = self._masked(head), (self.separator + self.quote + "\n").encode()
-        cells = (head[a + 1 : b] for a, b, is_ in wary._cells(head, True) if is_ is Verdict.QUOTED)
+        cells = (
+            head[a + 1 : b] for a, b, kind in wary._cells(head, True) if kind is QuoteKind.QUOTED
+        )
         return replace(wary, is_trusted=any(mark in cell for cell in cells for mark in marks))
 
     def bounds(
         self, data: bytes, is_whole: bool
-    ) -> tuple[np.ndarray, Sequence[tuple[int, Verdict]]]:
+    ) -> tuple[np.ndarray, Sequence[tuple[int, QuoteKind]]]:
         """Where quoted cells open and close, by turns, and the stray and doubtful quotes.
 
         If no cell has a line break, none is listed. ``data`` begins with a row. Unless it
@@ -74,26 +76,26 @@ class Quoting:
             quotes, long_cells = regular
             matches: Any = (self._quoted_cell.match(data, at) for at in long_cells)
             if all(
-                cell and self._judge(data, cell, is_whole) is Verdict.QUOTED for cell in matches
+                cell and self._judge(data, cell, is_whole) is QuoteKind.QUOTED for cell in matches
             ):
                 return quotes, []
         cells = list(self._cells(data, is_whole))
-        pairs = [(start, stop) for start, stop, verdict in cells if verdict is not Verdict.STRAY]
-        odd = [(start, verdict) for start, _, verdict in cells if verdict is not Verdict.QUOTED]
+        pairs = [(start, stop) for start, stop, kind in cells if kind is not QuoteKind.STRAY]
+        odd = [(start, kind) for start, _, kind in cells if kind is not QuoteKind.QUOTED]
         return np.array(pairs, np.int64).ravel(), odd
 
-    def standard(self, data: bytes) -> tuple[bytes, list[tuple[int, Verdict]]]:
+    def standard(self, data: bytes) -> tuple[bytes, list[tuple[int, QuoteKind]]]:
         """Whole rows with nothing but doubled quotes, and the lines of stray and doubtful ones."""
         quote, parts, lines, line, done = self.quote.encode(), [], [], 0, 0
         if self.may_escape and b"\\" in data and b"\\" + quote in data and not self._regular(data):
             escaping = replace(self, escape="\\", may_escape=False)
             if escaping._regular(escaping._masked(data)):
                 return escaping.standard(data)
-        for at, verdict in self.bounds(data, True)[1] if self.width else ():
+        for at, kind in self.bounds(data, True)[1] if self.width else ():
             parts.append(data[done:at])
-            lines.append((line := line + data.count(b"\n", done, at), verdict))
+            lines.append((line := line + data.count(b"\n", done, at), kind))
             done = at
-            if verdict is Verdict.STRAY:
+            if kind is QuoteKind.STRAY:
                 done += len(cell := self._rest_of_cell(data, at))
                 parts += [quote, cell.replace(quote, quote * 2), quote]
         data = b"".join([*parts, data[done:]]) if parts else data
@@ -133,33 +135,33 @@ class Quoting:
         inside = breaks[quotes.searchsorted(breaks) % 2 == 1]
         return quotes, np.unique(starts[starts.searchsorted(inside) - 1]).tolist()
 
-    def _cells(self, data: bytes, is_whole: bool) -> Iterator[tuple[int, int, Verdict]]:
+    def _cells(self, data: bytes, is_whole: bool) -> Iterator[tuple[int, int, QuoteKind]]:
         """Each quoted cell's first and last byte."""
         at = 0
         while cell := self._quoted_cell.search(data, at):
-            start, verdict = cell.start(1), self._judge(data, cell, is_whole)
-            yield start, cell.end() - 1 if cell[2] else cell.end() + 1, verdict
-            at = start + 1 if verdict is Verdict.STRAY else cell.end()
+            start, kind = cell.start(1), self._judge(data, cell, is_whole)
+            yield start, cell.end() - 1 if cell[2] else cell.end() + 1, kind
+            at = start + 1 if kind is QuoteKind.STRAY else cell.end()
 
-    def _judge(self, data: bytes, cell: re.Match[bytes], is_whole: bool) -> Verdict:
+    def _judge(self, data: bytes, cell: re.Match[bytes], is_whole: bool) -> QuoteKind:
         start, end = cell.start(1), cell.end()
         if self.width < 2 or (cell[2] and data.find(b"\n", start, end) < 0):
-            return Verdict.QUOTED
+            return QuoteKind.QUOTED
         is_open = end == len(data) and not is_whole  # nobody knows yet how it ends
         if cell[2] and not is_open and self._rest_of_cell(data, end).strip():
-            return Verdict.STRAY
+            return QuoteKind.STRAY
         first, *others = rows = self._which_are_rows(data, start, end)
         if not first or (is_open and len(others) < _LINES):
-            return Verdict.QUOTED
+            return QuoteKind.QUOTED
         if not cell[2] and not is_open:
-            return Verdict.STRAY if 2 * sum(rows) > len(rows) else Verdict.QUOTED
+            return QuoteKind.STRAY if 2 * sum(rows) > len(rows) else QuoteKind.QUOTED
         if len(rows := rows[:_LINES]) >= _MANY_LINES:
-            return Verdict.STRAY if sum(rows) >= 0.75 * len(rows) else Verdict.QUOTED
+            return QuoteKind.STRAY if sum(rows) >= 0.75 * len(rows) else QuoteKind.QUOTED
         if not all(rows):
-            return Verdict.QUOTED
+            return QuoteKind.QUOTED
         # Lines of prose often have a comma each, and seldom a tab or as many commas as a wide row.
         is_telling = self.separator == "\t" or (self.width > 2 and len(rows) > 2)
-        return Verdict.STRAY if is_telling and not self.is_trusted else Verdict.DOUBTFUL
+        return QuoteKind.STRAY if is_telling and not self.is_trusted else QuoteKind.DOUBTFUL
 
     def _which_are_rows(self, data: bytes, start: int, end: int) -> list[bool]:
         """For a cell's first lines but blank ones, whether each could be a row or a comment."""

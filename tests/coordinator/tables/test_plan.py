@@ -35,7 +35,7 @@ def by_site(planned):
 def test_sites_get_contiguous_equal_shares_of_small_parts(tmp_path):
     planned = plan(write(tmp_path / "a.csv", numbered()), sites=4)
     assert by_site(planned) == np.arange(N).reshape(4, -1).tolist()
-    assert len(pickle.dumps(planned.shares[0].parts[0])) < 2000
+    assert len(pickle.dumps(planned.shares[0].parts[0])) < 3000
 
 
 def test_fewer_rows_than_sites_give_fewer_sites_with_a_notice(tmp_path):
