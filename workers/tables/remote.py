@@ -93,7 +93,9 @@ class HostCache:
     def find(cls, token: str | None = None) -> HostCache:
         """The cache with this token, or without one, the cache of this process's own jobs."""
         with cls._lock:
-            return cls._living.setdefault(token or "", cls(token or uuid.uuid4().hex))
+            cache = cls._living.setdefault(token or "", cls(token or uuid.uuid4().hex))
+            # What comes back from a worker must be the object that holds this process's lock.
+            return cls._living.setdefault(cache._token, cache)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return HostCache.find, (self._token,)

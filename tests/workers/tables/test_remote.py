@@ -2,6 +2,7 @@
 
 import gc
 import gzip
+import pickle
 import sys
 
 import dask
@@ -60,6 +61,15 @@ def test_each_byte_is_fetched_once_and_the_cache_goes_with_the_plan(
     del planned
     gc.collect()
     assert not list(tmp_path.glob("driftsync-remote-*"))
+
+
+def test_a_copy_of_a_plan_keeps_its_cache(server):
+    planned = plan(f"{server.url}/a.csv")
+    shares = pickle.loads(pickle.dumps(planned.shares))
+    del planned
+    gc.collect()
+    assert sum(len(part.load()) for part in shares[0].parts) == 1000
+    assert sum(server.sent) == len(FILES["a.csv"])
 
 
 def test_the_processes_of_one_machine_fetch_a_file_once_between_them(server, client, monkeypatch):
