@@ -225,17 +225,14 @@ def reconsider(schema: Schema) -> Schema:
 
 def decide(schema: Schema, scan: Scan, spec: TableSpec, name: str, notices: list[str]) -> Schema:
     """The schema with its undecided columns settled, by values from all over the data."""
+    guesser = ColumnGuesser(spec, schema.target.name, notices)
+    n_rows = sum(piece.train + piece.held for piece in scan.pieces)
 
     def settle(field: Any) -> Any:
         if field is None or field.name not in schema.undecided:
             return field
-        values, n_rows = (
-            scan.examples.get(field.name, []),
-            sum(p.train + p.held for p in scan.pieces),
-        )
-        guess = ColumnGuesser(spec, schema.target.name, notices).of_cells(
-            field.name, values, n_rows
-        )
+        values = scan.examples.get(field.name, [])
+        guess = guesser.of_cells(field.name, values, n_rows)
         dates = [value for value in values if spelling.needs_order(value)]
         if guess is None and dates:
             raise InputError(

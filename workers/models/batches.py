@@ -31,8 +31,11 @@ class BatchChecker:
         self._width = width
         self._names = None if names is None else list(names)
 
+    def unpack(self, batch: Any) -> tuple[Any, Any, Any]:
+        return unpack_batch(batch) if self._supervised else _unpack_unlabelled(batch)
+
     def check(self, batch: Any) -> Rows:
-        X, y, weight = unpack_batch(batch) if self._supervised else unpack_unlabelled(batch)
+        X, y, weight = self.unpack(batch)
         X = self._features(X)
         rows = X.shape[0]
         if not self._supervised:
@@ -142,7 +145,7 @@ def unpack_batch(batch: Any) -> tuple[Any, Any, Any]:
     return batch[0], batch[1], batch[2] if len(batch) == 3 else None
 
 
-def unpack_unlabelled(batch: Any) -> tuple[Any, Any, Any]:
+def _unpack_unlabelled(batch: Any) -> tuple[Any, Any, Any]:
     """Unpack a batch that is X alone (perhaps a list of rows), or a tuple that starts with X."""
     first = batch[0] if isinstance(batch, tuple | list) and batch else None
     if isinstance(batch, Rows) or (first is not None and _is_table(first)):

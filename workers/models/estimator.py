@@ -13,14 +13,7 @@ from sklearn import config_context
 
 from ...protocol.rules import DIVERGED
 from ...protocol.safe_functions import Zone
-from .batches import (
-    BatchChecker,
-    check_finite,
-    check_width,
-    format_classes,
-    unpack_batch,
-    unpack_unlabelled,
-)
+from .batches import BatchChecker, check_finite, check_width, format_classes
 from .rows import Rows
 from .stepwise import StepwiseTrainer
 from .trainer import BatchError
@@ -97,14 +90,11 @@ class EstimatorTrainer(StepwiseTrainer):
         self._transform, self._pipeline = transform, pipeline
 
     def features_of(self, batch: Any) -> Any:
-        return self._unpack(batch)[0]
-
-    def _unpack(self, batch: Any) -> tuple[Any, Any, Any]:
-        return unpack_batch(batch) if self._adapter.supervised else unpack_unlabelled(batch)
+        return self._checker.unpack(batch)[0]
 
     def prepare(self, batch: Any) -> tuple[Rows, int]:
         if self._transform:
-            X, y, weight = self._unpack(batch)
+            X, y, weight = self._checker.unpack(batch)
             has_rows = X.shape[0] if hasattr(X, "shape") else len(X)  # steps refuse none
             batch = Rows(self._transform(X) if has_rows else [], y, weight)
         rows = self._checker.check(batch)

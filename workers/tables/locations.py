@@ -63,9 +63,11 @@ class Location:
     @contextmanager
     def open(self) -> Iterator[Any]:
         with self._naming_failures(), ExitStack() as stack:
-            filesystem, path = fsspec.url_to_fs(self.url)
-            stream = self.remote.open() if self.remote else filesystem.open(path, "rb")
-            stack.enter_context(stream)
+            if self.remote:
+                stream: Any = stack.enter_context(self.remote.open())
+            else:
+                filesystem, path = fsspec.url_to_fs(self.url)
+                stream = stack.enter_context(filesystem.open(path, "rb"))
             if self.member:
                 archive = stack.enter_context(zipfile.ZipFile(stream))
                 if archive.getinfo(self.member).flag_bits & 1:

@@ -82,9 +82,9 @@ def _open_text(
     location: Location, options: ReadOptions, names: Collection[str], notices: list[str]
 ) -> TableFile | None:
     location, options = as_text(location, options)
-    if _OTHER_JSON.match(location.head(2**14)):
+    if _OTHER_JSON.match(start := location.head(2**14)):
         raise InputError(f"{location.name} is JSON, but neither an array of objects nor JSON Lines")
-    if is_array := _JSON_ARRAY.match(location.head(2**14)):
+    if is_array := _JSON_ARRAY.match(start):
         location = location.through(conversions.json_records)
     head = read_head(location)
     if not head.strip(b"\xef\xbb\xbf \t\r\n"):

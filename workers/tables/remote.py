@@ -100,12 +100,6 @@ class HostCache:
     def __reduce__(self) -> tuple[Any, ...]:
         return HostCache.find, (self._token,)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, HostCache) and self._token == other._token
-
-    def __hash__(self) -> int:
-        return hash(self._token)
-
     @property
     def folder(self) -> Path:
         import fcntl
