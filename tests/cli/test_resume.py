@@ -43,6 +43,19 @@ def save(self, snapshot, history, real=Checkpointer.save):
 Checkpointer.save, Checkpointer.seconds = save, 0.01
 main()
 """
+#: A module for its workers. Without it, a fast run could end before its second commit.
+HOLDING = """
+import threading
+from driftsync.coordinator.runs.driver.coordinator_task import _CoordinatorLoop
+
+def listen(self, timeout, real=_CoordinatorLoop._listen):
+    real(self, timeout)
+    if self._machine.commit.round >= 3:
+        self._commit(self._machine.commit)
+        threading.Event().wait()
+
+_CoordinatorLoop._listen = listen
+"""
 
 
 def assert_whole(summary, rows):
@@ -70,7 +83,9 @@ def test_a_run_that_was_killed_finishes_on_other_workers(there):  # noqa: F811
     train(*LATE, *SIMULATED, "--passes", 1)
     earlier = {name: Path("run", name).read_bytes() for name in FILES}
     flags = [*STEPWISE, "--passes", "40"]
-    command = [sys.executable, "-c", FREEZING, "train", *flags, "--workers", "1", "--sites", "3"]
+    Path("holding.py").write_text(HOLDING)
+    local = ["--workers", "1", "--sites", "3", "--upload", "holding.py"]
+    command = [sys.executable, "-c", FREEZING, "train", *flags, *local]
     with running(*command, stderr=subprocess.PIPE) as process:
         assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
         assert not read_checkpoint(Path("run")).finished
