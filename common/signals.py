@@ -74,8 +74,12 @@ class Interrupts:
 
     def __exit__(self, *exception: object) -> None:
         self._depth -= 1
-        if not self._depth:
+        if not self._depth and (self._handlers or self._held):
             self._release()
+
+    def patience(self, seconds: float) -> float:
+        """How much of a wait may pass before `deliver` is due."""
+        return min(seconds, _SLICE_SECONDS) if self._handlers else seconds
 
     def deliver(self) -> None:
         """Run the handlers of the signals that were held back."""

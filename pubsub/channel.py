@@ -13,6 +13,7 @@ class Subscription(NamedTuple):
 
     id: str
     session: str
+    number: int  # tells it from the session's other Subs on a direct link
     topics: tuple[str, ...]
     lossy: bool
     route: str

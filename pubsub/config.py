@@ -9,7 +9,7 @@ from dask.utils import parse_timedelta
 from ..common.settings import OneOf
 
 _ROUTES = OneOf("auto", "direct", "relay")
-_DEFAULTS = {"route": "auto", "ports": None, "timeout": "10s"}
+_DEFAULTS = {"route": "auto", "ports": None, "timeout": "10s", "scheduler-timeout": "5 minutes"}
 
 dask.config.update_defaults({"driftsync": {"pubsub": _DEFAULTS}})
 
@@ -18,15 +18,21 @@ class PubSubConfig(NamedTuple):
     route: str
     ports: range | None
     timeout: float
+    scheduler_timeout: float
 
 
 def read_settings() -> PubSubConfig:
     """The configuration as it is now. Raises ValueError for a value that is not allowed."""
-    route, ports, timeout = (
+    route, ports, timeout, scheduler_timeout = (
         dask.config.get(f"driftsync.pubsub.{key}", default) for key, default in _DEFAULTS.items()
     )
     _ROUTES.check("driftsync.pubsub.route", route)
-    return PubSubConfig(route, _parse_ports(ports), _parse_timeout(timeout))
+    return PubSubConfig(
+        route,
+        _parse_ports(ports),
+        _parse_timeout("timeout", timeout),
+        _parse_timeout("scheduler-timeout", scheduler_timeout),
+    )
 
 
 def _parse_ports(ports: object) -> range | None:
@@ -39,12 +45,12 @@ def _parse_ports(ports: object) -> range | None:
     raise ValueError(f"driftsync.pubsub.ports must be a range like '9000:9100', got {ports!r}")
 
 
-def _parse_timeout(timeout: str | float) -> float:
+def _parse_timeout(key: str, timeout: str | float) -> float:
     try:
         if 0 < (seconds := float(parse_timedelta(timeout))) <= 86_400:
             return seconds
     except (KeyError, IndexError, TypeError, ValueError):
         pass
     raise ValueError(
-        f"driftsync.pubsub.timeout must be a time like '10s', of a day at most, got {timeout!r}"
+        f"driftsync.pubsub.{key} must be a time like '10s', of a day at most, got {timeout!r}"
     )

@@ -80,6 +80,7 @@ class Directory(SchedulerPlugin):
             task.cancel()
 
     async def _serve(self, comm: Any, session: str, worker: str | None) -> Status:
+        await comm.write(has_tls(self._scheduler))
         record = self._sessions[session] = _SessionRecord(session, worker, Channel(comm))
         handlers: dict[str, Any] = {
             "publish": self._add_publisher,
@@ -89,6 +90,7 @@ class Directory(SchedulerPlugin):
             "linked": self._linked,
             "forward": self._forward,
             "call": self._start_call,
+            "ping": lambda asking, request: asking.channel.send("reply", request, None),
             "leave": lambda leaving: leaving.channel.close(),
         }
         try:
@@ -186,6 +188,11 @@ class Directory(SchedulerPlugin):
         except Exception as error:
             reply = False, tuple(PackedError.of(error, frames=False))
         session.channel.send("reply", request, reply)
+
+
+def has_tls(node: Any) -> bool:
+    """Whether a scheduler, worker or client is set up for TLS, however its address is spelt."""
+    return node.connection_args.get("ssl_context") is not None
 
 
 def install(scheduler: Any) -> Directory:

@@ -1,7 +1,6 @@
 """`Pub` and `Sub`, the two ends of a topic."""
 
 import asyncio
-import secrets
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Generator
@@ -13,9 +12,9 @@ from typing import Any, Self
 
 from dask.utils import parse_timedelta
 
+from ..common.signals import Interrupts
 from . import wire
 from .config import PubSubConfig, read_settings
-from .inbox import Inbox
 from .link import Sender
 from .owner import Owner
 from .session import Session
@@ -89,7 +88,10 @@ class _End:
         if self._closed:
             raise ConnectionError(f"{self!r} is closed")
         # A copy joins on first use, since Dask also unpickles a task's arguments on the scheduler.
-        return self._session or self._open(None, None)
+        session = self._session or self._open(None, None)
+        if session.loop.is_inherited:
+            raise ConnectionError(session.loop.error)
+        return session
 
     def _open(self, worker: Any, client: Any) -> Session:
         with self._opening:
@@ -176,7 +178,9 @@ class Pub(_End):
             return _PendingPut(job)
         if not self._joined.done():
             self._joined.result()
-        for link in session.publishing.send(self._topic, frames, self._sender):
+        with Interrupts():  # half a message would spoil its connection for every link on it
+            links = session.publishing.send(self._topic, frames, self._sender)
+        for link in links:
             link.wait_for_room(self._sender)
         if session.loop.error and not self._closed:
             raise ConnectionError(session.loop.error)
@@ -250,6 +254,7 @@ class Sub(_End):
         super().__setstate__(state)
         names = self.name if isinstance(self.name, list) else [self.name]
         self._topics = tuple(dict.fromkeys(map(_topic, names)))
+        self._interrupted: list[Any] = []  # a message that was taken just as Ctrl-C came
         if not self._topics:
             raise ValueError("a Sub needs at least one topic, got an empty list")
 
@@ -268,11 +273,22 @@ class Sub(_End):
 
         Raises TimeoutError after `timeout` (seconds, "200ms" or a timedelta; 0 polls), and
         ConnectionError once the Sub, its worker or client, or the scheduler is closed.
+        After a KeyboardInterrupt, the next call goes on with no message lost.
         """
         self._use()
         if self._owner.on_loop():
             return self._get_async(_seconds(timeout))
-        return wire.decode(self._inbox.get(_seconds(timeout)))
+        taken, interrupts = [], Interrupts()
+        try:
+            with interrupts:
+                if self._interrupted:
+                    taken.append(self._interrupted.pop())
+                else:
+                    taken.append(wire.decode(self._inbox.get(_seconds(timeout), interrupts)))
+        except BaseException:
+            self._interrupted += taken
+            raise
+        return taken[0]  # Python runs no signal's handler between the last line and the caller
 
     next = get
 
@@ -309,9 +325,7 @@ class Sub(_End):
         return wire.decode(await self._inbox.get_async(seconds))
 
     def _jobs(self, session: Session, settings: PubSubConfig) -> tuple[_Job, _Job]:
-        sub_id = f"{session.transport.name[-64:]}/{secrets.token_hex(6)}"
-        inbox = Inbox(session.transport, sub_id, self._lossy)
-        session.subscribing.adopt(inbox)
+        inbox = session.subscribing.new_inbox(self._lossy)
         self._inbox, topics, reason = inbox, self._topics, f"{self!r} is closed"
 
         async def join() -> None:

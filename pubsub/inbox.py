@@ -1,22 +1,19 @@
-"""The queue of one Sub, fed by its socket and by the relay."""
+"""The queue of one Sub, fed by its session's socket and by the relay."""
 
 import asyncio
 import math
-import socket as stdlib_socket
 import threading
 import time
 from collections import deque
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-import zmq
-
+from ..common.signals import Interrupts
 from . import wire
-from .sockets import readable
+from .receiver import Receiver
 from .transport import Transport
 
-_BURST = 256  # messages read from the socket at a time
-_LONGEST_POLL = 3600.0
+_LONGEST_WAIT = 3600.0
 
 
 @dataclass
@@ -24,58 +21,56 @@ class _Peer:
     """A session that publishes to this Sub."""
 
     session: str
-    received: int = 0  # messages, with those that it dropped
+    arrived: int = 0  # messages
+    dropped: int = 0  # messages that it has left out
     uncredited: int = 0  # the weight taken and not yet credited
     to_confirm: deque[int] = field(default_factory=deque)  # it wants to hear of these counts
 
 
 class Inbox:
-    """The messages that have arrived for a Sub, and the socket that they arrive on.
+    """The messages that have arrived for a Sub. The receiver's lock guards it."""
 
-    The thread that calls `get` reads the socket itself, which spares it a switch of threads. The
-    session's loop reads it too, but only when messages must move while nobody is in `get`: for a
-    lossy or an awaited Sub, and while a publisher waits to close. Whichever thread reads, it
-    holds the lock, fills the queue and wakes the other.
-    """
-
-    def __init__(self, transport: Transport, sub: str, lossy: bool) -> None:
-        self.id = sub
+    def __init__(
+        self, transport: Transport, receiver: Receiver, sub: str, number: int, lossy: bool
+    ) -> None:
+        self.id, self.number = sub, number
         self.lossy = lossy
         self.dropped = 0
         self.bytes_received = 0
+        self.changed = threading.Condition(receiver.lock)
         self._transport = transport
-        self._lock = threading.Lock()
-        self._poll_ended = threading.Condition(self._lock)
+        self._receiver = receiver
+        self._lock = receiver.lock
         self._queue: deque[tuple[wire.Frames, int, _Peer]] = deque()
         self._weight = 0
         self._peers: dict[str, _Peer] = {}
-        self._socket: zmq.Socket | None = None
+        self._broken: set[bytes] = set()  # connections whose late messages will be sent again
         self._error: str | None = None
         self._woken = False  # by `wake`
         self._polling = False  # a thread is blocked in `get`
         self._waiters: list[Future[None]] = []
         self._always_watch = lossy
-        self._wake_sender, self._wake_receiver = stdlib_socket.socketpair()
-        self._wake_sent = False
-        self._poller = zmq.Poller()
-        self._poller.register(self._wake_receiver.fileno(), zmq.POLLIN)
 
     # For the Sub's threads
 
-    def get(self, timeout: float | None) -> wire.Frames:
+    def get(self, timeout: float | None, interrupts: Interrupts) -> wire.Frames:
+        """The next message. Signals that are held back are delivered only between two waits."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        with self._lock:
-            while (frames := self._take(blocking=timeout != 0)) is None:
-                left = deadline - time.monotonic()
-                if left <= 0:
-                    raise TimeoutError("no message arrived in time")
-                self._poll(min(left, _LONGEST_POLL))
-            return frames
+        while True:
+            with self._lock:
+                frames = self._take(blocking=timeout != 0)
+                if frames is None and (now := time.monotonic()) < deadline:
+                    frames = self._wait(min(deadline, now + interrupts.patience(_LONGEST_WAIT)))
+            if frames is not None:
+                return frames
+            if time.monotonic() >= deadline:
+                raise TimeoutError("no message arrived in time")
+            interrupts.deliver()
 
     async def get_async(self, timeout: float | None) -> wire.Frames:
         if not self._always_watch:
             self._always_watch = True
-            self._transport.loop.soon(self._update_watching)
+            self._transport.loop.soon(self.update_watching)
         async with asyncio.timeout(timeout):
             while True:
                 with self._lock:
@@ -92,78 +87,77 @@ class Inbox:
 
     # For the session's loop
 
-    def attach(self, socket: zmq.Socket) -> None:
-        with self._lock:
-            self._socket = socket
-            self._poller.register(socket.fileno(), zmq.POLLIN)
-            self._wake_readers()
-        self._update_watching()
-
     def on_message(self, sender: str, frames: wire.Frames) -> None:
         with self._lock:
-            self._add(sender, frames, "relay")
-            self._wake_readers()
+            self.add(sender, frames, "relay")
 
     def on_dropped(self, sender: str, count: int) -> None:
         with self._lock:
             self.dropped += count
-            self._count(self._peer(sender), count)
+            (peer := self._peer(sender)).dropped += count
+            self._confirm(peer)
 
     def on_confirm(self, sender: str, count: int) -> None:
         with self._lock:
-            self._read_socket()
-            peer = self._peer(sender)
-            peer.to_confirm.append(count)
-            self._count(peer, 0)
+            self._receiver.read()
+            (peer := self._peer(sender)).to_confirm.append(count)
+            self._confirm(peer)
         if peer.to_confirm:
-            self._update_watching()
+            self.update_watching()
+
+    def on_broken(self, sender: str, connection: bytes) -> None:
+        """Take no more from a connection, and tell its sender where to go on from."""
+        with self._lock:
+            self._receiver.drain()
+            self._broken.add(connection)
+            self._receiver.forget_connections(self)
+            self._transport.forward(sender, "resume", self.id, self._peer(sender).arrived)
 
     def on_left(self, sender: str) -> None:
         with self._lock:
-            while self._read_socket():
-                pass
+            self._receiver.drain()
             self._peers.pop(sender, None)
-        self._update_watching()
+            self._receiver.forget_session(sender)
+        self.update_watching()
 
     def close(self, reason: str) -> None:
-        """Release the sockets. `get` returns what has arrived, and then raises."""
+        """Take no more messages. `get` returns what has arrived, and then raises."""
         with self._lock:
-            if self._error:
-                return
-            while self._read_socket():
-                pass
-            self._error = reason
-            self._wake_readers()
-            # A descriptor must not close while a thread polls it.
-            self._poll_ended.wait_for(lambda: not self._polling)
-            if self._socket:
-                self._transport.loop.asyncio_loop.remove_reader(self._socket.fileno())
-                self._socket.close()
-                self._socket = None
-            self._wake_sender.close()
-            self._wake_receiver.close()
+            if not self._error:
+                self._receiver.drain()
+                self._error = reason
+                self._receiver.remove(self.number)
+                self._wake_readers()
 
-    def _update_watching(self) -> None:
-        """Have the loop read the socket for just as long as it must."""
+    def update_watching(self) -> None:
         with self._lock:
-            if self._socket is None:
-                return
-            loop = self._transport.loop.asyncio_loop
-            if self._always_watch or any(peer.to_confirm for peer in self._peers.values()):
-                loop.add_reader(self._socket.fileno(), self._on_readable)
-                self._read_socket()
-            else:
-                loop.remove_reader(self._socket.fileno())
-
-    def _on_readable(self) -> None:
-        with self._lock:
-            self._read_socket()
+            needs_loop = self._always_watch or any(p.to_confirm for p in self._peers.values())
+            if self.number in self._receiver:
+                self._receiver.watch(self, needs_loop)
 
     # With the lock held
 
+    def accepts(self, connection: bytes) -> bool:
+        return not self._error and connection not in self._broken
+
+    def add(self, sender: str, frames: wire.Frames, route: str) -> None:
+        peer, weight = self._peer(sender), wire.weight(frames)
+        self.bytes_received += wire.link_size(frames, route, self._transport.encrypted)
+        self._queue.append((frames, weight, peer))
+        self._weight += weight
+        if self.lossy:
+            self._credit(peer, weight)
+            while self._weight > wire.WINDOW:
+                self._weight -= self._queue.popleft()[1]
+                self.dropped += 1
+        peer.arrived += 1
+        if peer.to_confirm:
+            self._confirm(peer)
+        self._wake_readers()
+
     def _take(self, blocking: bool) -> wire.Frames | None:
         if not self._queue:
-            self._read_socket()
+            self._receiver.read()
         if self._queue:
             frames, weight, peer = self._queue.popleft()
             self._weight -= weight
@@ -177,72 +171,36 @@ class Inbox:
             raise TimeoutError("woken before a message arrived")
         return None
 
-    def _poll(self, seconds: float) -> None:
+    def _wait(self, deadline: float) -> wire.Frames | None:
         if self._polling:
             raise RuntimeError("two threads are reading one Sub; give each its own")
-        self._polling = True
-        self._lock.release()
+        self._polling, frames = True, None
         try:
-            self._poller.poll(math.ceil(seconds * 1000))
+            while frames is None and (left := deadline - time.monotonic()) > 0:
+                self._receiver.wait(self, left)
+                frames = self._take(blocking=True)
+            return frames
         finally:
-            self._lock.acquire()
             self._polling = False
-            if self._wake_sent:
-                self._wake_sent = False
-                self._wake_receiver.recv(1)
-            if self._error:
-                self._poll_ended.notify_all()
+            self._receiver.pass_lead()
 
     def _wake_readers(self) -> None:
-        if self._polling and not self._wake_sent:
-            self._wake_sent = True
-            self._wake_sender.send(b"\0")
+        self._receiver.wake(self)
         while self._waiters:
             waiter = self._waiters.pop()
             if waiter.set_running_or_notify_cancel():
                 waiter.set_result(None)
-
-    def _read_socket(self) -> bool:
-        """Move messages from the socket to the queue, and say whether more are left."""
-        socket = self._socket
-        if socket is None or not readable(socket):
-            return False
-        for _ in range(_BURST):
-            sender = socket.recv().decode()
-            frames = [socket.recv(copy=False)]
-            while frames[-1].more:
-                frames.append(socket.recv(copy=False))
-            self._add(sender, frames, "direct")
-            if not (more := readable(socket)):
-                break
-        else:
-            self._transport.loop.soon(self._on_readable)  # the descriptor won't signal what is left
-        self._wake_readers()
-        return more
-
-    def _add(self, sender: str, frames: wire.Frames, route: str) -> None:
-        peer, weight = self._peer(sender), wire.weight(frames)
-        self.bytes_received += wire.link_size(frames, route, self._transport.encrypted)
-        self._queue.append((frames, weight, peer))
-        self._weight += weight
-        if self.lossy:
-            self._credit(peer, weight)
-            while self._weight > wire.WINDOW:
-                self._weight -= self._queue.popleft()[1]
-                self.dropped += 1
-        self._count(peer, 1)
 
     def _peer(self, sender: str) -> _Peer:
         if sender not in self._peers:
             self._peers[sender] = _Peer(sender)
         return self._peers[sender]
 
-    def _count(self, peer: _Peer, messages: int) -> None:
-        """Count messages as received, and confirm the counts that this reaches."""
-        peer.received += messages
-        while peer.to_confirm and peer.to_confirm[0] <= peer.received:
+    def _confirm(self, peer: _Peer) -> None:
+        """Confirm the counts that the peer has asked about, and that are reached."""
+        while peer.to_confirm and peer.to_confirm[0] <= peer.arrived + peer.dropped:
             self._transport.forward(peer.session, "confirmed", self.id, peer.to_confirm.popleft())
-            self._transport.loop.soon(self._update_watching)
+            self._transport.loop.soon(self.update_watching)
 
     def _credit(self, peer: _Peer, weight: int) -> None:
         peer.uncredited += weight

@@ -29,12 +29,19 @@ class Sender:
     closed: bool = False
 
 
+#: Its frames, their weight, and who put it.
+_Message = tuple[wire.Frames, int, Sender]
+
+
 class Link:
     """Sends messages to a Sub while it has room for them, and holds them back until it has.
 
     The Sub gives credit for what it has taken. Credit and all other control go through the
     scheduler, so a direct link carries nothing but messages. Any thread may call `send` and
     `wait_for_room`; the rest belongs to the session's loop.
+
+    A message is kept until it is credited. So if the connection breaks, the link asks the Sub how
+    many have arrived, and goes on from there by a new route.
     """
 
     def __init__(
@@ -42,38 +49,30 @@ class Link:
         transport: Transport,
         sub: Subscription,
         settings: PubSubConfig,
-        on_broken: Callable[[str], None],
+        on_unreachable: Callable[[str], None],
     ) -> None:
         self.sub = sub
-        self.route: str | None = None  # chosen once
+        self.route: str | None = None  # None while it is being chosen
         self._transport = transport
         self._timeout = settings.timeout
         self._may_relay = "direct" not in (settings.route, sub.route)
-        self._on_broken = on_broken
+        self._on_unreachable = on_unreachable
+        self._may_connect = sub.endpoint is not None and settings.route != "relay"
         self._connection: Connection | None = None
         self._closed = False
 
         self._lock = threading.Lock()
         self.changed = Notifier(self._lock)
-        self._backlog: deque[tuple[wire.Frames, int, Sender]] = deque()
+        self._backlog: deque[_Message] = deque()
         self._backlog_weight = 0
-        self._unread = 0  # the weight sent and not yet credited
+        self._uncredited: deque[_Message] = deque()  # sent
+        self._unread = 0  # their weight
         self._dropped = 0  # from the backlog, and not yet reported
 
-        # Counts of messages: given to `send`, asked about, and known to be with the Sub.
-        self._accepted = self._asked = self._confirmed = 0
+        # Counts of messages: given to `send`, asked about, known to be with the Sub, and credited.
+        self._accepted = self._asked = self._confirmed = self._credited = 0
         self._deadline = 0.0  # for the next confirmation
-
-        if sub.endpoint is None or settings.route == "relay":
-            self.route = "relay"
-            return
-        try:
-            self._connection = transport.sockets.connect(
-                sub, transport.id, self._timeout, self._on_event
-            )
-        except zmq.ZMQError as error:
-            logger.warning("Can't open a socket to %s: %s", sub.endpoint, error)
-            transport.loop.soon(self._on_event, False)
+        self._choose_route()
 
     def send(self, frames: wire.Frames, weight: int, sender: Sender) -> None:
         """Send the message or queue it. Never blocks."""
@@ -102,8 +101,20 @@ class Link:
     def credit(self, weight: int) -> None:
         with self._lock:
             self._unread -= weight
+            while weight > 0:
+                weight -= self._uncredited.popleft()[1]
+                self._credited += 1
             self._flush()
         self.changed.notify()
+
+    def resume(self, arrived: int) -> None:
+        """After a break, send again all but the first so many messages."""
+        with self._lock:
+            while self._credited + len(self._uncredited) > arrived:
+                self._backlog.appendleft(message := self._uncredited.pop())
+                self._backlog_weight += message[1]
+                self._unread -= message[1]
+        self._choose_route()
 
     @property
     def delivered(self) -> bool:
@@ -131,6 +142,7 @@ class Link:
         with self._lock:
             self._closed = True
             self._backlog.clear()
+            self._uncredited.clear()
             self._disconnect()
         self.changed.notify()
 
@@ -157,33 +169,60 @@ class Link:
             size = wire.link_size(frames, self.route, self.sub.server_key is not None)
             sender.bytes_sent += size
             if self._connection:
-                self._connection.send(frames)
+                self._uncredited.append((frames, weight, sender))
+                self._connection.send(self.sub.number, frames)
             else:
+                self._uncredited.append(((), weight, sender))  # the relay loses nothing
                 self._send_to_sub("message", [bytes(frame) for frame in frames])
 
-    def _on_event(self, connected: bool) -> None:
-        if self._closed:
-            return
-        if connected or (self.route is None and self._may_relay):
-            with self._lock:
-                self.route = "direct" if connected else "relay"
-                if not connected:
-                    self._disconnect()
-                self._flush()
-            self.changed.notify()
-            return
-        # If the Sub has closed or died, this reaches nobody. If it is alive, it must be told.
-        name = self._transport.name
-        if self.route is None:
-            reason = f"{name} can't reach {self.sub.endpoint}, and driftsync.pubsub.route is direct"
+    def _choose_route(self) -> None:
+        sub, transport = self.sub, self._transport
+        if not self._may_connect:
+            self._set_route("relay")
+        elif transport.encrypted and not sub.server_key:
+            self._fall_back(f"{transport.name} encrypts its links, and {sub.endpoint} doesn't")
         else:
-            reason = f"the link from {name} broke, so messages may be missing"
-        self._send_to_sub("broken", reason)
-        self._on_broken(self.sub.id)
+            try:
+                self._connection = transport.sockets.connect(sub, self._timeout, self._on_change)
+            except zmq.ZMQError as error:
+                logger.warning("Can't open a socket to %s: %s", sub.endpoint, error)
+                self._fall_back(f"{transport.name} can't open a socket ({error})")
+            else:
+                if self._connection.since:
+                    self._set_route("direct")
+
+    def _on_change(self, connected: bool) -> None:
+        if connected:
+            self._set_route("direct")
+            return
+        connection = self._connection
+        assert connection is not None
+        with self._lock:
+            self.route = None
+            self._disconnect()
+        if connection.since is None:
+            self._fall_back(f"{self._transport.name} can't reach {self.sub.endpoint}")
+            return
+        if self._may_relay and time.monotonic() < connection.since + self._timeout:
+            self._may_connect = False  # the next would last no longer
+        self._send_to_sub("broken", connection.id)  # a Sub that has closed or died won't answer
+
+    def _fall_back(self, cause: str) -> None:
+        if self._may_relay:
+            self._set_route("relay")
+        else:
+            self._send_to_sub("unreachable", f"{cause}, and driftsync.pubsub.route is direct")
+            self._transport.loop.soon(self._on_unreachable, self.sub.id)
+
+    def _set_route(self, route: str) -> None:
+        with self._lock:
+            self.route = route
+            self._flush()
+        self.changed.notify()
 
     def _disconnect(self) -> None:
         if self._connection:
-            self._connection.close()
+            self._connection.release(self._on_change)
             self._connection = None
 
     def _send_to_sub(self, operation: str, argument: Any) -> None:

@@ -1,11 +1,18 @@
 """A session's event loop, and the ways in which other threads hand work to it."""
 
 import asyncio
+import selectors
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from functools import partial
 from typing import Any
+
+from ..common.signals import wait_interruptibly
+
+#: A forked child shares its parent's epoll or kqueue, and would unregister the parent's sockets.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 class SessionLoop:
@@ -16,8 +23,9 @@ class SessionLoop:
     """
 
     def __init__(self) -> None:
-        self.asyncio_loop = asyncio.SelectorEventLoop()
+        self.asyncio_loop = asyncio.SelectorEventLoop(_Selector())
         self.error: str | None = None  # why it stops
+        self.is_inherited = False  # through a fork, which leaves its thread behind
         self.connected = asyncio.Event()  # jobs wait for this
         self.stopping = asyncio.Event()  # no job starts after this
         self._jobs: set[Future[Any]] = set()
@@ -32,6 +40,8 @@ class SessionLoop:
 
     def soon(self, function: Callable[..., object], *arguments: Any) -> bool:
         """Call a function on the loop, unless that has closed."""
+        if self.is_inherited:
+            return False
         try:
             self.asyncio_loop.call_soon_threadsafe(function, *arguments)
         except RuntimeError:
@@ -68,6 +78,8 @@ class SessionLoop:
 
     def finish(self, closing: "Future[Any]") -> None:
         """Wait for a job that releases the session and, if that stopped it, for the thread."""
+        if self.is_inherited:
+            return
         if threading.current_thread() is self._thread:
             return  # the garbage collector, which runs on any thread, is closing an end
         with suppress(ConnectionError):
@@ -100,7 +112,7 @@ class Notifier:
     def wait(self, condition: Callable[[], object], timeout: float | None = None) -> None:
         """Block until the condition holds or the time is up."""
         with self._condition:
-            self._condition.wait_for(condition, timeout)
+            wait_interruptibly(partial(self._condition.wait_for, condition), timeout)
 
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> None:
         """As `wait`, on the loop."""

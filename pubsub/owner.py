@@ -3,13 +3,20 @@
 import asyncio
 import pickle
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from distributed import Client, Worker, get_client, get_worker
 from distributed.comm import connect, get_address_host
 from distributed.core import Status, send_recv
 
 from . import directory
+
+
+class Interface(NamedTuple):
+    """The host on which a process listens, and the one by which others reach it."""
+
+    listening: str
+    advertised: str
 
 
 @dataclass(frozen=True)
@@ -60,8 +67,8 @@ class Owner:
             return f"the Dask worker is {self.worker.status.name}"
         return None
 
-    async def connect(self, session: str) -> Any:
-        """Open a comm to the directory, which is first installed if need be."""
+    async def connect(self, session: str) -> tuple[Any, bool]:
+        """A comm to the directory, which is installed if need be, and whether to encrypt links."""
         node = self.worker or self.client
         address = node.scheduler.address
         comm = await connect(address, **node.connection_args)
@@ -75,6 +82,7 @@ class Owner:
             )
             worker = self.worker.address if self.worker else None
             await comm.write({"op": directory.HANDLER, "session": session, "worker": worker})
+            scheduler_has_tls = await comm.read()
         except BaseException as error:
             comm.abort()
             if isinstance(error, ImportError):
@@ -83,9 +91,17 @@ class Owner:
                     " driftsync in the scheduler's Python environment, as on the workers"
                 ) from None
             raise
-        return comm
+        # A proxy may end TLS before the scheduler, or begin it after this end.
+        return comm, scheduler_has_tls or directory.has_tls(node) or "cipher" in comm.extra_info
 
-    def host(self, comm: Any) -> str:
-        """The address of the interface that Dask uses."""
-        address = self.worker.address if self.worker else comm.local_address
-        return "127.0.0.1" if address.startswith("inproc://") else get_address_host(address)
+    def interface(self, comm: Any) -> Interface:
+        """The interface that Dask uses. Behind NAT a worker advertises an address not its own."""
+        if self.worker:
+            addresses = self.worker.listener.listen_address, self.worker.address
+        else:
+            addresses = comm.local_address, comm.local_address
+        return Interface(*map(_host, addresses))
+
+
+def _host(address: str) -> str:
+    return "127.0.0.1" if address.startswith("inproc://") else get_address_host(address)

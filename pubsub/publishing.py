@@ -42,6 +42,7 @@ class Publishing:
             "unlink": self._unlink,
             "credit": self._credit,
             "confirmed": self._confirmed,
+            "resume": self._resume,
         }
 
     def links(self, topic: str) -> tuple[Link, ...]:
@@ -124,6 +125,10 @@ class Publishing:
     def _credit(self, sub: str, weight: int) -> None:
         if link := self._links.get(sub):
             link.credit(weight)
+
+    def _resume(self, sub: str, arrived: int) -> None:
+        if link := self._links.get(sub):
+            link.resume(arrived)
 
     def _confirmed(self, sub: str, count: int) -> None:
         if link := self._links.get(sub):

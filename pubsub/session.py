@@ -4,7 +4,7 @@ A session starts with its owner's first Pub or Sub, and stops when the last one 
 messages are delivered. Its parts are layered, and none knows of those above it:
 
     Session
-    Publishing and its Links      Subscribing and its Inboxes
+    Publishing and its Links      Subscribing, its Inboxes and their Receiver
     Transport
     SessionLoop
 """
@@ -12,9 +12,11 @@ messages are delivered. Its parts are layered, and none knows of those above it:
 import asyncio
 import atexit
 import logging
+import os
 import threading
 from contextlib import suppress
 
+from .config import read_settings
 from .loop import SessionLoop
 from .owner import Owner
 from .publishing import Publishing
@@ -34,6 +36,7 @@ class Session:
     """An owner's connection, with a count of its users. Only `acquire` is for any thread."""
 
     def __init__(self, owner: Owner) -> None:
+        self._scheduler_timeout = read_settings().scheduler_timeout
         self.loop = SessionLoop()
         self.transport = Transport(owner, self.loop)
         self.publishing = Publishing(self.transport, on_delivery=self._stop_if_idle)
@@ -51,6 +54,8 @@ class Session:
         with _lock:
             if owner not in _sessions:
                 _sessions[owner] = cls(owner)
+            elif _sessions[owner].loop.is_inherited:
+                raise ConnectionError(_sessions[owner].loop.error)
             _sessions[owner]._users += 1
             return _sessions[owner]
 
@@ -61,9 +66,11 @@ class Session:
 
     async def _main(self) -> None:
         serving = asyncio.create_task(self._serve())
-        watching = asyncio.create_task(self._watch_owner())
+        watching = asyncio.gather(self._watch_owner(), self._watch_scheduler())
         await self.loop.stopping.wait()
         watching.cancel()
+        with suppress(asyncio.CancelledError):
+            await watching
         self._close_inboxes()
         self.publishing.close()
         if self.transport.channel:
@@ -87,6 +94,13 @@ class Session:
         while not (problem := self._owner.problem()):
             await asyncio.sleep(_OWNER_CHECK)
         await self._deliver_and_stop(problem)
+
+    async def _watch_scheduler(self) -> None:
+        await self.transport.until_silent(seconds := self._scheduler_timeout)
+        self._stop(
+            f"the Dask scheduler hasn't answered for {seconds:g} s "
+            "(see driftsync.pubsub.scheduler-timeout)"
+        )
 
     def _stop_if_idle(self) -> None:
         with _lock:
@@ -119,6 +133,23 @@ class Session:
 
     def _close_inboxes(self) -> None:
         self.subscribing.close(str(self.loop.error))
+        self.subscribing.receiver.close()
+
+
+def _disown_after_fork() -> None:
+    """Keep a child off its parent's sockets. The sessions stay listed, so none is finalised."""
+    global _lock
+    _lock = threading.Lock()
+    for session in _sessions.values():
+        session.loop.is_inherited = True
+        session.loop.error = (
+            "Pub/Sub can't be used through a Dask client or worker that a fork has copied: "
+            "make a new Client in the child"
+        )
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_after_fork)
 
 
 @atexit.register

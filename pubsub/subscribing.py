@@ -1,13 +1,18 @@
 """The subscribing half of a session: its inboxes, and their entries in the directory."""
 
+import itertools
 import logging
+import secrets
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import zmq
+
 from .channel import Subscription
 from .config import PubSubConfig
 from .inbox import Inbox
+from .receiver import Receiver
 from .transport import Transport
 
 logger = logging.getLogger(__name__)
@@ -19,36 +24,45 @@ class Subscribing:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._inboxes: dict[str, Inbox] = {}
-        self._listening: set[str] = set()
+        self._numbers = itertools.count()
+        self.receiver = Receiver(transport.loop)
         self.handlers: dict[str, Callable[..., None]] = {
             "message": partial(self._deliver, Inbox.on_message),
             "dropped": partial(self._deliver, Inbox.on_dropped),
             "confirm": partial(self._deliver, Inbox.on_confirm),
             "left": partial(self._deliver, Inbox.on_left),
-            "broken": lambda sub, sender, reason: self.remove(sub, reason),
+            "broken": partial(self._deliver, Inbox.on_broken),
+            "unreachable": lambda sub, sender, reason: self.remove(sub, reason),
         }
 
-    def adopt(self, inbox: Inbox) -> None:
-        """Make sure that the inbox closes with the session. For any thread."""
-        self._inboxes[inbox.id] = inbox
-        if self._transport.loop.error:
-            inbox.close(self._transport.loop.error)
+    def new_inbox(self, lossy: bool) -> Inbox:
+        """An inbox that closes with the session. For any thread."""
+        transport = self._transport
+        sub = f"{transport.name[-64:]}/{secrets.token_hex(6)}"
+        inbox = Inbox(transport, self.receiver, sub, next(self._numbers) % 2**32, lossy)
+        self._inboxes[sub] = inbox
+        if transport.loop.error:
+            inbox.close(transport.loop.error)
+        return inbox
 
     async def add(self, inbox: Inbox, topics: tuple[str, ...], settings: PubSubConfig) -> None:
         transport = self._transport
         if transport.loop.error:
             raise ConnectionError(transport.loop.error)
-        sub = Subscription(inbox.id, transport.id, topics, inbox.lossy, settings.route)
+        sub = Subscription(
+            inbox.id, transport.id, inbox.number, topics, inbox.lossy, settings.route
+        )
         if settings.route != "relay":
             try:
                 socket, sub = transport.sockets.listen(sub, settings.ports)
-            except OSError as error:
+            except (OSError, zmq.ZMQError) as error:
                 if settings.route == "direct":
                     raise
                 logger.warning("The Sub of %s will use the relay: %s", topics, error)
             else:
-                self._listening.add(sub.id)
-                inbox.attach(socket)
+                with self.receiver.lock:
+                    self.receiver.add(inbox.number, inbox, socket)
+                inbox.update_watching()
         if silent := await transport.request("subscribe", tuple(sub), settings.timeout):
             logger.warning(
                 "The Sub of %s may miss what is put on %s, which did not answer within %g s",
@@ -60,9 +74,6 @@ class Subscribing:
     def remove(self, sub: str, reason: str) -> None:
         if inbox := self._inboxes.pop(sub, None):
             self._transport.send("unsubscribe", sub)
-            if sub in self._listening:
-                self._listening.remove(sub)
-                self._transport.sockets.forget(sub)
             inbox.close(reason)
 
     def close(self, reason: str) -> None:

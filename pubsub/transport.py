@@ -12,6 +12,8 @@ from .loop import SessionLoop
 from .owner import Owner
 from .sockets import Sockets
 
+_WAITS_FOR_ANSWER = 20
+
 
 class Transport:
     """A session's channel, with its open requests. Only `forward` is for any thread."""
@@ -28,16 +30,28 @@ class Transport:
 
     async def serve(self, handlers: Mapping[str, Callable[..., None]]) -> None:
         """Connect to the directory, and hand its messages to `handlers` until the comm closes."""
-        comm = await self._owner.connect(self.id)
+        comm, self.encrypted = await self._owner.connect(self.id)
         self.channel = Channel(comm)
-        self._host = self._owner.host(comm)
-        self.encrypted = comm.peer_address.startswith(("tls://", "wss://"))
+        self._interface = self._owner.interface(comm)
         self.loop.connected.set()
         await self.channel.serve({"reply": self._reply, **handlers})
 
+    async def until_silent(self, seconds: float) -> None:
+        """Return once the scheduler has left a ping, or the first request, unanswered so long.
+
+        It counts waits, so that the scheduler isn't blamed for a time when this process was frozen.
+        """
+        answer: asyncio.Future[Any] = asyncio.ensure_future(self.loop.connected.wait())
+        waits = 0
+        while waits < _WAITS_FOR_ANSWER:
+            await asyncio.sleep(seconds / _WAITS_FOR_ANSWER)
+            waits += 1
+            if answer.done():
+                answer, waits = self.request("ping"), 0
+
     @cached_property
     def sockets(self) -> Sockets:
-        return Sockets(self._host, self.encrypted)
+        return Sockets(self.id, self._interface, self.encrypted)
 
     def send(self, *message: Any) -> None:
         """Send a message to the directory."""

@@ -5,6 +5,7 @@ The first byte of a message says what follows:
     0  the bytes themselves
     1  a pickle
     2  the lengths of a pickle and of its large buffers, which follow in frames of their own
+    3  the number of the Sub that this connection's next messages are for
 
 Whatever is longer than `MAX_FRAME` goes on in further frames, so that a listener can refuse
 larger ones from peers that it has yet to check.
@@ -22,7 +23,8 @@ MAX_FRAME = 64 * 2**20
 CURVE_OVERHEAD = 33  # per frame: command name, nonce, authenticator and flags
 WINDOW = 128 * 2**20  # the total `weight` of the messages that one link may leave unread
 
-_BYTES, _PICKLE, _BUFFERS = b"\0", b"\1", b"\2"
+_BYTES, _PICKLE, _BUFFERS, _ADDRESS = b"\0", b"\1", b"\2", b"\3"
+_ADDRESS_FORMAT = struct.Struct("<cI")
 _LARGE = 64 * 2**10  # from this size on, a copy costs more than a frame
 _RELAY_OVERHEAD = 96  # Dask's framing, and the names of the two ends
 
@@ -40,12 +42,27 @@ def link_size(frames: Frames, route: str, encrypted: bool) -> int:
     if route == "relay":
         return _RELAY_OVERHEAD + sum(map(len, frames))
     extra = CURVE_OVERHEAD if encrypted else 0
+    if len(frames) == 1:
+        return _framed(len(frames[0]) + extra)
     return sum([_framed(len(frame) + extra) for frame in frames])
 
 
 def weight(frames: Frames) -> int:
     """A message's size, clipped so that a window holds from 8 to 4,096 messages."""
     return min(max(sum(map(len, frames)), WINDOW // 4096), WINDOW // 8)
+
+
+def address(number: int) -> bytes:
+    """What goes before a message that is for another Sub than the last on its connection."""
+    return _ADDRESS_FORMAT.pack(_ADDRESS, number)
+
+
+def addressee(frames: Frames) -> int | None:
+    """The number in an `address`, or None for a message."""
+    if len(frames[0]) != _ADDRESS_FORMAT.size:
+        return None
+    tag, number = _ADDRESS_FORMAT.unpack(frames[0])
+    return number if tag == _ADDRESS else None
 
 
 def encode(message: Any, copy: bool = True) -> Frames:

@@ -1,13 +1,17 @@
 """Real clusters on loopback, and ways to look inside them."""
 
+import os
 import signal
+import socket
+import subprocess
 import sys
 import threading
 import time
 import traceback
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import dask
+import psutil
 from distributed import LocalCluster
 from distributed.utils import get_mp_context
 
@@ -79,3 +83,72 @@ def signal_beside_the_main_thread(number, waiting_in):
 
     eventually(is_waiting)
     signal.raise_signal(number)
+
+
+class Daemons(ExitStack):
+    """A scheduler and workers as `dask` starts them, each a process group of its own."""
+
+    def __init__(self, folder, *scheduler_flags, environment=(), descriptors=None):
+        super().__init__()
+        self.file = str(folder / "scheduler.json")
+        self._flags, self._environment = scheduler_flags, os.environ | dict(environment)
+        self._limit = [] if descriptors is None else ["prlimit", f"--nofile={descriptors}"]
+
+    def scheduler(self):
+        return self._start("scheduler", "--host", "127.0.0.1", "--port", "0", *self._flags)
+
+    def worker(self, *flags):
+        """Unless the flags say otherwise, it has no nanny, and a port of its own choice."""
+        flags = flags if "--nanny" in flags else ("--no-nanny", *flags)
+        flags = flags if "--listen-address" in flags else ("--host", "127.0.0.1", *flags)
+        return self._start("worker", "--nthreads", "1", *flags)
+
+    @staticmethod
+    def kill(*processes):
+        for process in processes:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+
+    def _start(self, role, *flags):
+        command = [*self._limit, sys.executable, "-m", f"distributed.cli.dask_{role}", *flags]
+        command += ["--scheduler-file", self.file]
+        command += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        options = {"env": self._environment, "stderr": subprocess.DEVNULL}
+        process = subprocess.Popen(command, start_new_session=True, **options)
+        self.callback(self.kill, process)
+        return process
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def own_connections():
+    """This process's established TCP connections. A copy of each is valid during its turn."""
+    for connection in psutil.Process().net_connections("tcp"):
+        if connection.status != psutil.CONN_ESTABLISHED:
+            continue
+        with (
+            suppress(OSError),  # it has closed since
+            socket.fromfd(connection.fd, connection.family, connection.type) as copy,
+        ):
+            yield copy
+
+
+def cut_direct_links(client):
+    """Break this process's connections to and from Subs, as a firewall would. Returns how many."""
+
+    def ports(dask_scheduler):
+        subs = dask_scheduler.plugins["driftsync-pubsub"]._subscribers.values()
+        endpoints = {sub.subscription.endpoint for topic in subs for sub in topic}
+        return {int(endpoint.rpartition(":")[2]) for endpoint in endpoints if endpoint}
+
+    listening, cut = client.run_on_scheduler(ports), 0
+    for connection in own_connections():
+        with suppress(OSError):  # it is the other end of one that was just cut
+            if listening & {connection.getsockname()[1], connection.getpeername()[1]}:
+                connection.shutdown(socket.SHUT_RDWR)
+                cut += 1
+    return cut

@@ -15,8 +15,9 @@ from distributed import Client, Security
 
 from driftsync.pubsub import Pub, Sub, wire
 from driftsync.pubsub.sockets import Sockets
+from tests.clusters import cut_direct_links, free_port, own_connections
 
-from .helpers import PATIENCE, in_thread, link_of, local_cluster, routes, take
+from .helpers import PATIENCE, in_thread, link_of, local_cluster, routes, take, until
 
 
 @pytest.fixture(scope="module", params=["tcp", "tls"])
@@ -81,14 +82,43 @@ def test_counted_bytes_are_those_on_the_wire_and_tls_hides_them(own_client, monk
         assert (b"s" * 32 in tap.seen) == plain
 
 
-def test_a_link_that_breaks_is_an_error_and_not_a_silent_gap(own_client, monkeypatch):
-    advertise(monkeypatch, tap := Tap())
-    with Sub("t", client=own_client) as sub, Pub("t", client=own_client) as pub:
-        pub.put(1)
-        assert take(sub, 1) == [1]
-        tap.near.shutdown(socket.SHUT_RDWR)
-        with pytest.raises(ConnectionError, match="messages may be missing"):
-            sub.get(PATIENCE)
+@pytest.mark.parametrize("route", ["auto", "direct"])
+def test_a_link_that_breaks_goes_on_with_nothing_lost_or_repeated(own_client, route):
+    def publish(pub):
+        for i in range(n):
+            pub.put((i, bytes(i % 5 * 30_000)))
+
+    n, got = 6000, []
+    with (
+        dask.config.set({"driftsync.pubsub.route": route}),
+        Sub("t", client=own_client) as sub,
+        Sub("t", client=own_client, lossy=True) as lossy,
+        Pub("t", client=own_client) as pub,
+    ):
+        publishing = in_thread(publish, pub)
+        for cuts in range(3):
+            got += [sub.get(PATIENCE)[0] for _ in range(n // 3 - 700 * (cuts == 0))]
+            assert cut_direct_links(own_client) or cuts
+        got += [sub.get(PATIENCE)[0] for _ in range(700)]
+        publishing.result(PATIENCE)
+        assert got == list(range(n))
+        # One that has broken so soon isn't made again, unless there is no other way.
+        until(lambda: routes(pub) == ["relay" if route == "auto" else "direct"] * 2)
+        pub.close()
+        kept = [lossy.get(0)[0] for _ in range(n - lossy.dropped)]
+        assert kept == sorted(set(kept))
+
+
+def test_both_ends_of_a_link_send_keepalives(own_client):
+    with Sub("t", client=own_client), Pub("t", client=own_client) as pub:
+        port = address(link_of(pub).sub.endpoint)[1]
+        options = (socket.SOL_SOCKET, socket.SO_KEEPALIVE), (socket.SOL_TCP, socket.TCP_KEEPIDLE)
+        found = [
+            [connection.getsockopt(*option) for option in options]
+            for connection in own_connections()
+            if port in (connection.getsockname()[1], connection.getpeername()[1])
+        ]
+        assert found == [[1, 15]] * 2
 
 
 @pytest.fixture
@@ -115,18 +145,23 @@ def test_an_unreachable_subscriber_is_told_so_if_the_relay_is_ruled_out(client, 
         sub.get(PATIENCE)
 
 
-def test_subs_listen_only_within_the_port_range(client):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with dask.config.set({"driftsync.pubsub.ports": f"{port}:{port}"}), Sub("t"), Pub("t") as pub:
+def test_subs_listen_only_within_the_port_range_and_a_clients_share_one(client, cluster):
+    port = free_port()
+    with (
+        Sub("opened before the range was set"),
+        dask.config.set({"driftsync.pubsub.ports": f"{port}:{port}"}),
+        Sub("t"),
+        Pub("t") as pub,
+        Client(cluster, set_as_default=False) as other,
+    ):
         assert address(link_of(pub).sub.endpoint) == ("127.0.0.1", port)
-        with Sub("t"):
-            assert routes(pub) == ["direct", "relay"]
+        with Sub("t"), Sub("t", client=other):
+            assert routes(pub) == ["direct", "direct", "relay"]
         with (
             dask.config.set({"driftsync.pubsub.route": "direct"}),
             pytest.raises(OSError, match="no port"),
         ):
-            Sub("t")
+            Sub("t", client=other)
 
 
 class Marker:
