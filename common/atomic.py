@@ -13,6 +13,9 @@ from typing import IO
 #: How the name of anything half written begins.
 DRAFT = ".draft-"
 
+#: The open descriptors of `lock_descriptor`.
+_locks: set[int] = set()
+
 
 @contextmanager
 def replacing(path: Path, prefix: str = DRAFT) -> Iterator[IO[bytes]]:
@@ -49,8 +52,7 @@ def claimed(folder: Path) -> Iterator[bool]:
         return
     import fcntl
 
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
+    with lock_descriptor(folder, os.O_RDONLY) as descriptor:
         locked = True
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -59,5 +61,25 @@ def claimed(folder: Path) -> Iterator[bool]:
         except OSError:  # some network file systems
             locked = False
         yield locked
+
+
+@contextmanager
+def lock_descriptor(path: Path, flags: int) -> Iterator[int]:
+    """A descriptor to lock. A forked child lets go of it, so the lock ends with this process."""
+    _locks.add(descriptor := os.open(path, flags, 0o666))
+    try:
+        yield descriptor
     finally:
+        _locks.discard(descriptor)
         os.close(descriptor)
+
+
+def _let_go_of_locks() -> None:
+    if _locks:
+        with open(os.devnull) as nothing:
+            for descriptor in _locks:
+                os.dup2(nothing.fileno(), descriptor, inheritable=False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_let_go_of_locks)

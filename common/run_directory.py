@@ -12,8 +12,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from .atomic import claimed, replacing
+from .atomic import replacing
 from .errors import InputError
+from .folder_lock import run_lock
 from .formats import Format, open_arrays
 from .parameters import parameter
 
@@ -100,11 +101,13 @@ class DirectoryWriter:
     """Writes a run directory, replacing each file atomically.
 
     Entering makes the folder and locks it, or raises `InputError`: do it before any real work.
-    Leaving removes the folders that were made, if they are still empty.
+    Leaving removes the folders that were made, if they are still empty. A writer that is
+    ``joining`` saves the run that has the folder now.
     """
 
-    def __init__(self, directory: str | os.PathLike[str]) -> None:
+    def __init__(self, directory: str | os.PathLike[str], joining: bool = False) -> None:
         self.directory = Path(directory)
+        self._joining = joining
         #: Where files go: the directory, or a folder in it.
         self._folder = self.directory
         self._created: list[Path] = []
@@ -154,14 +157,8 @@ class DirectoryWriter:
             )
         folders = self._folder, *self._folder.parents
         self._created = [folder for folder in folders if not folder.exists()]
-        self._lock(self._folder)
-
-    def _lock(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            self._locks.enter_context(claimed(folder))
-        except BlockingIOError:
-            raise InputError(f"the run in {self.directory} is still going") from None
+        self.directory.mkdir(parents=True, exist_ok=True)
+        self._locks.enter_context(run_lock(self.directory, self._joining))
 
     def _release(self) -> None:
         self._locks.close()

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import nn
 
-from ...common.atomic import DRAFT
 from ...common.errors import InputError
+from ...common.folder_lock import lasting_names
 from ...common.parameters import parameter
 from ...common.run_directory import POLICY_RUN, REPORT, RESULT, RUN, DirectoryWriter, RunReader
 from ...workers.rl.agent import Design
@@ -118,10 +118,10 @@ class PolicyWriter(DirectoryWriter):
     def _open(self) -> None:
         super()._open()
         directory, resume = self.directory, self.earlier is not None
-        names = {entry.name for entry in directory.iterdir()}
+        names = lasting_names(directory)
         if not resume and names & {BEST, LAST, CHECKPOINT_FILE}:
             raise InputError(f"{directory} holds a run: resume it, or name a new or empty folder")
-        if not resume and any(not name.startswith(DRAFT) for name in names):
+        if not resume and names:
             try:
                 PolicyReader(self.directory)  # one that failed before it had learnt anything
             except InputError:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, ClassVar
@@ -14,6 +15,7 @@ import numpy as np
 
 from ....common.atomic import DRAFT, replacing, sync_folder
 from ....common.errors import InputError
+from ....common.folder_lock import run_lock
 from ....common.formats import Format, NewerFormatError, open_arrays
 from ....protocol.drift_scale import DriftScale
 from ....protocol.messages import Mark
@@ -93,17 +95,24 @@ class Checkpointer:
         sync_folder(self.folder)
 
 
-def prepare_folder(folder: Path) -> None:
-    """Make the folder, try writing to it, and clear away saves that a kill cut short."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder, prefix=DRAFT, buffering=0) as probe:
-            probe.write(b"\0")
-        for partial in folder.glob(f"{_PARTIAL}*"):
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        cause = "it is a file" if folder.is_file() else error.strerror
-        raise CheckpointError(f"can't keep a checkpoint in {folder}: {cause}") from error
+@contextmanager
+def held_folder(folder: Path, joining: bool) -> Iterator[None]:
+    """Make a checkpoint's folder and keep other runs out, or raise `InputError`. See `run_lock`."""
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(run_lock(folder, joining))
+            with tempfile.TemporaryFile(dir=folder, prefix=DRAFT, buffering=0) as probe:
+                probe.write(b"\0")
+        except OSError as error:
+            cause = "it is a file" if folder.is_file() else error.strerror
+            raise CheckpointError(f"can't keep a checkpoint in {folder}: {cause}") from error
+        yield
+
+
+def clear_partial_saves(folder: Path) -> None:
+    for partial in folder.glob(f"{_PARTIAL}*"):
+        partial.unlink(missing_ok=True)
 
 
 def read_checkpoint(folder: Path) -> Checkpoint | None:

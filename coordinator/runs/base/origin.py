@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
@@ -15,7 +16,8 @@ from .checkpoint import (
     Checkpointer,
     CheckpointError,
     CheckpointHeader,
-    prepare_folder,
+    clear_partial_saves,
+    held_folder,
     read_checkpoint,
 )
 from .feeder import Feeder
@@ -42,9 +44,11 @@ class Origin:
     #: These go into the `CheckpointHeader`. Names in the identity may mark parameters.
     identity: Mapping[str, Any] = field(default_factory=dict)
     notes: Mapping[str, Any] = field(default_factory=dict)
+    #: Whether the run's directory writer holds the folder already.
+    is_held: bool = False
 
     @classmethod
-    def find(cls, settings: RunSettings, overwrite: bool = False) -> Origin:
+    def find(cls, settings: RunSettings, overwrite: bool = False, is_held: bool = False) -> Origin:
         """The origin that the settings name. A folder that won't do raises `CheckpointError`.
 
         With ``overwrite``, a new run may replace an unfinished one.
@@ -52,10 +56,15 @@ class Origin:
         if settings.checkpoint is None:
             return cls()
         folder = Path(settings.checkpoint).expanduser().absolute()
-        try:
-            saved = read_checkpoint(folder)
-        except CheckpointError as error:
-            raise CheckpointError(f"{error}. To start again, move it away") from error
+        # This refuses a folder that is in use at once. The run holds it only from its start, so
+        # that no error before that leaves it locked.
+        is_moot = settings.resume and not folder.is_dir()
+        with nullcontext() if is_moot else held_folder(folder, joining=is_held):
+            try:
+                saved = read_checkpoint(folder)
+            except CheckpointError as error:
+                raise CheckpointError(f"{error}. To start again, move it away") from error
+            clear_partial_saves(folder)
         if settings.resume and saved is None:
             raise CheckpointError(
                 f"there is no checkpoint to resume in {folder}: a run saves its first one after "
@@ -67,8 +76,7 @@ class Origin:
                 f"{parameter('resume', True)} to go on with it, or delete its {CHECKPOINT_FILE} to "
                 "start again"
             )
-        prepare_folder(folder)
-        return cls(folder, saved if settings.resume else None)
+        return cls(folder, saved if settings.resume else None, is_held=is_held)
 
     def seeded(self, settings: RunSettings) -> RunSettings:
         """Settings that draw the same seed every time, which a checkpoint can then keep."""
@@ -118,7 +126,7 @@ class Origin:
         identity = {stored_name(name): value for name, value in known.identity.items()}
         heading = CheckpointHeader(plan.id, plan.seed, identity, known.notes)
         plan = replace(plan, checkpointer=Checkpointer(self.folder, heading))
-        launch = replace(launch, plan=plan)
+        launch = replace(launch, plan=plan, is_folder_held=self.is_held)
         return self._resumed(launch, self.saved) if self.saved else launch
 
     def _resumed(self, launch: Launch, saved: Checkpoint) -> Launch:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +13,7 @@ from ....common.sklearn_config import SklearnConfig
 from ....protocol.rules import Rules
 from ....workers.models.trainer import Trainer
 from ....workers.sites.runner import SiteSpec
-from .checkpoint import Checkpointer
+from .checkpoint import Checkpointer, held_folder
 from .feeder import Feeder
 from .journal import RunSnapshot
 from .report import RoundSummary
@@ -31,6 +32,8 @@ class RunPlan:
     #: Plain values that whoever started the run keeps with it.
     about: Mapping[str, Any] | None = None
     checkpointer: Checkpointer | None = None
+    #: How often a site reads its source, one that is added later included.
+    passes: int = 1
     sklearn_config: SklearnConfig = field(default_factory=SklearnConfig)
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
 
@@ -51,6 +54,13 @@ class Launch:
     timing: Timing | None = None
     #: If given, each site runs in a process of its own, and this takes what they print.
     on_output: Callable[[PrintedLine], None] | None = None
+    #: Whether the run's directory writer holds the checkpoint's folder already.
+    is_folder_held: bool = False
+
+    def hold_folder(self, stack: ExitStack) -> None:
+        """Keep other runs out of the checkpoint's folder until the stack closes."""
+        if checkpointer := self.plan.checkpointer:
+            stack.enter_context(held_folder(checkpointer.folder, joining=self.is_folder_held))
 
     @property
     def in_own_process(self) -> bool:
@@ -59,6 +69,13 @@ class Launch:
     @property
     def feeder(self) -> Feeder | None:
         return self.data if isinstance(self.data, Feeder) else None
+
+    @property
+    def n_sites(self) -> int | None:
+        """None if there is to be one for each worker."""
+        if isinstance(self.data, Feeder):
+            return self.data.n_sites(self.start.commit)
+        return len(self.data)
 
     def sites(self, default_count: int) -> Sequence[SiteSpec]:
         if isinstance(self.data, Feeder):

@@ -20,7 +20,7 @@ def open_origin(
     settings: RunSettings, writer: RunWriter, notice: Callable[[str], None], unit: str = "row"
 ) -> Origin:
     """Where the run in ``writer`` starts from. ``unit`` is what notices call a row."""
-    origin = Origin.find(settings, overwrite=True)
+    origin = Origin.find(settings, overwrite=True, is_held=True)
     if saved := origin.saved:
         if LINEAGE not in saved.heading.notes:
             raise InputError(f"no driftsync command made the checkpoint in {writer.directory}")

@@ -19,6 +19,7 @@ from pathlib import Path
 
 from ....common.atomic import DRAFT, claimed, sync_folder
 from ....common.errors import InputError
+from ....common.folder_lock import lasting_names
 from ....common.formats import Format
 from ....common.parameters import parameter
 from ....common.run_directory import (
@@ -42,8 +43,10 @@ class RunWriter(DirectoryWriter):
     After `commit`, each write replaces its one file in the directory.
     """
 
-    def __init__(self, directory: str | os.PathLike[str], format: Format = TABLE_RUN) -> None:
-        super().__init__(directory)
+    def __init__(
+        self, directory: str | os.PathLike[str], format: Format = TABLE_RUN, joining: bool = False
+    ) -> None:
+        super().__init__(directory, joining)
         self._format = format
         self.lineage = uuid.uuid4().hex[:12]
         self._folder = self._draft
@@ -64,15 +67,21 @@ class RunWriter(DirectoryWriter):
     def _open(self) -> None:
         if self.directory.is_dir():
             self._check()
-            self._tidy()
         super()._open()
+        self._tidy()
+        self._claim(self._draft)
+
+    def _claim(self, draft: Path) -> None:
+        """Keep the draft from being tidied away by another writer that saves the same run."""
+        draft.mkdir(exist_ok=True)
+        self._locks.enter_context(claimed(draft))
 
     def take_over(self, lineage: str) -> None:
         """Go on in the draft of the run that is resumed, in place of this writer's empty one."""
         if not (isinstance(lineage, str) and lineage.isalnum()):
             raise InputError(f"{self.directory / CHECKPOINT_FILE} is damaged: it names no draft")
         draft = self.directory / f"{DRAFT}{lineage}"
-        self._lock(draft)
+        self._claim(draft)
         self._draft.rmdir()
         self.lineage, self._folder = lineage, draft
         for file in draft.iterdir():
@@ -106,11 +115,11 @@ class RunWriter(DirectoryWriter):
         return draft if (draft / ROUNDS).exists() else None
 
     def _check(self) -> None:
-        names = {entry.name for entry in self.directory.iterdir()}
+        names = lasting_names(self.directory)
         saved = None if RUN in names else read_checkpoint(self.directory)
         if saved and LINEAGE in saved.heading.notes:  # a first run that hasn't ended
             return
-        if any(name != CHECKPOINT_FILE and not name.startswith(DRAFT) for name in names):
+        if names - {CHECKPOINT_FILE}:
             try:
                 self.earlier_run()
             except InputError as error:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -27,7 +29,10 @@ class SimulatedRun(Run):
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch.plan, launch.feeder)
         self._plan, sites = launch.plan, launch.sites(SIMULATED_SITES)
-        self._simulation = Simulation(launch.plan, sites, launch.start, launch.timing)
+        with ExitStack() as stack:
+            launch.hold_folder(stack)
+            self._simulation = Simulation(launch.plan, sites, launch.start, launch.timing)
+            self._release_folder = weakref.finalize(self, stack.pop_all().close)
         self._summaries = Summaries(launch.start.commit.round, launch.history)
         self._launch = launch
         self._saved_at = time.monotonic()
@@ -68,7 +73,7 @@ class SimulatedRun(Run):
     def _add_site(self, source: Source) -> int:
         simulation = self._with_sources()
         site = max(simulation.specs) + 1
-        spec = source_spec(site, source, self._launch.settings.passes)
+        spec = source_spec(site, source, self._plan.passes)
         if self._ended is not None:
             raise RunError("the run has ended, so no site can be added")
         simulation.specs[site] = spec
@@ -144,6 +149,7 @@ class SimulatedRun(Run):
                 step()
             except RunError as failure:
                 self._error = self._error or failure
+        self._release_folder()
 
     def _save(self, final: bool) -> None:
         checkpointer = self._plan.checkpointer
