@@ -8,25 +8,18 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from typing import Any, Self
 
+import dask
 from distributed import Client, Future
 
 from ..common.signals import Interrupts
 from ..pubsub import Pub, Sub
+from . import parcels
 from .checks import check_cluster, check_scheduler, verified_workers
 from .group import TaskGroup
 from .member import CHANGES, STOP, ask, run_member, topic
-from .supervisor import Supervisor
-from .task import Task
+from .task import NOWHERE, Task
 
 _POLL_SECONDS = 0.1
-#: The address of no worker. A task that is restricted to it waits until the group has placed it.
-_NOWHERE = "driftsync-unplaced"
-
-
-def install(client: Client) -> None:
-    """Give the scheduler a `Supervisor`, unless it has one."""
-    check_scheduler(client)
-    client.register_plugin(Supervisor())
 
 
 class GroupClient:
@@ -42,7 +35,7 @@ class GroupClient:
     @classmethod
     def open(cls, client: Client, group: TaskGroup, listen: bool = True) -> Self:
         """Send the group to the scheduler. `latest` and `await_start` need ``listen``."""
-        install(client)
+        check_scheduler(client)
         self = cls(client, group.id)
         self._is_owner = True
         with ExitStack() as on_failure:
@@ -71,16 +64,17 @@ class GroupClient:
     ) -> None:
         """Have each incarnation call ``work(member, *arguments)``, listening to ``topics``."""
         self._tasks.setdefault(task.key, task)
-        self._futures[task.key] = self.client.submit(
-            run_member,
-            self.id,
-            tuple(topics),
-            work,
-            *arguments,
-            key=task.key,
-            workers=[task.worker or _NOWHERE],
-            resources=dict(task.placement.resources) or None,
-        )
+        # Its placement has taken the user's own annotations into account.
+        with dask.annotate(resources=dict(task.placement.resources), allow_other_workers=False):
+            self._futures[task.key] = self.client.submit(
+                run_member,
+                self.id,
+                tuple(topics),
+                work,
+                *arguments,
+                key=task.key,
+                workers=[task.worker or NOWHERE],
+            )
 
     def latest(self, task: Task) -> Task:
         """The task as the group last told of it. Raises ConnectionError if the cluster is gone."""
@@ -102,6 +96,11 @@ class GroupClient:
                 pub.wait_for_subscribers(1, _POLL_SECONDS)
             interrupts.deliver()
         return self.latest(task)
+
+    def state_left_by(self, task: Task) -> Any:
+        """What a task that has moved gave to `Member.hand_over`, or None."""
+        parcel = self.ask("take_state", task.key)
+        return None if parcel is None else parcels.unpack(parcel, self.ask)
 
     def dismiss(self, task: Task, hung: bool = False) -> None:
         """Give a task up. Its worker is avoided from now on if its thread is ``hung`` there."""

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import json
+import math
 import os
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..common.settings import whole_number
-from .checks import check_scheduler, worker_faults
+from .checks import await_workers, check_scheduler, check_some_worker
 from .errors import ClusterError, unreachable
 from .local import start_local
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Security
 
 _CONNECT_SECONDS = 4
+_RETRY_SECONDS = 0.5
 
 
 @contextmanager
@@ -30,6 +33,9 @@ def open_client(
     scheduler_file: str | os.PathLike[str] | None = None,
     wait_for_workers: int | None = None,
     may_start: bool = True,
+    needs_workers: bool = True,
+    security: Security | None = None,
+    patience: float = 0.0,
 ) -> Iterator[Client]:
     """A client whose cluster has a worker that can run driftsync. It closes only what it opened.
 
@@ -37,6 +43,9 @@ def open_client(
     ``n_workers`` processes, the current Dask client, the scheduler in Dask's configuration, and
     a local cluster with a process per core. ``wait_for_workers`` waits, without a time limit,
     until that many have joined. Any thread may leave the context.
+
+    A named scheduler is reached with ``security``, or else as Dask's configuration says. If it
+    isn't there, it is waited for ``patience`` seconds.
     """
     if n_workers is not None:
         whole_number("n_workers", n_workers, 1)
@@ -57,17 +66,13 @@ def open_client(
             yield client
             return
         if client is None:
-            client = _connect(address or _read_address(scheduler_file))
+            client = _connect_within(patience, address, scheduler_file, security)
             opened.callback(client.close)
+        check_scheduler(client)
         if wait_for_workers:
-            check_scheduler(client)  # a wrong scheduler isn't worth waiting for
-            try:
-                client.wait_for_workers(wait_for_workers)
-            except OSError as error:
-                raise unreachable(client.scheduler.address, error) from error
-        faults = worker_faults(client, None, {})
-        if all(faults.values()):  # otherwise workers= may yet pick the good ones
-            raise ClusterError(str(faults[min(faults)]))
+            await_workers(client, wait_for_workers, math.inf)
+        if needs_workers:
+            check_some_worker(client)
         yield client
 
 
@@ -101,8 +106,25 @@ def _read_address(path: Any) -> str:
     )
 
 
-def _connect(address: str) -> Client:
-    from distributed import Client
+def _connect_within(
+    seconds: float, address: str | None, file: Any, security: Security | None
+) -> Client:
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return _connect(address or _read_address(file), security)
+        except ClusterError:
+            if time.monotonic() >= deadline:
+                raise
+        time.sleep(_RETRY_SECONDS)
+
+
+def _connect(address: str, security: Security | None) -> Client:
+    from distributed import Client, get_worker
+
+    worker = None
+    with suppress(ValueError):
+        worker = None if security else get_worker()
 
     class ImpatientClient(Client):
         def start(self, **kwargs: Any) -> None:
@@ -115,6 +137,13 @@ def _connect(address: str) -> Client:
                 raise
 
     try:
-        return ImpatientClient(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        return ImpatientClient(
+            address,
+            timeout=_CONNECT_SECONDS,
+            set_as_default=False,
+            security=security or (worker and worker.security),
+            # Under this name Dask presents the worker's certificate, the only one it may have.
+            name="worker" if worker else None,
+        )
     except Exception as error:  # a bad address, TLS settings and a foreign server all differ
         raise unreachable(address, error) from error

@@ -12,25 +12,34 @@ import math
 import pickle
 from collections import Counter
 from collections.abc import Callable, Collection
-from functools import cache, partial
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from distributed.metrics import time
 
 from ..common.parameters import parameter, spell
 from ..common.pickling import PackedError
+from ..common.stash import Stash
 from ..pubsub import directory
+from .demand import Demand, worker_patience
 from .errors import ClusterError
 from .member import CHANGES, STOP, topic
-from .placement import choose_worker, matching_workers, resolve_names
+from .parcels import Parcel, ParcelOffice
+from .placement import Placer
 from .restarts import RestartLimit
-from .task import Task
-from .versions import WorkerVersions
+from .task import NOWHERE, Task
+from .worker_pool import DIED, RETIRED, SHUT_DOWN, Departure, WorkerPool
 
 #: How long the end of a group waits for a task that is stuck in a user's code.
 GRACE_SECONDS = 2.0
 #: An incarnation that lasts this long wasn't doomed, even if it had no progress to make.
 _HEALTHY_SECONDS = 600.0
+#: The longest that tasks get to save their work before they are moved.
+_HANDOVER_SECONDS = 60.0
+#: How long a task waits to start, or an uneven load lasts, before something is done about it.
+_SETTLE_SECONDS = 2.0
+#: How long the last word on a task waits for its worker's nanny to say why that died.
+_VERDICT_SECONDS = 0.25
 #: Dask keeps a task while some client wants it. This made-up one wants detached tasks.
 _OWNER_OF_DETACHED = "driftsync-groups"
 
@@ -45,7 +54,7 @@ class Outcome(NamedTuple):
 _SUCCESS = Outcome()
 
 
-class TaskGroup:
+class TaskGroup(ParcelOffice):
     """The long-lived tasks of one job. A client makes it, and `GroupClient.open` sends it off.
 
     From then on every method runs on the scheduler's event loop, and clients and tasks call the
@@ -71,6 +80,7 @@ class TaskGroup:
         max_restarts: float = math.inf,
         nanny_seconds: float = 0.0,
     ) -> None:
+        super().__init__()
         self.id = group_id
         self.timeout = timeout
         self.restarts = RestartLimit(max_restarts)
@@ -85,30 +95,33 @@ class TaskGroup:
         #: Whether the work is done, and the tasks are returning in their own time.
         self.is_winding_down = False
         self._nanny_seconds = nanny_seconds
-        #: The workers with a nanny at the last placement, and until when they are waited for.
-        self._nannied: set[str] = set()
-        self._nanny_deadline = 0.0
-        #: Tasks that were given up, but whose threads may hang on their workers for ever.
-        self._hung: list[Task] = []
         self._kept: list[str] = []
+        #: What tasks have handed over, by their keys, until the client takes it.
+        self._states: dict[str, Stash] = {}
+        #: The tasks whose wait has been told of.
+        self._waits_told: set[str] = set()
+        self._even_at = 0.0
+        self._spreading: asyncio.Task[None] | None = None
 
     def open(
         self,
-        scheduler: Any,
+        pool: WorkerPool,
+        demand: Demand,
         owner: str,
-        verified: set[str],
         every_task: dict[str, Task],
         tidy: Callable[[], None],
     ) -> None:
-        """Begin to work on the scheduler. The ``owner`` has checked the ``verified`` workers."""
-        self.scheduler, self.every_task = scheduler, every_task
-        self.versions = WorkerVersions(scheduler, verified)
-        self._resolve = cache(partial(resolve_names, scheduler))
-        self._owner, self._tidy = owner, tidy
-        self._directory = directory.install(scheduler)
+        """Begin to work on the scheduler."""
+        self.scheduler, self.pool, self.every_task = pool.scheduler, pool, every_task
+        self.placer = Placer(
+            pool, self.tasks, self.peers, every_task, self.timeout, self._nanny_seconds
+        )
+        self._demand, self._owner, self._tidy = demand, owner, tidy
+        self._directory = directory.install(self.scheduler)
         self._changed = asyncio.Event()
         self.holders[owner] += 1
         self._timer = asyncio.get_running_loop().call_soon(self._inspect, time())
+        self.log_event("start")
 
     # What a subclass may say
 
@@ -118,6 +131,18 @@ class TaskGroup:
     def peers(self) -> Collection[Task]:
         """The tasks that are to be spread evenly over the workers."""
         return self.tasks.values()
+
+    def check_beside(self, other: TaskGroup) -> None:
+        """Raise if this group can't be opened while the other is there."""
+
+    async def save_work(self) -> None:
+        """Tasks are about to be moved. Return once that would lose nothing."""
+
+    def warn(self, text: str) -> None:
+        """Tell the user something."""
+
+    def on_explained(self, worker: Departure) -> None:
+        """A nanny has said why its worker died. The worker's tasks may have been lost already."""
 
     def on_lost(self, task: Task, cause: str, planned: bool) -> None:
         """An incarnation has ended, and the next is about to start."""
@@ -144,45 +169,35 @@ class TaskGroup:
     def add(self, tasks: list[Task], replacing: bool = False) -> list[Task]:
         """Choose a worker for each task, or raise `ClusterError`. The client then submits them.
 
-        Tasks that are ``replacing`` lost ones wait for a worker, if there is none for now.
+        A task waits for a worker if it is ``replacing`` a lost one and there is none for now, or
+        if an adaptive cluster may yet make room for it.
         """
         try:
             for task in tasks:
-                task.since = time()
+                task.since, task.incarnation = time(), task.incarnation + replacing
                 self.tasks[task.key] = self.every_task[task.key] = task
-                if not replacing:
-                    task.worker = self.choose_worker(task)
-                elif self._matching(task) and not self._awaits_nanny(task):
-                    self._move(task)
+                try:
+                    if not replacing:
+                        self._assign(task, self.placer.choose(task))
+                    elif self.placer.matching(task) and not self.placer.awaits_nanny(task):
+                        self._place(task)
+                except ClusterError:
+                    if task.pinned or not self._demand.is_adaptive:
+                        raise
         except ClusterError:
             for task in tasks:
                 self._drop(task)
             raise
+        self._demand.withdraw(self._owner)
         return tasks
 
-    def choose_worker(self, task: Task) -> str:
-        now, workers = time(), self._matching(task)
-        if task.incarnation > 1:  # a worker that is nearly out of time is no place to go
-            workers = [worker for worker in workers if now - worker.last_seen < self.timeout * 0.75]
-        usable = [worker for worker in workers if not self.versions.fault(worker)]
-        if workers and not usable:
-            raise ClusterError(self.versions.fault(workers[0]))
-        own = [*self.tasks.values(), *self._hung]
-        shunned = [task.left, *(other.worker for other in self._hung)]
-        chosen = choose_worker(task, usable, own, self.peers(), self.every_task.values(), shunned)
-        self._nannied = {worker.address for worker in workers if worker.nanny}
-        return chosen
-
-    def _matching(self, task: Task) -> list[Any]:
-        names = self._resolve(task.placement.workers)
-        return matching_workers(self.scheduler, names, task.placement.resources)
-
-    def check_in(self, key: str, worker: str) -> tuple[Task, Any] | None:
+    def check_in(self, key: str, worker_id: str) -> tuple[Task, Any] | None:
         """The task and its `start_data`, or None for a copy that Dask has run by mistake."""
         task = self.tasks.get(key)
-        if self.outcome or task is None or task.started or task.worker != worker:
+        if self.outcome or task is None or task.started or task.worker_id != worker_id:
             return None
         task.started, task.since = True, time()
+        self._waits_told.discard(key)
         self._tell_client(task)
         return task, self.start_data(task)
 
@@ -218,11 +233,31 @@ class TaskGroup:
             self._drop(task)
         self.notify()
 
-    def worker_left(self, worker: str, retired: bool) -> None:
-        for task in [task for task in self.tasks.values() if task.worker == worker]:
-            if worker in self._nannied:
-                self._nanny_deadline = time() + self._nanny_seconds
-            self.lose(task, f"its worker {worker} {'was retired' if retired else 'died'}", retired)
+    def worker_leaving(self, worker: Departure) -> None:
+        """Move the tasks that can go. The others stay, since a retirement may be called off."""
+        for task in self._tasks_on({worker.id}):
+            if task.restartable or not task.started or worker.fate == SHUT_DOWN:
+                self._lose_with(task, task.incarnation, worker)
+
+    def worker_left(self, worker: Departure) -> None:
+        for task in self._tasks_on({worker.id}):
+            self.placer.note_death(worker.id)
+            if task.key in self.scheduler.tasks:  # a new worker may take over the address
+                self.scheduler.set_restrictions({task.key: [NOWHERE]})
+            is_last = not task.restartable or not self.restarts.has_room(task.key)
+            if is_last and worker.has_nanny and worker.fate == DIED:
+                later = asyncio.get_running_loop().call_later
+                later(_VERDICT_SECONDS, self._lose_with, task, task.incarnation, worker)
+            else:
+                self._lose_with(task, task.incarnation, worker)
+
+    def _lose_with(self, task: Task, incarnation: int, worker: Departure) -> None:
+        if task.key in self.tasks and task.incarnation == incarnation:
+            worker = self.pool.latest(worker)
+            # A worker also shuts down when it can't load a task, and would do so again and again.
+            planned = worker.is_planned and (task.started or worker.fate == RETIRED)
+            task.fate = worker.fate
+            self.lose(task, f"its worker {worker.address} {worker.fate}", planned)
 
     def report_loss(self, key: str, incarnation: int, cause: str) -> None:
         if task := self.current(key, incarnation):
@@ -241,12 +276,12 @@ class TaskGroup:
         if task.key not in self.tasks:
             return
         if self.outcome or (task.started and task.incarnation == incarnation):
-            self.lose(task, "it lost a link")
+            self.lose(task, task.moving or "it lost a link", planned=bool(task.moving))
         else:  # it was an earlier incarnation, on the same worker
             self._reschedule(task)
 
     def _inspect(self, due: float) -> None:
-        """Look for what nothing announces: frozen and retiring workers, and room to restart."""
+        """Look for what nothing announces: frozen workers, tasks that wait, and an uneven load."""
         now, period = time(), min(0.5, self.timeout / 4)
         self._set_timer(period, self._inspect, now + period)
         if now - due > self.timeout / 4:
@@ -255,16 +290,86 @@ class TaskGroup:
             worker = self.scheduler.workers.get(task.worker)
             if self.outcome or task.key not in self.tasks:
                 continue
-            if worker is None:
+            if task.worker is None:
                 self._restart(task)
+            elif worker is None or worker.server_id != task.worker_id:
+                continue  # `worker_left` is about to lose it
             elif now - worker.last_seen > self.timeout:
                 self.lose(task, f"its worker {task.worker} was silent for {self.timeout:g} s")
-            elif worker.status.name == "closing_gracefully" and task.restartable:
-                self.lose(task, f"its worker {task.worker} was retired", planned=True)
+            elif not task.started and now - task.since > _SETTLE_SECONDS:
+                self._help_to_start(task, worker)
             else:
                 self._reschedule(task)
         if not self.outcome:
+            self.drop_abandoned_parcels()
+            self._spread_load()
             self.on_inspected()
+
+    def _help_to_start(self, task: Task, worker: Any) -> None:
+        """Take a task from a worker that can't start it, or else say what it is waiting for."""
+        hindrance = self.placer.hindrance(worker, task)
+        if hindrance and (ready := self.placer.ready_workers(task)):
+            self._assign(task, self.placer.choose(task, ready))
+            self._tell_client(task)
+        elif time() - task.since > worker_patience():
+            cause = f"its worker {task.worker} {hindrance or 'has not run it'}"
+            message = f"{task.name} didn't start in {worker_patience():g} s: {cause}"
+            self.on_failed(task, Outcome(message), False)
+        elif hindrance:
+            self._tell_of_wait(task, f"its worker {task.worker} {hindrance}")
+        self._reschedule(task)
+
+    def _tasks_on(self, worker_ids: Collection[str]) -> list[Task]:
+        return [task for task in self.tasks.values() if task.worker_id in worker_ids]
+
+    # Handing over
+
+    async def vacate(self, worker_ids: Collection[str]) -> None:
+        """Move the tasks off workers that are about to be retired."""
+        tasks = [task for task in self._tasks_on(worker_ids) if not task.leaving]
+        for task in tasks:
+            task.fate = RETIRED
+        await self._hand_over({task: f"its worker {task.worker} {RETIRED}" for task in tasks})
+
+    def keep_state(self, key: str, state: Parcel) -> None:
+        self._states[key] = self.accept(state)
+
+    def take_state(self, key: str) -> Parcel | None:
+        return self.hand_out(self._states.pop(key)) if key in self._states else None
+
+    def _spread_load(self) -> None:
+        """Move tasks from crowded workers, once the load has been uneven for a while."""
+        is_adaptive, tasks = self._demand.is_adaptive, self.tasks.values()
+        is_calm = all(task.started and not task.moving for task in tasks)
+        movable = [task for task in tasks if task.may_move(is_adaptive)] if is_calm else []
+        if not (surplus := self.placer.surplus(movable)):
+            self._even_at = time()
+        elif time() - self._even_at > _SETTLE_SECONDS:
+            causes = dict.fromkeys(surplus, "another worker had less to do")
+            self._spreading = asyncio.create_task(self._hand_over(causes))
+
+    async def _hand_over(self, causes: dict[Task, str]) -> None:
+        """Move tasks as planned, once their work is saved or the time for that has run out."""
+        incarnations = {task: task.incarnation for task in causes}
+
+        def staying() -> list[Task]:
+            return [task for task, n in incarnations.items() if self.current(task.key, n)]
+
+        for task in staying():
+            task.moving = causes[task]
+        if started := [task for task in staying() if task.started]:
+            for task in started:
+                if task.hands_over:
+                    self.publish(STOP, task.key.encode())
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(self.timeout, _HANDOVER_SECONDS)):
+                    await self.save_work()
+                    await self.until(lambda: not any(t.hands_over and t.started for t in staying()))
+        for task in staying():
+            if (task.restartable and not task.leaving) or not task.started:
+                self.lose(task, causes[task], planned=True)
+            elif not task.hands_over:
+                task.moving = None
 
     # Replacing
 
@@ -273,14 +378,18 @@ class TaskGroup:
         if self.outcome:
             self._drop(task)
             return
+        task.has_moved, task.moving = planned, None
         if task.leaving or (task.started and not task.restartable):
             self._give_up(task, cause)
             return
         if task.started and time() - task.since > _HEALTHY_SECONDS:
             self.restarts.note_progress(task.key)
-        task.left, task.worker = task.worker, None
+        task.left, task.moves = None if planned else task.worker_id, task.moves + planned
         task.incarnation, task.started, task.since = task.incarnation + 1, False, time()
+        task.worker = task.worker_id = None
+        self.log_event("handover" if planned else "restart", task=task.name, cause=cause)
         self.on_lost(task, cause, planned)
+        self.notify()
         if planned or task.finished or self.restarts.allow([task.key]):
             self._restart(task)
             return
@@ -295,35 +404,36 @@ class TaskGroup:
                 self._restart(task)
 
     def _restart(self, task: Task) -> None:
-        if self._awaits_nanny(task):
+        if self.placer.awaits_nanny(task):
             return
         try:
-            self._move(task)
+            self._place(task)
         except ClusterError as error:
-            if time() - task.since <= self.timeout:
-                return
-            if task.pinned:
+            is_coming = self._demand.is_adaptive and not task.pinned
+            patience = max(self.timeout, worker_patience()) if is_coming else self.timeout
+            if (waited := time() - task.since) <= patience:
+                if waited > _SETTLE_SECONDS:
+                    self._tell_of_wait(task, str(error))
+            elif task.pinned:
                 self._give_up(task, f"its worker {task.home!r} didn't come back")
             else:
-                message = f"{task.name} found no worker for {self.timeout:g} s: {error}"
+                message = f"{task.name} found no worker for {patience:g} s: {error}"
                 self.on_failed(task, Outcome(message), False)
 
-    def _move(self, task: Task) -> None:
+    def _place(self, task: Task) -> None:
         """Give the task a worker, once that one is known to have this version."""
-        if self.versions.is_checked(worker := self.choose_worker(task), self.place_waiting):
-            task.worker = worker
+        if self.pool.is_checked(worker := self.placer.choose(task)):
+            self._assign(task, worker)
             self._tell_client(task)
             self._reschedule(task)
 
-    def _awaits_nanny(self, task: Task) -> bool:
-        if time() >= self._nanny_deadline:
-            return False
-        return sum(1 for worker in self._matching(task) if worker.nanny) < len(self._nannied)
+    def _assign(self, task: Task, worker: Any) -> None:
+        task.worker, task.worker_id, task.since = worker.address, worker.server_id, time()
 
     def _reschedule(self, task: Task) -> None:
         """Have Dask run the task on its worker, unless it is doing so."""
-        state = self.scheduler.tasks.get(task.key)
-        if state is None or task.worker is None or task.key not in self.tasks:
+        state, worker = self.scheduler.tasks.get(task.key), self.scheduler.workers.get(task.worker)
+        if not (state and worker and worker.server_id == task.worker_id and task.key in self.tasks):
             return
         if state.worker_restrictions != {task.worker} or (
             state.state == "memory" and not task.started
@@ -333,7 +443,9 @@ class TaskGroup:
 
     def _give_up(self, task: Task, cause: str) -> None:
         task.loss = cause
+        self.log_event("handover" if task.has_moved else "loss", task=task.name, cause=cause)
         self._drop(task)
+        self.notify()
         self._tell_client(task)
         self.on_given_up(task, cause)
 
@@ -342,7 +454,7 @@ class TaskGroup:
     def dismiss(self, key: str, hung: bool) -> None:
         """Forget a task that its client has given up."""
         if task := self.tasks.get(key):
-            self._hung += [task] if hung else []
+            self.placer.hung += [task] if hung else []
             self._drop(task)
 
     def end(self, outcome: Outcome = _SUCCESS) -> None:
@@ -382,6 +494,7 @@ class TaskGroup:
     def _drop(self, task: Task) -> None:
         self.every_task.pop(task.key, None)
         self.tasks.pop(task.key, None)
+        self._waits_told.discard(task.key)
         if self.outcome and not self.tasks:
             self._finish()
         elif self.is_winding_down and not self.tasks:
@@ -398,6 +511,7 @@ class TaskGroup:
             release, stimulus = self.scheduler.client_releases_keys, f"driftsync-end-{time()}"
             asyncio.get_running_loop().call_soon(release, self._kept, _OWNER_OF_DETACHED, stimulus)
         self.notify()
+        self.log_event("end", failure=self.outcome and self.outcome.message)
         self.on_ended()
         self._tidy()
 
@@ -405,6 +519,11 @@ class TaskGroup:
 
     def publish(self, name: str, message: bytes = b"") -> None:
         self._directory.publish(topic(self.id, name), message)
+
+    def log_event(self, what: str, plotted: bool = True, **fields: Any) -> None:
+        """Add to Dask's events. The dashboard plots those of the topic "all"."""
+        event = {"action": f"driftsync-{what}", self.noun: self.id, **fields}
+        self.scheduler.log_event(["driftsync", "all"] if plotted else "driftsync", event)
 
     def notify(self) -> None:
         self._changed.set()
@@ -414,6 +533,11 @@ class TaskGroup:
         """Wait until the condition holds at a `notify`, or the group has ended."""
         while not (self.ended or condition()):
             await self._changed.wait()
+
+    def _tell_of_wait(self, task: Task, cause: str) -> None:
+        if task.key not in self._waits_told:
+            self._waits_told.add(task.key)
+            self.warn(f"{task.name} is waiting to start: {cause}")
 
     def _tell_client(self, task: Task) -> None:
         self.publish(CHANGES, pickle.dumps(task))

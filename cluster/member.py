@@ -10,13 +10,15 @@ from typing import Any
 from distributed import get_worker, secede
 
 from ..common.pickling import PackedError
+from ..common.stash import Stash
 from ..pubsub import Pub, Sub
 from ..pubsub.scheduler import call
+from . import parcels
 from .task import Task
 
 HANDLER = "driftsync_groups"
 
-#: The topic on which a group tells its tasks to return.
+#: The topic on which a group tells its tasks to return. A key tells that task to hand over.
 STOP = "stop"
 #: The topic on which it tells its client that a task has moved, has started or is gone.
 CHANGES = "changes"
@@ -62,6 +64,8 @@ class Member:
         self.stack = stack
         self._owner = {"worker": sub.worker, "client": sub.client}
         self._stopped = False
+        #: Set by `wanted`, when the task is to call `hand_over` and return.
+        self.must_move = False
 
     def run(self, work: Callable[..., None], *arguments: Any) -> None:
         """Call ``work(self, *arguments)``, and report what it raises."""
@@ -80,10 +84,16 @@ class Member:
     def wanted(self) -> bool:
         """Whether to go on. It is for a task that listens to `STOP` alone."""
         try:
-            self._stopped = self._stopped or self.get(0) is not None
+            while not self._stopped and (key := self.get(0)) is not None:
+                self._stopped = self._stopped or not key
+                self.must_move = self.must_move or key == self.task.key.encode()
         except LinkLost:
             self._stopped = True
         return not self._stopped
+
+    def hand_over(self, state: Any) -> None:
+        """Leave a state with the group, for the client to start a successor from."""
+        self.ask("keep_state", self.task.key, parcels.send(Stash.of(state), self.ask))
 
     def publisher(self, name: str, lossy: bool = False) -> Pub:
         pub: Pub = over_link(Pub, topic(self.task.group, name), lossy=lossy, **self._owner)
@@ -117,7 +127,7 @@ def run_member(
         # Listening comes first: a group that is still on at the check-in can then not end unheard.
         sub = over_link(Sub, [topic(group_id, name) for name in topics])
         with closing(sub):  # before the Pubs, or two tasks could each wait for the other to read
-            who = worker.get_current_task(), worker.address
+            who = worker.get_current_task(), worker.id
             if not (answer := over_link(ask, group_id, "check_in", *who)):
                 return
             task, start_data = answer

@@ -6,6 +6,7 @@ A small `Stash` travels inside a call. A large one is sent ahead in pieces, and 
 
 from __future__ import annotations
 
+import time
 import uuid
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +16,9 @@ from ..common.stash import PIECE_BYTES, Stash, load_pieces
 
 #: Calls a method of a group: `Member.ask` or `GroupClient.ask`.
 Ask = Callable[..., Any]
+
+#: A parcel that nobody has touched for this long was left by a process that has died.
+_ABANDONED_SECONDS = 600.0
 
 
 class Ticket(NamedTuple):
@@ -30,16 +34,26 @@ class ParcelOffice:
 
     def __init__(self) -> None:
         self._stashes: dict[str, Stash] = {}
+        self._touched: dict[str, float] = {}
 
     def write_piece(self, key: str, piece: bytes) -> bool:
         self._stashes.setdefault(key, Stash()).write(piece)
+        self._touched.pop(key, None)
         return True
 
     def read_piece(self, key: str, offset: int) -> bytes:
+        self._touched.pop(key, None)
         return self._stashes[key].piece(offset)
 
     def return_ticket(self, key: str) -> None:
         del self._stashes[key]
+
+    def drop_abandoned_parcels(self) -> None:
+        now = time.monotonic()
+        self._touched = {key: self._touched.get(key, now) for key in self._stashes}
+        for key, touched in self._touched.items():
+            if now - touched > _ABANDONED_SECONDS:
+                del self._stashes[key]
 
     def accept(self, parcel: Parcel) -> Stash:
         """What was sent to the group."""

@@ -84,7 +84,8 @@ def serve() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # a local worker's threads block Ctrl-C
     dask.config.update(dask.config.config, config)
     with ExitStack() as stack:
-        client = Client(address, security=security, set_as_default=False)
+        # Under this name Dask presents the worker's certificate, the only one that it may have.
+        client = Client(address, security=security, name="worker", set_as_default=False)
         stack.callback(client.close)
         sub = Sub([topic(task.group, name) for name in topics], client=client)
         with closing(sub):

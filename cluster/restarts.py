@@ -18,10 +18,13 @@ class RestartLimit:
 
     def allow(self, lost: Collection[Hashable]) -> bool:
         """Count a restart of all these, unless that is one too many for any of them."""
-        if any(self.counts[one] >= self.most for one in lost):
+        if not all(map(self.has_room, lost)):
             return False
         self.counts.update(lost)
         return True
+
+    def has_room(self, one: Hashable) -> bool:
+        return self.counts[one] < self.most
 
     def note_progress(self, one: Hashable) -> None:
         del self.counts[one]

@@ -2,6 +2,7 @@
 
 import lazy_loader
 
+from ..common import loaded  # noqa: F401
 from ..common.moved import keep_old_paths
 
 keep_old_paths()

@@ -66,7 +66,7 @@ class Request:
     @property
     def restarts(self) -> bool:
         """Whether it builds environments in the place of lost ones."""
-        return self.builds and self.arguments[0][-1]
+        return self.builds and bool(self.arguments[0][-1])
 
 
 class Ledger:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import dask
 from distributed import Client
 
 from ...cluster.checks import check_cluster
@@ -20,7 +21,8 @@ from ...cluster.connection import open_client
 from ...cluster.errors import ClusterError
 from ...cluster.group import TaskGroup
 from ...cluster.local import started_here
-from ...cluster.task import Placement, Task
+from ...cluster.task import STAYS, Placement, Task, task_key
+from ...cluster.worker_pool import DIED
 from ...common.signals import Interrupts
 from ...pubsub import Pub, Sub
 from ...pubsub.config import read_settings
@@ -33,7 +35,7 @@ from ...workers.envs.host_task import (
     run_host,
 )
 from ...workers.envs.pipes import MOST_HOSTS, ON_TOPIC, PipeOffer, PipePair, offer_pipes
-from .hosts import HostLink, Hosts
+from .hosts import HostLink, HostLoss, Hosts
 from .replies import Replies
 from .settings import FleetSettings
 
@@ -67,19 +69,21 @@ class DaskHosts(Hosts):
         group = TaskGroup(f"fleet-{secrets.token_hex(6)}", nanny_seconds=patience)
         with ExitStack() as stack:
             self._client = stack.enter_context(open_client(client))
-            self.n_workers = len(check_cluster(self._client, settings.workers, settings.resources))
+            where = settings.workers, settings.resources
+            self.n_workers = len(check_cluster(self._client, *where, settings.n_hosts))
             self._group = GroupClient.open(self._client, group)
             stack.callback(self._group.close)
             sub = Sub(observations_topic(group.id), client=self._client)
             self._replies = Replies(stack.enter_context(sub))
             self._stack = stack.pop_all()
 
-    def start(self, variables: Sequence[Mapping[str, str]]) -> list[HostLink]:
+    def start(self, variables: Sequence[Mapping[str, str]], movable: bool) -> list[HostLink]:
         deadline = time.monotonic() + self._settings.startup_timeout
         few = len(self._tasks) + len(variables) <= MOST_HOSTS
         may_pipe = few and read_settings().route == "auto"
         numbers = [next(self._numbers) for _ in variables]
-        tasks = [Task(self._group.id, "host", n, "the host", self._placement) for n in numbers]
+        new_task = partial(Task, self._group.id, "host", name="the host", placement=self._placement)
+        tasks = [new_task(number, hands_over=True, movable=movable) for number in numbers]
         links: list[HostLink] = []
         try:
             tasks = self._group.add(tasks, replacing=numbers[0] > 0)
@@ -98,11 +102,18 @@ class DaskHosts(Hosts):
     def receive(self, timeout: float) -> bytes | None:
         return self._replies.get(timeout)
 
-    def loss(self, link: HostLink) -> str | None:
+    def loss(self, link: HostLink) -> HostLoss | None:
         task = self._group.latest(self._tasks[link].task)
+        if not task.loss:
+            return None
         if task.error:
-            return f"on {link.place}, {task.loss}"
-        return task.loss and f"{link.place} died or left"
+            return HostLoss(f"on {link.place}, {task.loss}")
+        if task.has_moved:
+            reason = f"{link.place} {task.fate or 'had too many hosts'}"
+            return HostLoss(reason, self._group.state_left_by(task) or {})
+        return HostLoss(
+            f"{link.place} {'died or left' if task.fate in (None, DIED) else task.fate}"
+        )
 
     def drop(self, link: HostLink, *, hung: bool) -> None:
         task, own_worker = self._disconnect(link), started_here(self._client)
@@ -182,7 +193,10 @@ def import_faults(
 ) -> dict[str, str | None]:
     with open_client(client) as client:
         addresses = check_cluster(client, workers, resources)
-        futures = [client.submit(import_fault, recipe, workers=[a], pure=False) for a in addresses]
+        # Held to a worker that has just died, a task would wait for ever.
+        submit = partial(client.submit, import_fault, recipe, allow_other_workers=True)
+        with dask.annotate(**{STAYS: True}):
+            futures = [submit(workers=[one], key=task_key("import")) for one in addresses]
         return dict(zip(addresses, client.gather(futures), strict=True))
 
 

@@ -7,7 +7,7 @@ import math
 import pickle
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from ...common.signals import Interrupts
 from ...workers.envs import batches, shared, wire
 from ...workers.envs.batches import Tree, Where
 from ...workers.envs.failures import HUNG, RAISED, Failure
+from ...workers.envs.slot import MovedState
 from .calls import Call, Ledger, Request
 from .errors import EnvCrashError, lost_error, name_envs, raised_error
 from .hosts import HostLink, Hosts
@@ -60,6 +61,7 @@ class Dispatcher:
         self._settings = settings
         self.ledger = Ledger()
         self._restarting = settings.on_failure == "restart"
+        self._closing = False
         self._checked = 0.0
         self._gone: str | None = None
         n = len(plans)
@@ -101,22 +103,19 @@ class Dispatcher:
         indices: Sequence[int],
         plans: Sequence[EnvPlan] | None = None,
         *,
-        crashed: bool = False,
+        start: Callable[[int], bool | MovedState] = lambda index: False,
         then_wait: bool = False,
     ) -> Call:
-        """Build environments, and first their hosts if those are lost."""
+        """Build environments, and first their hosts if those are lost. See `Slot.build`."""
         if self._gone:
             raise lost_error(indices, self._gone)
         plans = plans or [self.plans[index] for index in indices]
-        arguments = [(i, *one, crashed) for i, one in zip(indices, plans, strict=True)]
+        arguments = [(i, *one, start(i)) for i, one in zip(indices, plans, strict=True)]
         groups = self._group(tuple(indices))
         parts = [batches.take(arguments, where) for _, where, _ in groups]
         packed = [_packed(part) for part in parts]
         with self.interrupts:
-            if empty := [host for host, _, _ in groups if self.links[host] is None]:
-                links = self.hosts.start([self._variables[host] for host in empty])
-                for host, link in zip(empty, links, strict=True):
-                    self.links[host] = link
+            self._start_hosts([host for host, _, _ in groups], movable=self._restarting)
             for index in indices:
                 self.builds[index] = next(_BUILDS)
             limit = self._settings.startup_timeout
@@ -138,6 +137,12 @@ class Dispatcher:
 
     def link_of(self, index: int) -> HostLink | None:
         return self.links[self._host_of[index]]
+
+    def _start_hosts(self, hosts: Sequence[int], movable: bool) -> None:
+        if empty := [host for host in hosts if self.links[host] is None]:
+            links = self.hosts.start([self._variables[host] for host in empty], movable)
+            for host, link in zip(empty, links, strict=True):
+                self.links[host] = link
 
     def _grouped(self, indices: tuple[int, ...]) -> list[tuple[int, Where, tuple[int, ...]]]:
         """For each host: its number, its environments' positions in ``indices``, and those."""
@@ -239,7 +244,7 @@ class Dispatcher:
             error = raised_error(failure, request.call.doing, link.place, original)
             request.call.errors.setdefault(failure.env, error)
             if request.restarts:
-                self.lost[failure.env] = "it crashed, and couldn't be built again"
+                self.lost[failure.env] = "its host was lost, and it couldn't be built again"
         if len(indices) == len(request.left) or request.operation == "close":
             self.ledger.settle(request)
         else:
@@ -284,49 +289,88 @@ class Dispatcher:
         late = self.ledger.overdue(now)
         for host, link in enumerate(self.links):
             if link and link in dead:
-                self._lose_host(host, link, dead[link], hung=False)
+                self._lose_host(host, link, *dead[link], hung=False)
             elif link and link in late:
                 setting = "startup_timeout" if late[link].builds else "timeout"
                 reason = f"no answer from {link.place} in {setting}={late[link].limit:g} s"
-                self._lose_host(host, link, reason, hung=True)
+                self._lose_host(host, link, reason, None, hung=True)
 
-    def _lose_host(self, host: int, link: HostLink, reason: str, *, hung: bool) -> None:
+    def _lose_host(
+        self,
+        host: int,
+        link: HostLink,
+        reason: str,
+        snapshots: Mapping[int, bytes] | None,
+        *,
+        hung: bool,
+    ) -> None:
         self.links[host] = None
         try:
             self.hosts.drop(link, hung=hung)
         finally:
-            self._lose(self.shares[host], reason, hung=hung)
+            if snapshots is None or self._closing:
+                self._lose(self.shares[host], reason, hung=hung)
+            else:
+                self._move(host, reason, snapshots)
+
+    def _move(self, host: int, reason: str, snapshots: Mapping[int, bytes]) -> None:
+        """Go on from a host that has left as planned. It has not begun what it hasn't answered."""
+        share, requests = self.shares[host], self.ledger.open.values()
+        unbuilt = {*self.lost, *(i for request in requests if request.builds for i in request.left)}
+        stranded = [index for index in share if index not in snapshots and index not in unbuilt]
+        if stranded:
+            self._lose(stranded, f"{reason}, and no snapshot could be taken", planned=True)
+        unanswered = self.ledger.withdraw(set(share) - set(stranded))
+        # A job was cut short, and its caller knows how much of it is left.
+        again = [pair for pair in unanswered if pair[0].operation != "work"]
+        moved = {i: MovedState(state, self._restarting) for i, state in snapshots.items()}
+        self.lost.update(dict.fromkeys(moved, reason))
+        try:
+            if moved or again:
+                self._start_hosts([host], movable=self._restarting or len(moved) == len(share))
+                self._restart(sorted(moved), again, moved.__getitem__)
+                unanswered = [pair for pair in unanswered if pair[0].operation == "work"]
+        except (ClusterError, ConnectionError) as trouble:
+            reason += f", and no new host could start: {trouble}"
+        finally:
+            _fail(unanswered, lost_error(share, reason, planned=True))
 
     def _lose_cluster(self, cause: str) -> None:
         self._gone = f"the cluster is gone ({cause}); go on with fleet.reopen(client)"
         self.links = [None] * len(self.links)
         self._lose(range(len(self.plans)), self._gone)
 
-    def _lose(self, indices: Sequence[int], reason: str, *, hung: bool = False) -> None:
+    def _lose(
+        self, indices: Sequence[int], reason: str, *, hung: bool = False, planned: bool = False
+    ) -> None:
         """Restart the environments if that is wanted, and fail what can't be asked again."""
         unanswered = self.ledger.withdraw(indices)
         self.lost.update(dict.fromkeys(indices, reason))
         wanted = self._restarting and not self._gone
         wanted = wanted and not any(r.builds and not r.restarts for r, _ in unanswered)
         try:
-            if wanted and not self._limit.allow(indices):
+            if wanted and not planned and not self._limit.allow(indices):
                 reason += f", and max_restarts={self._limit.most} is used up"
             elif wanted:
-                self._restart(indices, [pair for pair in unanswered if _repeatable(pair[0])])
+                again = [pair for pair in unanswered if _repeatable(pair[0])]
+                self._restart(indices, again, lambda index: True)
                 unanswered = [(r, left) for r, left in unanswered if not _repeatable(r) | r.builds]
                 reason += f"; {name_envs(indices)} restarted, without the call's result"
         except (ClusterError, ConnectionError) as trouble:
             reason += f", and no new host could start: {trouble}"
         finally:
-            error = lost_error(indices, reason, hung=hung)
-            for request, left in unanswered:
-                request.call.errors.update(dict.fromkeys(left, error))
-                request.call.lost = True
+            _fail(unanswered, lost_error(indices, reason, hung=hung, planned=planned))
 
-    def _restart(self, indices: Sequence[int], again: list[tuple[Request, list[int]]]) -> None:
+    def _restart(
+        self,
+        indices: Sequence[int],
+        again: list[tuple[Request, list[int]]],
+        start: Callable[[int], bool | MovedState],
+    ) -> None:
         """Rebuild, and queue the unanswered commands behind that. A new slot reports the crash."""
         errors = again[0][0].call.errors if again else {}
-        self.build(Call("to restart", errors=errors), indices, crashed=True)
+        if indices:
+            self.build(Call("to restart", errors=errors), indices, start=start)
         for index in indices:
             del self.lost[index]
         for request, left in again:
@@ -342,7 +386,7 @@ class Dispatcher:
         if timeout is None:
             busy = self.ledger.open or any(link and link.busy for link in self.links)
             timeout = _BUSY_CLOSE_SECONDS if busy else self._settings.startup_timeout
-        self._restarting = False
+        self._restarting, self._closing = False, True
         self.ledger.fail_all("the fleet was closed")  # by a signal's handler, if one is waited for
         call = Call("to close")
         try:
@@ -362,6 +406,12 @@ class Dispatcher:
             self.hosts.close()
         call.errors = {i: e for i, e in call.errors.items() if not isinstance(e, EnvCrashError)}
         call.check()
+
+
+def _fail(unanswered: list[tuple[Request, list[int]]], error: EnvCrashError) -> None:
+    for request, left in unanswered:
+        request.call.errors.update(dict.fromkeys(left, error))
+        request.call.lost = True
 
 
 def _repeatable(request: Request) -> bool:

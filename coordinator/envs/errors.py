@@ -28,6 +28,9 @@ class EnvError(RemoteError):
 class EnvCrashError(EnvError):
     """Environments were lost, with their process or their worker."""
 
+    #: Why, and whether their host left as planned.
+    _reason, _is_planned = "", False
+
 
 class EnvTimeoutError(EnvCrashError, TimeoutError):
     """Environments were given up, since a call took longer than ``timeout``."""
@@ -69,9 +72,11 @@ def raised_error(
     return error
 
 
-def lost_error(indices: Iterable[int], reason: str, *, hung: bool = False) -> EnvCrashError:
+def lost_error(
+    indices: Iterable[int], reason: str, *, hung: bool = False, planned: bool = False
+) -> EnvCrashError:
     """The error for environments that died, or that ``hung`` and were given up."""
     indices = tuple(sorted(indices))
     error = (EnvTimeoutError if hung else EnvCrashError)(f"lost {name_envs(indices)}: {reason}")
-    error.indices = indices
+    error.indices, error._reason, error._is_planned = indices, reason, planned
     return error

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from ...workers.envs import wire
 from ...workers.envs.failures import Failure, raised
@@ -34,13 +35,21 @@ class HostLink:
     policies: Sequence[str] = ()
 
 
+class HostLoss(NamedTuple):
+    """Why a host is gone."""
+
+    reason: str
+    #: None if it crashed. If it left as planned, the snapshots that it handed over, by index.
+    snapshots: dict[int, bytes] | None = None
+
+
 class Hosts(ABC):
     #: How many hosts a fleet has unless it is told.
     n_workers: int
 
     @abstractmethod
-    def start(self, variables: Sequence[Mapping[str, str]]) -> list[HostLink]:
-        """Start a host for each set of environment variables."""
+    def start(self, variables: Sequence[Mapping[str, str]], movable: bool) -> list[HostLink]:
+        """Start a host for each set of variables. ``movable`` ones may move to spread the load."""
 
     @abstractmethod
     def receive(self, timeout: float) -> bytes | None:
@@ -49,8 +58,8 @@ class Hosts(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def loss(self, link: HostLink) -> str | None:
-        """Why the host is gone, if it is."""
+    def loss(self, link: HostLink) -> HostLoss | None:
+        """Why the host is gone, if it is. It says so once."""
         return None
 
     def drop(self, link: HostLink, *, hung: bool) -> None:  # noqa: B027
@@ -73,7 +82,7 @@ class InlineHosts(Hosts):
         self._exceptions: dict[tuple[int, str], BaseException] = {}
         self._open = True
 
-    def start(self, variables: Sequence[Mapping[str, str]]) -> list[HostLink]:
+    def start(self, variables: Sequence[Mapping[str, str]], movable: bool) -> list[HostLink]:
         hosts = [Host(self._slots(own), self._replies.put) for own in variables]
         self._hosts += hosts
         return [

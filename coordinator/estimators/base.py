@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 from sklearn.base import BaseEstimator
 
+from ...cluster.scheduler_ref import SchedulerRef
 from ..runs import Report, RunSettings
 from .inputs import compute
 
@@ -17,7 +18,7 @@ class RunEstimator(BaseEstimator):
 
     _metric: ClassVar[Callable[..., float]]
     #: Where the client was connected, in an estimator that was pickled before it was fitted.
-    _scheduler: str | None = None
+    _scheduler: SchedulerRef | str | None = None
 
     client: Any
     report_: Report
@@ -53,9 +54,8 @@ class RunEstimator(BaseEstimator):
         super().__setstate__({k: declared[k].default for k in names if k in declared} | state)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave the client out. If unfitted, keep its address for a grid search's processes."""
+        """Leave the client out. If unfitted, keep its scheduler for a grid search's processes."""
         state = {**super().__getstate__(), "client": None}
-        scheduler = getattr(self.client, "scheduler", None)
-        if scheduler is not None and not hasattr(self, "report_"):
-            state["_scheduler"] = scheduler.address
+        if getattr(self.client, "scheduler", None) is not None and not hasattr(self, "report_"):
+            state["_scheduler"] = SchedulerRef.of(self.client)
         return state

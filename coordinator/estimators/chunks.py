@@ -14,6 +14,7 @@ import numpy as np
 from dask.core import flatten
 from distributed import Client, Future
 
+from ...cluster.task import task_key
 from ...workers.sites import dask_parts
 from ...workers.sites.dask_parts import Lookup, Span
 from .inputs import by_kind, known_rows
@@ -140,7 +141,7 @@ class Store:
 
     def _submit(self, task: Callable[..., Any], arguments: list[Any], worker: str) -> Hashable:
         future = self.client.submit(
-            task, *arguments, pure=False, workers=[worker], allow_other_workers=True
+            task, *arguments, key=task_key("chunk"), workers=[worker], allow_other_workers=True
         )
         self._futures[future.key] = future
         self._made.append(future)

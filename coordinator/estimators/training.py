@@ -17,6 +17,7 @@ from sklearn.utils.validation import validate_data
 
 from ...cluster.checks import check_cluster
 from ...cluster.connection import open_client
+from ...cluster.scheduler_ref import SchedulerRef
 from ...workers.models.choose import make_trainer
 from ...workers.models.rows import MappedPart, Rows, Share
 from ...workers.sites.columns import as_matrix
@@ -70,7 +71,7 @@ def train(
         origin = origin.with_identity({"the input": "fit"}).with_identity(describe_learner(model))
         if not fitted:
             seed_steps(steps, settings.draw_seed())
-    with _open_table(inputs, settings, client) as (table, client):
+    with _open_table(inputs, settings, client, origin.sites(n_sites)) as (table, client):
         if origin.folder:
             data = {"the data (its values, order or chunks)": table.fingerprint()}
             origin = origin.with_identity(data | {"sites='interleave'": inputs.interleave})
@@ -103,20 +104,26 @@ def await_result(run: Run, settings: RunSettings) -> Any:
 
 
 @contextmanager
-def open_cluster(settings: RunSettings, client: Any) -> Iterator[tuple[Any, list[str]]]:
-    """A client, from one or from its address, and its usable workers: none if simulated."""
+def open_cluster(
+    settings: RunSettings, client: Any, n_sites: int | None
+) -> Iterator[tuple[Any, list[str]]]:
+    """A client, from one or from its scheduler, and its usable workers: none if simulated."""
+    named = SchedulerRef(client) if isinstance(client, str) else client
+    place: dict[str, Any] = {"client": client}
+    if isinstance(named, SchedulerRef):
+        place = {"address": named.address, "security": named.security()}
     if settings.backend == "simulator":
-        yield None if isinstance(client, str) else client, []
+        yield place.get("client"), []
         return
-    with open_client(address=client) if isinstance(client, str) else open_client(client) as client:
-        yield client, check_cluster(client, settings.workers, settings.resources)
+    with open_client(**place) as client:
+        yield client, check_cluster(client, settings.workers, settings.resources, n_sites)
 
 
 @contextmanager
 def _open_table(
-    inputs: Inputs, settings: RunSettings, client: Any
+    inputs: Inputs, settings: RunSettings, client: Any, n_sites: int | None
 ) -> Iterator[tuple[FeatureTable, Any]]:
-    with open_cluster(settings, client) as (client, workers):
+    with open_cluster(settings, client, n_sites) as (client, workers):
         if not (workers and is_lazy(inputs.X)):
             table = MemoryTable(inputs.computed(client), len(workers) or SIMULATED_SITES)
             yield table, client if workers else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import secrets
 import threading
 import time
@@ -13,8 +14,10 @@ from distributed import Client
 
 from ...cluster.checks import check_cluster
 from ...cluster.client import GroupClient
+from ...cluster.descriptors import PEER_DESCRIPTORS
 from ...cluster.group import TaskGroup
 from ...cluster.task import Placement, Task
+from ...common.parameters import parameter
 from ...common.pickling import pickled
 from ...pubsub import Pub, Sub
 from ...workers.envs.recipes import Recipe
@@ -25,9 +28,12 @@ from ...workers.rl.messages import SAVE, STOP, ActorId, ActorLearnerPlan, Learne
 from ...workers.rl.settings import PolicySettings
 from ..envs import EnvFleet
 from ..runs import LostSite, RunError, run_error
-from ..sampling import Attempt, SamplingJobs
+from ..sampling import Attempt, PickledPolicy, SamplingJobs
 from .training import PolicyPlacement, PolicyTraining
 
+logger = logging.getLogger("driftsync")
+
+_RESUME = "a run with a directory can be resumed"
 _POLL_SECONDS = 0.05
 _STARTUP_SECONDS = 120.0
 #: How long actors get to end by themselves. One may hang, or be waiting for a worker.
@@ -56,20 +62,23 @@ class ActorLearnerTraining(PolicyTraining):
         run_id = f"{settings.algo}-{secrets.token_hex(6)}"
         plan = self._plan = ActorLearnerPlan(run_id, design, settings, settings.sites)
         self._client = client
+        self._device, self._timeout = placement.device, placement.site_timeout
         self._saved: SavedState | None = None
-        self._ended = self._stopping = False
+        self._latest = start  # the last state that is known here
+        self._silent_polls = 0
+        self._learner_numbers = itertools.count()
+        self._ended = self._stopping = self._stop_asked = False
         self._lost: list[LostSite] = []
         self._actors_error: BaseException | None = None
         self._incarnations = itertools.count()
         self._commands = stack.enter_context(Pub(plan.topic("learner"), client=client))
         self._reports = stack.enter_context(Sub(plan.topic("reports"), client=client))
-        arguments = pickled((plan, start, placement.device), "the network")
         check_cluster(client, placement.learner_workers, placement.learner_resources)
-        actors = check_cluster(client, placement.workers, placement.resources)
-        where = Placement.of(placement.learner_workers, placement.learner_resources, avoid=actors)
+        actors = check_cluster(client, placement.workers, placement.resources, plan.n_actors + 1)
+        self._place = Placement.of(placement.learner_workers, placement.learner_resources, actors)
+        self._peers = min(plan.n_actors, len(actors))
         self._group = stack.enter_context(closing(GroupClient.open(client, TaskGroup(run_id))))
-        (self._learner,) = self._group.add([Task(run_id, "learner", None, "the learner", where)])
-        self._group.submit(self._learner, run_learner, arguments)
+        self._submit_learner()
         source: Any = recipe
         fleet = stack.enter_context(
             EnvFleet(
@@ -80,17 +89,13 @@ class ActorLearnerTraining(PolicyTraining):
                 workers=placement.workers,
                 resources=placement.resources,
                 avoid=str(self._learner.worker),
+                timeout=placement.site_timeout,
                 on_failure="restart",
                 max_restarts=placement.max_restarts,
             )
         )
         self._jobs = SamplingJobs(fleet)
-        deadline = time.monotonic() + _STARTUP_SECONDS
-        if not self._group.await_start(self._learner, self._commands, deadline, self.interrupts):
-            raise RunError(
-                f"the learner didn't start on {self._learner.place} in {_STARTUP_SECONDS:g} s: "
-                "free that worker's threads and resources"
-            )
+        self._await_learner()
         self._thread = threading.Thread(
             target=self._run_actors, name="driftsync-actors", daemon=True
         )
@@ -106,13 +111,22 @@ class ActorLearnerTraining(PolicyTraining):
             while not self._ended:
                 self._on_report(self._reports.get(timeout))
                 timeout = 0
-        if self._ended or not learner.loss:
-            return not self._ended
+        # Polls are counted, and not seconds, since this thread may have been busy elsewhere.
+        self._silent_polls = self._silent_polls + 1 if timeout else 0
+        if self._ended:
+            return False
         if learner.error:
             raise run_error("the learner", learner.error.unpack())
-        raise RunError(
-            f"the learner was lost with {learner.place}; a run with a directory can be resumed"
-        )
+        if learner.loss and learner.has_moved:
+            self._move_learner()
+        elif learner.loss:
+            raise RunError(f"the learner was lost ({learner.loss}); {_RESUME}")
+        elif self._silent_polls * _POLL_SECONDS > self._timeout:
+            raise RunError(
+                f"the learner on {learner.place} was silent for {self._timeout:g} s "
+                f"(see {parameter('site_timeout')}); {_RESUME}"
+            )
+        return True
 
     def snapshot(self) -> SavedState:
         if not self._ended:
@@ -124,17 +138,53 @@ class ActorLearnerTraining(PolicyTraining):
         return self._saved
 
     def stop(self) -> None:
+        self._stop_asked = True
         self._commands.put(STOP)
 
     def lost_sites(self) -> tuple[LostSite, ...]:
         return tuple(self._lost)
+
+    def _submit_learner(self) -> None:
+        arguments = pickled((self._plan, self._latest, self._device), "the network")
+        number, descriptors = next(self._learner_numbers), PEER_DESCRIPTORS * self._peers
+        task = Task(self._plan.id, "learner", number, "the learner", self._place, hands_over=True)
+        task.descriptors = descriptors
+        (self._learner,) = self._group.add([task], replacing=number > 0)
+        self._group.submit(self._learner, run_learner, arguments)
+
+    def _await_learner(self) -> None:
+        deadline = time.monotonic() + _STARTUP_SECONDS
+        ready = Pub(self._plan.topic(self._learner.key), client=self._client)
+        with ready:
+            learner = self._group.await_start(self._learner, ready, deadline, self.interrupts)
+        if learner is None:
+            raise RunError(
+                f"the learner didn't start on {self._group.latest(self._learner).place} in "
+                f"{_STARTUP_SECONDS:g} s: free that worker's threads and resources"
+            )
+
+    def _move_learner(self) -> None:
+        """Start the learner on another worker, from what it handed over or last saved."""
+        self._latest = self._group.state_left_by(self._learner) or self._latest
+        self._group.dismiss(self._learner)
+        self._submit_learner()
+        self._await_learner()
+        self._silent_polls = 0
+        self._end_actors_jobs()  # each starts again, and greets the new learner
+        for command in [SAVE] * (self._saved is None) + [STOP] * self._stop_asked:
+            self._commands.put(command)
+
+    def _end_actors_jobs(self) -> None:
+        with Pub(self._plan.topic("weights"), client=self._client, lossy=True) as pub:
+            pub.put(STOP)
 
     def _on_report(self, report: LearnerReport) -> None:
         self.counts, self._ended = report.counts, report.ended
         self.outcomes += report.outcomes
         self.loss = self.loss if report.loss is None else report.loss
         self.drift = report.drift
-        self._saved = report.saved or self._saved
+        if report.saved:
+            self._saved = self._latest = report.saved
 
     def _run_actors(self) -> None:
         host_of = self._jobs.host_of
@@ -146,15 +196,18 @@ class ActorLearnerTraining(PolicyTraining):
             return ActorJob(self._plan, actor, members, self.counts.steps)
 
         def done(attempt: Attempt) -> None:
-            if not attempt.completed:
-                self._lost.append(LostSite(host_of(attempt.members), "its worker died", False))
+            if (loss := attempt.loss) and not loss._is_planned:
+                actor, cause = host_of(attempt.members), loss._reason.partition("; ")[0]
+                self._lost.append(LostSite(actor, cause, False))
+                logger.warning("actor %d was lost: %s", actor, cause)
 
         def heard(part: Any) -> None:
             if self._stopping:  # this actor started too late to receive STOP
                 raise _ActorsStopped
 
         try:
-            self._jobs.on_hosts(job_for, None, done, heard)
+            # Sent ahead as a policy is, the plan has torch imported before the timeout applies.
+            self._jobs.on_hosts(job_for, PickledPolicy.of(self._plan), done, heard)
         except _ActorsStopped:
             pass
         except BaseException as error:
@@ -162,12 +215,9 @@ class ActorLearnerTraining(PolicyTraining):
 
     def _stop_actors(self) -> None:
         self._stopping = True
-        with (
-            suppress(ConnectionError),
-            Pub(self._plan.topic("weights"), client=self._client, lossy=True) as pub,
-        ):
+        with suppress(ConnectionError):
             self.stop()
-            pub.put(STOP)
+            self._end_actors_jobs()
         self._thread.join(_DISMISSAL_SECONDS)
         with self._jobs.interrupting(_ActorsStopped()):
             self._thread.join()

@@ -54,6 +54,7 @@ class SiteTraining(PolicyTraining):
             **settings.sync_options(),
             max_lag=0,
             max_round_seconds=_ROUND_SECONDS,
+            site_timeout=placement.site_timeout,
             max_restarts=placement.max_restarts,
             checkpoint=folder,
             resume=folder is not None and (folder / CHECKPOINT_FILE).exists(),
@@ -68,7 +69,7 @@ class SiteTraining(PolicyTraining):
         trainer = trainer_class(first, recipe, settings, placement.device, topic)
         # A site may be ahead of the slowest by one rollout and a hundredth of the run.
         lead = settings.gradient_steps * (1 + rollouts // 100)
-        origin = _with_sites_unfinished(Origin.find(options))
+        origin = _with_sites_unfinished(Origin.find(options, is_held=True))
         self._run = stack.enter_context(
             start_on_feeds(
                 trainer,

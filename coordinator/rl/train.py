@@ -19,7 +19,7 @@ from ...cluster.local import started_here
 from ...common.errors import InputError
 from ...common.parameters import parameter
 from ...common.pickling import pickled
-from ...common.settings import OneOf, whole_number
+from ...common.settings import POSITIVE, OneOf, whole_number
 from ...common.signals import leave_process_group
 from ...workers.envs.recipes import Source
 from ...workers.rl.agent import Agent
@@ -69,6 +69,7 @@ def train_policy(
     learner_resources: Mapping[str, float] | None = None,
     device: str = "cpu",
     max_restarts: int = 5,
+    site_timeout: float = PolicyPlacement.site_timeout,
     backend: str = "dask",
     **overrides: Any,
 ) -> Policy:
@@ -95,6 +96,8 @@ def train_policy(
         Where the learner of IMPALA, Ape-X or central PPO runs.
     device
         torch's device for learning. Acting stays on the CPU.
+    site_timeout : float
+        Seconds of silence after which an actor or a site is replaced, and a learner given up.
     backend : "dask" or "simulator"
         The simulator runs PPO's sites in this process, reproducibly.
     """
@@ -102,8 +105,9 @@ def train_policy(
     named = {"algo": algo, "steps": steps, "sync": sync}
     values = given_values(settings, {k: v for k, v in named.items() if v is not None} | overrides)
     restarts = whole_number("max_restarts", max_restarts, 0)
+    timeout = POSITIVE.check("site_timeout", site_timeout)
     placement = PolicyPlacement(
-        workers, resources, learner_workers, learner_resources, str(device), restarts
+        workers, resources, learner_workers, learner_resources, str(device), restarts, timeout
     )
     if resume and out is None:
         raise InputError(f"resuming needs the run's directory, as {parameter('out')}")
@@ -222,6 +226,7 @@ def _evaluation_sampler(
         # Dask takes 0 to mean any worker that has the resource, one that joins later included.
         "resources": dict.fromkeys(placement.resources or (), 0),
         "max_restarts": 10 * placement.max_restarts,
+        "timeout": placement.site_timeout,
     }
     return EpisodeSampler(recipe, n_envs, client, n_hosts=1, **options)
 

@@ -11,7 +11,7 @@ from typing import Any
 from ...common.signals import Interrupts
 from ...workers.rl.messages import Counts, SavedState
 from ...workers.rl.rollouts import Outcome
-from ..runs import LostSite
+from ..runs import LostSite, RunSettings
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class PolicyPlacement:
     learner_resources: Mapping[str, float] | None = None
     device: str = "cpu"
     max_restarts: int = 5
+    site_timeout: float = RunSettings.site_timeout
 
 
 class PolicyTraining(ABC):

@@ -148,7 +148,8 @@ def start_on_feeds(
     rules = replace(settings.rules(trainer, sizes), stopping=stopping)
     if lead and settings.sync == "fgm":
         rules = replace(rules, lead=lead, open_ended=False)
-    plan = RunPlan(rules, trainer, settings.draw_seed(), settings.publish_estimate, about)
+    seed, passes = settings.draw_seed(), settings.passes
+    plan = RunPlan(rules, trainer, seed, settings.publish_estimate, about, passes=passes)
     estimate = trainer.initial_state(None if sample is None else trainer.prepare(sample)[0])
     if estimate is not None:
         rules.zone(estimate, trainer.weights)  # a bad safe function fails here, and not on a worker

@@ -1,5 +1,5 @@
 from .episodes import Episodes
-from .jobs import Attempt, SamplingJobs
+from .jobs import Attempt, PickledPolicy, SamplingJobs
 from .sampler import EpisodeSampler
 
-__all__ = ["Attempt", "EpisodeSampler", "Episodes", "SamplingJobs"]
+__all__ = ["Attempt", "EpisodeSampler", "Episodes", "PickledPolicy", "SamplingJobs"]

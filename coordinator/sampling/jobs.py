@@ -22,11 +22,16 @@ CALLERS_POLICY = "policy"
 
 
 class Attempt(NamedTuple):
-    """One run of a job, and the parts that it emitted. One that a crash ended isn't completed."""
+    """One run of a job, and the parts that it emitted."""
 
     members: range
     parts: list[Any]
-    completed: bool
+    #: What cut it short, if anything did.
+    loss: EnvCrashError | None = None
+
+    @property
+    def completed(self) -> bool:
+        return self.loss is None
 
 
 class PickledPolicy(NamedTuple):
@@ -134,7 +139,7 @@ class SamplingJobs:
                         on_part(parts[-1])
                     if call.settled():
                         del running[members]
-                        on_attempt(Attempt(members, parts, self._completed(call)))
+                        on_attempt(Attempt(members, parts, self._loss(call)))
                         idle.append(members)
         finally:
             for call, _ in running.values():
@@ -157,18 +162,18 @@ class SamplingJobs:
                 raise raised_error(failed.failures[0], "", "", cause) from cause
             except EnvCrashError as error:
                 self.check_restarted(error)
-                on_attempt(Attempt(members, context.parts, False))
+                on_attempt(Attempt(members, context.parts, error))
             else:
-                on_attempt(Attempt(members, context.parts, True))
+                on_attempt(Attempt(members, context.parts))
 
-    def _completed(self, call: Call) -> bool:
-        """Whether the job ran to its end. Raises any error but the loss of a restarted host."""
+    def _loss(self, call: Call) -> EnvCrashError | None:
+        """What cut the job short. Raises any error but the loss of a restarted host."""
         losses = {i: e for i, e in call.errors.items() if isinstance(e, EnvCrashError)}
         for index, error in losses.items():
             self.check_restarted(error)
             del call.errors[index]
         call.check()
-        return not losses
+        return next(iter(losses.values()), None)
 
     def _give_tasks(self, members: Sequence[int]) -> None:
         builds = dict(zip(members, self.builds(members), strict=True))
@@ -202,7 +207,7 @@ class _CallerContext(JobContext):
         self.cache = cache
         self.parts: list[Any] = []
         self._fleet, self._on_part = fleet, on_part
-        self._restarts = fleet.restarts
+        self._builds = list(fleet._dispatcher.builds)
 
     def run(
         self, operation: str, indices: Sequence[int], arguments: Iterable[tuple[Any, ...]]
@@ -210,8 +215,8 @@ class _CallerContext(JobContext):
         fleet, chosen = self._fleet, tuple(indices)
         given = [own[0] for own in arguments] if operation in wire.STEPS else list(arguments)
         call = fleet._run(Call(DOING[operation]), operation, chosen, given)
-        if fleet._dispatcher.restarts.total() != sum(self._restarts):
-            pairs = enumerate(zip(self._restarts, fleet.restarts, strict=True))
+        if (builds := fleet._dispatcher.builds) != self._builds:
+            pairs = enumerate(zip(self._builds, builds, strict=True))
             raise lost_error([i for i, (was, now) in pairs if was != now], "it crashed")
         results = dict(each_step(call.rows)) if operation in wire.OBSERVING else call.values
         return [results[index] for index in chosen]

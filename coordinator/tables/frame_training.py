@@ -98,7 +98,8 @@ def fit_table(request: FrameRequest, inputs: Inputs, classes: Any) -> tuple[Fitt
     began, origin = time.monotonic(), Origin.find(request.settings)
     settings = origin.seeded(request.settings)
     with ExitStack() as stack:
-        client, workers = stack.enter_context(open_cluster(settings, request.client))
+        n_sites = origin.sites(request.spec.sites)
+        client, workers = stack.enter_context(open_cluster(settings, request.client, n_sites))
         rows: _FitRows
         if workers and is_lazy(inputs.X):
             store = stack.enter_context(Store(client))
@@ -113,7 +114,6 @@ def fit_table(request: FrameRequest, inputs: Inputs, classes: Any) -> tuple[Fitt
         encoder, scan = _fit_encoder(request, model, rows, classes)
         encoding = encoder.encoding
 
-        n_sites = origin.sites(request.spec.sites)
         target = scan.summaries["sample"].cells.columns[encoding.outcome.field]
         shares = rows.shares(encoder, n_sites, follows_target(target, n_sites or rows.sites))
         stops = not request.has_passes and model.stops_by_itself(settings)

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+from ...cluster.task import STAYS, task_key
 from ...common.errors import InputError
 from ...workers.sites.spool import Spool
 
@@ -36,6 +37,7 @@ class TaskPool(ExitStack):
         self._spool = spool or Spool()
         self._futures: list[Any] = []
         if client is not None:
+            self._is_restricted = 0 < len(workers) < len(client.nthreads())
             self.callback(self._cancel)
             # As long as a worker holds this result, its tasks share what they have unpacked.
             self._futures += [self._submit(worker, _same, self._spool) for worker in workers]
@@ -71,9 +73,13 @@ class TaskPool(ExitStack):
             yield result
 
     def _submit(self, worker: str | None, function: Any, *args: Any, priority: int = 0) -> Any:
+        import dask
+
         # A task that is pinned strictly would wait for ever if its worker died.
         place = {"workers": [worker], "allow_other_workers": True} if worker else {}
-        return self._client.submit(function, *args, pure=False, priority=priority, **place)
+        key = task_key("scan")
+        with dask.annotate(**{STAYS: True} if self._is_restricted else {}):
+            return self._client.submit(function, *args, key=key, priority=priority, **place)
 
     def _cancel(self) -> None:
         if self._futures and self._client.status == "running":
@@ -98,8 +104,6 @@ def _on_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterato
 
 class _OpaqueCall:
     """Keeps Dask from looking into the arguments, and from logging a user's mistake as a crash."""
-
-    __name__ = "scan"
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
         self._function, self._args = function, args

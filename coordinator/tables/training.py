@@ -128,7 +128,7 @@ class Training:
         origin = origin.with_identity(_identity(request), may_fall_back=may_fall_back)
         self._spec = dataclasses.replace(request.spec, sites=origin.sites(request.spec.sites))
         settings = RunSettings.from_keywords(request.settings)
-        self._workers = _usable_workers(client, settings)
+        self._workers = _usable_workers(client, settings, self._spec.sites)
         self._spool = None if request.follow else Spool(keeps=True)
         # The workers hold the spool from the scan until the score.
         self._spool_holder = TaskPool(client, self._workers, self._spool)
@@ -354,12 +354,12 @@ def _identity(request: TrainingRequest) -> dict[str, Any]:
     return identity
 
 
-def _usable_workers(client: Any, settings: RunSettings) -> list[str]:
+def _usable_workers(client: Any, settings: RunSettings, n_sites: int | None) -> list[str]:
     if client is None:
         return []
     from ...cluster.checks import check_cluster  # a run in this process needn't import Dask
 
-    return check_cluster(client, settings.workers, settings.resources)
+    return check_cluster(client, settings.workers, settings.resources, n_sites)
 
 
 def _call_on_rows(parts: Sequence[Any], spool: Spool, function: Any, *args: Any) -> Any:

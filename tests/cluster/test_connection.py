@@ -1,7 +1,9 @@
 import asyncio
+import importlib.metadata
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -9,6 +11,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import dask
 import psutil
@@ -16,11 +19,13 @@ import pytest
 from distributed import Client, LocalCluster, SpecCluster, Worker, default_client
 from distributed.scheduler import Scheduler
 
+from driftsync.cluster import checks
 from driftsync.cluster import connection as module
 from driftsync.cluster.checks import check_cluster
 from driftsync.cluster.connection import open_client
 from driftsync.cluster.errors import ClusterError
-from tests.clusters import START_METHOD
+from driftsync.common import loaded
+from tests.clusters import START_METHOD, Daemons
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
@@ -187,7 +192,8 @@ def test_no_matching_worker_is_an_error(mixed, wanted):
         check_cluster(mixed[0], **wanted)
 
 
-def test_a_cluster_without_workers_is_refused_unless_they_are_waited_for():
+def test_a_cluster_without_workers_is_refused_unless_they_are_waited_for(monkeypatch):
+    monkeypatch.setattr(checks, "_WATCH_SECONDS", 0.1)
     with LocalCluster(n_workers=0, processes=False, protocol="tcp", **LOOPBACK) as cluster:
         refusal("has no running workers", address=cluster.scheduler_address)
 
@@ -239,13 +245,11 @@ def test_a_closed_or_asynchronous_client_is_refused(cluster):
 
 
 @pytest.fixture
-def spoilers(tmp_path):
+def spoilers():
     """Functions that make the process they run in have another driftsync, or none."""
-    (tmp_path / "driftsync-9.9.dist-info").mkdir()
-    (tmp_path / "driftsync-9.9.dist-info/METADATA").write_text("Name: driftsync\nVersion: 9.9\n")
 
     def upgrade():
-        sys.path.insert(0, str(tmp_path))
+        loaded.VERSION = "9.9"
 
     def uninstall():
         sys.modules["driftsync.workers"] = None
@@ -285,3 +289,46 @@ def test_a_scheduler_with_the_wrong_driftsync_is_named(spoilers, tmp_path):
                 refusal("scheduler at .* lacks driftsync", client=client)
         finally:
             scheduler.kill()
+
+
+def test_a_worker_is_judged_by_its_loaded_code_and_not_by_its_disk(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # where the workers look first
+    copy, root = tmp_path / "driftsync", Path(checks.__file__).parents[1]
+    for package in "common", "protocol", "pubsub", "cluster", "workers", "coordinator":
+        shutil.copytree(root / package, copy / package)
+    (copy / "__init__.py").touch()  # so that it goes before the installed one
+    (metadata := tmp_path / "driftsync-0.dist-info/METADATA").parent.mkdir()
+    edited = copy / "protocol/wire.py"
+    ours = edited.read_text()
+
+    def install(code, version):
+        edited.write_text(code)
+        metadata.write_text(f"Name: driftsync\nVersion: {version}\n")
+
+    version = importlib.metadata.version("driftsync")
+    builds = {"same": (ours, version), "older": (ours, "0.1"), "edited": (ours + "#", version)}
+    with (
+        LocalCluster(n_workers=0, processes=False, protocol="tcp", **LOOPBACK) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        Daemons(tmp_path) as daemons,
+    ):
+        client.write_scheduler_file(daemons.file)
+        for name in builds:
+            daemons.worker("--name", name)
+        client.wait_for_workers(len(builds))
+        at = {
+            name: address
+            for address, name in client.run(lambda dask_worker: dask_worker.name).items()
+        }
+        for name, build in builds.items():
+            install(*build)
+            client.run(
+                lambda: importlib.import_module("driftsync.workers") and None, workers=[at[name]]
+            )
+        install(*builds["same"])
+        with pytest.raises(ClusterError, match=r"has driftsync 0\.1: install"):
+            check_cluster(client, "older")
+        with pytest.raises(ClusterError, match="has loaded other code of driftsync"):
+            check_cluster(client, "edited")
+        install(ours + "#", "9.9")
+        assert check_cluster(client, "same") == [at["same"]]

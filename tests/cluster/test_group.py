@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 import time
 from contextlib import ExitStack, closing
 from uuid import uuid4
@@ -16,6 +15,7 @@ from driftsync.cluster.errors import ClusterError
 from driftsync.cluster.group import TaskGroup
 from driftsync.cluster.member import topic
 from driftsync.cluster.task import Placement, Task
+from driftsync.common import loaded
 from driftsync.common.signals import Interrupts
 from driftsync.pubsub import Pub, Sub
 from tests.clusters import cluster_for_kills, eventually, local_cluster, tasks_by_worker
@@ -150,9 +150,7 @@ def test_the_tasks_end_when_their_client_goes(client, open_group):
     eventually(lambda: GroupClient(client, group.id).ask("start_data", None) is None)
 
 
-def test_a_worker_that_joins_with_another_version_gets_no_replacement(open_group, tmp_path):
-    (tmp_path / "driftsync-9.9.dist-info").mkdir()
-    (tmp_path / "driftsync-9.9.dist-info/METADATA").write_text("Name: driftsync\nVersion: 9.9\n")
+def test_a_worker_that_joins_with_another_version_gets_no_replacement(open_group):
     with local_cluster(1) as cluster, Client(cluster, set_as_default=False) as client:
         (good,) = check_cluster(client)
         group, started = open_group(client, timeout=2)
@@ -161,7 +159,7 @@ def test_a_worker_that_joins_with_another_version_gets_no_replacement(open_group
         cluster.scale(2)
         client.wait_for_workers(2)
         (other,) = client.nthreads().keys() - {good}
-        client.run(lambda: sys.path.insert(0, str(tmp_path)), workers=[other])
+        client.run(lambda: setattr(loaded, "VERSION", "9.9"), workers=[other])
         client.retire_workers([good])
         loss = eventually(lambda: group.latest(task).loss)
         assert f"the worker at {other} has driftsync 9.9: install" in loss

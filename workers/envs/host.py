@@ -81,6 +81,13 @@ class Host:
         self._reply(command, outcome)
         return True
 
+    def hand_over(self) -> dict[int, bytes]:
+        """The snapshots of the environments that can give one, for another host to go on from."""
+        self._await_eager_steps(list(self._waiters))
+        indices = list(self._descriptions)
+        outcome = self._slots.run("hand_over", indices, [()] * len(indices))
+        return dict(zip(outcome.indices, outcome.results, strict=True))
+
     def close(self) -> SlotResults:
         self._await_eager_steps(list(self._waiters))
         if self._region:

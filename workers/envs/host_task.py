@@ -6,8 +6,9 @@ import os
 import pickle
 import random
 import threading
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 
@@ -63,17 +64,31 @@ def run_host(member: Member, spec: HostSpec) -> None:
         # It comes last, since the client takes the subscription to mean that the host is ready.
         commands = stack.enter_context(Sub(commands_topic(member.task)))
         mailbox = Mailbox(commands, replies, pipes)
-        host = Host(slots, mailbox.put, lambda ticket: mailbox.cancels(ticket) or not wanted())
+
+        def is_cancelled(ticket: int) -> bool:
+            return mailbox.cancels(ticket) or not wanted() or member.must_move
+
+        host = Host(slots, mailbox.put, is_cancelled)
         stack.callback(host.close)
-        while True:
-            try:
-                if not host.handle(mailbox.get(_CHECK_SECONDS)):
-                    return
-            except TimeoutError:
-                if not wanted():
-                    return
-            except ConnectionError:  # the worker is closing, or has lost its scheduler
-                return
+        with suppress(ConnectionError):  # the worker is closing, or has lost its scheduler
+            if _serve(host, mailbox, member):
+                member.hand_over(host.hand_over())
+
+
+def _serve(host: Host, mailbox: Mailbox, member: Member) -> bool:
+    """Carry out commands until the host is to end. Returns whether it is to move."""
+    check_at = 0.0
+    while not member.must_move:
+        try:
+            if not host.handle(mailbox.get(_CHECK_SECONDS)):
+                return False
+        except TimeoutError:
+            if not member.wanted():
+                return False
+        if (now := time.monotonic()) >= check_at:
+            check_at = now + _CHECK_SECONDS
+            member.wanted()
+    return True
 
 
 def import_fault(recipe: bytes) -> str | None:

@@ -22,6 +22,14 @@ class Description(NamedTuple):
     render_mode: str | None
 
 
+class MovedState(NamedTuple):
+    """What an environment goes on from, on the host that takes it over."""
+
+    snapshot: bytes
+    #: Whether to restart it, as after a crash, if the snapshot can't be restored.
+    may_restart: bool
+
+
 class Slot:
     """Holds one environment. Each public method is an operation that a command may name."""
 
@@ -42,12 +50,17 @@ class Slot:
         recipe: bytes,
         kwargs: Mapping[str, Any] | None,
         planner: bytes | None,
-        crashed: bool,
+        start: bool | MovedState,
     ) -> Description:
+        """``start`` is true for an environment that stands in for one that was lost."""
         env = self.env = pickle.loads(recipe).build(index, kwargs)
         try:
             self._planner = planner and pickle.loads(planner)(env)
-            if crashed:
+            if isinstance(start, MovedState):
+                progress = snapshots.restore(env, start.snapshot)
+                self._observation, self._ended, self._crashed = progress
+                self._reset_planner()
+            elif start:
                 self.reset()
                 self._crashed = True
             return Description(
@@ -55,7 +68,15 @@ class Slot:
             )
         except BaseException:
             env.close()
+            if isinstance(start, MovedState) and start.may_restart:
+                return self.build(index, recipe, kwargs, planner, True)
             raise
+
+    def hand_over(self) -> bytes:
+        """The snapshot of a `MovedState`."""
+        if self._simulated:
+            raise ValueError("it is in the middle of simulated steps")
+        return snapshots.capture(self.env, (self._observation, self._ended, self._crashed))
 
     def close(self) -> None:
         self.env.close()

@@ -6,12 +6,12 @@ import dataclasses
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from ...cluster.member import Member
 from ...protocol.safe_functions import Zone
 from ...pubsub import Pub, Sub
 from ..envs import Tree
@@ -38,7 +38,7 @@ class PolicyLearner(ABC):
     """The one learner of a run with actors. An algorithm fills in the abstract methods."""
 
     def __init__(
-        self, plan: ActorLearnerPlan, start: SavedState, device: str, stack: ExitStack
+        self, plan: ActorLearnerPlan, start: SavedState, device: str, member: Member
     ) -> None:
         self.settings, self.n_actors = plan.settings, plan.n_actors
         #: The steps in one rollout of every actor.
@@ -58,12 +58,13 @@ class PolicyLearner(ABC):
         self._drift: float | None = None
         self._first_weights_bytes = 0
         self._set_published(start.state)
+        self._member, stack = member, member.stack
         self._reports = stack.enter_context(Pub(plan.topic("reports")))
         # An actor that has stopped reading misses weights, and holds nobody up.
         self._weights = stack.enter_context(Pub(plan.topic("weights"), lossy=True))
         self._to_actor = [stack.enter_context(Pub(plan.topic(i))) for i in range(self.n_actors)]
-        # It is opened last, since the client takes it to mean that the learner is ready.
-        self._sub = stack.enter_context(Sub(plan.topic("learner")))
+        # It is opened last, since the client takes its second topic to mean that it is ready.
+        self._sub = stack.enter_context(Sub([plan.topic("learner"), plan.topic(member.task.key)]))
         self.setup()
 
     # What an algorithm decides
@@ -145,13 +146,16 @@ class PolicyLearner(ABC):
 
     # The loop
 
-    def serve(self, wanted: Callable[[], bool]) -> None:
-        due = 0.0
+    def serve(self) -> None:
+        member, due = self._member, 0.0
         while not self.finished():
             if time.monotonic() >= due:
-                if not wanted():
+                if not member.wanted():
                     return
                 self._report()
+                if member.must_move:
+                    member.hand_over(self._saved_state())
+                    return
                 due = time.monotonic() + _REPORT_SECONDS
             try:
                 message = self._sub.get(0 if self.can_learn() else _REPORT_SECONDS)
@@ -202,14 +206,15 @@ class PolicyLearner(ABC):
         self.published = Weights(self.counts.updates, state)
         self._zone = Zone("ball", state, self.settings.threshold, _MIN_RADIUS, self.agent.n_weights)
 
+    def _saved_state(self) -> SavedState:
+        return SavedState(self.counts, self.agent.get_state(), self.adam.get_moments())
+
     def _report(self, *, save: bool = False, ended: bool = False) -> None:
         counts, sent = self.counts, self._weights.bytes_sent
         counts.weight_bytes = self._earlier.weight_bytes + sent + self._first_weights_bytes
         sent += sum(pub.bytes_sent for pub in self._to_actor)
         counts.bytes = self._earlier.bytes + sent + self._sub.bytes_received
-        saved = None
-        if save:
-            saved = SavedState(counts, self.agent.get_state(), self.adam.get_moments())
+        saved = self._saved_state() if save else None
         loss = sum(self._losses) / len(self._losses) if self._losses else None
         self._reports.put(LearnerReport(counts, self._outcomes, loss, self._drift, saved, ended))
         self._outcomes, self._losses = [], []

@@ -14,4 +14,4 @@ def run_learner(member: Member, arguments: bytes) -> None:
     plan, start, device = pickle.loads(arguments)
     learner = load_class(plan.design.algorithm.learner)
     with single_threaded():
-        learner(plan, start, device, member.stack).serve(member.wanted)
+        learner(plan, start, device, member).serve()

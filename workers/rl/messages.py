@@ -22,7 +22,7 @@ class ActorLearnerPlan:
     n_actors: int
 
     def topic(self, name: str | int) -> str:
-        """The run's topic for "learner", "weights", "reports", or an actor's number."""
+        """The run's topic for "learner", "weights", "reports", a learner's key or an actor."""
         return f"{self.id}/actor/{name}" if isinstance(name, int) else f"{self.id}/{name}"
 
 

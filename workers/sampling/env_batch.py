@@ -50,7 +50,7 @@ class EnvBatch:
         self.sides: list[Any] = [None] * len(indices)
         self.state: Tree = None
         self._rngs: list[Any] = [None] * len(indices)
-        self._has_sides = False
+        self._has_sides: bool | None = None  # as the first reset shows
         self.set_policy(context, spec)
 
     def set_policy(self, context: JobContext, spec: PolicySpec) -> None:
@@ -73,10 +73,12 @@ class EnvBatch:
     def reset(self, positions: Sequence[int], seeds: Sequence[int | None]) -> None:
         indices = [self.indices[position] for position in positions]
         steps = self._context.run("reset", indices, [(seed,) for seed in seeds])
+        if self._has_sides is None:  # a key that comes only later is an info like any other
+            self._has_sides = all(SIDE in step[4] for step in steps)
         for position, seed, step in zip(positions, seeds, steps, strict=True):
             self.observations[position] = step[0]
-            if SIDE in step[4]:
-                self._has_sides, self.sides[position] = True, _copy(step[4][SIDE])
+            if self._has_sides and SIDE in step[4]:
+                self.sides[position] = _copy(step[4][SIDE])
             if seed is not None:
                 self._rngs[position] = seed
             if self._initial_state is not None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...cluster.member import over_link, topic
+from ...cluster.member import LinkLost, over_link, topic
 from ...pubsub import Pub, Sub
 from ..models import Rows
 from .read_ahead import abandoned
@@ -21,11 +21,15 @@ def fetch(run_id: str, key: int, start: int = 0) -> Iterator[Any]:
     """What the client serves under ``key``, from its ``start``-th item on."""
     reply = topic(run_id, f"{ROWS}/{uuid.uuid4().hex}")
     with over_link(Sub, reply) as sub, over_link(Pub, topic(run_id, ROWS)) as requests:
-        over_link(requests.put, (reply, key, start))
+        server: dict[str, Any] = {}  # the client's subscription, once it has been asked
         while not abandoned().is_set():
+            if not server and (server := requests.subscribers):
+                over_link(requests.put, (reply, key, start))
             try:
                 item = over_link(sub.get, _LOOK_SECONDS)
             except TimeoutError:
+                if server.keys() - requests.subscribers.keys():
+                    raise LinkLost("it lost its link to the client, which has its rows") from None
                 continue
             if item is None:
                 return

@@ -13,16 +13,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from distributed import Client, Future, Worker, get_worker
+from distributed import Worker, get_worker
 from distributed.utils import sync
 from distributed.utils_comm import gather_from_workers
 
+from ...cluster.member import ask, over_link
 from ..models import Rows
 from .columns import count_labels, rows_by_site, sparse_as_csr, take
 from .read_ahead import abandoned
 
-#: How often a wait for a lost chunk checks whether its site has ended.
-_POLL_SECONDS = 0.5
+#: How often a lost chunk is looked for. Only a Dask client would be told when it is ready.
+_POLL_SECONDS = 0.1
 
 #: Gives the chunk that has this key.
 Lookup = Callable[[Hashable], Any]
@@ -85,37 +86,24 @@ def _join_column(pieces: Sequence[Any]) -> np.ndarray:
 def fetch(key: Hashable) -> Any:
     """The chunk with this key: from this worker's memory, from another's, or computed again."""
     worker = get_worker()
-    try:
-        return worker.data[key]
-    except KeyError:
-        found = sync(worker.loop, _ask_holders, worker, key)
-    return found[key] if key in found else _wait_for(worker, key)
+    while True:
+        with suppress(KeyError):
+            return worker.data[key]
+        if key in (found := sync(worker.loop, _ask_holders, worker, key)):
+            return found[key]
+        if cause := over_link(ask, None, "why_lost", key, worker=worker):
+            raise RuntimeError(
+                f"the Dask chunk {key!r} was lost, and can't be computed again ({cause}). "
+                "Build the collection from files or functions rather than from scattered data"
+            )
+        if abandoned().wait(_POLL_SECONDS):
+            raise ConnectionError(f"the site ended while it waited for the chunk {key!r}")
 
 
 async def _ask_holders(worker: Worker, key: Hashable) -> dict[Hashable, Any]:
     holders = await worker.scheduler.who_has(keys=[key])
     found, *_ = await gather_from_workers(holders, rpc=worker.rpc, who=worker.address)
     return found
-
-
-def _wait_for(worker: Worker, key: Hashable) -> Any:
-    """Wait until Dask has computed a lost chunk again, and return it."""
-    # Only a client hears when a key is ready. The worker's own would stay open, so make one.
-    address, security = worker.scheduler.address, worker.security
-    with Client(address, security=security, set_as_default=False, direct_to_workers=True) as client:
-        arrival = client.submit(keep, Future(key, client), pure=False)
-        while not arrival.done():
-            if abandoned().is_set():
-                raise ConnectionError(f"the site ended while it waited for the chunk {key!r}")
-            with suppress(TimeoutError):
-                arrival.exception(timeout=_POLL_SECONDS)
-        try:
-            return arrival.result()
-        except Exception as error:
-            raise RuntimeError(
-                f"the Dask chunk {key!r} was lost, and can't be computed again ({error}). "
-                "Build the collection from files or functions rather than from scattered data"
-            ) from error
 
 
 # Tasks that plan a run. Those that take a ``lookup`` run through `with_chunks`.

@@ -1,8 +1,8 @@
 """A run's topics, besides those of the protocol's messages."""
 
-#: Each round's summary, for any listener.
+#: Each round's summary as it closes, for any listener. A new coordinator may repeat a number.
 RESULTS = "results"
-#: What only the run's own clients follow: its progress, notices, and its end.
+#: What only the run's own clients follow: its committed rounds, progress, notices, and its end.
 NEWS = "news"
 #: An empty message from the scheduler: it has new requests for the coordinator.
 REQUESTS = "orders"

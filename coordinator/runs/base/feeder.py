@@ -97,8 +97,11 @@ class Feeder:
         """How many minibatches each site has been given."""
         return [backlog.steps for backlog in self._backlogs]
 
+    def n_sites(self, start: Commit) -> int | None:
+        return len(start.marks) or self._n_sites
+
     def open(self, default_sites: int, start: Commit) -> list[SiteSpec]:
-        sites = range(len(start.marks) or self._n_sites or default_sites)
+        sites = range(self.n_sites(start) or default_sites)
         self._backlogs = [Backlog(start.marks.get(site, Mark()).steps) for site in sites]
         return [SiteSpec(site, PushedFeed(log)) for site, log in enumerate(self._backlogs)]
 

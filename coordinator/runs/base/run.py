@@ -53,7 +53,7 @@ class Run(ABC):
 
     @abstractmethod
     def rounds(self) -> Iterator[RoundSummary]:
-        """Each round's summary as it closes, until the run ends. Raises if the run fails."""
+        """Each round's summary once it is committed, until the run ends. Raises if it fails."""
 
     def feed(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, site: int | None = None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
+from ....cluster.task import task_key
 from ....common.sklearn_config import SklearnConfig
 from ....workers.models.trainer import Trainer
 from ....workers.sites.feeds import Source, SourceFeed, is_data_loader, read_data_loader, read_first
@@ -62,7 +63,7 @@ def first_batches(sources: Any, settings: RunSettings, client: Any, rows: int) -
                 place = [check_cluster(client, s.worker or settings.workers, None) for s in specs]
                 read = SklearnConfig().around(read_first)
                 futures = [
-                    client.submit(read, spec.feed, each, workers=workers, pure=False)
+                    client.submit(read, spec.feed, each, workers=workers, key=task_key("sample"))
                     for spec, workers in zip(specs, place, strict=True)
                 ]
                 return [batch for batches in client.gather(futures) for batch in batches]

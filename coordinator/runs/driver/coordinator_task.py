@@ -21,7 +21,7 @@ from ....pubsub import Pub
 from ....workers.sites.group_store import fetch_all
 from ....workers.sites.sending import send
 from ....workers.sites.topics import NEWS, REQUESTS, RESULTS
-from ..base.checkpoint import Checkpointer
+from ..base.checkpoint import Checkpointer, held_folder
 from ..base.journal import RunSnapshot, Totals
 from ..base.report import HISTORY, RoundSummary
 from .group import CommitSummary, Requests
@@ -64,9 +64,12 @@ class _CoordinatorLoop:
         self._member = member
         self._pubs: dict[str, Pub] = {}
         self._plan: CoordinatorPlan = pickle.loads(plan)
+        if checkpointer := self._plan.checkpointer:
+            member.stack.enter_context(held_folder(checkpointer.folder, joining=True))
         start: RunSnapshot = parcels.unpack(record.snapshot, member.ask)
         self._totals, self._bytes_before = start.totals, start.totals.bytes
-        self._totals.coordinator_restarts = self._plan.earlier_restarts + epoch - 1
+        restarts = epoch - 1 - member.task.moves
+        self._totals.coordinator_restarts = self._plan.earlier_restarts + restarts
         self._requests: Requests | None = requests  # those not yet carried out
         self._names: dict[int, str] = requests.names
         self._machine = Coordinator(
@@ -77,6 +80,7 @@ class _CoordinatorLoop:
         self._news_at = self._commit_at = self._checkpoint_at = 0.0
         self._history: deque[RoundSummary] = deque(record.history, HISTORY)
         self._uncommitted = 0  # rounds at the end of the history
+        self._unannounced: list[RoundSummary] = []  # committed ones
         self._committed = _essentials(start.commit)
         self._saved_round = -1
         self._attachments: dict[str, bytes] | None = None
@@ -94,6 +98,8 @@ class _CoordinatorLoop:
             now = self._now()
             if self._requests:
                 self._carry_out(self._requests)
+            elif self._unannounced:
+                self._announce()
             elif now >= self._commit_at or self._reported != self._awaited():
                 self._commit(machine.commit)
             elif now >= self._news_at:
@@ -103,6 +109,12 @@ class _CoordinatorLoop:
                 self._listen(min(machine.deadline, self._commit_at, self._news_at) - now)
         if not self._dismissed:
             self._commit(machine.commit, final=True)
+            self._announce()
+
+    def _announce(self) -> None:
+        """Tell the run's clients of rounds that can no longer be rolled back."""
+        summaries, self._unannounced = self._unannounced, []
+        self._member.put(self._pub(NEWS), summaries)
 
     def _listen(self, timeout: float) -> None:
         data = self._member.get(max(0.0, timeout))
@@ -131,6 +143,8 @@ class _CoordinatorLoop:
                 self._uncommitted += 1
                 if self._machine.needs_every_commit:
                     self._commit(output.commit, whole=False)
+                elif self._uncommitted >= HISTORY // 2:  # or the history would lose some
+                    self._commit_at = 0.0
             elif not isinstance(output, m.Stop):  # the group says that, after the last commit
                 pub = self._pub(m.topic_of(output))
                 send(pub, output)
@@ -178,6 +192,7 @@ class _CoordinatorLoop:
         )
         self._committed, self._uncommitted = _essentials(commit), 0
         self._dismissed = self._requests is None
+        self._unannounced += [] if self._dismissed else recent
         if checkpointer and began >= self._checkpoint_at and not (final or self._dismissed):
             self._checkpoint_at = began + checkpointer.seconds
             if commit.round != self._saved_round:

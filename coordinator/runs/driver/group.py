@@ -10,16 +10,19 @@ import asyncio
 import pickle
 import sys
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from distributed.metrics import time
 
 from ....cluster.errors import ClusterError
 from ....cluster.group import GRACE_SECONDS, Outcome, TaskGroup
-from ....cluster.parcels import Parcel, ParcelOffice
+from ....cluster.parcels import Parcel
 from ....cluster.task import Placement, Task
+from ....cluster.worker_pool import DIED, Departure
+from ....common.errors import InputError
 from ....common.stash import Stash
 from ....protocol import messages as m
 from ....protocol import wire
@@ -33,6 +36,8 @@ from ..base.report import HISTORY, LostSite, RoundSummary, RunStatus
 ENDED, STOP_FEEDING = b"ended", b"stop feeding"
 #: A run that has lasted this long is worth keeping a spare worker ready for.
 _STANDBY_SECONDS = 2.0
+#: The dashboard plots a run's rounds this often at most, since it keeps only so many events.
+_PLOT_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,7 @@ class RunRecord(NamedTuple):
     attachments: list[str]
 
 
-class RunGroup(TaskGroup, ParcelOffice):
+class RunGroup(TaskGroup):
     """The coordinator and the sites. If one of them fails, so does the run."""
 
     noun = "run"
@@ -97,16 +102,20 @@ class RunGroup(TaskGroup, ParcelOffice):
         left: Iterable[int],
         fed: bool,
         awaits_sites: bool,
+        folder: Path | None,
         **limits: float,
     ) -> None:
         super().__init__(run_id, **limits)
-        ParcelOffice.__init__(self)
         self._coordinator_plan = coordinator_plan
         self._plan = self._snapshot = Stash()  # until `set_start`
         self._history, self._lost = deque(history, HISTORY), deque(lost, HISTORY)
         self._times: dict[tuple[int, int], SiteTime] = {}  # by site and incarnation
         self._placement, self._leaving, self._fed = placement, sorted(left), fed
         self._awaits_sites = awaits_sites  # whether they may go on after the last round
+        #: Where the run keeps its checkpoint.
+        self.folder = folder
+        self._plotted_at = 0.0
+        self._last_cause: str | None = None
         self._logs: dict[int, dict[str, float]] = {}
         self._attachments: dict[str, Stash] = {}
         self._names: dict[int, str] = {}
@@ -172,13 +181,19 @@ class RunGroup(TaskGroup, ParcelOffice):
         if kind == "stop" and self._fed:  # it ends when it has trained on what its client holds
             self.publish(NEWS, STOP_FEEDING)
             return
-        self._tickets[kind] += 1
-        ticket, self._sync_steps = self._tickets[kind], max(self._sync_steps, list(steps))
-        self.publish(REQUESTS)
+        self._sync_steps = max(self._sync_steps, list(steps))
+        is_served = self._issue_ticket(kind)
         if kind != "stop":
-            await self.until(
-                lambda: self.is_winding_down or self._committed.served.get(kind, 0) >= ticket
-            )
+            await self.until(is_served)
+
+    def repeat_end(self) -> bool:
+        """For a client that may have missed news. A run that has been forgotten answers None."""
+        if self.ended:
+            self.on_ended()
+        return True
+
+    def history(self, after: int, before: int) -> list[RoundSummary]:
+        return [summary for summary in self._history if after < summary.round < before]
 
     def record(self, history: bool = True, unless_round: int = -1) -> RunRecord | None:
         if self._committed.rounds == unless_round:
@@ -196,8 +211,7 @@ class RunGroup(TaskGroup, ParcelOffice):
         if not self._plan.size:
             return None
         self.holders[holder] += 1
-        if self.ended:
-            self.on_ended()
+        self.repeat_end()
         return self.hand_out(self._plan), self.hand_out(self._snapshot)
 
     def status(self) -> RunStatus:
@@ -261,6 +275,8 @@ class RunGroup(TaskGroup, ParcelOffice):
         before, self._committed, sites = self._committed, committed, self._sites()
         self._snapshot = stash
         self._history.extend(summaries)
+        if summaries:
+            self._log_rounds(summaries)
         if committed.rounds > before.rounds:
             self.restarts.note_progress(coordinator.key)
         for site, task in sites.items():
@@ -280,6 +296,29 @@ class RunGroup(TaskGroup, ParcelOffice):
 
     # The group's events
 
+    def check_beside(self, other: TaskGroup) -> None:
+        """A detached run's folder isn't locked while its coordinator is starting or moving."""
+        is_going = other.detached and not other.outcome
+        if self.folder and is_going and isinstance(other, RunGroup) and other.folder == self.folder:
+            raise InputError(f"the run in {self.folder} is still going, as the detached {other.id}")
+
+    async def save_work(self) -> None:
+        """Close the round, so that E holds what the sites have learnt, and commit it."""
+        coordinator = next((task for task in self.tasks.values() if task.number is None), None)
+        is_under_way = self._committed.rounds or all(task.started for task in self.tasks.values())
+        if coordinator and is_under_way:
+            is_served = self._issue_ticket("sync")
+            await self.until(lambda: is_served() or not coordinator.started)
+
+    def on_explained(self, worker: Departure) -> None:
+        vague, cause = (f"its worker {worker.address} {fate}" for fate in (DIED, worker.fate))
+        if worker.address not in self.scheduler.workers and self._last_cause == vague:
+            self.warn(f"the worker at {worker.address} {worker.fate}")
+            for index, lost in enumerate(reversed(list(self._lost)), 1):
+                if lost.cause != vague:
+                    break
+                self._lost[-index] = replace(lost, cause=cause)
+
     def on_lost(self, task: Task, cause: str, planned: bool) -> None:
         if not planned:
             self._note_loss(task, cause, rows_lost=False)
@@ -287,6 +326,9 @@ class RunGroup(TaskGroup, ParcelOffice):
 
     def on_given_up(self, task: Task, cause: str) -> None:
         if task.number is None:  # the coordinator, whose work was done
+            return
+        if task.has_moved and task.finished and not self._awaits_sites:
+            self._leave(task.number)
             return
         if task.started and not task.restartable:
             cause += "; its source can't replay"
@@ -300,8 +342,7 @@ class RunGroup(TaskGroup, ParcelOffice):
             self.end(outcome)
         elif not self._failure:  # a last round keeps what was learnt so far
             self._failure = outcome
-            self._tickets["stop"] += 1
-            self.publish(REQUESTS)
+            self._issue_ticket("stop")
             asyncio.get_running_loop().call_later(GRACE_SECONDS, self.end)
 
     def on_ending(self) -> None:
@@ -317,12 +358,11 @@ class RunGroup(TaskGroup, ParcelOffice):
         if not self.restarts.most or self._committed.seconds <= _STANDBY_SECONDS:
             return
         try:
-            spare = self.choose_worker(Task(self.id, "site", -1, "a spare", self._placement))
+            spare = self.placer.choose(Task(self.id, "site", -1, "a spare", self._placement))
         except ClusterError:
             return
-        if spare == self._spare or any(task.worker == spare for task in self.every_task.values()):
-            return
-        if not self.versions.is_checked(spare, self.place_waiting):
+        taken = {self._spare, *(task.worker_id for task in self.every_task.values())}
+        if spare.server_id in taken or not self.pool.is_checked(spare):
             return
         call = {
             "op": "run",
@@ -330,8 +370,22 @@ class RunGroup(TaskGroup, ParcelOffice):
             "args": pickle.dumps((self.id, self.hand_out(self._plan))),
         }
         # Whatever fails here fails again, and is reported, if a site does start there.
-        sending = self.scheduler.broadcast(msg=call, workers=[spare], on_error="ignore")
-        self._spare, self._readying = spare, asyncio.ensure_future(sending)
+        sending = self.scheduler.broadcast(msg=call, workers=[spare.address], on_error="ignore")
+        self._spare, self._readying = spare.server_id, asyncio.ensure_future(sending)
+
+    def _issue_ticket(self, kind: str) -> Callable[[], bool]:
+        """Pass a request to the coordinator. Returns a test of whether it has been served."""
+        self._tickets[kind] += 1
+        ticket = self._tickets[kind]
+        self.publish(REQUESTS)
+        return lambda: self.is_winding_down or self._committed.served.get(kind, 0) >= ticket
+
+    def _log_rounds(self, summaries: list[RoundSummary]) -> None:
+        """One event for the rounds of a commit, of which there may be hundreds."""
+        last, plotted = summaries[-1], time() >= self._plotted_at + _PLOT_SECONDS
+        self._plotted_at = time() if plotted else self._plotted_at
+        figures = {"round": last.round, "rows": last.rows, "bytes": last.bytes, "loss": last.loss}
+        self.log_event("round", plotted, rounds=len(summaries), **figures)
 
     def _publish_stop(self) -> None:
         self.publish(m.Stop.topic, wire.to_bytes(m.Stop(sys.maxsize, 0, 0)))
@@ -356,6 +410,7 @@ class RunGroup(TaskGroup, ParcelOffice):
         self.publish(REQUESTS)
 
     def _note_loss(self, task: Task, cause: str, rows_lost: bool) -> None:
+        self._last_cause = cause
         if task.number is not None:
             self._lost.append(LostSite(task.number, cause, rows_lost))
         self.warn(f"{task.name} was lost: {cause}")

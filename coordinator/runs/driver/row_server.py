@@ -12,6 +12,7 @@ from typing import Any
 
 from distributed import Client
 
+from ....cluster.checks import has_lost_scheduler
 from ....cluster.member import topic
 from ....common.pickling import TraceablePickler
 from ....pubsub import Pub, Sub
@@ -42,8 +43,7 @@ class RowServer:
     def _offer(self, items: Items) -> int:
         """Serve ``items(start)``. Returns the key to fetch it by."""
         if not self._offers:
-            sub = Sub(topic(self._run_id, ROWS), client=self._client)
-            self._spawn(sub, partial(self._take_requests, sub))
+            self._listen()
         self._offers.append(items)
         return len(self._offers) - 1
 
@@ -84,9 +84,17 @@ class RowServer:
         return ClientPart, (self._run_id, self._offer(slices), part.n_rows)
 
     def _take_requests(self, sub: Sub) -> None:
-        for reply, key, start in sub:
-            pub = Pub(reply, client=self._client)
-            self._spawn(pub, partial(_send, pub, self._offers[key](start)))
+        try:
+            for reply, key, start in sub:
+                pub = Pub(reply, client=self._client)
+                self._spawn(pub, partial(_send, pub, self._offers[key](start)))
+        except ConnectionError:
+            if not (self._closed or has_lost_scheduler(self._client)):
+                self._listen()
+
+    def _listen(self) -> None:
+        sub = Sub(topic(self._run_id, ROWS), client=self._client)
+        self._spawn(sub, partial(self._take_requests, sub))
 
     def _spawn(self, end: Pub | Sub, job: Callable[[], None]) -> None:
         def run() -> None:

@@ -6,27 +6,25 @@ import logging
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from distributed import Client
-
 from ....cluster import parcels
+from ....cluster.checks import has_lost_scheduler
 from ....cluster.client import GroupClient
-from ....cluster.member import topic
 from ....cluster.task import Placement, PrintedLine
 from ....common.errors import with_cause
+from ....common.parameters import parameter
 from ....common.pickling import TraceablePickler, pickled
 from ....common.signals import wait_interruptibly
 from ....common.stash import Stash
-from ....pubsub import Sub
 from ....workers.models.trainer import Trainer
 from ....workers.sites.feeds import Source
 from ....workers.sites.group_store import fetch_all
 from ....workers.sites.site_clock import SiteTime
-from ....workers.sites.topics import NEWS, RESULTS
 from ..base.errors import RunError
 from ..base.journal import RunSnapshot
 from ..base.plan import Launch, RunPlan
@@ -34,13 +32,13 @@ from ..base.report import LostSite, Progress, Report, RoundSummary
 from ..base.run import Run, Summaries, estimate_of
 from ..base.sources import source_spec
 from .group import ENDED, STOP_FEEDING, RunRecord
-from .site_tasks import site_task, submit_site
+from .news import RunNews
+from .tasks import site_task, submit_site
 
 logger = logging.getLogger("driftsync")
 
-
-def listen_to(run_id: str, client: Client) -> Sub:
-    return Sub([topic(run_id, RESULTS), topic(run_id, NEWS)], client=client, lossy=True)
+#: A link that breaks so often within so many seconds can't be had at all.
+_MOST_BREAKS, _BREAK_SECONDS = 10, 5.0
 
 
 class _Fetched(NamedTuple):
@@ -60,7 +58,7 @@ class _Fetched(NamedTuple):
 class ClusterRun(Run):
     """A client's handle on a run on Dask.
 
-    A thread listens to ``sub``, and closes ``stack`` at the end. ``launch`` is None for a run
+    A thread follows the ``news``, and closes ``stack`` at the end. ``launch`` is None for a run
     that was attached to. The plan and the snapshots are kept in stashes, so that a large model
     takes no memory here until it is asked for.
     """
@@ -69,7 +67,7 @@ class ClusterRun(Run):
         self,
         plan: RunPlan,
         group: GroupClient,
-        sub: Sub,
+        news: RunNews,
         stashed_plan: Stash,
         snapshot: Stash,
         stack: ExitStack,
@@ -80,16 +78,18 @@ class ClusterRun(Run):
         self._trainer = stashed_plan if stashed_plan.is_large else plan.trainer
         self._path = plan.trainer.path
         self._group = group
-        self._sub = sub
+        self._news = news
+        self._scheduler = group.client.scheduler.address
         self._stack = stack
         self._owned = launch is not None and not launch.settings.detach
         self._began = launch.began if launch else None
         self._progress = Progress(start.totals.rows, start.totals.rounds, start.totals.bytes)
         self._summaries = Summaries(start.commit.round, launch.history if launch else ())
-        self._passes = launch.settings.passes if launch else 1
+        self._passes = plan.passes
         self._checkpointer = plan.checkpointer if self._owned else None
+        self._folder = plan.checkpointer.folder if plan.checkpointer else None
         self._saved_round = start.commit.round
-        self._last_round = start.commit.round
+        self._last_round = start.commit.round  # of the summaries
         self._changed = threading.Condition()
         self._last = _Fetched(snapshot, start.lost_sites, {}, {}, start.attachments)
         self._attachments = start.attachments  # they never change, so they are fetched once
@@ -124,7 +124,9 @@ class ClusterRun(Run):
     def _add_site(self, source: Source) -> int:
         spec = source_spec(0, source, self._passes, "the source")
         feed = pickled(spec.feed, "the source", TraceablePickler.dumps)
-        if task := self._ask("add_site", site_task(self.id, spec, Placement())):
+        if task := self._ask(
+            "add_site", site_task(self.id, spec, Placement(), in_own_process=False)
+        ):
             submit_site(self._group, task, feed)
             if self._ask("await_site", task):
                 return int(task.number)
@@ -139,7 +141,7 @@ class ClusterRun(Run):
             self._ask("abandon")
         elif not self._final:
             self._error = RunError("this handle on the run was closed; attach_run gives a new one")
-            self._sub.close()
+            self._news.close()
         self._listener.join()
 
     def _snapshot(self) -> RunSnapshot:
@@ -170,8 +172,7 @@ class ClusterRun(Run):
     def _listen(self) -> None:
         try:
             with self._stack:
-                self._follow()
-                self._conclude(self._group.ask("record"))
+                self._follow_to_end()
         except Exception as error:
             self._error = self._error or with_cause(
                 RunError, f"lost touch with the run: {error}", error
@@ -182,13 +183,45 @@ class ClusterRun(Run):
                 self._ended.set()
                 self._changed.notify_all()
 
+    def _follow_to_end(self) -> None:
+        """Follow the run and conclude it. If the link to it breaks, make a new one."""
+        breaks: deque[float] = deque(maxlen=_MOST_BREAKS)
+        while True:
+            try:
+                if breaks:
+                    self._news.reopen()
+                    if not self._group.ask("repeat_end"):
+                        raise LookupError("the scheduler has forgotten it")
+                self._follow()
+                self._conclude(self._group.ask("record"))
+                return
+            except ConnectionError as error:
+                if self._error:
+                    return
+                if has_lost_scheduler(self._group.client):
+                    self._error = self._without_scheduler(error)
+                    return
+                breaks.append(time.monotonic())
+                if len(breaks) == _MOST_BREAKS and breaks[-1] - breaks[0] < _BREAK_SECONDS:
+                    raise
+
+    def _without_scheduler(self, error: ConnectionError) -> RunError:
+        if self._folder:
+            advice = f"{parameter('resume', True)} goes on from the checkpoint in {self._folder}"
+        else:
+            advice = f"only a run with {parameter('checkpoint')} can be resumed"
+        message = f"lost touch with the Dask scheduler at {self._scheduler} ({error}): {advice}"
+        failure = with_cause(RunError, message, ConnectionError(*error.args))
+        failure.__cause__ = None  # it would only repeat itself
+        return failure
+
     def _follow(self) -> None:
         """Take the run's messages until it has ended, and save its commits meanwhile."""
         period = self._checkpointer.seconds if self._checkpointer else math.inf
         save_at = time.monotonic() + period
         while True:
             with suppress(TimeoutError):
-                if (message := self._sub.get(max(0.0, save_at - time.monotonic()))) == ENDED:
+                if (message := self._news.get(max(0.0, save_at - time.monotonic()))) == ENDED:
                     return
                 self._take(message)
             if time.monotonic() >= save_at:
@@ -198,23 +231,28 @@ class ClusterRun(Run):
                     self._group.ask("abandon", str(error))
                 save_at = time.monotonic() + period
 
-    def _take(self, message: Progress | RoundSummary | PrintedLine | bytes) -> None:
+    def _take(self, message: Progress | list[RoundSummary] | PrintedLine | bytes) -> None:
         if isinstance(message, Progress):
             self._progress = message
         elif isinstance(message, PrintedLine):
             if self._on_output:
                 self._on_output(message)
-        elif not isinstance(message, bytes):
-            # A restarted coordinator does again the rounds that it hadn't committed.
-            if message.round > self._last_round:
-                self._last_round = message.round
-                self._summaries.add(message)
-                with self._changed:
-                    self._changed.notify_all()
+        elif isinstance(message, list):
+            if message and message[0].round > self._last_round + 1:  # some were missed
+                self._add(self._group.ask("history", self._last_round, message[0].round) or [])
+            self._add(message)
         elif message != STOP_FEEDING:
             logger.warning("%s", message.decode())
         elif self._feeder:
             self._feeder.close()
+
+    def _add(self, committed: Sequence[RoundSummary]) -> None:
+        for summary in committed:
+            if summary.round > self._last_round:
+                self._last_round = summary.round
+                self._summaries.add(self._news.with_estimate(summary))
+        with self._changed:
+            self._changed.notify_all()
 
     def _open(self, record: RunRecord) -> _Fetched:
         stash = parcels.receive(record.snapshot, self._group.ask)
@@ -233,7 +271,7 @@ class ClusterRun(Run):
 
     def _conclude(self, record: RunRecord | None) -> None:
         if record is None:
-            raise ConnectionError("the scheduler has forgotten it")
+            raise LookupError("the scheduler has forgotten it")
         last = self._open(record)
         unsaved, (message, cause) = self._save(last, record), record.outcome or (None, None)
         self._error = self._error or (
@@ -243,20 +281,25 @@ class ClusterRun(Run):
             self._last = last
             self._final = report = self._report_of(record)
         self._progress = Progress(report.rows, report.rounds, report.bytes)
-        for summary in report.history:  # the end can overtake the last summaries
-            self._take(summary)
+        self._add(report.history)  # the end can overtake the last summaries
 
     def _ask(self, method: str, *arguments: Any) -> Any:
         """The group's answer, or None once the run has ended."""
-        with suppress(ConnectionError):  # the listener meets it too, and makes it the run's error
-            return None if self._final else self._group.ask(method, *arguments)
-        wait_interruptibly(self._ended.wait)
+        while not self._final:
+            try:
+                return self._group.ask(method, *arguments)
+            except ConnectionError:
+                if has_lost_scheduler(self._group.client):  # the listener makes that the error
+                    wait_interruptibly(self._ended.wait)
+                elif method == "add_site":  # the one request that can't be made twice
+                    raise
+        return None
 
     def _fetch(self, history: bool) -> RunRecord | None:
         self._ask("request", "save")
-        record: RunRecord | None = self._ask("record", history)
-        if record and not record.outcome:
-            with suppress(ConnectionError):  # the run has just ended, and its group with it
+        record: RunRecord | None
+        while (record := self._ask("record", history)) and not record.outcome:
+            with suppress(ConnectionError):  # a link has broken, or the run has just ended
                 fetched = self._open(record)
                 with self._changed:
                     self._last = self._last if self._final else fetched

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,11 +12,11 @@ from typing import Any
 from distributed import Client
 
 from ....cluster import parcels
-from ....cluster.checks import check_cluster
-from ....cluster.client import GroupClient, install
+from ....cluster.checks import check_cluster, check_scheduler
+from ....cluster.client import GroupClient
 from ....cluster.connection import open_client
 from ....cluster.member import ask
-from ....cluster.task import Placement, Task
+from ....cluster.task import Placement
 from ....common.pickling import TraceablePickler, pickled
 from ....common.stash import Stash
 from ....workers.sites.group_store import attach
@@ -25,19 +25,22 @@ from ..base.report import RunStatus
 from ..base.run import Run
 from .coordinator_task import COORDINATOR_TOPICS, CoordinatorPlan, coordinate
 from .group import RunGroup
+from .news import RunNews
 from .row_server import RowServer
-from .run import ClusterRun, listen_to
-from .site_tasks import site_task, submit_site
+from .run import ClusterRun
+from .tasks import coordinator_task, site_task, submit_site
 
 
 def start_on_cluster(launch: Launch, client: Client | None) -> Run:
     plan, settings = _sealed(launch.plan), launch.settings
     placement = Placement.of(settings.workers, settings.resources)
     with ExitStack() as stack:
+        launch.hold_folder(stack)
         if client is None:
             client = _lasting(stack) if settings.detach else stack.enter_context(open_client())
-        specs = launch.sites(len(check_cluster(client, settings.workers, settings.resources)))
-        sub = stack.enter_context(listen_to(plan.id, client))
+        count = len(check_cluster(client, settings.workers, settings.resources, launch.n_sites))
+        specs = launch.sites(count)
+        news = stack.enter_context(closing(RunNews(plan.id, client, plan.publish_estimate)))
         server = RowServer(plan.id, client)
         stack.callback(server.close)
         if launch.feeder:
@@ -53,35 +56,27 @@ def start_on_cluster(launch: Launch, client: Client | None) -> Run:
         group.ask("set_start", *(parcels.send(stash, group.ask) for stash in stashes))
         if launch.start.attachments:
             attach(launch.start.attachments, group.ask)
-        anywhere = Placement(placement.workers)
+        own = launch.in_own_process
         *sites, coordinator = group.add(
             [
-                *(site_task(plan.id, spec, placement) for spec in specs),
-                Task(
-                    plan.id,
-                    "coordinator",
-                    None,
-                    "the coordinator",
-                    anywhere,
-                    restartable=True,
-                    busy=False,
-                ),
+                *(site_task(plan.id, spec, placement, own) for spec in specs),
+                coordinator_task(plan.id, placement, len(specs) if own else min(len(specs), count)),
             ]
         )
         group.submit(coordinator, coordinate, topics=COORDINATOR_TOPICS)
         for site, feed in zip(sites, feeds, strict=True):
-            submit_site(group, site, feed, launch.in_own_process)
+            submit_site(group, site, feed, own)
         if settings.detach:
             group.ask("detach")
-        return ClusterRun(plan, group, sub, *stashes, stack.pop_all(), launch)
+        return ClusterRun(plan, group, news, *stashes, stack.pop_all(), launch)
 
 
 def attach_run(run_id: str, client: Client | None = None) -> Run:
     """The run with this id: one that is running, or a detached one that has ended lately."""
     with ExitStack() as stack:
         client = _lasting(stack) if client is None else client
-        install(client)
-        sub = stack.enter_context(listen_to(run_id, client))
+        check_scheduler(client)
+        news = stack.enter_context(closing(RunNews(run_id, client, with_estimates=True)))
         group = GroupClient(client, run_id)
         runs = [status.id for status in list_runs(client)]
         if not (found := run_id in runs and group.ask("attach", client.id)):
@@ -89,14 +84,14 @@ def attach_run(run_id: str, client: Client | None = None) -> Run:
             raise LookupError(f"the cluster has no run {run_id!r}; it has {known}")
         stack.callback(group.close)
         plan, start = (parcels.receive(parcel, group.ask) for parcel in found)
-        return ClusterRun(plan.load(), group, sub, plan, start, stack.pop_all(), None)
+        return ClusterRun(plan.load(), group, news, plan, start, stack.pop_all(), None)
 
 
 def list_runs(client: Client | None = None) -> list[RunStatus]:
     """The cluster's running runs, and the detached ones that have ended lately."""
     with ExitStack() as stack:
         client = _lasting(stack) if client is None else client
-        install(client)
+        check_scheduler(client)
         return list(ask(None, "ask_each", RunGroup, "status", client=client))
 
 
@@ -118,6 +113,7 @@ def _group_for(plan: RunPlan, launch: Launch, placement: Placement) -> RunGroup:
         left=start.commit.left,
         fed=launch.feeder is not None,
         awaits_sites=plan.trainer.is_loop,
+        folder=plan.checkpointer.folder if plan.checkpointer else None,
         timeout=settings.site_timeout,
         max_restarts=settings.max_restarts,
     )
@@ -146,4 +142,4 @@ def _sealed(plan: RunPlan) -> RunPlan:
 
 def _lasting(stack: ExitStack) -> Client:
     """A client of a cluster that is there already, and so outlives this call."""
-    return stack.enter_context(open_client(may_start=False))
+    return stack.enter_context(open_client(may_start=False, needs_workers=False))

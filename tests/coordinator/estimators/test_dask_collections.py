@@ -1,3 +1,5 @@
+import threading
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -9,6 +11,8 @@ from distributed.utils_test import async_poll_for
 from scipy import sparse
 from sklearn.linear_model import SGDRegressor
 
+from driftsync.cluster.checks import check_cluster
+from driftsync.cluster.supervisor import Supervisor
 from driftsync.coordinator import FGMClassifier, FGMRegressor, RunError
 from driftsync.coordinator.estimators.chunks import Store
 from driftsync.coordinator.estimators.dask_table import DaskTable
@@ -180,18 +184,18 @@ def test_a_failure_is_named_and_leaves_nothing_on_the_cluster(client, data):
     del short, unreadable, spoilt  # their tracebacks were alive all along
 
 
-def test_a_lost_chunk_is_waited_for_if_it_can_be_computed_again():
+def test_a_lost_chunk_is_waited_for_if_it_can_be_computed_again(monkeypatch):
     def make():
         if get_worker().name == "survivor":  # ready only once the fetch has begun to wait
             Event("asked").wait()
         return np.arange(3)
 
-    def clients(dask_scheduler):
-        return {name for name in dask_scheduler.clients if "worker" not in name}
+    def why_lost(supervisor, key, real=Supervisor.why_lost):
+        asked.set()
+        return real(supervisor, key)
 
-    async def waiting(dask_scheduler):
-        await async_poll_for(lambda: dask_scheduler.tasks[key].dependents, timeout=20)
-
+    asked = threading.Event()
+    monkeypatch.setattr(Supervisor, "why_lost", why_lost)
     options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
     options |= {"protocol": "tcp", "n_workers": 2, "threads_per_worker": 3}
     with LocalCluster(**options) as cluster, Client(cluster) as client:
@@ -200,12 +204,12 @@ def test_a_lost_chunk_is_waited_for_if_it_can_be_computed_again():
         made = client.submit(make, workers=[doomed.address], allow_other_workers=True)
         scattered = client.scatter(np.arange(4), workers=[doomed.address])
         wait(made)
-        key, gone, before = made.key, scattered.key, client.run_on_scheduler(clients)
+        key, gone = made.key, scattered.key
+        check_cluster(client)
         client.sync(doomed.close)
         fetched = client.submit(lambda: fetch(key))
-        client.run_on_scheduler(waiting)
+        assert asked.wait(20)
         Event("asked").set()
         assert fetched.result().tolist() == [0, 1, 2]
         with pytest.raises(RuntimeError, match="was lost, and can't be computed again"):
             client.submit(lambda: fetch(gone)).result()
-        assert client.run_on_scheduler(clients) == before
