@@ -46,7 +46,7 @@ class _Notices(logging.Handler):
 
 
 class Display:
-    """Shows progress, as a `Watcher`. While it is open, warnings are notices and Dask is quiet."""
+    """Shows progress, as a `Watcher`. While it is open, warnings are notices."""
 
     def __init__(self, console: Console | None = None, unit: str = "row") -> None:
         self._unit = unit  # what a run's rows are called
@@ -63,9 +63,6 @@ class Display:
     def __enter__(self) -> Self:
         self._open.enter_context(warnings.catch_warnings())
         warnings.showwarning = self._show_warning
-        log = logging.getLogger("distributed")
-        self._open.callback(log.setLevel, log.level)
-        log.setLevel(logging.CRITICAL + 1)  # it would add tracebacks to an error's one line
         own, notices = logging.getLogger("driftsync"), _Notices(self.notice)
         own.addHandler(notices)
         self._open.callback(own.removeHandler, notices)

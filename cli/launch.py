@@ -18,6 +18,7 @@ from ..coordinator.runs.base.settings import ROW_SETTINGS, RunSettings
 from .exits import exit_interrupted
 from .flags import setting_options
 from .options import COUNT, ClusterFlags, cluster_options, json_option, placement_options
+from .recovery import outlasting_the_scheduler, wait_for_scheduler_option
 from .run_options import (
     ROUND_SECONDS_FLAG,
     SETTING_FLAGS,
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
 @resume_option
 @json_option
 @cluster_options
+@wait_for_scheduler_option
 @placement_options()
 def launch(
     script: Path,
@@ -59,6 +61,7 @@ def launch(
     sites: int | None,
     out: Path | None,
     as_json: bool,
+    patience: float,
     **flags: Any,
 ) -> None:
     """Run the PyTorch script SCRIPT at every site, and train one model between them.
@@ -76,7 +79,8 @@ def launch(
     cluster, settings = ClusterFlags.take(flags), loop_settings(run_settings(flags))
     with Display(unit="step") as display:
         _note_misplaced_flags(args, display)
-        summary = _run(script, args, sites, out, cluster, settings, display, as_json)
+        attempt = partial(_run, script, args, sites, out, settings, display, as_json)
+        summary = outlasting_the_scheduler(attempt, cluster, out, patience, display)
     click.echo(json.dumps(summary) if as_json else describe_loop(summary, out))
     if summary["interrupted"]:
         exit_interrupted("Interrupted. The model so far is saved, and --resume goes on.")
@@ -96,10 +100,11 @@ def _run(
     args: Sequence[str],
     sites: int | None,
     out: Path,
-    cluster: ClusterFlags,
     settings: RunSettings,
     display: Display,
     as_json: bool,
+    cluster: ClusterFlags,
+    resume: bool,
 ) -> dict[str, Any]:
     from dask.system import CPU_COUNT
 
@@ -115,6 +120,7 @@ def _run(
         script = Script.read(path, args)
     except (SyntaxError, ModuleNotFoundError) as error:
         raise click.UsageError(f"can't run {path}: {error}") from error
+    settings = replace(settings, resume=settings.resume or resume)
     with RunWriter(out, LOOP_RUN) as writer:
         origin = open_origin(settings, writer, display.notice, unit="step")
         if (sites := origin.sites(sites)) and cluster.is_local and not cluster.n_workers:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 import csv
+import logging
+import math
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
@@ -126,6 +128,14 @@ cluster_options = together(
 )
 
 
+class SchedulerLost(click.ClickException):
+    """The scheduler has died, leaving so many ``workers``. If ``is_final``, it hasn't returned."""
+
+    def __init__(self, message: str, workers: int = 0, is_final: bool = False) -> None:
+        super().__init__(message)
+        self.workers, self.is_final = workers, is_final
+
+
 @dataclass(frozen=True)
 class ClusterFlags:
     """The values of `cluster_options`."""
@@ -138,6 +148,9 @@ class ClusterFlags:
     simulated: bool = False
     #: The flag or command, if any, that needs a cluster which outlives this process.
     needed_by: str | None = None
+    #: After a scheduler has died: how long it is waited for, and how many workers it had.
+    patience: float = 0.0
+    former_workers: int = 0
 
     @classmethod
     def take(cls, flags: dict[str, Any]) -> Self:
@@ -174,30 +187,81 @@ class ClusterFlags:
         return bool(self.n_workers) or not (self.address or self.scheduler_file or configured)
 
     @contextmanager
-    def connect(self) -> Iterator[Any]:
-        """A Dask client whose cluster has the uploads, or None for the simulator."""
+    def connect(self, needs_workers: bool = True) -> Iterator[Any]:
+        """A Dask client whose cluster has the uploads, or None for the simulator.
+
+        Whatever error the scheduler's death leads to becomes `SchedulerLost`.
+        """
         if self.simulated:
             yield None
             return
-        from ..cluster.connection import open_client
+        from ..cluster import checks
 
-        with open_client(
-            n_workers=self.n_workers,
-            address=self.address,
-            scheduler_file=self.scheduler_file,
-            wait_for_workers=self.wait_for_workers,
-        ) as client:
-            for path in self.uploads:
-                _upload(client, path)
+        with self._open() as client:
+            lost = f"lost the Dask scheduler at {client.scheduler.address}"
+            workers = self.former_workers
+            try:
+                if self.wait_for_workers and not self.is_local:
+                    checks.await_workers(client, self.wait_for_workers, math.inf)
+                elif self.patience:
+                    checks.await_returning_workers(client, max(1, workers))
+                if needs_workers:
+                    workers = checks.check_some_worker(client)
+                for path in self.uploads:
+                    _upload(client, path)
+                yield client
+            except Exception:
+                if self.is_local or not checks.has_lost_scheduler(client):
+                    raise
+                raise SchedulerLost(lost, workers) from None
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        from ..cluster.connection import open_client
+        from ..cluster.errors import ClusterError
+
+        with ExitStack() as stack:
+            stack.enter_context(_quiet_dask())
+            try:
+                client = stack.enter_context(
+                    open_client(
+                        n_workers=self.n_workers,
+                        address=self.address,
+                        scheduler_file=self.scheduler_file,
+                        wait_for_workers=self.wait_for_workers if self.is_local else None,
+                        needs_workers=False,
+                        patience=self.patience,
+                    )
+                )
+            except ClusterError as error:
+                if not self.patience:
+                    raise
+                message = f"the Dask scheduler didn't return in {self.patience:g} s ({error})"
+                raise SchedulerLost(message, is_final=True) from None
             yield client
 
     @property
     def phase(self) -> str:
         """What `connect` is doing, for the display."""
+        if self.patience:
+            return "Waiting for the scheduler and its workers"
         if self.wait_for_workers:
             return f"Waiting until the cluster has {self.wait_for_workers} workers"
         is_running = self.address or self.scheduler_file or self.needed_by
         return "Connecting" if is_running else "Starting the workers"
+
+
+@contextmanager
+def _quiet_dask() -> Iterator[None]:
+    """Keep Dask from adding its tracebacks to an error's one line."""
+    import distributed  # it sets its loggers' levels, so it comes first
+
+    with ExitStack() as undo:
+        for name in distributed.__name__, "distributed.client":
+            log = logging.getLogger(name)
+            undo.callback(log.setLevel, log.level)
+            log.setLevel(logging.CRITICAL + 1)
+        yield
 
 
 def _upload(client: Any, path: Path) -> None:

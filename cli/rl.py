@@ -29,6 +29,7 @@ from .options import (
     placement_options,
     resource_amounts,
 )
+from .recovery import outlasting_the_scheduler, wait_for_scheduler_option
 
 _PLACES = ("workers", "resources", "learner_workers", "learner_resources")
 #: Other commands have these shorter spellings.
@@ -83,6 +84,7 @@ class _SettingsFirst(SettingsCommand):
     help="An argument of the network. Repeatable.",
 )
 @cluster_options
+@wait_for_scheduler_option
 @placement_options(
     "Put sites or actors on the workers with these names, addresses or hosts.",
     "Each site or actor takes this Dask resource. Repeatable.",
@@ -108,6 +110,12 @@ class _SettingsFirst(SettingsCommand):
     help="Fail when a site or an actor needs more restarts than this.  [default: 5]",
 )
 @click.option(
+    "--site-timeout",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="S",
+    help="Replace a site or an actor after this many seconds of silence.  [default: 60]",
+)
+@click.option(
     "--backend",
     type=click.Choice(["dask", "simulator"]),
     help="The simulator runs PPO's sites in this process, reproducibly.  [default: dask]",
@@ -119,6 +127,7 @@ def rl(
     resume: bool,
     tensorboard: bool,
     as_json: bool,
+    patience: float,
     network_name: str | None,
     network_kwargs: dict[str, Any],
     **flags: Any,
@@ -137,7 +146,7 @@ def rl(
             raise click.UsageError(f"{flag} needs --out, the run's directory")
     checks.prepare_imports()
 
-    from ..coordinator import TrainingInterrupted, train_policy
+    from ..coordinator import PolicyReport, TrainingInterrupted, train_policy
     from .rl_display import MetricsDisplay, describe
 
     if local := cluster.simulated or cluster.is_local:
@@ -152,29 +161,34 @@ def rl(
         spec = checks.resumed_env(env.spec, earlier) if earlier else env.spec
         if not earlier:
             checks.check_fit(spec, settings, network, network_kwargs)
-        display.phase(cluster.phase)
-        with cluster.connect() as client:
-            display.say(f"Training {settings.algo} on {env.env_id} to {settings.steps:,} steps")
-            if out is None:
-                display.notice("the policy won't be saved: --out RUN_DIR would keep it")
-            display.total_steps = settings.steps
-            display.phase("Building the environments")
-            try:
-                report = train_policy(
-                    spec,
-                    client=client,
-                    settings=values,
-                    network=network,
-                    network_kwargs=network_kwargs,
-                    out=out,
-                    resume=resume,
-                    tensorboard=tensorboard,
-                    on_metrics=display.show,
-                    **options,
-                ).report
-            except TrainingInterrupted as interruption:
-                report = interruption.policy.report
-            display.phase("Closing")
+
+        def attempt(cluster: ClusterFlags, again: bool) -> PolicyReport | None:
+            display.phase(cluster.phase)
+            with cluster.connect() as client:
+                display.say(f"Training {settings.algo} on {env.env_id} to {settings.steps:,} steps")
+                if out is None:
+                    display.notice("the policy won't be saved: --out RUN_DIR would keep it")
+                display.total_steps = settings.steps
+                display.phase("Building the environments")
+                try:
+                    policy = train_policy(
+                        spec,
+                        client=client,
+                        settings=values,
+                        network=network,
+                        network_kwargs=network_kwargs,
+                        out=out,
+                        resume=resume or again,
+                        tensorboard=tensorboard,
+                        on_metrics=display.show,
+                        **options,
+                    )
+                except TrainingInterrupted as interruption:
+                    policy = interruption.policy
+                display.phase("Closing")
+                return policy.report
+
+        report = outlasting_the_scheduler(attempt, cluster, out, patience, display)
     assert report
     saved = out if report.steps else None
     if as_json:

@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ from .options import (
     take_fields,
 )
 from .read_options import read_options, take_read_flags
+from .recovery import outlasting_the_scheduler, wait_for_scheduler_option
 from .run_options import SETTING_FLAGS, check_resume, resume_option, run_settings
 from .score_options import score_options
 from .text import NOT_SAVED, column_lines, count, describe
@@ -133,16 +135,15 @@ def _columns_option(flag: str, about: str) -> Callable[[Any], Any]:
 )
 @json_option
 @cluster_options
+@wait_for_scheduler_option
 @placement_options()
-def train(out: Path | None, as_json: bool, **flags: Any) -> None:
+def train(out: Path | None, as_json: bool, patience: float, **flags: Any) -> None:
     """Train a model on DATA: files, folders, globs or URLs.
 
     With neither --test nor --holdout, every row is trained on and the score is on those rows.
     A small job runs in this process, unless a flag such as --workers asks for a cluster.
     Ctrl-C stops the run and saves the model so far. The same command with --resume goes on.
     """
-    from ..coordinator.runs import RunWriter, open_origin
-    from ..coordinator.tables.training import Training
     from .display import Display
 
     check_resume(flags["resume"], out)
@@ -154,29 +155,10 @@ def train(out: Path | None, as_json: bool, **flags: Any) -> None:
         if _needs_no_cluster(request, cluster):
             cluster = replace(cluster, simulated=True)
             request = replace(request, settings={**request.settings, "backend": "simulator"})
-        with RunWriter(out) if out else nullcontext() as writer:
-            settings = RunSettings(**request.settings)
-            origin = open_origin(settings, writer, display.notice) if writer else None
-            display.phase(cluster.phase)
-            with cluster.connect() as client:
-                if origin and origin.saved and client is not None:
-                    _check_not_running(origin.saved.heading.run_id, client)
-                if client is not None and cluster.is_local:
-                    client.forward_logging("driftsync.compile")
-                display.phase("Scanning the files")
-                training = Training(request, client, origin, show=display.advance)
-                announce(training, display)
-                if settings.detach:
-                    run_id = training.detach(out)
-                    if writer:
-                        writer.keep_directory()
-                    display.say(f"driftsync watch {run_id} follows it; driftsync stop ends it")
-                else:
-                    if out is None:
-                        display.notice(NOT_SAVED)
-                    summary = training.run(display, writer)
-    if settings.detach:
-        click.echo(json.dumps({"id": run_id}) if as_json else run_id)
+        attempt = partial(_train, request, out, display)
+        summary = outlasting_the_scheduler(attempt, cluster, out, patience, display)
+    if request.settings.get("detach"):
+        click.echo(json.dumps(summary) if as_json else summary["id"])
         return
     click.echo(json.dumps(summary) if as_json else describe(summary, out))
     if summary["interrupted"]:
@@ -185,6 +167,40 @@ def train(out: Path | None, as_json: bool, **flags: Any) -> None:
 
 
 train.params += setting_options(RunSettings, _SETTING_FLAGS)
+
+
+def _train(
+    request: TrainingRequest,
+    out: Path | None,
+    display: Display,
+    cluster: ClusterFlags,
+    resume: bool,
+) -> dict[str, Any]:
+    """The run's summary, or only its id if it is detached."""
+    from ..coordinator.runs import RunWriter, open_origin
+    from ..coordinator.tables.training import Training
+
+    if resume:
+        request = replace(request, settings={**request.settings, "resume": True})
+    with RunWriter(out) if out else nullcontext() as writer:
+        settings = RunSettings(**request.settings)
+        origin = open_origin(settings, writer, display.notice) if writer else None
+        display.phase(cluster.phase)
+        with cluster.connect() as client:
+            if client is not None and cluster.is_local:
+                client.forward_logging("driftsync.compile")
+            display.phase("Scanning the files")
+            training = Training(request, client, origin, show=display.advance)
+            announce(training, display)
+            if not settings.detach:
+                if out is None:
+                    display.notice(NOT_SAVED)
+                return training.run(display, writer)
+            run_id = training.detach(out)
+            if writer:
+                writer.keep_directory()
+            display.say(f"driftsync watch {run_id} follows it; driftsync stop ends it")
+            return {"id": run_id}
 
 
 def read_request(flags: dict[str, Any]) -> TrainingRequest:
@@ -206,16 +222,6 @@ def _needs_no_cluster(request: TrainingRequest, cluster: ClusterFlags) -> bool:
     if request.follow or cluster != ClusterFlags() or _CLUSTER_SETTINGS & request.settings.keys():
         return False
     return cluster.is_local and is_small(request.spec)
-
-
-def _check_not_running(run_id: str, client: Any) -> None:
-    """Refuse to resume a detached run that is still going. It holds no lock on its directory."""
-    from ..coordinator import list_runs
-
-    if any(
-        run.id == run_id and run.state == "running" and run.detached for run in list_runs(client)
-    ):
-        raise click.UsageError(f"run {run_id} is still going: driftsync watch {run_id} follows it")
 
 
 def announce(training: Training, display: Display) -> None:

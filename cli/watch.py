@@ -63,7 +63,7 @@ def _list(cluster: ClusterFlags, as_json: bool) -> None:
 
     with Display() as display:
         display.phase(cluster.phase)
-        with cluster.connect() as client:
+        with cluster.connect(needs_workers=False) as client:
             runs = list_runs(client)
     if as_json:
         click.echo(json.dumps({"runs": [asdict(run) for run in runs]}))
@@ -92,7 +92,7 @@ def _watch_to_end(
 
     with Display() as display, ExitStack() as stack:
         display.phase(cluster.phase)
-        client = stack.enter_context(cluster.connect())
+        client = stack.enter_context(cluster.connect(needs_workers=False))
         try:
             run = stack.enter_context(attach_run(run_id, client=client))
         except LookupError as error:
@@ -102,11 +102,13 @@ def _watch_to_end(
             raise click.UsageError(
                 f"--out can't save run {run_id}: driftsync train didn't start it"
             )
+        own = Path(description.out) if description and description.out else None  # if detached
         if out is None and description and description.run_json["settings"]["detach"]:
-            out = Path(description.out) if description.out else None
+            out = own
             if out is None:
                 display.notice(NOT_SAVED)
-        writer = stack.enter_context(RunWriter(out)) if out else None
+        joining = bool(out and own and out.resolve() == own.resolve())
+        writer = stack.enter_context(RunWriter(out, joining=joining)) if out else None
         if stopping:  # only now, so that a wrong --out leaves the run running
             run.stop()
         try:
