@@ -89,9 +89,9 @@ class Audit:
         np.save(self._folder / "X.npy", X[:rows])
         np.save(self._folder / "y.npy", y[:rows])
 
-    def start(self, sites: int, seconds: float = 0, **settings: Any) -> Run:
-        feed = partial(_batches, self._folder)
-        sources = [partial(feed, site, sites, time.time(), seconds) for site in range(sites)]
+    def start(self, sites: int, seconds: float = 0, began: float = 0, **settings: Any) -> Run:
+        feed, began = partial(_batches, self._folder), began or time.time()
+        sources = [partial(feed, site, sites, began, seconds) for site in range(sites)]
         return start_run(AuditedSoftmax(self._rows), sources, correction=False, **settings)
 
     def figures(self, run: Run) -> dict[str, Any]:
