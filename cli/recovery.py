@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
+from ..common.folder_lock import run_lock
 from .options import ClusterFlags, SchedulerLost
 
 if TYPE_CHECKING:
@@ -39,9 +41,13 @@ def outlasting_the_scheduler(
 
     ``resume`` is true once an attempt has saved something in ``out``.
     """
-    before, resume = _saved(out), False
+    before, resume, returning = _saved(out), False, None
     while True:
         try:
+            if returning and out:
+                display.phase(returning.phase)
+                with run_lock(out) if out.is_dir() else nullcontext(), returning.connect():
+                    display.notice("the scheduler is back")
             return attempt(cluster, resume)
         except SchedulerLost as lost:
             if out is None:
@@ -59,7 +65,7 @@ def outlasting_the_scheduler(
                 f"{lost.message}; waiting up to {patience:g} s for it to return. "
                 f"If you stop waiting, {advice}"
             )
-            cluster = replace(cluster, patience=patience, former_workers=lost.workers)
+            returning = replace(cluster, patience=patience, former_workers=lost.workers)
 
 
 def _saved(out: Path | None) -> set[tuple[str, int]]:

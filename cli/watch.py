@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import click
 from ..common.errors import describe_error
 from .exits import exit_interrupted
 from .flags import flag_speller
-from .options import ClusterFlags, json_option, scheduler_options
+from .options import ClusterFlags, SchedulerLost, json_option, scheduler_options
 from .text import NOT_SAVED, describe, size
 from .train import train
 
@@ -81,6 +82,17 @@ def _list(cluster: ClusterFlags, as_json: bool) -> None:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
+@contextmanager
+def _advising(folder: Callable[[], Path | None]) -> Iterator[None]:
+    """Say how to go on with a run whose scheduler has died."""
+    try:
+        yield
+    except SchedulerLost as lost:
+        where = f"from {folder()}" if folder() else "if it has a checkpoint"
+        advice = f"the command that started the run, with --resume, goes on {where}"
+        raise SchedulerLost(f"{lost.message}: {advice}") from None
+
+
 def _watch_to_end(
     cluster: ClusterFlags, run_id: str, out: Path | None, as_json: bool, stopping: bool
 ) -> None:
@@ -90,7 +102,8 @@ def _watch_to_end(
     from ..coordinator.tables.watching import watch_to_end
     from .display import Display
 
-    with Display() as display, ExitStack() as stack:
+    own: Path | None = None  # the folder of a detached run's checkpoint
+    with Display() as display, _advising(lambda: own), ExitStack() as stack:
         display.phase(cluster.phase)
         client = stack.enter_context(cluster.connect(needs_workers=False))
         try:
@@ -102,7 +115,7 @@ def _watch_to_end(
             raise click.UsageError(
                 f"--out can't save run {run_id}: driftsync train didn't start it"
             )
-        own = Path(description.out) if description and description.out else None  # if detached
+        own = Path(description.out) if description and description.out else None
         if out is None and description and description.run_json["settings"]["detach"]:
             out = own
             if out is None:

@@ -12,7 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..common.parameters import parameter
-from .demand import worker_patience
+from .demand import STRAGGLER_SECONDS, worker_patience
 from .errors import ClusterError, root_cause, unreachable
 from .placement import matching_workers, resolve_names
 from .task import Placement, asked_for
@@ -27,8 +27,6 @@ _ANSWER_SECONDS = 10
 _POLL_SECONDS = 0.05
 #: How long an empty cluster is watched for signs of being adaptive. Gateway's looks every 3 s.
 _WATCH_SECONDS = 3.5
-#: Once some of the wanted workers are there, how long the next is waited for.
-_STRAGGLER_SECONDS = 10.0
 
 #: For each client, the workers that have the right code, by their ids.
 _verified: weakref.WeakKeyDictionary[Client, dict[str, ProcessFacts]] = weakref.WeakKeyDictionary()
@@ -95,6 +93,11 @@ def has_lost_scheduler(client: Client) -> bool:
         return True
 
 
+def is_at_maximum(client: Client) -> bool:
+    """Whether the cluster is known to be adaptive, and to have all the workers that it may."""
+    return (maximum := _maximum(client)) is not None and len(client.nthreads()) >= maximum
+
+
 def verified_workers(client: Client) -> dict[str, ProcessFacts]:
     """The workers that `check_cluster` has found to have this driftsync, by their ids."""
     return dict(_verified.get(client, {}))
@@ -110,13 +113,14 @@ def await_workers(client: Client, count: int, first: float, further: float = mat
 
 def await_returning_workers(client: Client, count: int) -> None:
     """Wait for up to so many workers of a cluster that is starting again."""
-    await_workers(client, count, worker_patience(), _STRAGGLER_SECONDS)
+    await_workers(client, count, worker_patience(), STRAGGLER_SECONDS)
 
 
 def _worker_faults(
     client: Client, workers: list[Any] | None, resources: dict, wanted: int
 ) -> dict[str, str | None]:
     """What is wrong with each matching worker, or None. There is at least one worker."""
+    _free_this_thread()
     placement = Placement.of(workers, resources)
     while True:
         survey = _scaled_up(client, placement, wanted if workers is None else 1)
@@ -132,16 +136,25 @@ def _worker_faults(
                 ) from error
 
 
+def _free_this_thread() -> None:
+    """A job that starts in a Dask task, as in a search, may need that task's thread itself."""
+    from distributed import secede
+    from distributed.threadpoolexecutor import thread_state
+
+    if getattr(thread_state, "proceed", False):  # it is in a worker's pool, and hasn't left that
+        with suppress(ValueError):  # it runs no task
+            secede()
+
+
 def _scaled_up(client: Client, placement: Placement, wanted: int) -> _Survey:
     """Survey the cluster, once it has the wanted workers or no more are to be expected."""
-    adaptive, said = getattr(client.cluster, "_adaptive", None), False
-    is_known = getattr(adaptive, "state", None) in ("starting", "running")
-    enough = max(1, min(wanted, adaptive.maximum)) if adaptive and is_known else wanted
+    maximum, said = _maximum(client), False
+    enough = wanted if maximum is None else max(1, min(wanted, maximum))
     while (survey := _survey(client, placement, wanted)).running < enough:
-        if not (is_known or survey.is_adaptive):
+        if maximum is None and not survey.is_adaptive:
             patience = 0.0 if survey.running else _WATCH_SECONDS
         else:
-            patience = _STRAGGLER_SECONDS if survey.running else worker_patience()
+            patience = STRAGGLER_SECONDS if survey.running else worker_patience()
             if not said and survey.quiet_seconds < patience:
                 said = True
                 logger.warning(
@@ -153,6 +166,12 @@ def _scaled_up(client: Client, placement: Placement, wanted: int) -> _Survey:
             break
         time.sleep(_POLL_SECONDS)
     return survey
+
+
+def _maximum(client: Client) -> float | None:
+    """The most workers that the client's cluster adapts to, if the client can see that."""
+    adaptive = getattr(client.cluster, "_adaptive", None)
+    return adaptive.maximum if adaptive and adaptive.state in ("starting", "running") else None
 
 
 def _no_worker(client: Client, survey: _Survey, asked: dict[str, Any]) -> ClusterError:
@@ -222,7 +241,7 @@ def _look(placement: Placement, client: str, wanted: int, dask_scheduler: Any) -
         len(running),
         sum(worker.status.name == "paused" for worker in dask_scheduler.workers.values()),
         demand.is_adaptive,
-        demand.request(client, wanted) if wanted else 0.0,
+        demand.request(client, wanted, len(running)) if wanted else 0.0,
     )
 
 

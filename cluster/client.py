@@ -14,7 +14,7 @@ from distributed import Client, Future
 from ..common.signals import Interrupts
 from ..pubsub import Pub, Sub
 from . import parcels
-from .checks import check_cluster, check_scheduler, verified_workers
+from .checks import check_cluster, check_scheduler, is_at_maximum, verified_workers
 from .group import TaskGroup
 from .member import CHANGES, STOP, ask, run_member, topic
 from .task import NOWHERE, Task
@@ -51,7 +51,7 @@ class GroupClient:
 
     def add(self, tasks: list[Task], replacing: bool = False) -> list[Task]:
         """The tasks as `TaskGroup.add` has placed them, ready for `submit`."""
-        if (placed := self.ask("add", tasks, replacing)) is None:
+        if (placed := self.ask("add", tasks, replacing, is_at_maximum(self.client))) is None:
             raise ConnectionError("the scheduler has forgotten these tasks")
         return list(placed)
 
@@ -87,8 +87,14 @@ class GroupClient:
     def await_start(
         self, task: Task, pub: Pub, deadline: float, interrupts: Interrupts
     ) -> Task | None:
-        """The task, once it has subscribed to ``pub`` or is gone; or None at the deadline."""
+        """The task, once it has subscribed to ``pub`` or is gone; or None at the deadline.
+
+        The time until an adaptive cluster has a worker for it doesn't count.
+        """
+        seconds = max(deadline - time.monotonic(), _POLL_SECONDS)
         while not (self.latest(task).loss or pub.subscribers):
+            if self.latest(task).worker is None and self.ask("expects_workers"):
+                deadline = time.monotonic() + seconds
             if time.monotonic() >= deadline:
                 check_cluster(self.client, task.placement.workers, task.placement.resources)
                 return None

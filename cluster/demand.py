@@ -20,6 +20,10 @@ from .task import Task
 _ADAPTIVE_SECONDS = 60.0
 #: A client's request stands for this long after it was last made.
 _REQUEST_SECONDS = 15.0
+#: Once some of the wanted workers are there, how long the next is waited for.
+STRAGGLER_SECONDS = 10.0
+#: After such a wait in vain, the cluster is taken to be at its maximum for this long.
+_FULL_SECONDS = 300.0
 
 
 def worker_patience() -> float:
@@ -41,6 +45,8 @@ class Demand:
         self._tasks = tasks
         self._requests: dict[str, _WorkerRequest] = {}
         self._asked_at = self._joined_at = -math.inf
+        #: How many workers it had when it last gave no more, and until when that is gone by.
+        self._full = 0, -math.inf
 
     @property
     def is_adaptive(self) -> bool:
@@ -52,7 +58,7 @@ class Demand:
         requested = (request.workers for request in self._standing().values())
         return max(dasks_target(*arguments, **keywords), self._usable(), *requested)
 
-    def request(self, client: str, count: int) -> float:
+    def request(self, client: str, count: int, running: int) -> float:
         """Ask for workers. Returns the seconds since that was first asked, or one last joined."""
         now, earlier = monotonic(), self._standing().get(client)
         if earlier and earlier.workers >= count:
@@ -60,7 +66,10 @@ class Demand:
         else:
             since = now
         self._requests[client] = _WorkerRequest(count, since, now + _REQUEST_SECONDS)
-        return now - max(since, self._joined_at)
+        quiet, (most, until) = now - max(since, self._joined_at), self._full
+        if 0 < running < count and quiet >= STRAGGLER_SECONDS and self.is_adaptive:
+            self._full = running, now + _FULL_SECONDS
+        return max(quiet, STRAGGLER_SECONDS) if running == most and now < until else quiet
 
     def withdraw(self, client: str) -> None:
         self._requests.pop(client, None)

@@ -12,7 +12,6 @@ import math
 import pickle
 from collections import Counter
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from distributed.metrics import time
@@ -23,6 +22,7 @@ from ..common.stash import Stash
 from ..pubsub import directory
 from .demand import Demand, worker_patience
 from .errors import ClusterError
+from .handover import Handovers
 from .member import CHANGES, STOP, topic
 from .parcels import Parcel, ParcelOffice
 from .placement import Placer
@@ -34,9 +34,7 @@ from .worker_pool import DIED, RETIRED, SHUT_DOWN, Departure, WorkerPool
 GRACE_SECONDS = 2.0
 #: An incarnation that lasts this long wasn't doomed, even if it had no progress to make.
 _HEALTHY_SECONDS = 600.0
-#: The longest that tasks get to save their work before they are moved.
-_HANDOVER_SECONDS = 60.0
-#: How long a task waits to start, or an uneven load lasts, before something is done about it.
+#: How long a task waits to start before something is done about it.
 _SETTLE_SECONDS = 2.0
 #: How long the last word on a task waits for its worker's nanny to say why that died.
 _VERDICT_SECONDS = 0.25
@@ -100,8 +98,6 @@ class TaskGroup(ParcelOffice):
         self._states: dict[str, Stash] = {}
         #: The tasks whose wait has been told of.
         self._waits_told: set[str] = set()
-        self._even_at = 0.0
-        self._spreading: asyncio.Task[None] | None = None
 
     def open(
         self,
@@ -116,6 +112,7 @@ class TaskGroup(ParcelOffice):
         self.placer = Placer(
             pool, self.tasks, self.peers, every_task, self.timeout, self._nanny_seconds
         )
+        self.handovers = Handovers(self)
         self._demand, self._owner, self._tidy = demand, owner, tidy
         self._directory = directory.install(self.scheduler)
         self._changed = asyncio.Event()
@@ -166,11 +163,11 @@ class TaskGroup(ParcelOffice):
 
     # Placing and starting
 
-    def add(self, tasks: list[Task], replacing: bool = False) -> list[Task]:
+    def add(self, tasks: list[Task], replacing: bool = False, is_full: bool = False) -> list[Task]:
         """Choose a worker for each task, or raise `ClusterError`. The client then submits them.
 
         A task waits for a worker if it is ``replacing`` a lost one and there is none for now, or
-        if an adaptive cluster may yet make room for it.
+        if an adaptive cluster may yet make room for it. One that ``is_full`` is at its maximum.
         """
         try:
             for task in tasks:
@@ -182,7 +179,7 @@ class TaskGroup(ParcelOffice):
                     elif self.placer.matching(task) and not self.placer.awaits_nanny(task):
                         self._place(task)
                 except ClusterError:
-                    if task.pinned or not self._demand.is_adaptive:
+                    if task.pinned or not self.expects_workers() or (is_full and not replacing):
                         raise
         except ClusterError:
             for task in tasks:
@@ -190,6 +187,9 @@ class TaskGroup(ParcelOffice):
             raise
         self._demand.withdraw(self._owner)
         return tasks
+
+    def expects_workers(self) -> bool:
+        return self._demand.is_adaptive
 
     def check_in(self, key: str, worker_id: str) -> tuple[Task, Any] | None:
         """The task and its `start_data`, or None for a copy that Dask has run by mistake."""
@@ -235,12 +235,12 @@ class TaskGroup(ParcelOffice):
 
     def worker_leaving(self, worker: Departure) -> None:
         """Move the tasks that can go. The others stay, since a retirement may be called off."""
-        for task in self._tasks_on({worker.id}):
+        for task in self._tasks_on(worker):
             if task.restartable or not task.started or worker.fate == SHUT_DOWN:
                 self._lose_with(task, task.incarnation, worker)
 
     def worker_left(self, worker: Departure) -> None:
-        for task in self._tasks_on({worker.id}):
+        for task in self._tasks_on(worker):
             self.placer.note_death(worker.id)
             if task.key in self.scheduler.tasks:  # a new worker may take over the address
                 self.scheduler.set_restrictions({task.key: [NOWHERE]})
@@ -277,6 +277,8 @@ class TaskGroup(ParcelOffice):
             return
         if self.outcome or (task.started and task.incarnation == incarnation):
             self.lose(task, task.moving or "it lost a link", planned=bool(task.moving))
+        elif task.worker is None:  # its result would keep Dask from retiring the last worker
+            self._release(task, NOWHERE)
         else:  # it was an earlier incarnation, on the same worker
             self._reschedule(task)
 
@@ -302,7 +304,7 @@ class TaskGroup(ParcelOffice):
                 self._reschedule(task)
         if not self.outcome:
             self.drop_abandoned_parcels()
-            self._spread_load()
+            self.handovers.spread_load(self._demand.is_adaptive)
             self.on_inspected()
 
     def _help_to_start(self, task: Task, worker: Any) -> None:
@@ -319,57 +321,16 @@ class TaskGroup(ParcelOffice):
             self._tell_of_wait(task, f"its worker {task.worker} {hindrance}")
         self._reschedule(task)
 
-    def _tasks_on(self, worker_ids: Collection[str]) -> list[Task]:
-        return [task for task in self.tasks.values() if task.worker_id in worker_ids]
+    def _tasks_on(self, worker: Departure) -> list[Task]:
+        return [task for task in self.tasks.values() if task.worker_id == worker.id]
 
-    # Handing over
-
-    async def vacate(self, worker_ids: Collection[str]) -> None:
-        """Move the tasks off workers that are about to be retired."""
-        tasks = [task for task in self._tasks_on(worker_ids) if not task.leaving]
-        for task in tasks:
-            task.fate = RETIRED
-        await self._hand_over({task: f"its worker {task.worker} {RETIRED}" for task in tasks})
+    # What a task hands over
 
     def keep_state(self, key: str, state: Parcel) -> None:
         self._states[key] = self.accept(state)
 
     def take_state(self, key: str) -> Parcel | None:
         return self.hand_out(self._states.pop(key)) if key in self._states else None
-
-    def _spread_load(self) -> None:
-        """Move tasks from crowded workers, once the load has been uneven for a while."""
-        is_adaptive, tasks = self._demand.is_adaptive, self.tasks.values()
-        is_calm = all(task.started and not task.moving for task in tasks)
-        movable = [task for task in tasks if task.may_move(is_adaptive)] if is_calm else []
-        if not (surplus := self.placer.surplus(movable)):
-            self._even_at = time()
-        elif time() - self._even_at > _SETTLE_SECONDS:
-            causes = dict.fromkeys(surplus, "another worker had less to do")
-            self._spreading = asyncio.create_task(self._hand_over(causes))
-
-    async def _hand_over(self, causes: dict[Task, str]) -> None:
-        """Move tasks as planned, once their work is saved or the time for that has run out."""
-        incarnations = {task: task.incarnation for task in causes}
-
-        def staying() -> list[Task]:
-            return [task for task, n in incarnations.items() if self.current(task.key, n)]
-
-        for task in staying():
-            task.moving = causes[task]
-        if started := [task for task in staying() if task.started]:
-            for task in started:
-                if task.hands_over:
-                    self.publish(STOP, task.key.encode())
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(self.timeout, _HANDOVER_SECONDS)):
-                    await self.save_work()
-                    await self.until(lambda: not any(t.hands_over and t.started for t in staying()))
-        for task in staying():
-            if (task.restartable and not task.leaving) or not task.started:
-                self.lose(task, causes[task], planned=True)
-            elif not task.hands_over:
-                task.moving = None
 
     # Replacing
 
@@ -409,8 +370,8 @@ class TaskGroup(ParcelOffice):
         try:
             self._place(task)
         except ClusterError as error:
-            is_coming = self._demand.is_adaptive and not task.pinned
-            patience = max(self.timeout, worker_patience()) if is_coming else self.timeout
+            is_coming = self.expects_workers() and not task.pinned
+            patience = worker_patience() if is_coming else self.timeout
             if (waited := time() - task.since) <= patience:
                 if waited > _SETTLE_SECONDS:
                     self._tell_of_wait(task, str(error))
@@ -438,13 +399,19 @@ class TaskGroup(ParcelOffice):
         if state.worker_restrictions != {task.worker} or (
             state.state == "memory" and not task.started
         ):
-            self.scheduler.set_restrictions({task.key: [task.worker]})
-            self.scheduler.transitions({task.key: "released"}, f"driftsync-restart-{time()}")
+            self._release(task, worker.address)
+
+    def _release(self, task: Task, address: str) -> None:
+        """Have Dask run the task again, once a worker is at this address."""
+        self.scheduler.set_restrictions({task.key: [address]})
+        self.scheduler.transitions({task.key: "released"}, f"driftsync-restart-{time()}")
 
     def _give_up(self, task: Task, cause: str) -> None:
         task.loss = cause
         self.log_event("handover" if task.has_moved else "loss", task=task.name, cause=cause)
         self._drop(task)
+        if task.has_moved and self._owner in self.scheduler.clients:  # or its result would stay
+            self.scheduler.client_releases_keys([task.key], self._owner, f"driftsync-move-{time()}")
         self.notify()
         self._tell_client(task)
         self.on_given_up(task, cause)
@@ -474,7 +441,9 @@ class TaskGroup(ParcelOffice):
         self.is_winding_down = True
         for task in list(self.tasks.values()):
             task.leaving = True
-            if not task.started:
+            if task.has_moved and not task.started:  # nothing else would tell of it
+                self._give_up(task, "it was on its way to another worker")
+            elif not task.started:
                 self._drop(task)
 
     def abandon(self, why: str = "") -> None:

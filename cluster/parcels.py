@@ -38,15 +38,22 @@ class ParcelOffice:
 
     def write_piece(self, key: str, piece: bytes) -> bool:
         self._stashes.setdefault(key, Stash()).write(piece)
-        self._touched.pop(key, None)
+        self._touch(key)
         return True
 
     def read_piece(self, key: str, offset: int) -> bytes:
-        self._touched.pop(key, None)
+        self._touch(key)
         return self._stashes[key].piece(offset)
 
     def return_ticket(self, key: str) -> None:
         del self._stashes[key]
+
+    def on_piece(self) -> None:
+        """Someone has written or read a piece, and so is alive."""
+
+    def _touch(self, key: str) -> None:
+        self._touched.pop(key, None)
+        self.on_piece()
 
     def drop_abandoned_parcels(self) -> None:
         now = time.monotonic()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import math
 import pickle
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial, update_wrapper
@@ -20,6 +21,8 @@ from .worker_pool import WorkerPool
 
 #: How many detached groups are remembered after their end.
 _KEPT_GROUPS = 10
+#: How long tasks get to hand over when their whole cluster is scaled to nothing.
+_CLOSING_SECONDS = 1.0
 
 
 class Supervisor(SchedulerPlugin):
@@ -95,15 +98,16 @@ class Supervisor(SchedulerPlugin):
         self, retire: Callable[..., Awaitable[Any]], workers: Any = None, **keywords: Any
     ) -> Any:
         """Let the workers' tasks hand over, and only then have Dask retire them."""
-        addresses, names = set(workers or ()), set(map(str, keywords.get("names") or ()))
-        leaving = [
-            worker
-            for worker in self._scheduler.workers.values()
-            if worker.address in addresses or str(worker.name) in names
-        ]
-        with self.pool.retiring(leaving):
-            ids = {worker.server_id for worker in leaving}
-            await asyncio.gather(*(group.vacate(ids) for group in self._groups.values()))
+        given, names = set(map(str, workers or ())), set(map(str, keywords.get("names") or ()))
+        every = self._scheduler.workers.values()
+        retired = {one.server_id for one in every if one.address in given or str(one.name) in names}
+        # `SpecCluster` gives names in place of addresses. Dask ignores them, and it then closes
+        # those workers itself. If that is all of them, the cluster is most likely being closed.
+        closed = {one.server_id for one in every if str(one.name) in given} - retired
+        seconds = _CLOSING_SECONDS if len(closed) == len(every) else math.inf
+        with self.pool.retiring(retired, lingering=closed):
+            groups = self._groups.values()
+            await asyncio.gather(*(g.handovers.vacate(retired | closed, seconds) for g in groups))
             return await retire(workers, **keywords)
 
     # Dask's events

@@ -49,7 +49,7 @@ def probe() -> Callable[[], tuple[Any, ...]]:
             found = sys.modules.get("driftsync.common.loaded")
             if found is None:  # a release that didn't note what it loaded
                 return metadata.version("driftsync"), None, limit
-        except ImportError:
+        except Exception:  # a broken install may raise anything
             return None, None, limit
         return found.VERSION, found.CHECKSUM, limit
 

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from time import monotonic
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -20,7 +22,10 @@ from .versions import ProcessFacts, probe
 DIED, RETIRED, SHUT_DOWN = "died", "was retired", "was shut down"
 #: The statuses by which a worker announces its end.
 _FAREWELLS = {"closing_gracefully": RETIRED, "closing": SHUT_DOWN}
-_ANSWER_SECONDS = 30.0
+#: A worker that takes longer to answer a probe is passed over until it does.
+_ANSWER_SECONDS = 3.0
+#: How long a deployment gets to close a worker whose tasks have left it.
+_LINGER_SECONDS = 10.0
 #: How long a worker that has gone is remembered, for what its nanny may yet say of it.
 _REMEMBERED_SECONDS = 10.0
 
@@ -48,24 +53,28 @@ class WorkerPool:
         #: The latest worker at each address. Dask forgets one before it tells of its end.
         self._by_address: dict[str, Any] = dict(scheduler.workers)
         self._facts: dict[str, ProcessFacts] = {}
-        self._probes: dict[str, asyncio.Task[None]] = {}
+        self._probes: dict[str, tuple[asyncio.Task[None], float]] = {}  # and when each began
         self._fates: dict[str, str] = {}
-        self._retiring: list[str] = []
+        self._closing: set[str] = set()
+        self._retiring: Counter[str] = Counter()
 
     def available(self) -> list[Any]:
         """The workers that aren't paused or on their way out."""
-        return [one for one in self.scheduler.running if one.server_id not in self._retiring]
+        leaving = self._retiring.keys() | self._closing
+        return [one for one in self.scheduler.running if one.server_id not in leaving]
 
     @contextmanager
-    def retiring(self, workers: Iterable[Any]) -> Iterator[None]:
-        """Keep tasks off these workers, while Dask still takes them to be running."""
-        ids = [worker.server_id for worker in workers]
-        self._retiring += ids
+    def retiring(self, ids: Collection[str], lingering: Collection[str]) -> Iterator[None]:
+        """Keep tasks off these workers meanwhile, and off the ``lingering`` ones for longer."""
+        self._retiring.update([*ids, *lingering])
         try:
             yield
         finally:
-            for worker_id in ids:
-                self._retiring.remove(worker_id)
+            self._keep_running(ids)
+            asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._keep_running, lingering)
+
+    def _keep_running(self, ids: Collection[str]) -> None:
+        self._retiring -= Counter(ids)
 
     # Code and limits
 
@@ -75,8 +84,12 @@ class WorkerPool:
         self._facts |= {worker_id: facts[worker_id] for worker_id in ids & facts.keys()}
 
     def fault(self, worker: Any) -> str | None:
-        facts = self._facts.get(worker.server_id)
-        return facts.fault(f"the worker at {worker.address}") if facts else None
+        if facts := self._facts.get(worker.server_id):
+            return facts.fault(f"the worker at {worker.address}")
+        _, asked_at = self._probes.get(worker.server_id, (None, math.inf))
+        if monotonic() - asked_at > _ANSWER_SECONDS:
+            return f"the worker at {worker.address} doesn't answer the scheduler at that address"
+        return None
 
     def descriptor_limit(self, worker: Any) -> float:
         facts = self._facts.get(worker.server_id)
@@ -86,20 +99,21 @@ class WorkerPool:
         """Whether it has answered a probe. If not, it is asked: a task it can't load ends it."""
         worker_id = worker.server_id
         if worker_id not in self._facts and worker_id not in self._probes:
-            self._probes[worker_id] = asyncio.create_task(self._probe(worker))
+            self._probes[worker_id] = asyncio.create_task(self._probe(worker)), monotonic()
         return worker_id in self._facts
 
     async def _probe(self, worker: Any) -> None:
-        # The scheduler's own connections would leave the answer serialised.
-        remote = rpc(worker.address, connection_args=self.scheduler.connection_args)
-        try:
-            with suppress(OSError):  # it is dying, or else it is asked again
-                async with asyncio.timeout(_ANSWER_SECONDS), remote:
+        """Ask until the worker has answered, or has gone."""
+        args = self.scheduler.connection_args
+        while self.scheduler.workers.get(worker.address) is worker:
+            with suppress(OSError):
+                # The scheduler's own connections would leave the answer serialised.
+                async with rpc(worker.address, connection_args=args) as remote:
                     answer = await remote.run(function=cloudpickle.dumps(probe()))
                 self.vouch_for({worker.server_id: ProcessFacts(*answer["result"])})
                 self._on_checked()
-        finally:
-            del self._probes[worker.server_id]
+                return
+            await asyncio.sleep(_ANSWER_SECONDS)
 
     # Arrivals and departures
 
@@ -109,10 +123,14 @@ class WorkerPool:
     def note_status(self, address: str, status: str) -> Departure | None:
         """The worker's departure, if that is what its new status announces."""
         worker = self._by_address[address]
-        if status not in _FAREWELLS:
+        if status == "closing":
+            self._closing.add(worker.server_id)
+        # One whose retirement was called off closes all the same at the end of its lifetime, and
+        # may then be told to run again.
+        if status not in _FAREWELLS and worker.server_id not in self._closing:
             self._fates.pop(worker.server_id, None)  # a retirement may be called off
             return None
-        self._fates.setdefault(worker.server_id, _FAREWELLS[status])
+        self._fates.setdefault(worker.server_id, _FAREWELLS.get(status, SHUT_DOWN))
         return self.departure(address)
 
     def note_memory_kill(self, address: str) -> Departure | None:
@@ -138,6 +156,9 @@ class WorkerPool:
         return departure._replace(fate=self._fates.get(departure.id, departure.fate))
 
     def _forget(self, worker: Any) -> None:
+        if probing := self._probes.pop(worker.server_id, None):
+            probing[0].cancel()
+        self._closing.discard(worker.server_id)
         self._facts.pop(worker.server_id, None)
         self._fates.pop(worker.server_id, None)
         self._by_address = {k: one for k, one in self._by_address.items() if one is not worker}

@@ -23,11 +23,12 @@ def lasting_names(folder: Path) -> set[str]:
 
 
 @contextmanager
-def run_lock(folder: Path, joining: bool = False) -> Iterator[None]:
+def run_lock(folder: Path, joining: bool = False, holder: str | None = None) -> Iterator[None]:
     """Hold the folder for a run, or raise `InputError` at once if another run has it.
 
-    The other parts of the same run are ``joining``, from any process. Where the file system has no
-    locks, nothing is refused.
+    The other parts of the same run are ``joining``, from any process. A refusal says that the run
+    is going on in the first one's process, or as the ``holder`` describes it. Where the file system
+    has no locks, nothing is refused.
     """
     if sys.platform == "win32":
         yield
@@ -35,19 +36,21 @@ def run_lock(folder: Path, joining: bool = False) -> Iterator[None]:
     path = folder / _LOCK_FILE
     while True:
         with lock_descriptor(path, os.O_RDWR | os.O_CREAT) as descriptor:
-            _take(descriptor, folder, joining)
+            _take(descriptor, folder, joining, holder)
             if not _is_at(descriptor, path):  # its last holder has just deleted it
                 continue
-            holder = os.getpid()
+            with suppress(OSError):  # it is another user's, who has done this
+                os.fchmod(descriptor, 0o666)  # so that whoever shares the folder can resume
+            pid = os.getpid()
             try:
                 yield
             finally:
-                if os.getpid() == holder:  # and not a fork of it
+                if os.getpid() == pid:  # and not a fork of it
                     _delete_if_last(descriptor, path)
             return
 
 
-def _take(descriptor: int, folder: Path, joining: bool) -> None:
+def _take(descriptor: int, folder: Path, joining: bool, holder: str | None) -> None:
     """A run's parts share the lock. The first makes sure, for a moment, that it is alone."""
     import fcntl
 
@@ -55,12 +58,14 @@ def _take(descriptor: int, folder: Path, joining: bool) -> None:
         if not joining:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         fcntl.flock(descriptor, fcntl.LOCK_SH)
-        os.ftruncate(descriptor, 0)
-        os.write(descriptor, f"process {os.getpid()} on {socket.gethostname()}".encode())
+        if holder or not joining:
+            holder = holder or f"in process {os.getpid()} on {socket.gethostname()}"
+            os.ftruncate(descriptor, 0)
+            os.write(descriptor, holder.encode())
     except BlockingIOError:
-        holder = os.read(descriptor, 200).decode(errors="replace") or "another process"
+        holder = os.read(descriptor, 200).decode(errors="replace") or "in another process"
         raise InputError(
-            f"the run in {folder} is still going, in {holder}: end it first, or use another folder"
+            f"the run in {folder} is still going, {holder}. End it first, or use another folder"
         ) from None
     except OSError:  # there are no locks here, or no room for the holder's name
         pass

@@ -54,14 +54,14 @@ class Subscribing:
         )
         if settings.route != "relay":
             try:
-                socket, sub = transport.sockets.listen(sub, settings.ports)
+                with self.receiver.lock:  # other threads may be reading the socket
+                    socket, sub = transport.sockets.listen(sub, settings.ports)
+                    self.receiver.add(inbox.number, inbox, socket)
             except (OSError, zmq.ZMQError) as error:
                 if settings.route == "direct":
                     raise
                 logger.warning("The Sub of %s will use the relay: %s", topics, error)
             else:
-                with self.receiver.lock:
-                    self.receiver.add(inbox.number, inbox, socket)
                 inbox.update_watching()
         if silent := await transport.request("subscribe", tuple(sub), settings.timeout):
             logger.warning(

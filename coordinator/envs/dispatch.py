@@ -74,6 +74,8 @@ class Dispatcher:
         self._group = lru_cache(maxsize=8)(self._grouped)
         #: The environments that aren't built, and why.
         self.lost: dict[int, str] = dict.fromkeys(range(n), "it isn't built")
+        #: What retired hosts have handed over, until it has been built elsewhere.
+        self._moved: dict[int, MovedState] = {}
 
     # Sending
 
@@ -85,10 +87,11 @@ class Dispatcher:
         packed = [_packed(part) for part in parts]  # before any goes, so that none does or all
         with self.interrupts:
             if self.lost and (lost := [index for index in indices if index in self.lost]):
-                if operation not in ("reset", "restore"):
-                    reason = self.lost[lost[0]]
-                    raise lost_error(lost, reason if self._gone else f"{reason}; reset to rebuild")
-                self.build(Call("to build"), lost, then_wait=True)
+                gone = [index for index in lost if index not in self._moved]
+                if gone and operation not in ("reset", "restore"):
+                    reason = self.lost[gone[0]]
+                    raise lost_error(gone, reason if self._gone else f"{reason}; reset to rebuild")
+                self.build(Call("to build"), lost, start=self._start_of, then_wait=True)
             # Loading a policy may import its framework.
             limit = (
                 self._settings.startup_timeout if operation == "keep" else self._settings.timeout
@@ -137,6 +140,9 @@ class Dispatcher:
 
     def link_of(self, index: int) -> HostLink | None:
         return self.links[self._host_of[index]]
+
+    def _start_of(self, index: int) -> MovedState | bool:
+        return self._moved.get(index, False)
 
     def _start_hosts(self, hosts: Sequence[int], movable: bool) -> None:
         if empty := [host for host in hosts if self.links[host] is None]:
@@ -244,6 +250,7 @@ class Dispatcher:
             error = raised_error(failure, request.call.doing, link.place, original)
             request.call.errors.setdefault(failure.env, error)
             if request.restarts:
+                self._moved.pop(failure.env, None)
                 self.lost[failure.env] = "its host was lost, and it couldn't be built again"
         if len(indices) == len(request.left) or request.operation == "close":
             self.ledger.settle(request)
@@ -271,6 +278,7 @@ class Dispatcher:
         for index, data in zip(indices, payload, strict=True):
             if request.builds:
                 self.lost.pop(index, None)
+                self._moved.pop(index, None)
             try:
                 call.values[index] = pickle.loads(data)
             except Exception as error:
@@ -324,11 +332,12 @@ class Dispatcher:
         # A job was cut short, and its caller knows how much of it is left.
         again = [pair for pair in unanswered if pair[0].operation != "work"]
         moved = {i: MovedState(state, self._restarting) for i, state in snapshots.items()}
+        self._moved |= moved
         self.lost.update(dict.fromkeys(moved, reason))
         try:
             if moved or again:
                 self._start_hosts([host], movable=self._restarting or len(moved) == len(share))
-                self._restart(sorted(moved), again, moved.__getitem__)
+                self._restart(sorted(moved), again, self._start_of)
                 unanswered = [pair for pair in unanswered if pair[0].operation == "work"]
         except (ClusterError, ConnectionError) as trouble:
             reason += f", and no new host could start: {trouble}"

@@ -64,7 +64,6 @@ class ActorLearnerTraining(PolicyTraining):
         self._client = client
         self._device, self._timeout = placement.device, placement.site_timeout
         self._saved: SavedState | None = None
-        self._latest = start  # the last state that is known here
         self._silent_polls = 0
         self._learner_numbers = itertools.count()
         self._ended = self._stopping = self._stop_asked = False
@@ -78,7 +77,7 @@ class ActorLearnerTraining(PolicyTraining):
         self._place = Placement.of(placement.learner_workers, placement.learner_resources, actors)
         self._peers = min(plan.n_actors, len(actors))
         self._group = stack.enter_context(closing(GroupClient.open(client, TaskGroup(run_id))))
-        self._submit_learner()
+        self._submit_learner(start)
         source: Any = recipe
         fleet = stack.enter_context(
             EnvFleet(
@@ -117,8 +116,8 @@ class ActorLearnerTraining(PolicyTraining):
             return False
         if learner.error:
             raise run_error("the learner", learner.error.unpack())
-        if learner.loss and learner.has_moved:
-            self._move_learner()
+        if learner.loss and (state := self._group.state_left_by(learner)):
+            self._move_learner(state)
         elif learner.loss:
             raise RunError(f"the learner was lost ({learner.loss}); {_RESUME}")
         elif self._silent_polls * _POLL_SECONDS > self._timeout:
@@ -144,11 +143,11 @@ class ActorLearnerTraining(PolicyTraining):
     def lost_sites(self) -> tuple[LostSite, ...]:
         return tuple(self._lost)
 
-    def _submit_learner(self) -> None:
-        arguments = pickled((self._plan, self._latest, self._device), "the network")
-        number, descriptors = next(self._learner_numbers), PEER_DESCRIPTORS * self._peers
+    def _submit_learner(self, start: SavedState) -> None:
+        arguments = pickled((self._plan, start, self._device), "the network")
+        number = next(self._learner_numbers)
         task = Task(self._plan.id, "learner", number, "the learner", self._place, hands_over=True)
-        task.descriptors = descriptors
+        task.descriptors = PEER_DESCRIPTORS * self._peers
         (self._learner,) = self._group.add([task], replacing=number > 0)
         self._group.submit(self._learner, run_learner, arguments)
 
@@ -163,11 +162,9 @@ class ActorLearnerTraining(PolicyTraining):
                 f"{_STARTUP_SECONDS:g} s: free that worker's threads and resources"
             )
 
-    def _move_learner(self) -> None:
-        """Start the learner on another worker, from what it handed over or last saved."""
-        self._latest = self._group.state_left_by(self._learner) or self._latest
+    def _move_learner(self, handed_over: SavedState) -> None:
         self._group.dismiss(self._learner)
-        self._submit_learner()
+        self._submit_learner(handed_over)
         self._await_learner()
         self._silent_polls = 0
         self._end_actors_jobs()  # each starts again, and greets the new learner
@@ -183,8 +180,7 @@ class ActorLearnerTraining(PolicyTraining):
         self.outcomes += report.outcomes
         self.loss = self.loss if report.loss is None else report.loss
         self.drift = report.drift
-        if report.saved:
-            self._saved = self._latest = report.saved
+        self._saved = report.saved or self._saved
 
     def _run_actors(self) -> None:
         host_of = self._jobs.host_of

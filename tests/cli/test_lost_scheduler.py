@@ -10,7 +10,7 @@ from driftsync.coordinator.runs import RunWriter
 from tests.cli.helpers import COMMAND, SIMULATED, contents, error_of, invoke, train
 from tests.cli.test_processes import running, wait_until
 from tests.cli.test_resume import HOLDING, assert_whole
-from tests.cli.test_watch import PIPES
+from tests.cli.test_watch import FOLLOW, PIPES, detach
 from tests.clusters import Daemons
 
 DATA = ["late.csv", "--target", "late"]
@@ -74,8 +74,23 @@ def test_a_command_waits_for_its_schedulers_return_and_resumes_by_itself(doomed,
         returned.scheduler(), returned.worker()
         stderr, stdout = process.stderr.read(), process.stdout.read()
         assert process.wait() == 0, stderr
-    assert "resuming after round" in stderr and "Traceback" not in stderr
+    assert stderr.index("the scheduler is back") < stderr.index("resuming after round")
+    assert "Traceback" not in stderr
     assert_whole(json.loads(stdout), 3000)
+
+
+def test_watching_a_detached_run_whose_scheduler_dies_says_how_to_resume(doomed):
+    daemons, scheduler, _ = doomed
+    where = ["--scheduler-file", daemons.file]
+    flags = [*FOLLOW, *where, "--wait-for-workers", 1, "--out", "run"]
+    run_id = detach(*flags)
+    wait_until(Path("run/checkpoint.npz").exists, scheduler)
+    assert f"`driftsync stop {run_id}`" in error_of(invoke("train", *flags, "--resume"))
+    with running(*COMMAND, "watch", run_id, *where, **PIPES) as process:
+        wait_until(lambda: any(path.is_dir() for path in Path("run").iterdir()), process)
+        daemons.kill(scheduler)
+        (line,) = process.communicate(timeout=30)[1].splitlines()
+    assert line.endswith(f"with --resume, goes on from {Path('run').absolute()}")
 
 
 @pytest.mark.parametrize("has_run", [False, True])

@@ -7,12 +7,16 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any, NamedTuple
 
+import cloudpickle
 import gymnasium as gym
 
 from . import snapshots
 from .provenance import provenance
 
 Step = tuple[Any, Any, Any, Any, dict[str, Any]]
+
+#: In place of simulated steps that the environment kept itself, and that couldn't move with it.
+_LOST_SIMULATION = b"lost"
 
 
 class Description(NamedTuple):
@@ -43,6 +47,8 @@ class Slot:
         self._crashed = False
         #: The state after simulated steps: a snapshot, or True if the environment keeps it.
         self._simulated: bytes | bool = False
+        #: What `set_attr` has set.
+        self._attributes: dict[str, Any] = {}
 
     def build(
         self,
@@ -57,9 +63,7 @@ class Slot:
         try:
             self._planner = planner and pickle.loads(planner)(env)
             if isinstance(start, MovedState):
-                progress = snapshots.restore(env, start.snapshot)
-                self._observation, self._ended, self._crashed = progress
-                self._reset_planner()
+                self._take_over(start.snapshot)
             elif start:
                 self.reset()
                 self._crashed = True
@@ -74,9 +78,18 @@ class Slot:
 
     def hand_over(self) -> bytes:
         """The snapshot of a `MovedState`."""
-        if self._simulated:
-            raise ValueError("it is in the middle of simulated steps")
-        return snapshots.capture(self.env, (self._observation, self._ended, self._crashed))
+        simulated = _LOST_SIMULATION if self._simulated is True else self._simulated
+        self.reset_simulation()
+        progress = self._observation, self._ended, self._crashed, simulated
+        return cloudpickle.dumps((self._attributes, snapshots.capture(self.env, progress)))
+
+    def _take_over(self, handed_over: bytes) -> None:
+        attributes, snapshot = pickle.loads(handed_over)
+        for name, value in attributes.items():  # an environment's own hooks may leave them out
+            self.set_attr(name, value)
+        progress = snapshots.restore(self.env, snapshot)
+        self._observation, self._ended, self._crashed, self._simulated = progress
+        self._reset_planner()
 
     def close(self) -> None:
         self.env.close()
@@ -144,6 +157,7 @@ class Slot:
 
     def set_attr(self, name: str, value: Any) -> None:
         self.env.set_wrapper_attr(name, value)
+        self._attributes[name] = value
 
     def apply(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         return function(self.env, *args)
@@ -179,6 +193,8 @@ class Slot:
         return True
 
     def simulate(self, action: Any) -> Step:
+        if self._simulated == _LOST_SIMULATION:
+            raise ValueError("it has moved to another worker, which rewound its simulated steps")
         if self._has("can_simulate") and not self.can_simulate():
             raise ValueError("its can_simulate says that it can't look ahead")
         if self._has("simulate"):

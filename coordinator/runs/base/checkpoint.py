@@ -96,12 +96,12 @@ class Checkpointer:
 
 
 @contextmanager
-def held_folder(folder: Path, joining: bool) -> Iterator[None]:
+def held_folder(folder: Path, joining: bool, holder: str | None = None) -> Iterator[None]:
     """Make a checkpoint's folder and keep other runs out, or raise `InputError`. See `run_lock`."""
     with ExitStack() as stack:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(run_lock(folder, joining))
+            stack.enter_context(run_lock(folder, joining, holder))
             with tempfile.TemporaryFile(dir=folder, prefix=DRAFT, buffering=0) as probe:
                 probe.write(b"\0")
         except OSError as error:

@@ -24,7 +24,7 @@ from ....workers.sites.topics import NEWS, REQUESTS, RESULTS
 from ..base.checkpoint import Checkpointer, held_folder
 from ..base.journal import RunSnapshot, Totals
 from ..base.report import HISTORY, RoundSummary
-from .group import CommitSummary, Requests
+from .group import LONGEST_COMMIT_PAUSE, CommitSummary, Requests, detached_holder
 from .roll_call import RollCall
 
 COORDINATOR_TOPICS = (*m.NOTICE_TOPICS, REQUESTS)
@@ -65,7 +65,8 @@ class _CoordinatorLoop:
         self._pubs: dict[str, Pub] = {}
         self._plan: CoordinatorPlan = pickle.loads(plan)
         if checkpointer := self._plan.checkpointer:
-            member.stack.enter_context(held_folder(checkpointer.folder, joining=True))
+            holder = detached_holder(member.task.group)
+            member.stack.enter_context(held_folder(checkpointer.folder, True, holder))
         start: RunSnapshot = parcels.unpack(record.snapshot, member.ask)
         self._totals, self._bytes_before = start.totals, start.totals.bytes
         restarts = epoch - 1 - member.task.moves
@@ -199,7 +200,7 @@ class _CoordinatorLoop:
                 self._saved_round = commit.round
                 self._save(checkpointer, snapshot)
         pause = min(_COMMIT_SECONDS, self._plan.rules.site_timeout / 4)
-        self._commit_at = began + max(pause, min(10.0, 20 * (self._now() - began)))
+        self._commit_at = began + max(pause, min(LONGEST_COMMIT_PAUSE, 20 * (self._now() - began)))
 
     def _save(self, checkpointer: Checkpointer, snapshot: RunSnapshot) -> None:
         if self._attachments is None and snapshot.commit.rows:  # they are all there by then

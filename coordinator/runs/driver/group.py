@@ -38,6 +38,10 @@ ENDED, STOP_FEEDING = b"ended", b"stop feeding"
 _STANDBY_SECONDS = 2.0
 #: The dashboard plots a run's rounds this often at most, since it keeps only so many events.
 _PLOT_SECONDS = 5.0
+#: A site that is moved so often without getting into the run is worth a warning.
+_IDLE_MOVES = 3
+#: The longest that a coordinator leaves between two commits.
+LONGEST_COMMIT_PAUSE = 10.0
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,11 @@ class RunRecord(NamedTuple):
     attachments: list[str]
 
 
+def detached_holder(run_id: str) -> str:
+    """What has a folder, for an error. Its process is a worker, which nobody should kill."""
+    return f"detached, until `driftsync stop {run_id}`"
+
+
 class RunGroup(TaskGroup):
     """The coordinator and the sites. If one of them fails, so does the run."""
 
@@ -114,6 +123,8 @@ class RunGroup(TaskGroup):
         self._awaits_sites = awaits_sites  # whether they may go on after the last round
         #: Where the run keeps its checkpoint.
         self.folder = folder
+        self._idle_moves: Counter[str] = Counter()
+        self._heard_at = 0.0  # from the coordinator, or from anyone who moves a large value
         self._plotted_at = 0.0
         self._last_cause: str | None = None
         self._logs: dict[int, dict[str, float]] = {}
@@ -134,8 +145,8 @@ class RunGroup(TaskGroup):
     def set_start(self, plan: Parcel, snapshot: Parcel) -> None:
         self._plan, self._snapshot = self.accept(plan), self.accept(snapshot)
 
-    def add(self, tasks: list[Task], replacing: bool = False) -> list[Task]:
-        super().add(tasks, replacing)
+    def add(self, tasks: list[Task], replacing: bool = False, is_full: bool = False) -> list[Task]:
+        super().add(tasks, replacing, is_full)
         for task in tasks:
             if task.number is not None:
                 self._names[task.number], task.leaving = task.name, task.number in self._leaving
@@ -272,6 +283,7 @@ class RunGroup(TaskGroup):
         stash = self._snapshot if snapshot is None else self.accept(snapshot)
         if not self.current(coordinator.key, coordinator.incarnation):
             return None
+        self._heard_at = time()
         before, self._committed, sites = self._committed, committed, self._sites()
         self._snapshot = stash
         self._history.extend(summaries)
@@ -300,11 +312,13 @@ class RunGroup(TaskGroup):
         """A detached run's folder isn't locked while its coordinator is starting or moving."""
         is_going = other.detached and not other.outcome
         if self.folder and is_going and isinstance(other, RunGroup) and other.folder == self.folder:
-            raise InputError(f"the run in {self.folder} is still going, as the detached {other.id}")
+            raise InputError(
+                f"the run in {self.folder} is still going, {detached_holder(other.id)}"
+            )
 
     async def save_work(self) -> None:
         """Close the round, so that E holds what the sites have learnt, and commit it."""
-        coordinator = next((task for task in self.tasks.values() if task.number is None), None)
+        coordinator = self._coordinator()
         is_under_way = self._committed.rounds or all(task.started for task in self.tasks.values())
         if coordinator and is_under_way:
             is_served = self._issue_ticket("sync")
@@ -322,6 +336,15 @@ class RunGroup(TaskGroup):
     def on_lost(self, task: Task, cause: str, planned: bool) -> None:
         if not planned:
             self._note_loss(task, cause, rows_lost=False)
+        elif task.number in self._committed.present:
+            del self._idle_moves[task.key]
+        elif task.number is not None:
+            self._idle_moves[task.key] += 1
+            if self._idle_moves[task.key] == _IDLE_MOVES:
+                self.warn(
+                    f"{task.name} has been moved {_IDLE_MOVES} times in a row before it could "
+                    "join the run: its workers' lifetime may be too short"
+                )
         self.publish(REQUESTS)
 
     def on_given_up(self, task: Task, cause: str) -> None:
@@ -353,7 +376,18 @@ class RunGroup(TaskGroup):
     def on_ended(self) -> None:
         self.publish(NEWS, ENDED)
 
+    def on_piece(self) -> None:
+        self._heard_at = time()
+
     def on_inspected(self) -> None:
+        coordinator, limit = self._coordinator(), self.timeout + LONGEST_COMMIT_PAUSE
+        is_at_work = coordinator and coordinator.started and not coordinator.leaving
+        if coordinator and is_at_work and time() - max(self._heard_at, coordinator.since) > limit:
+            self.lose(coordinator, f"it was silent for {limit:g} s")
+        else:
+            self._ready_a_spare()
+
+    def _ready_a_spare(self) -> None:
         """Have the worker that a lost site would go to load its code, if that worker is free."""
         if not self.restarts.most or self._committed.seconds <= _STANDBY_SECONDS:
             return
@@ -389,6 +423,9 @@ class RunGroup(TaskGroup):
 
     def _publish_stop(self) -> None:
         self.publish(m.Stop.topic, wire.to_bytes(m.Stop(sys.maxsize, 0, 0)))
+
+    def _coordinator(self) -> Task | None:
+        return next((task for task in self.tasks.values() if task.number is None), None)
 
     def _sites(self) -> dict[int, Task]:
         return {task.number: task for task in self.tasks.values() if task.number is not None}

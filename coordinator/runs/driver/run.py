@@ -39,6 +39,7 @@ logger = logging.getLogger("driftsync")
 
 #: A link that breaks so often within so many seconds can't be had at all.
 _MOST_BREAKS, _BREAK_SECONDS = 10, 5.0
+_RETRY_SECONDS = 0.1
 
 
 class _Fetched(NamedTuple):
@@ -289,10 +290,10 @@ class ClusterRun(Run):
             try:
                 return self._group.ask(method, *arguments)
             except ConnectionError:
-                if has_lost_scheduler(self._group.client):  # the listener makes that the error
-                    wait_interruptibly(self._ended.wait)
-                elif method == "add_site":  # the one request that can't be made twice
-                    raise
+                # If the scheduler is gone, the listener makes that the run's error.
+                if method == "add_site" and not has_lost_scheduler(self._group.client):
+                    raise  # it is the one request that can't be made twice
+                self._ended.wait(_RETRY_SECONDS)
         return None
 
     def _fetch(self, history: bool) -> RunRecord | None:

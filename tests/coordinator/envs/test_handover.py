@@ -16,7 +16,7 @@ from driftsync.coordinator import (
     EpisodeSampler,
 )
 from tests.clusters import eventually, local_cluster
-from tests.coordinator.envs.fleet_envs import Locked, Tally, numbered
+from tests.coordinator.envs.fleet_envs import Foreseeing, Hooked, Locked, Tally, numbered
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +85,37 @@ def test_an_environment_with_no_snapshot_is_lost_alone_and_uses_up_no_restart(tw
             steps = fleet.step([1, 1])
             assert (steps.observations, steps.truncations.tolist()) == ([2, 0], [False, True])
         assert fleet.restarts == [0, 0]
+
+
+class Farsighted(Hooked):
+    """It has hooks for its state, and keeps its own simulated steps."""
+
+    simulate, reset_simulation, ahead = Foreseeing.simulate, Foreseeing.reset_simulation, 0
+
+
+def test_attributes_and_simulated_steps_move_too_or_else_an_error_says_so(two):
+    with EnvFleet([Tally, Farsighted], client=two, n_hosts=1) as fleet:
+        fleet.reset()
+        fleet.set_attr("length", 1)
+        fleet.simulate([5, 5])
+        two.retire_workers([fleet.workers[0]])
+        assert fleet.simulate(5, 0)[0] == 10
+        with pytest.raises(ValueError, match="rewound its simulated steps"):
+            fleet.simulate(5, 1)
+        assert fleet.step([1, 1]).terminations.all()
+
+
+def test_the_last_worker_can_be_retired_and_its_snapshots_wait_for_the_next(two):
+    with EnvFleet(numbered, 2, client=two, n_hosts=1, startup_timeout=1) as fleet:
+        fleet.reset()
+        fleet.step([1, 1])
+        two.retire_workers(list(two.nthreads().keys() - set(fleet.workers)))
+        assert list(two.retire_workers(fleet.workers[:1])) == fleet.workers[:1]
+        with pytest.raises(EnvCrashError, match="no new host could start"):
+            fleet.step([1, 1])
+        replenish(two)
+        object.__setattr__(fleet._settings, "startup_timeout", 60)
+        assert fleet.step([1, 1]).observations == [2, 12]
 
 
 def test_a_sampler_plays_the_same_episodes_through_a_retirement(two, tmp_path):

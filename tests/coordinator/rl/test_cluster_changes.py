@@ -66,6 +66,20 @@ def test_a_hung_actor_is_replaced_and_reported(client, tmp_path, caplog):
     assert f"actor {lost.site} was lost" in caplog.text
 
 
+def test_a_learner_that_had_no_time_to_hand_over_is_lost_and_does_not_start_afresh():
+    def shut_down():
+        (address,) = places(client, "-learner-")
+        (nanny,) = [one for one in cluster.workers.values() if one.worker_address == address]
+        cluster.sync(nanny.close)
+
+    with (
+        local_cluster(2) as cluster,
+        Client(cluster) as client,
+        pytest.raises(RunError, match=r"the learner was lost \(.* was shut down\)"),
+    ):
+        train_on_after("impala", client, shut_down)
+
+
 def test_a_frozen_learner_is_given_up():
     def freeze():
         pids = client.run(os.getpid)

@@ -11,10 +11,13 @@ import dask
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, Event, Worker
+from distributed import Client, Event, Worker, get_client
 from distributed.core import Status
 
+from driftsync.cluster import checks, demand, worker_pool
 from driftsync.coordinator import RunError, start_run
+from driftsync.coordinator.runs.driver import group
+from driftsync.coordinator.runs.driver.coordinator_task import _CoordinatorLoop
 from tests.clusters import Daemons, cluster_for_kills, eventually, free_port, local_cluster
 from tests.coordinator.runs.driver.faults import (
     ROWS,
@@ -60,12 +63,12 @@ class Logging(Witness):
             print(*batch[0][:, 0].astype(int), file=file)
 
 
-@pytest.mark.parametrize("how", ["retired", "lifetime"])
+@pytest.mark.parametrize("how", ["retired", "lifetime", "scaled down"])
 def test_a_leaving_workers_tasks_hand_over_their_work_and_no_restart_is_counted(tmp_path, how):
     gate, log = tmp_path / "gate", tmp_path / "log"
     log.touch()
     with local_cluster(1, **THREADED) as cluster, Client(cluster) as client:
-        (first,) = cluster.workers.values()
+        ((name, first),) = cluster.workers.items()
         # With one round for the whole run, only a handover can save what was learnt.
         settings = SETTINGS | {"sync": "once", "max_restarts": 0}
         run = start_run(Logging(ROWS, log), gated_sources({40: gate}), **settings)
@@ -74,6 +77,8 @@ def test_a_leaving_workers_tasks_hand_over_their_work_and_no_restart_is_counted(
         client.wait_for_workers(2)
         if how == "retired":
             client.retire_workers([first.address])
+        elif how == "scaled down":
+            cluster.sync(cluster.scale_down, [name])
         else:
             cluster.sync(first.close_gracefully, reason="worker-lifetime-reached")
         gate.touch()
@@ -84,12 +89,34 @@ def test_a_leaving_workers_tasks_hand_over_their_work_and_no_restart_is_counted(
         assert (actions["driftsync-handover"], actions["driftsync-restart"]) == (3, 0)
 
 
+def test_a_lifetime_that_ends_with_data_that_dask_cannot_move_costs_no_restart(tmp_path):
+    with local_cluster(1, **THREADED) as cluster, Client(cluster) as client:
+        stranded, gate = client.submit(int), tmp_path / "gate"
+        run = start_run(Witness(ROWS), gated_sources({40: gate}), max_restarts=0, **SETTINGS)
+        commit(run, 80)
+        assert stranded.result() == 0
+        cluster.sync(cluster.workers[0].close_gracefully, reason="worker-lifetime-reached")
+        cluster.scale(2)
+        gate.touch()
+        assert_each_row_once(run)
+        assert (losses(run), run.report.coordinator_restarts) == ([], 0)
+
+
+def test_a_run_that_is_started_in_a_task_gets_that_tasks_thread():
+    def train():
+        with start_run(Witness(SHARE), [numbered_source(0, SHARE)], client=get_client()) as run:
+            return run.result(timeout=20).counts().sum()
+
+    with local_cluster(1) as cluster, Client(cluster) as client:
+        assert client.submit(train).result() == SHARE
+
+
 def test_a_worker_that_is_shut_down_costs_no_restart(tmp_path):
     with cluster_for_kills(2) as cluster, Client(cluster) as client:
         gate = tmp_path / "gate"
         run = start_run(Witness(ROWS), gated_sources({40: gate}), max_restarts=0, **SETTINGS)
         commit(run, 80)
-        cluster.scale(1)
+        cluster.sync(cluster.workers[0].close)  # as its nanny does on SIGTERM
         eventually(lambda: len(client.nthreads()) == 1)
         gate.touch()
         assert_each_row_once(run)
@@ -124,6 +151,57 @@ def test_an_adaptive_cluster_that_gives_no_worker_is_not_awaited_for_ever():
             pytest.raises(RuntimeError, match="got no worker in 0 s: check the adaptive"),
         ):
             start_run(Witness(ROWS), gated_sources({}))
+
+
+def test_a_job_that_an_adaptive_cluster_has_no_room_for_at_its_maximum_is_refused():
+    with local_cluster(0, resources={"GPU": 1}, **THREADED) as cluster, Client(cluster):
+        cluster.adapt(maximum=1, interval="20ms")
+        with pytest.raises(RuntimeError, match="too few for 2 sites"):
+            start_run(Witness(ROWS), gated_sources({}), resources={"GPU": 1})
+
+
+def test_workers_that_an_adaptive_cluster_did_not_give_are_not_awaited_again(monkeypatch, caplog):
+    for module in checks, demand:
+        monkeypatch.setattr(module, "STRAGGLER_SECONDS", 0.3)
+    with local_cluster(1, **THREADED) as cluster, Client(cluster.scheduler_address) as client:
+        checks.check_scheduler(client)
+        cluster.sync(cluster.adapt(minimum=1, maximum=1).adapt)
+        for _ in range(2):
+            assert_each_row_once(start_run(Witness(ROWS), gated_sources({}), **SETTINGS))
+        assert caplog.text.count("asked the adaptive cluster for 2 workers") == 1
+
+
+def test_a_worker_that_the_scheduler_cannot_reach_is_passed_over(tmp_path, monkeypatch):
+    monkeypatch.setattr(worker_pool, "_ANSWER_SECONDS", 0.2)
+    with local_cluster(2, **THREADED) as cluster, Client(cluster) as client:
+        run = start_run(Witness(ROWS), gated_sources({40: tmp_path / "gate"}), **SETTINGS)
+        commit(run, 80)
+        options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+        options["contact_address"] = f"tcp://127.0.0.1:{free_port()}"
+        cluster.worker_spec["unreachable"] = {"cls": Worker, "options": options}
+        cluster.scale(3)
+        client.wait_for_workers(3)
+        cluster.sync(cluster.workers[0].close)
+        (tmp_path / "gate").touch()
+        assert_each_row_once(run)
+
+
+def test_a_coordinator_that_hangs_on_a_live_worker_is_replaced(tmp_path, monkeypatch):
+    def listen(self, timeout, real=_CoordinatorLoop._listen):
+        if self._machine.epoch == 1 and self._machine.round > 1:
+            ended.wait()
+        real(self, timeout)
+
+    ended = threading.Event()
+    monkeypatch.setattr(_CoordinatorLoop, "_listen", listen)
+    monkeypatch.setattr(group, "LONGEST_COMMIT_PAUSE", 0.0)
+    with local_cluster(2, **THREADED) as cluster, Client(cluster):
+        try:
+            run = start_run(Witness(ROWS), gated_sources({}), site_timeout=2, sync="periodic")
+            assert_each_row_once(run)
+        finally:
+            ended.set()
+    assert run.report.coordinator_restarts >= 1
 
 
 def test_sites_spread_out_again_once_a_dead_worker_is_replaced(tmp_path):
