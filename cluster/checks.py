@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger("driftsync")
 
 _ANSWER_SECONDS = 10
-_POLL_SECONDS = 0.05
 #: How long an empty cluster is watched for signs of being adaptive. Gateway's looks every 3 s.
 _WATCH_SECONDS = 3.5
 
@@ -45,6 +44,10 @@ class _Survey(NamedTuple):
     is_adaptive: bool
     #: Since the workers were asked for, or since the last one joined.
     quiet_seconds: float
+
+    def pause(self) -> None:
+        """Wait for the next survey. Dask logs each, so they come ever more rarely."""
+        time.sleep(min(max(0.05, self.quiet_seconds / 20), 2.0))
 
 
 def check_cluster(
@@ -108,7 +111,7 @@ def await_workers(client: Client, count: int, first: float, further: float = mat
     while (survey := _survey(client, Placement(), count)).running < count:
         if survey.quiet_seconds >= (further if survey.running else first):
             return
-        time.sleep(_POLL_SECONDS)
+        survey.pause()
 
 
 def await_returning_workers(client: Client, count: int) -> None:
@@ -164,7 +167,7 @@ def _scaled_up(client: Client, placement: Placement, wanted: int) -> _Survey:
                 )
         if survey.quiet_seconds >= patience:
             break
-        time.sleep(_POLL_SECONDS)
+        survey.pause()
     return survey
 
 

@@ -96,8 +96,8 @@ class TaskGroup(ParcelOffice):
         self._kept: list[str] = []
         #: What tasks have handed over, by their keys, until the client takes it.
         self._states: dict[str, Stash] = {}
-        #: The tasks whose wait has been told of.
-        self._waits_told: set[str] = set()
+        #: The tasks that have long been waiting to start.
+        self._waiting: set[str] = set()
 
     def open(
         self,
@@ -197,7 +197,7 @@ class TaskGroup(ParcelOffice):
         if self.outcome or task is None or task.started or task.worker_id != worker_id:
             return None
         task.started, task.since = True, time()
-        self._waits_told.discard(key)
+        self._waiting.discard(key)
         self._tell_client(task)
         return task, self.start_data(task)
 
@@ -463,7 +463,7 @@ class TaskGroup(ParcelOffice):
     def _drop(self, task: Task) -> None:
         self.every_task.pop(task.key, None)
         self.tasks.pop(task.key, None)
-        self._waits_told.discard(task.key)
+        self._waiting.discard(task.key)
         if self.outcome and not self.tasks:
             self._finish()
         elif self.is_winding_down and not self.tasks:
@@ -504,9 +504,10 @@ class TaskGroup(ParcelOffice):
             await self._changed.wait()
 
     def _tell_of_wait(self, task: Task, cause: str) -> None:
-        if task.key not in self._waits_told:
-            self._waits_told.add(task.key)
+        """Tasks that wait together mostly do so for one reason, so the first speaks for all."""
+        if not self._waiting:
             self.warn(f"{task.name} is waiting to start: {cause}")
+        self._waiting.add(task.key)
 
     def _tell_client(self, task: Task) -> None:
         self.publish(CHANGES, pickle.dumps(task))
