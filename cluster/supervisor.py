@@ -139,6 +139,8 @@ class Supervisor(SchedulerPlugin):
         elif msg.get("action") == "worker-status-change":
             # At `add_worker` a worker isn't running yet, and this event comes just before it is.
             call_soon(self._place_waiting)
+            if self._tasks and msg["status"] == "running":  # it may be needed in a hurry
+                self.pool.is_checked(self._scheduler.workers[topic])
             if departure := self.pool.note_status(topic, msg["status"]):
                 for group in groups:
                     call_soon(group.worker_leaving, departure)

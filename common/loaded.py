@@ -28,8 +28,8 @@ def _checksum() -> str:
             folders[:] = sorted(name for name in folders if name[0].isalpha())
             for name in sorted(names):
                 if name.endswith(".py") and name[:-3].isidentifier():
-                    code = Path(folder, name).read_bytes()
-                    checksum = zlib.crc32(code.replace(b"\r\n", b"\n"), checksum)
+                    with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                        checksum = zlib.crc32(file.read().replace(b"\r", b""), checksum)
     return f"{checksum:08x}"
 
 

@@ -15,16 +15,22 @@ from typing import Any
 # The wrappers in `signal` convert to enums, which would cost a tenth of a small step.
 _NUMBERS = (int(signal.SIGINT), int(signal.SIGTERM))
 _MAIN = threading.main_thread().ident
-_SLICE_SECONDS = 0.1
+#: The longest that the main thread waits before it looks for signals.
+SLICE_SECONDS = 0.1
 
 
 @contextmanager
 def signals_as_interrupts() -> Iterator[None]:
     """Make SIGTERM act as Ctrl-C, and hear SIGINT in a shell's background job too."""
     with ExitStack() as undo:
-        for number in _NUMBERS if threading.get_ident() == _MAIN else ():
+        for number in _NUMBERS if takes_signals() else ():
             undo.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
         yield
+
+
+def takes_signals() -> bool:
+    """Whether Python runs signals' handlers on this thread."""
+    return threading.get_ident() == _MAIN
 
 
 def shield_child_processes() -> None:
@@ -49,7 +55,7 @@ def wait_interruptibly(wait: Callable[[float], object], timeout: float | None = 
     thread wakes, which one that waits on a lock with no time limit never does.
     """
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    while not wait(min(_SLICE_SECONDS, max(0.0, deadline - time.monotonic()))):
+    while not wait(min(SLICE_SECONDS, max(0.0, deadline - time.monotonic()))):
         if time.monotonic() >= deadline:
             return False
     return True
@@ -74,12 +80,8 @@ class Interrupts:
 
     def __exit__(self, *exception: object) -> None:
         self._depth -= 1
-        if not self._depth and (self._handlers or self._held):
+        if not self._depth:
             self._release()
-
-    def patience(self, seconds: float) -> float:
-        """How much of a wait may pass before `deliver` is due."""
-        return min(seconds, _SLICE_SECONDS) if self._handlers else seconds
 
     def deliver(self) -> None:
         """Run the handlers of the signals that were held back."""

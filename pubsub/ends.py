@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from dask.utils import parse_timedelta
 
-from ..common.signals import Interrupts
+from ..common.signals import Interrupts, takes_signals
 from . import wire
 from .config import PubSubConfig, read_settings
 from .link import Sender
@@ -178,7 +178,10 @@ class Pub(_End):
             return _PendingPut(job)
         if not self._joined.done():
             self._joined.result()
-        with Interrupts():  # half a message would spoil its connection for every link on it
+        if takes_signals():
+            with Interrupts():  # half a message would spoil its connection for every link on it
+                links = session.publishing.send(self._topic, frames, self._sender)
+        else:
             links = session.publishing.send(self._topic, frames, self._sender)
         for link in links:
             link.wait_for_room(self._sender)
@@ -278,6 +281,8 @@ class Sub(_End):
         self._use()
         if self._owner.on_loop():
             return self._get_async(_seconds(timeout))
+        if not (self._interrupted or takes_signals()):
+            return wire.decode(self._inbox.get(_seconds(timeout)))
         taken, interrupts = [], Interrupts()
         try:
             with interrupts:

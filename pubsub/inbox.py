@@ -8,7 +8,7 @@ from collections import deque
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from ..common.signals import Interrupts
+from ..common.signals import SLICE_SECONDS, Interrupts
 from . import wire
 from .receiver import Receiver
 from .transport import Transport
@@ -53,19 +53,20 @@ class Inbox:
 
     # For the Sub's threads
 
-    def get(self, timeout: float | None, interrupts: Interrupts) -> wire.Frames:
+    def get(self, timeout: float | None, interrupts: Interrupts | None = None) -> wire.Frames:
         """The next message. Signals that are held back are delivered only between two waits."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
+        longest = _LONGEST_WAIT if interrupts is None else SLICE_SECONDS
         while True:
             with self._lock:
-                frames = self._take(blocking=timeout != 0)
-                if frames is None and (now := time.monotonic()) < deadline:
-                    frames = self._wait(min(deadline, now + interrupts.patience(_LONGEST_WAIT)))
-            if frames is not None:
-                return frames
-            if time.monotonic() >= deadline:
-                raise TimeoutError("no message arrived in time")
-            interrupts.deliver()
+                if (frames := self._take(blocking=timeout != 0)) is not None:
+                    return frames
+                if (now := time.monotonic()) >= deadline:
+                    raise TimeoutError("no message arrived in time")
+                if (frames := self._wait(min(deadline, now + longest))) is not None:
+                    return frames
+            if interrupts:
+                interrupts.deliver()
 
     async def get_async(self, timeout: float | None) -> wire.Frames:
         if not self._always_watch:
