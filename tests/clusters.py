@@ -126,15 +126,14 @@ def free_port():
 
 
 def own_connections():
-    """This process's established TCP connections. A copy of each is valid during its turn."""
-    for connection in psutil.Process().net_connections("tcp"):
-        if connection.status != psutil.CONN_ESTABLISHED:
-            continue
-        with (
-            suppress(OSError),  # it has closed since
-            socket.fromfd(connection.fd, connection.family, connection.type) as copy,
-        ):
-            yield copy
+    """Copies of this process's TCP connections as they are now, valid until the last is taken."""
+    with ExitStack() as stack:
+        copies = []
+        for one in psutil.Process().net_connections("tcp"):
+            if one.status == psutil.CONN_ESTABLISHED:
+                with suppress(OSError):  # it has closed since
+                    copies.append(stack.enter_context(socket.fromfd(one.fd, one.family, one.type)))
+        yield from copies
 
 
 def cut_direct_links(client):

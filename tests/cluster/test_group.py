@@ -154,12 +154,12 @@ def test_a_worker_that_joins_with_another_version_gets_no_replacement(open_group
     with local_cluster(1) as cluster, Client(cluster, set_as_default=False) as client:
         (good,) = check_cluster(client)
         group, started = open_group(client, timeout=2)
-        task = start(group, restartable=True)
-        started()
         cluster.scale(2)
         client.wait_for_workers(2)
         (other,) = client.nthreads().keys() - {good}
         client.run(lambda: setattr(loaded, "VERSION", "9.9"), workers=[other])
+        task = start(group, restartable=True, home=good)
+        started()
         client.retire_workers([good])
         loss = eventually(lambda: group.latest(task).loss)
         assert f"the worker at {other} has driftsync 9.9: install" in loss

@@ -98,6 +98,7 @@ def test_a_link_that_breaks_goes_on_with_nothing_lost_or_repeated(own_client, ro
         publishing = in_thread(publish, pub)
         for cuts in range(3):
             got += [sub.get(PATIENCE)[0] for _ in range(n // 3 - 700 * (cuts == 0))]
+            until(lambda: all(routes(pub)))  # a cut within a handshake means "unreachable"
             assert cut_direct_links(own_client) or cuts
         got += [sub.get(PATIENCE)[0] for _ in range(700)]
         publishing.result(PATIENCE)
