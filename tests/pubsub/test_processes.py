@@ -6,6 +6,7 @@ import random
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
@@ -44,7 +45,8 @@ def test_ctrl_c_at_any_point_of_a_get_loses_no_message(client, route):
                 arm()
                 while len(got) < n:
                     got += [sub.get(5)[0]]
-                signal.pause()
+                for _ in range(1000):  # the last Ctrl-C is still to come, maybe to another thread
+                    time.sleep(0.001)
             except KeyboardInterrupt:
                 interrupts += 1
         publishing.result(PATIENCE)
