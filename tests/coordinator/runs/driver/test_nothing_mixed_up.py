@@ -119,7 +119,7 @@ from driftsync.coordinator import start_run
 from tests.learners import Witness, numbered_source
 
 run = start_run(Witness(8), [numbered_source(0, 8)], checkpoint=sys.argv[1], backend="simulator")
-if os.fork():
+if not os.fork():  # the child speaks, so that it has had its turn before the kill
     print("running", flush=True)
 sys.stdin.read()
 """
