@@ -8,6 +8,7 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
+from itertools import cycle
 from typing import TYPE_CHECKING, Any, Self
 
 from rich.console import Console, RenderableType
@@ -20,7 +21,7 @@ from rich.text import Text
 from ..common.errors import describe_error
 from ..common.parameters import spell
 from .flags import flag_speller
-from .text import count, one_line, printable, size
+from .text import count, live_score_lines, one_line, printable, size
 
 if TYPE_CHECKING:
     from ..coordinator.runs.base.report import Progress, Report, RoundSummary
@@ -58,6 +59,7 @@ class Display:
         #: What a scan is doing, its share that is done and the time of its start.
         self._scan: tuple[str, float, float] | None = None
         self._loss: float | None = None
+        self._shown_round = 0  # alarms up to here came before the display began
         self._open = ExitStack()
 
     def __enter__(self) -> Self:
@@ -111,6 +113,7 @@ class Display:
         self, progress: Callable[[], Progress], total_rows: int | None, so_far: Report | None = None
     ) -> None:
         self._loss = None
+        self._shown_round = so_far.rounds if so_far else 0
         for summary in so_far.history if so_far else ():
             self.round_closed(summary)
         self._run = progress, total_rows, time.monotonic() - (so_far.seconds if so_far else 0)
@@ -118,6 +121,8 @@ class Display:
     def round_closed(self, summary: RoundSummary) -> None:
         if summary.loss is not None:
             self._loss = summary.loss
+        for alarm in summary.alarms if summary.round > self._shown_round else ():
+            self.say(f"Alarm: {alarm}", "bold red")
 
     def _show_warning(self, message: Warning | str, *where: Any, **more: Any) -> None:
         self.notice(message if isinstance(message, str) else describe_error(message, self._speller))
@@ -144,13 +149,15 @@ class Display:
         ]
         if (loss := self._loss) is not None:
             figures.append((None, f"loss {loss:.4g} in the last round"))
+        if now.scores:
+            figures += [(None, line) for line in live_score_lines(now.scores.as_dict())]
         return figures
 
     def _render(self) -> RenderableType:
         if not (figures := self._figures()):
             return self._spinner
         grid = Table.grid(padding=(0, 2))
-        for (share, text), colour in zip(figures, ("green", "yellow", "", ""), strict=False):
+        for (share, text), colour in zip(figures, cycle(("green", "yellow")), strict=False):
             bar = share is not None and ProgressBar(
                 1, share, _BAR_WIDTH, complete_style=colour, finished_style=colour
             )

@@ -100,12 +100,13 @@ def evaluate(
 
 def _holds_table_model(run_dir: Path) -> bool:
     from ..common.errors import InputError
-    from ..common.run_directory import RunReader
+    from ..common.run_directory import RUN, RunReader
+    from ..coordinator.runs import CHECKPOINT_FILE
 
     try:
         RunReader(run_dir)
-    except InputError:
-        return False
+    except InputError:  # its run may still be going
+        return (run_dir / CHECKPOINT_FILE).exists() and not (run_dir / RUN).exists()
     return True
 
 

@@ -23,6 +23,7 @@ _COMMANDS = {
     "report": ("report.command", "Write a saved run's report, as one HTML file."),
     "rl": ("rl", "Train a policy in a Gymnasium environment."),
     "rollout": ("rollout", "Play a policy, or random actions, in Gymnasium environments."),
+    "serve": ("serve.command", "Serve a run's model over HTTP, even while it learns."),
     "stop": ("watch", "End a run on a cluster, and save it."),
     "train": ("train", "Train a model on files."),
     "watch": ("watch", "List a cluster's runs, or follow one."),

@@ -49,7 +49,8 @@ def predict(
 def _predict(
     run_dir: Path, data: tuple[str, ...], proba: bool, out: Path | None, read: dict[str, Any]
 ) -> None:
-    from ..coordinator.tables.saved_model import load_run, prediction_blocks
+    from ..coordinator.tables.loading import load_run
+    from ..coordinator.tables.saved_model import prediction_blocks
 
     notices: list[str] = []
     blocks = prediction_blocks(load_run(run_dir), data, proba, read, notices)

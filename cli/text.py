@@ -74,6 +74,19 @@ def score_lines(summary: Mapping[str, Any]) -> list[str]:
     return lines
 
 
+def live_score_lines(scores: Mapping[str, Any]) -> list[str]:
+    """A line for each test-then-train score."""
+
+    def shown(score: float | None) -> str:
+        return "undefined" if score is None else f"{score:z.4f}"
+
+    return [
+        f"{name} {shown(score)} on the last {count(scores['recent_rows'], 'new row')} "
+        f"and {shown(scores['overall'][name])} on all"
+        for name, score in scores["recent"].items()
+    ]
+
+
 def score_terms(summary: Mapping[str, Any]) -> str:
     """What the baseline predicts, and the positive class if a metric depends on it."""
     terms = []
@@ -113,6 +126,10 @@ def lost_site(lost: Mapping[str, Any]) -> str:
 def describe(summary: Mapping[str, Any], out: Path | None) -> str:
     """The lines that sum a run up."""
     lines = score_lines(summary)
+    if not lines and "live_scores" in summary:
+        lines = live_score_lines(summary["live_scores"])
+    if alarms := summary.get("alarms"):
+        lines.append(f"Raised {count(alarms, 'alarm')}")
     if not lines and summary["loss"] is not None:
         lines.append(f"loss {summary['loss']:.4g} in the last round")
     lines.append(f"Trained on {count(summary['rows'], 'row')} {_cost(summary)}")

@@ -149,6 +149,7 @@ def train(out: Path | None, as_json: bool, patience: float, **flags: Any) -> Non
     check_resume(flags["resume"], out)
     flags["checkpoint"] = str(out.absolute()) if out else None
     cluster, request = ClusterFlags.take(flags), read_request(flags)
+    request = replace(request, has_live_scores=bool(request.metrics))
     with Display() as display:
         display.phase("Checking the files")
         request.check()
@@ -192,6 +193,8 @@ def _train(
             display.phase("Scanning the files")
             training = Training(request, client, origin, show=display.advance)
             announce(training, display)
+            for notice in training.live_scoring()[1] if request.follow else ():
+                display.notice(notice)
             if not settings.detach:
                 if out is None:
                     display.notice(NOT_SAVED)

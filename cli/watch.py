@@ -110,7 +110,7 @@ def _watch_to_end(
             run = stack.enter_context(attach_run(run_id, client=client))
         except LookupError as error:
             raise click.UsageError(str(error)) from None
-        description = RunDescription.of(run)
+        description = RunDescription.of(run.about)
         if out and description is None:
             raise click.UsageError(
                 f"--out can't save run {run_id}: driftsync train didn't start it"

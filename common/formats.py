@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import zipfile
+from collections.abc import Mapping
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -44,3 +46,11 @@ def open_arrays(file: IO[bytes]) -> Any:
         raise ValueError("it isn't a whole .npz file")
     file.seek(0)
     return np.load(file, allow_pickle=False)
+
+
+def revive(kind: type[Any], saved: Mapping[str, Any], *by_site: str) -> Any:
+    """A dataclass from its JSON, where site numbers are text and later versions may add keys."""
+    values = {f.name: saved[f.name] for f in dataclasses.fields(kind) if f.name in saved}
+    for name in by_site:
+        values[name] = {int(site): value for site, value in dict(saved[name]).items()}
+    return kind(**values)

@@ -6,9 +6,9 @@ import json
 import os
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import numpy as np
 
@@ -39,6 +39,18 @@ REPORT = "report.html"
 COMMIT = ".commit"
 
 
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Blame this file for the errors that parsing its contents raises."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"can't read {path}: {error.strerror or error}") from error
+    except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{path} is damaged or cut off: {cause}") from error
+
+
 class RunReader:
     """Reads a run directory in one of ``formats``. Whatever is wrong raises `InputError`."""
 
@@ -48,7 +60,7 @@ class RunReader:
         self.directory = Path(directory)
         if not self.directory.exists():
             raise InputError(f"there is no run directory {self.directory}")
-        if not self._find(RUN).is_file():
+        if not self.has(RUN):
             raise InputError(f"{self.directory} isn't a run directory: it has no {RUN}")
         #: The contents of run.json.
         self.run = self.read_json(RUN)
@@ -60,41 +72,37 @@ class RunReader:
             raise InputError(f"{self.directory} holds {_CONTENTS[self.format]}")
 
     def has(self, name: str) -> bool:
-        return self._find(name).exists()
+        return (self.directory / COMMIT / name).is_file() or (self.directory / name).is_file()
 
     def read_json(self, name: str) -> Any:
-        with self.reading(name):
-            return json.loads(self._find(name).read_bytes())
+        with self.reading(name), self._open(name) as file:
+            return json.load(file)
 
     def read_lines(self, name: str) -> Iterator[Any]:
-        with self.reading(name), self._find(name).open("rb") as lines:
+        with self.reading(name), self._open(name) as lines:
             yield from map(json.loads, lines)
 
     def read_log(self, name: str) -> list[Any]:
         """The whole lines of a file that a run appends to. A kill may have cut the last one."""
-        with self.reading(name):
-            *lines, _ = (self._find(name).read_bytes() if self.has(name) else b"").split(b"\n")
+        if not self.has(name):
+            return []
+        with self.reading(name), self._open(name) as file:
+            *lines, _ = file.read().split(b"\n")
             return [json.loads(line) for line in lines if line.strip()]
 
     def read_arrays(self, name: str) -> dict[str, np.ndarray]:
-        with self.reading(name), self._find(name).open("rb") as file:
+        with self.reading(name), self._open(name) as file:
             return dict(open_arrays(file))
 
-    @contextmanager
-    def reading(self, name: str) -> Iterator[None]:
-        """Blame this file for the errors that parsing its contents raises."""
-        path = self.directory / name
-        try:
-            yield
-        except OSError as error:
-            raise InputError(f"can't read {path}: {error.strerror or error}") from error
-        except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise InputError(f"{path} is damaged or cut off: {cause}") from error
+    def reading(self, name: str) -> AbstractContextManager[None]:
+        return reading(self.directory / name)
 
-    def _find(self, name: str) -> Path:
-        pending = self.directory / COMMIT / name
-        return pending if pending.exists() else self.directory / name
+    def _open(self, name: str) -> IO[bytes]:
+        """A writer may move the file up at any moment."""
+        try:
+            return (self.directory / COMMIT / name).open("rb")
+        except FileNotFoundError:
+            return (self.directory / name).open("rb")
 
 
 class DirectoryWriter:

@@ -19,6 +19,9 @@ from .rl.train import TrainingInterrupted as TrainingInterrupted
 from .rl.train import train_policy as train_policy
 from .runs.base.errors import ClusterError as ClusterError
 from .runs.base.errors import RunError as RunError
+from .runs.base.live import Alarm as Alarm
+from .runs.base.live import Scores as Scores
+from .runs.base.live_model import LiveModel as LiveModel
 from .runs.base.report import LostSite as LostSite
 from .runs.base.report import Progress as Progress
 from .runs.base.report import Report as Report
@@ -38,4 +41,4 @@ from .sampling.sampler import TooFewDemonstrationsError as TooFewDemonstrationsE
 from .sampling.tasks import Tasks as Tasks
 from .tables.estimators import TableClassifier as TableClassifier
 from .tables.estimators import TableRegressor as TableRegressor
-from .tables.saved_model import load_run as load_run
+from .tables.loading import load_run as load_run

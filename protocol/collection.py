@@ -59,6 +59,8 @@ class DriftCollection:
     def __init__(self, rules: Rules, start: RoundStart, with_errors: Collection[int]) -> None:
         """The sites ``with_errors`` have kept back some of their last drifts."""
         self.received: dict[int, m.Xs] = {}
+        #: The latest tallies of sites that have told them ahead of their drifts.
+        self.early_tallies: dict[int, bytes] = {}
         #: Whether any member has reported a step that isn't in E.
         self.trained = start.has_steps
         self._rules = rules
@@ -77,6 +79,7 @@ class DriftCollection:
     def discard(self, site: int) -> None:
         """Forget a lost site's drift. Its next incarnation will train on those rows again."""
         self.received.pop(site, None)
+        self.early_tallies.pop(site, None)
 
     def take_mean(self, estimate: np.ndarray) -> MeanDrift:
         """Average the drifts from this E, and leave the collection empty."""

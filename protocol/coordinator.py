@@ -52,6 +52,7 @@ from .safe_functions import Zone
 from .stopping import EarlyStopping
 from .subround_costs import SubroundCosts
 from .sync_requests import SyncRequests
+from .tallies import Tallies, with_rows
 from .tuning import Tuner
 
 
@@ -84,6 +85,8 @@ class RoundClosed:
     losses: dict[int, tuple[float, float]]
     #: What each site has logged, if anything.
     logs: dict[int, dict[str, float]]
+    #: The changes in their data that sites have noticed.
+    changes: dict[int, m.Changes]
 
 
 Output = m.Order | RoundClosed
@@ -116,6 +119,8 @@ class Coordinator:
         self._gate = PaceGate(self.roster)
         self._stopping = EarlyStopping(rules.stopping, commit.passes, self.roster.slowest)
         self._syncs = SyncRequests()
+        self._tallies = commit.tallies
+        self._is_alarmed = False  # whether a loss rose in the last round
         self._stop_asked = False
         self._now = 0.0
         self._overdue_at = math.inf  # when the round has lasted `max_round_seconds`
@@ -153,9 +158,21 @@ class Coordinator:
     @property
     def commit(self) -> Commit:
         closed = self.round if self.phase in _BETWEEN_ROUNDS else self.round - 1
-        commit = self.roster.commit(closed, self.estimate)
-        tuning, scale, passes = self._tuner.tuning, self._tuner.scale, self._stopping.passes
-        return replace(commit, tuning=tuning, scale=scale, passes=passes, weights=self._weights)
+        return replace(
+            self.roster.commit(closed, self.estimate),
+            tuning=self._tuner.tuning,
+            scale=self._tuner.scale,
+            passes=self._stopping.passes,
+            weights=self._weights,
+            tallies=self._tallies,
+        )
+
+    @property
+    def latest_tallies(self) -> Tallies:
+        """The commit's, with what sites have told of the round that is under way."""
+        if self.phase in _BETWEEN_ROUNDS:
+            return self._tallies
+        return with_rows(self._tallies, self._drifts.early_tallies)
 
     @property
     def needs_every_commit(self) -> bool:
@@ -276,6 +293,8 @@ class Coordinator:
                 fgm.record_phi(site, notice.phi)
             elif isinstance(notice, m.Xs):
                 self._drifts.add(notice)
+            elif isinstance(notice, m.Scored):
+                self._drifts.early_tallies[site] = notice.tally
         self._drifts.note(notice)
         if training and not fgm.needs_poll():
             for released in self._gate.release(site):
@@ -410,6 +429,7 @@ class Coordinator:
             mean_rows=mean_rows * rules.correction,
             regrouped=regrouped,
             radius=zone.radius if rules.tuned or rules.measured else 0.0,
+            alarmed=self._is_alarmed,
         )
 
     def _subround_pays(self, room: float) -> bool:
@@ -495,6 +515,11 @@ class Coordinator:
             self._outer.end_with(best)
             roster.finish_all()
         self._last_means = (mean.mean_steps, mean.mean_rows)
+        self._tallies = with_rows(self._tallies, {xs.site: xs.tally for xs in mean.messages})
+        changes = {xs.site: xs.changes for xs in mean.messages if xs.changes}
+        self._is_alarmed = any(one.is_rise for some in changes.values() for one in some) or (
+            self._is_alarmed and not mean.rows
+        )
         if not self._sites_hold_more():
             self._syncs.serve_collected()
         self.phase = Phase.GATHERING
@@ -509,6 +534,7 @@ class Coordinator:
                 threshold=threshold,
                 losses=mean.losses,
                 logs={xs.site: dict(xs.logs) for xs in mean.messages if xs.logs},
+                changes=changes,
             )
         )
 

@@ -28,6 +28,22 @@ class Mark(NamedTuple):
     rows: int = 0
 
 
+class Change(NamedTuple):
+    """A change in a site's data. The rows are counted as in its `Mark`."""
+
+    row: int
+    noticed: int
+    loss_before: float
+    loss_after: float
+
+    @property
+    def is_rise(self) -> bool:
+        return self.loss_after > self.loss_before
+
+
+Changes = tuple[Change, ...]
+
+
 class Status(IntEnum):
     ACTIVE = 0
     IDLE = 1
@@ -101,6 +117,8 @@ class Initialize(Order):
     shrink: Double = 0.0
     #: β, if the user has left it to the coordinator.
     momentum: Double = 0.0
+    #: Whether a site noticed in the last round that the model has become worse.
+    alarmed: bool = False
 
 
 @dataclass(frozen=True)
@@ -206,6 +224,13 @@ class Supply(Notice):
 
 
 @dataclass(frozen=True)
+class Scored(Notice):
+    """The tally that the site's drift would carry if it were sent now."""
+
+    tally: bytes
+
+
+@dataclass(frozen=True)
 class Heartbeat(Notice):
     """The site is alive, and has spent ``busy`` seconds on its current minibatch."""
 
@@ -263,6 +288,9 @@ class Xs(Notice):
     logs: Logs = ()
     #: The flags of `Optimizer`.
     optimizer: int = 0
+    #: What its monitor has found in these rows. See tallies.py.
+    tally: bytes = b""
+    changes: Changes = ()
 
 
 BROADCAST_TOPICS = tuple(kind.topic for kind in (Order, Initialize, Theta, EndSubRound, EndRound))

@@ -13,6 +13,7 @@ from .messages import Mark, Status, Xs
 from .pace import Pace
 from .rules import Rules
 from .stopping import PassLosses
+from .tallies import Tallies
 from .tuning import Tuning
 
 
@@ -35,6 +36,8 @@ class Commit:
     scale: DriftScale | None = None
     #: How many leading entries of E are weights, or None for all.
     weights: int | None = None
+    #: The scores of those rows, in a run that has metrics.
+    tallies: Tallies = field(default_factory=dict)
 
     @property
     def rows(self) -> int:

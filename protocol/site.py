@@ -13,6 +13,7 @@ TRAINING  the pace limit       StatusUpdate; await Resume   TRAINING
 TRAINING  EndSubRound          Fs                           POLLED
 POLLED    Theta                                             TRAINING
 either    EndRound, or period  Xs                           SENT
+TRAINING  an alarm, under FGM  Xs                           SENT
 any       Stop, Dismiss                                     STOPPED
 ========  ===================  ===========================  ==========
 
@@ -35,6 +36,7 @@ from .replica import Model, Replica
 from .round import SiteCounter
 from .rules import DivergedError, Rules
 from .safe_functions import Zone
+from .tallies import Monitor
 from .wire import round_up
 
 
@@ -55,7 +57,13 @@ class Site:
     """Events go in and messages come out. The driver trains while `allowance` is above zero."""
 
     def __init__(
-        self, site: int, incarnation: int, rules: Rules, model: Model, replayable: bool = True
+        self,
+        site: int,
+        incarnation: int,
+        rules: Rules,
+        model: Model,
+        replayable: bool = True,
+        monitor: Monitor | None = None,
     ) -> None:
         self.site = site
         self.incarnation = incarnation
@@ -71,6 +79,7 @@ class Site:
         self.in_estimate = m.Mark()
         self._sent: m.Mark | None = None  # the end of the drift that is with the coordinator
         self._replica = Replica(rules, model)
+        self._monitor = monitor
         self._allowance = Allowance(rules)
         self._phi = 0.0
         self._counter = SiteCounter(theta=0.0, z=0.0, k=0)  # each subround has its own
@@ -121,6 +130,10 @@ class Site:
         self._allowance.excused = is_short
         return [self._notice(m.Supply, is_short)]
 
+    def scored(self, tally: bytes) -> list[m.Notice]:
+        """Tell the scores of a round that is lasting long."""
+        return [self._notice(m.Scored, tally)] if self.phase in _IN_A_ROUND else []
+
     def trained(
         self, mark: m.Mark, phi: float, loss: float, loss_weight: float, done: bool
     ) -> list[m.Notice]:
@@ -170,12 +183,16 @@ class Site:
         self.epoch, self.phase = order.epoch, SitePhase.ADMITTED
         # If E ends where a drift of this site begins, that drift is still good, and is kept.
         if order.mark != self._sent:
-            self._sent = None
+            has_sent, self._sent = self._sent is not None, None
             if order.mark == self.in_estimate:
                 self._replica.take_back()
+                if self._monitor and has_sent:
+                    self._monitor.take_back()
             else:
                 self.mark, self.status = order.mark, m.Status.ACTIVE
                 self._replica.forget()
+                if self._monitor:
+                    self._monitor.forget()
         self.in_estimate = order.mark
         self._allowance = Allowance(self.rules)
         self._allowance.reported = order.mark.steps
@@ -192,6 +209,8 @@ class Site:
             None if mark == base else m.Mark((), mark.steps - base.steps, mark.rows - base.rows)
         )
         self._phi = self._replica.start_round(order, base.rows - before.rows, unsent)
+        if order.alarmed:
+            self.model.renew()
         self._known = base.steps, self._replica.opening_phi
         since = base if has_sent or math.isinf(order.theta) else mark
         self._period_end = since.steps + order.period if order.period else NO_LIMIT
@@ -210,12 +229,13 @@ class Site:
         return self._check_drift(step + 1) or self._check_pace()
 
     def _check_drift(self, since: int) -> list[m.Notice]:
-        """Step 3: send a rise of the counter, or the drift itself at the end of the period."""
+        """Step 3: send a rise of the counter; or the drift, at the period's end or an alarm."""
         is_counting = self.phase is SitePhase.TRAINING and math.isfinite(self._counter.theta)
         rise = self._counter.update(self._phi) if is_counting and self.mark.steps >= since else 0
         if rise:
             self._allowance.wait(since, self._furthest_phi(), self._counter.value)
-        if self.mark.steps >= self._period_end:
+        is_alarmed = is_counting and self._monitor is not None and self._monitor.has_alarm
+        if self.mark.steps >= self._period_end or is_alarmed:
             return self._send_drift()
         return [self._notice(m.Increment, rise)] if rise else []
 
@@ -242,6 +262,7 @@ class Site:
         weight = self._loss_weight
         loss = self._loss / weight if weight else 0.0
         self._loss = self._loss_weight = 0.0
+        tally, changes = self._monitor.take() if self._monitor else (b"", ())
         xs = self._notice(
             m.Xs,
             **drift._asdict(),
@@ -255,6 +276,8 @@ class Site:
             weight=0.0 if self.model.site_weight == 1 else self.model.site_weight,
             logs=self.model.take_logs(),
             optimizer=self.model.describe_optimizer() * rules.momentum_is_tentative,
+            tally=tally,
+            changes=changes,
         )
         return [xs]
 

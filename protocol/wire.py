@@ -24,7 +24,7 @@ Encoded = bytes | tuple[bytes, Packed]
 #: A vector of this many bytes is large.
 _LARGE = 2**17
 _FLOAT, _DOUBLE = struct.Struct("<f"), struct.Struct("<d")
-_BITS = struct.Struct("<I")
+_BITS, _CHANGE = struct.Struct("<I"), struct.Struct("<QQdd")
 _LARGEST = 3.4028234663852886e38
 
 
@@ -102,7 +102,7 @@ def _read_mark(data: bytes, offset: int) -> tuple[m.Mark, int]:
 def _write_logs(out: bytearray, logs: m.Logs) -> None:
     varint.write(out, len(logs))
     for name, value in logs:
-        _write_packed(out, [name.encode()])
+        _write_bytes(out, name.encode())
         _write_float(out, value)
 
 
@@ -110,10 +110,29 @@ def _read_logs(data: bytes, offset: int) -> tuple[m.Logs, int]:
     size, offset = varint.read(data, offset)
     logs = []
     for _ in range(size):
-        (name,), offset = _read_packed(data, offset)
+        name, offset = _read_bytes(data, offset)
         value, offset = _read_float(data, offset)
         logs.append((str(name, "utf-8"), value))
     return tuple(logs), offset
+
+
+def _write_bytes(out: bytearray, value: bytes) -> None:
+    varint.write(out, len(value))
+    out += value
+
+
+def _read_bytes(data: bytes, offset: int) -> tuple[bytes, int]:
+    size, start = varint.read(data, offset)
+    return bytes(data[start : start + size]), start + size
+
+
+def _write_changes(out: bytearray, changes: m.Changes) -> None:
+    _write_bytes(out, b"".join(_CHANGE.pack(*change) for change in changes))
+
+
+def _read_changes(data: bytes, offset: int) -> tuple[m.Changes, int]:
+    packed, offset = _read_bytes(data, offset)
+    return tuple(map(m.Change._make, _CHANGE.iter_unpack(packed))), offset
 
 
 _Reader = Callable[[bytes, int], tuple[Any, int]]
@@ -132,12 +151,14 @@ _CODECS: dict[str, tuple[Callable[[bytearray, Any], None], _Reader]] = {
     "Position": (_write_position, _read_position),
     "Mark": (_write_mark, _read_mark),
     "Logs": (_write_logs, _read_logs),
+    "bytes": (_write_bytes, _read_bytes),
+    "Changes": (_write_changes, _read_changes),
 }
 
 KINDS: tuple[type, ...] = (
     *(m.Hello, m.Drain, m.Stop, m.Initialize, m.Theta, m.EndSubRound, m.EndRound),
     *(m.Resume, m.Place, m.Admit, m.Dismiss),
-    *(m.Join, m.StatusUpdate, m.Supply, m.Heartbeat, m.Offer, m.Increment, m.Fs, m.Xs),
+    *(m.Join, m.StatusUpdate, m.Supply, m.Heartbeat, m.Offer, m.Increment, m.Fs, m.Xs, m.Scored),
 )
 _TAGS = {kind: tag for tag, kind in enumerate(KINDS)}
 _STATUSES = tuple(m.Status)

@@ -18,7 +18,7 @@ ROOT = Path(__file__).parent.parent
 FOLDERS = ["common", "protocol", "pubsub", "cluster", "workers", "coordinator", "cli"]
 SUBJECTS = {
     "workers": [
-        *("models", "sites", "loops", "callbacks", "tables"),
+        *("models", "monitoring", "sites", "loops", "callbacks", "tables"),
         *("envs", "sampling", "wrappers", "examples", "rl"),
     ],
     "coordinator": ["runs", "loops", "estimators", "tables", "envs", "sampling", "rl"],

@@ -56,7 +56,7 @@ def _plot(chart: Chart, drawn: list[tuple[Series, np.ndarray]], notes: list[str]
         kept = rows[thin(xs[rows], series.values[rows])]
         is_thinned |= len(kept) < len(rows) and series.style != "line"
         x, y = across.place(xs[kept]), 100 - up.place(series.values[kept])
-        colour = "second" if series.style == "dots" else "first"
+        colour = {"dots": "second", "points": "second", "faint": "faint"}.get(series.style, "first")
         if series.style == "noisy" and len(rows) > _SMOOTHED:
             parts = [rows[part] for part in buckets(xs[rows], 50)]
             mean_x, mean_y = np.array([(xs[p].mean(), series.values[p].mean()) for p in parts]).T
@@ -66,9 +66,9 @@ def _plot(chart: Chart, drawn: list[tuple[Series, np.ndarray]], notes: list[str]
             )
             legend += ("faint", series.name), (colour, "local mean")
         else:
-            marks.append(polyline(x, y, colour))
+            marks += [] if series.style == "points" else [polyline(x, y, colour)]
             legend.append((colour, series.name))
-        if len(kept) <= _MARKED:
+        if series.style == "points" or (len(kept) <= _MARKED and series.style != "faint"):
             marks.append(marks_at(x, y, colour))
         hovers += (
             (round(a, 2), round(b, 2), _hover(chart, series, row))

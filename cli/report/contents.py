@@ -22,7 +22,8 @@ class Series(NamedTuple):
     #: One for each x. NaN where there is none.
     values: np.ndarray
     #: "noisy" is a line that gets its local mean drawn over it, if it is long.
-    style: Literal["line", "noisy", "dots"] = "line"
+    #: "dots" is a line in a second colour, and "points" are marks in that colour with no line.
+    style: Literal["line", "noisy", "dots", "faint", "points"] = "line"
 
 
 class Axis(NamedTuple):

@@ -19,6 +19,7 @@ from .contents import (
     settings_as_text,
 )
 from .diagnostics import read_diagnostics, score_text
+from .live import headline, read_live
 from .rounds import fault_lines, read_rounds, round_charts, run_warnings, site_times
 
 _LOSS = "The mean over each round's rows, each scored before it was trained on."
@@ -43,19 +44,20 @@ def read_training(reader: RunReader, has_draft: bool) -> Contents:
     with reader.reading(RESULT):
         result = reader.read_json(RESULT)
         summary, totals = result["summary"], result["report"]
+        live_charts, live_grids = read_live(reader, summary, names)
         return Contents(
             title=title,
             subtitle=subtitle,
             warnings=run_warnings(summary, rounds["round"], has_draft) + _score_warnings(summary),
             figures=_figures(summary, rounds["loss"]),
-            charts=round_charts(rounds, clock, _LOSS),
+            charts=live_charts + round_charts(rounds, clock, _LOSS),
             work_name="Rows",
             sites=[(names.get(site, site), int(n)) for site, n in totals["site_rows"].items()],
             faults=fault_lines(totals, names),
             notices=notices + [f"{repair}." for repair in repairs(summary)],
             settings=settings,
             version=version,
-            panels=read_diagnostics(summary, result.get("diagnostics")),
+            panels=[*read_diagnostics(summary, result.get("diagnostics")), *live_grids],
             site_times=site_times(totals),
             site_times_note=f"A site's {clock} from its first minibatch to its last. Waiting is "
             "for the coordinator; time spent reading rows is in neither column.",
@@ -78,6 +80,8 @@ def _figures(summary: Mapping[str, Any], losses: np.ndarray) -> list[Figure]:
         if summary.get("baseline") is not None:
             detail += f"; baseline {score_text(metric, summary['baseline'])}"
         score = Figure(metric, score_text(metric, summary["score"]), detail)
+    elif "live_scores" in summary:
+        score = headline(summary["live_scores"])
     elif len(known):
         score = Figure("Loss", formatted(known[-1]), "in the last round; not scored")
     else:

@@ -2,13 +2,14 @@ from .base.checkpoint import CHECKPOINT_FILE as CHECKPOINT_FILE
 from .base.checkpoint import Checkpoint as Checkpoint
 from .base.checkpoint import CheckpointError as CheckpointError
 from .base.checkpoint import read_checkpoint as read_checkpoint
-from .base.checkpoint import revive as revive
 from .base.errors import RunError as RunError
 from .base.errors import run_error as run_error
 from .base.identity import describe_classes as describe_classes
 from .base.identity import describe_learner as describe_learner
 from .base.identity import fingerprint as fingerprint
 from .base.identity import stored_name as stored_name
+from .base.live import Alarm as Alarm
+from .base.live import Scores as Scores
 from .base.origin import Origin as Origin
 from .base.pipelines import is_stateless as is_stateless
 from .base.pipelines import leaves as leaves
@@ -25,6 +26,7 @@ from .base.report import Progress as Progress
 from .base.report import Report as Report
 from .base.report import RoundSummary as RoundSummary
 from .base.report import mean_logs as mean_logs
+from .base.report import read_summary as read_summary
 from .base.resuming import open_origin as open_origin
 from .base.run import Run as Run
 from .base.run_writer import LINEAGE as LINEAGE

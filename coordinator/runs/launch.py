@@ -16,17 +16,20 @@ from ...protocol.stopping import StoppingRule
 from ...workers.models.choose import make_trainer
 from ...workers.models.rows import Rows, Share
 from ...workers.models.trainer import Trainer
+from ...workers.monitoring import Monitoring
 from ...workers.sites.feeds import ShareFeed, Source, is_data_loader
 from ...workers.sites.runner import SiteSpec
 from .base.feeder import Feeder
 from .base.identity import describe_classes, describe_learner
 from .base.journal import RunSnapshot
+from .base.live import Alarm
 from .base.origin import Origin
 from .base.plan import Launch, RunPlan
 from .base.run import Run
 from .base.settings import RunSettings
 from .base.sources import FittedFirst, first_batches, source_spec
 from .base.timing import Timing
+from .base.watching import metric_names, plan_monitoring
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -39,6 +42,10 @@ def start_run(
     classes: Iterable[Any] | None = None,
     n_sites: int | None = None,
     client: Client | None = None,
+    metrics: str | Iterable[str] | None = None,
+    positive: Any = None,
+    alarms: bool | str = "auto",
+    on_alarm: Callable[[Alarm], Any] | None = None,
     **settings: Any,
 ) -> Run:
     """Train ``learner`` with one site for each source, and return at once.
@@ -46,7 +53,8 @@ def start_run(
     A source is a callable that runs on its site's worker, and returns an iterable of batches,
     or else a torch DataLoader.
     With no sources, ``n_sites`` sites (by default one per worker) wait for `Run.feed`.
-    The other keywords are listed in docs/reference.md.
+    Sites score each minibatch on ``metrics`` before they learn from it, and ``on_alarm`` is called
+    when a site's data changes: see docs/live.md. docs/reference.md lists the other keywords.
 
     >>> import numpy as np
     >>> from functools import partial
@@ -65,10 +73,12 @@ def start_run(
     checked = origin.seeded(checked)
     classes = list(classes) if isinstance(classes, Iterator) else classes
     sources = list(sources) if isinstance(sources, Iterator) else sources
+    metrics = metric_names(metrics)
     if is_data_loader(one := sources):
         sources = [cast(Source, one)]
     if isinstance(learner, FittedFirst):
-        trainer = learner._trainer(classes, partial(first_batches, sources, checked, client))
+        first = partial(first_batches, sources, checked, client)
+        trainer = learner._trainer(classes, first, is_scored=bool(metrics))
         origin = origin.with_identity({"the fitted model": trainer.initial_state()})
     elif "sklearn.pipeline" in sys.modules and isinstance(
         learner, sys.modules["sklearn.pipeline"].Pipeline
@@ -79,6 +89,8 @@ def start_run(
         trainer = pipeline_trainer(learner, classes, checked.draw_seed(), first)
     else:
         trainer = make_trainer(learner, classes, checked.draw_seed())
+    monitoring = plan_monitoring(trainer, metrics, positive, alarms, on_alarm)
+    trainer.is_on_stream = checked.passes == 1
     if origin.folder:
         origin = origin.with_identity({"the input": "run.feed" if sources is None else "sources"})
         origin = origin.with_identity(describe_learner(learner) | describe_classes(classes))
@@ -89,7 +101,7 @@ def start_run(
             raise ValueError("a run without sources needs its client, and makes one pass")
         if n_sites := origin.sites(n_sites):
             origin.check_sites(n_sites)
-        data = Feeder(trainer, checked.batch_size, n_sites)
+        data = Feeder(trainer, checked.batch_size, n_sites, checked.backend != "simulator")
     elif not isinstance(sources, Iterable) or not (sources := list(sources)):
         raise ValueError(
             f"sources must be a list with a source for each site, or None to use run.feed; "
@@ -99,7 +111,8 @@ def start_run(
         raise ValueError(f"n_sites is {n_sites}, but each of the {len(sources)} sources is a site")
     else:
         data = [source_spec(site, source, checked.passes) for site, source in enumerate(sources)]
-    return start_on_feeds(trainer, data, checked, client=client, began=began, origin=origin)
+    options: dict[str, Any] = {"origin": origin, "monitoring": monitoring, "on_alarm": on_alarm}
+    return start_on_feeds(trainer, data, checked, client=client, began=began, **options)
 
 
 def start_on_shares(
@@ -136,6 +149,8 @@ def start_on_feeds(
     origin: Origin | None = None,
     timing: Timing | None = None,
     on_output: Callable[[PrintedLine], None] | None = None,
+    monitoring: Monitoring | None = None,
+    on_alarm: Callable[[Alarm], Any] | None = None,
 ) -> Run:
     """Plan a run, and start it on its backend. Every run starts here.
 
@@ -148,13 +163,14 @@ def start_on_feeds(
     rules = replace(settings.rules(trainer, sizes), stopping=stopping)
     if lead and settings.sync == "fgm":
         rules = replace(rules, lead=lead, open_ended=False)
-    seed, passes = settings.draw_seed(), settings.passes
-    plan = RunPlan(rules, trainer, seed, settings.publish_estimate, about, passes=passes)
+    plan = RunPlan(rules, trainer, settings.draw_seed(), settings.publish_estimate, about)
+    plan = replace(plan, passes=settings.passes, monitoring=monitoring or Monitoring())
     estimate = trainer.initial_state(None if sample is None else trainer.prepare(sample)[0])
     if estimate is not None:
         rules.zone(estimate, trainer.weights)  # a bad safe function fails here, and not on a worker
     start = RunSnapshot(Commit(estimate=estimate))
-    launch = origin.apply(Launch(plan, data, start, settings, began, (), timing, on_output))
+    launch = Launch(plan, data, start, settings, began, (), timing, on_output, on_alarm=on_alarm)
+    launch = origin.apply(launch)
     if settings.backend == "simulator":
         from .simulator.run import SimulatedRun
 

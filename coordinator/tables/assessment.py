@@ -11,7 +11,9 @@ import numpy as np
 
 from ...common.errors import InputError
 from ...common.parameters import parameter
+from ...workers.models.predictions import OutputKind
 from ...workers.models.rows import ArrayPart, Part, Rows
+from ...workers.monitoring import Scoring, fault_of
 from ...workers.tables.encoding import Encoding
 from ...workers.tables.files import listed
 from .baseline import Baseline, unbeaten
@@ -105,6 +107,14 @@ class Scorecard:
             f"{parameter('positive')} doesn't change {' or '.join(m.name for m in self.metrics)}. "
             "It matters to metrics such as f1, precision and recall, and to the report's curves."
         ]
+
+    def live_scoring(self, kind: OutputKind) -> tuple[Scoring | None, list[str]]:
+        """Those of the metrics that can be kept up as rows come, and notices about the others."""
+        kind = kind._replace(scale=self._encoding.outcome.scale)
+        faults = {m.name: fault_of(m.name, kind, self._positive is not None) for m in self.metrics}
+        names = [name for name, fault in faults.items() if fault is None]
+        notices = [f"{name} has no live score." for name, fault in faults.items() if fault]
+        return Scoring.of(names, kind, self._positive_label) if names else None, notices
 
     def facts(self) -> dict[str, Any]:
         """The summary's keys about scores, as they are until the model is scored."""

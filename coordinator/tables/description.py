@@ -32,9 +32,9 @@ class RunDescription:
         return {_KEY: as_plain(vars(self))}
 
     @classmethod
-    def of(cls, run: Run) -> RunDescription | None:
-        """None for a run that ``driftsync train`` didn't start."""
-        return cls(**run.about[_KEY]) if run.about and _KEY in run.about else None
+    def of(cls, about: Mapping[str, Any] | None) -> RunDescription | None:
+        """From `Run.about`. None for a run that ``driftsync train`` didn't start."""
+        return cls(**about[_KEY]) if about and _KEY in about else None
 
     def is_cut_short(self, report: Report) -> bool:
         """Whether a run that has ended was stopped with rows still to go through."""
@@ -49,6 +49,10 @@ class RunDescription:
         unscored = {"score": None, **figures(report), **self.facts}
         if report.best_pass is not None:
             unscored["passes"] = len(report.pass_losses)
+        if report.scores:
+            unscored["live_scores"] = report.scores.as_dict()
+        if self.total_rows is None:
+            unscored["alarms"] = report.n_alarms
         return {**unscored, "best_pass": report.best_pass, **scores, "interrupted": interrupted}
 
     def save(

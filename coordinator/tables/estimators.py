@@ -123,7 +123,7 @@ class _TableEstimator(RunEstimator):
             return map_rows(partial(fitted.apply, method), X, fitted.empty_result(method))
         return fitted.apply(method, X)
 
-    def _trainer(self, classes: Any, first_batches: Callable[[int], list[Any]]) -> Trainer:
+    def _trainer(self, classes: Any, first: Callable[[int], list[Any]], is_scored: bool) -> Trainer:
         """For `start_run`, as a `FittedFirst`."""
         model = self
         if not hasattr(self, "_fitted"):
@@ -133,8 +133,8 @@ class _TableEstimator(RunEstimator):
                     "may hold"
                 )
             here = {"backend": "simulator", "n_sites": 1, "checkpoint": None, "resume": False}
-            model = clone(self).set_params(**here)
-            model._fit(*_joined(first_batches(_FIRST_ROWS)), None, classes, open_ended=True)
+            model = clone(self).set_params(**here, **({"passes": 1} if is_scored else {}))
+            model._fit(*_joined(first(_FIRST_ROWS)), None, classes, open_ended=True)
             model.set_params(**self.get_params(deep=False))
         known = model._fitted.encoder.classes
         if not (classes is None or known is None or set(classes) <= set(known.tolist())):
@@ -143,7 +143,10 @@ class _TableEstimator(RunEstimator):
                 f"got {format_classes(np.unique(list(classes)))}"
             )
         parameters = vars(TableParameters.picked_from(self.get_params(deep=False)))
-        return model._fitted.trainer(parameters, partial(_with_fitted, copy.copy(model)))
+        wrap, is_new = partial(_with_fitted, copy.copy(model)), model is not self
+        trainer = model._fitted.trainer(parameters, wrap, afresh=is_new and is_scored)
+        trainer.known_rows = _FIRST_ROWS * (is_new and not is_scored)
+        return trainer
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ...common.errors import InputError
-from ...common.run_directory import RUN, RunReader
+from ...common.run_directory import RUN, reading
 from ...workers.models.rows import Part
 from ...workers.sites.spool import Spool
 from ...workers.tables.encoding import Encoding
@@ -17,9 +18,10 @@ from ...workers.tables.new_rows import open_new_files
 from .assessment import Scorecard, saved_choices
 from .division import Division
 from .fitting import check_test_labels
+from .loading import open_run
 from .outputs import ModelTraits
 from .plan import count_gaps, scan_test_files
-from .saved_model import encoding_of, load_run
+from .saved_model import encoding_of
 from .tasks import TaskPool
 
 
@@ -36,14 +38,14 @@ def evaluate_run(
     With no ``metrics``, or no ``positive`` class, the run's own are used. ``read`` overrules
     how it reads files.
     """
-    model, reader = load_run(directory), RunReader(directory)
+    model, run_json = open_run(Path(directory))
     encoding, traits = (
         encoding_of(model, read),
         ModelTraits.of(model.summary["model"], model.estimator_),
     )
-    with reader.reading(RUN):
-        own_metrics, own_positive = saved_choices(reader.run)
-        class_counts = _class_counts(reader.run, encoding)
+    with reading(Path(directory, RUN)):
+        own_metrics, own_positive = saved_choices(run_json)
+        class_counts = _class_counts(run_json, encoding)
     label = own_positive if positive is None else positive
     scorecard = Scorecard(metrics or own_metrics, label, traits, encoding, class_counts)
     notices = [] if positive is None else scorecard.notices

@@ -47,9 +47,12 @@ class FittedTable:
         return classes[:0] if method == "predict" else np.empty((0, len(classes)))
 
     def trainer(
-        self, parameters: Mapping[str, Any], wrap: Callable[[FittedTable], Any]
+        self, parameters: Mapping[str, Any], wrap: Callable[[FittedTable], Any], afresh: bool
     ) -> RawTrainer:
-        """A trainer that goes on from here. ``wrap`` makes its results into the user's model."""
+        """A trainer that goes on from here, or ``afresh`` from these columns alone.
+
+        ``wrap`` makes its results into the user's model.
+        """
         for name in sorted(TableModel.OWN_PARAMETERS):
             if parameters[name] != self.parameters[name]:
                 raise InputError(
@@ -63,7 +66,7 @@ class FittedTable:
             model.architecture(self.encoder.encoding),
             model.checked,
             class_counts=self.class_counts,
-            start=self.state,
+            start=None if afresh else self.state,
         )
 
     def to_plain(self) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,12 +12,10 @@ import numpy as np
 
 from ...common.errors import InputError
 from ...common.parameters import parameter, spell
-from ...common.run_directory import MODEL, PREPROCESSING, RESULT, ROUNDS, RUN, RunReader
 from ...workers.tables.encoding import Encoding
 from ...workers.tables.files import listed
 from ...workers.tables.new_rows import read_features
-from ..runs import HISTORY, LostSite, Report, RoundSummary, revive
-from .models import model_from_json
+from ..runs import Report
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,32 +123,3 @@ def prediction_blocks(
         yield {"prediction": model._predict(X), **dict(zip(names, columns, strict=True))}, skipped
     if X is None:
         yield empty, ()
-
-
-def load_run(directory: str | os.PathLike[str]) -> SavedModel:
-    """Open a run directory of ``driftsync train``. Nothing in it is unpickled or run.
-
-    A missing, damaged or newer directory raises a `ValueError` that names the file.
-    """
-    reader = RunReader(directory)
-    saved = reader.read_json(PREPROCESSING)
-    with reader.reading(PREPROCESSING):
-        encoding = Encoding.from_json(saved)
-    with reader.reading(RUN):
-        trainer = model_from_json(reader.run["model"]).trainer(encoding)
-        identity, settings = reader.run["id"], reader.run["settings"]
-    arrays = reader.read_arrays(MODEL)
-    with reader.reading(MODEL):
-        estimator = trainer.model(arrays["state"], int(arrays["rows"]))
-        if arrays["id"] != identity or estimator.n_features_in_ != encoding.n_features:
-            raise ValueError("it belongs to another run")
-    result = reader.read_json(RESULT)
-    lines = deque(reader.read_lines(ROUNDS), HISTORY)
-    with reader.reading(ROUNDS):
-        history = tuple(revive(RoundSummary, line, "site_loss") for line in lines)
-    with reader.reading(RESULT):
-        lost = tuple(revive(LostSite, site) for site in result["report"]["lost_sites"])
-        fields = result["report"] | {"history": history, "lost_sites": lost}
-        fields["pass_losses"] = tuple(fields.get("pass_losses", ()))
-        report, summary = revive(Report, fields, "site_rows"), result["summary"]
-    return SavedModel(estimator, report, settings, summary, encoding)

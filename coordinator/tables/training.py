@@ -19,6 +19,7 @@ from ...common.run_directory import TABLE_RUN
 from ...workers.models.rows import ArrayPart, Part, Rows
 from ...workers.models.table_trainer import TableTrainer
 from ...workers.models.trainer import Trainer
+from ...workers.monitoring import Monitoring, Scoring
 from ...workers.sites.spool import Spool
 from ...workers.sites.threads import single_threaded
 from ...workers.tables.remote import HostCache
@@ -71,6 +72,8 @@ class TrainingRequest:
     positive: Any = None
     #: Whether a run that isn't given its passes may stop by itself.
     may_stop: bool = True
+    #: Whether sites score their rows before they train on them, as they do when they ``follow``.
+    has_live_scores: bool = False
     #: While a request holds it, checking and planning fetch a remote file once between them.
     cache: HostCache = field(default_factory=HostCache.find, repr=False)
 
@@ -184,6 +187,7 @@ class Training:
             request.metrics, request.positive, traits, plan.encoding, plan.class_counts
         )
         self.metric = self.scorecard.metrics[0]
+        self._has_live_scores = request.has_live_scores or request.follow
 
         self.scored_on = "test" if spec.test else "holdout" if spec.holdout else "training"
         self._scored_parts = (
@@ -206,6 +210,10 @@ class Training:
 
     def trainer(self, seed: int = 0) -> Trainer:
         return self.model.trainer(self.plan.encoding, seed, self.plan.class_counts)
+
+    def live_scoring(self) -> tuple[Scoring | None, list[str]]:
+        """See `Scorecard.live_scoring`."""
+        return self.scorecard.live_scoring(self.trainer().output_kind())
 
     def run(
         self, watcher: Watcher, writer: RunWriter | None = None, **changes: Any
@@ -273,10 +281,13 @@ class Training:
             "client": self._client,
             "sample": Rows(np.empty((0, plan.encoding.n_features), np.float32), labels),
             "began": time.monotonic(),
-            "about": None if self._client is None else description.about,
+            "about": description.about,
             "origin": self._origin,
         }
         trainer = self.trainer(settings.draw_seed())
+        trainer.is_on_stream = is_stream = self._following is not None
+        if self._has_live_scores:
+            options["monitoring"] = Monitoring(self.live_scoring()[0], alarms=is_stream)
         if self._following:
             return start_on_feeds(trainer, self._following.sites(settings), settings, **options)
         if isinstance(trainer, TableTrainer):

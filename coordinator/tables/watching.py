@@ -22,7 +22,7 @@ def watch_to_end(
 
     Returns its summary. Only a run that has a `RunDescription` can be saved.
     """
-    description = RunDescription.of(run)
+    description = RunDescription.of(run.about)
     watcher.follow(
         lambda: run.progress, description.total_rows if description else None, run.report
     )

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from .rows import Rows
+from .single_rows import NumberRows
 from .trainer import BatchError
+
+#: A wider row is checked faster as an array than as a list.
+_WIDEST_PLAIN = 500
 
 
 class BatchChecker:
@@ -50,7 +55,14 @@ class BatchChecker:
             check_finite(weight, "sample_weight")
         return Rows(X, y, weight)
 
+    def row_buffer(self) -> NumberRows | None:
+        if not (self._supervised and self._width and self._width <= _WIDEST_PLAIN):
+            return None
+        return NumberRows(self._classes, self._width, self._names)
+
     def _features(self, X: Any) -> Any:
+        if isinstance(X, list) and X and all(isinstance(row, Mapping) for row in X):
+            X = self._from_dicts(X)
         names = getattr(X, "columns", None)
         if sparse.issparse(X) and X.ndim == 2:
             _check_structure(X)
@@ -65,6 +77,14 @@ class BatchChecker:
             self._check_names(list(names))
         dtype = np.float32 if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else np.float64
         return X.astype(dtype, copy=False) if sparse.issparse(X) else _floats(X, "X", dtype)
+
+    def _from_dicts(self, rows: list[Mapping[Any, Any]]) -> list[list[Any]]:
+        names = self._names = self._names or list(rows[0])
+        for row in rows:
+            for name in row.keys() ^ names:
+                fault = "has the new column" if name in row else "lacks the column"
+                raise BatchError(f"a row of X {fault} {name!r}")
+        return [[row[name] for name in names] for row in rows]
 
     def _check_names(self, names: list[str]) -> None:
         self._names = self._names or names

@@ -23,8 +23,8 @@ def make_trainer(learner: Any, classes: Any = None, seed: int = 0) -> Trainer:
             from .torch_learner import TorchLearner, TorchLearnerTrainer
 
             if isinstance(learner, TorchLearner) and TorchLearnerTrainer.covers(learner):
-                return TorchLearnerTrainer(learner)
-        return LearnerTrainer(learner)
+                return TorchLearnerTrainer(learner, classes)
+        return LearnerTrainer(learner, classes)
 
     # Imported late, as a user's own learner needs no scikit-learn.
     from .compiled import KernelTrainer, kernel_covers

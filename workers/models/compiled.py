@@ -15,6 +15,7 @@ from .batches import check_finite, check_width
 from .estimator import EstimatorTrainer
 from .kernel_settings import LOSSES, SCHEDULES, read_settings
 from .linear import LinearAdapter
+from .predictions import Detail, FrozenLoss, OutputKind, Predictions, one_vs_rest
 from .rows import Block, Rows
 from .trainer import BatchError, Trained
 
@@ -26,7 +27,6 @@ _FITTING = (
     *("fit", "partial_fit", "_partial_fit", "_fit_binary", "_fit_multiclass", "_fit_regressor"),
     *("loss_functions", "_get_loss_function"),
 )
-_IN_ORDER = np.empty(0, np.int64)
 #: A round passes over all the weights a few times. That is a small part of the time once a site's
 #: rows have had this many entries for each weight.
 _ROUND_COST = 32
@@ -96,11 +96,15 @@ class KernelTrainer(EstimatorTrainer):
         if len(data):
             check_width(data.X, self._width, start)
         users_phi = self._zone.kind is None and phi_limit < math.inf
+        bounds = np.ascontiguousarray(block.bounds[start : (start + 1 if users_phi else stop) + 1])
+        tested = bounds[-1] - bounds[0] if self.tests_first else 0
+        margins = np.empty((tested, len(self._class_weights)))
         steps, rows, phi, loss, loss_weight, finite = inputs.kernel(
             *self._arrange_weights(lazy=inputs.is_sparse),
             *inputs.arrays,
-            _IN_ORDER if block.order is None else np.ascontiguousarray(block.order, np.int64),
-            np.ascontiguousarray(block.bounds[start : (start + 1 if users_phi else stop) + 1]),
+            block.kernel_order,
+            bounds,
+            margins,
             state,
             self._estimate,
             self._step,
@@ -120,7 +124,36 @@ class KernelTrainer(EstimatorTrainer):
                 self.worthwhile_steps = int(_ROUND_COST * self._width / entries)
         if users_phi:
             phi = self._phi(self.get_state(), phi_limit)
-        return Trained(steps, phi, loss, loss_weight)
+        if not tested:
+            return Trained(steps, phi, loss, loss_weight)
+        predictions = Predictions.of(block, start, start + steps, one_vs_rest(margins[:rows]))
+        return Trained(steps, phi, loss, loss_weight, predictions=predictions)
+
+    def output_kind(self) -> OutputKind:
+        is_logistic = self._original.loss == "log_loss"
+        return OutputKind(
+            self._adapter.classes, Detail.PROBABILITIES if is_logistic else Detail.RANKS
+        )
+
+    def freeze(self) -> FrozenLoss:
+        state, outputs = self.get_state(), len(self._class_weights)
+        weights, intercepts = (
+            state[:-outputs].reshape(outputs, -1).T.copy(),
+            state[-outputs:].copy(),
+        )
+        classifies = self._adapter.classes is not None
+
+        def losses(block: Block, start: int, stop: int) -> np.ndarray:
+            if block.bounds[start] == block.bounds[stop]:
+                return np.empty(0)
+            whole = block.order is None and block.bounds[stop] - block.bounds[start] == len(
+                block.data
+            )
+            X = block.data.X if whole else block.minibatch(start, stop - start).X
+            logits = one_vs_rest(X @ weights + intercepts)
+            return Predictions.of(block, start, stop, logits).losses(classifies)
+
+        return losses
 
     def _arrange_weights(self, lazy: bool) -> tuple[np.ndarray, ...]:
         """Put the weights in the dense or the sparse kernel's form. Returns its extra arguments."""

@@ -11,10 +11,15 @@ import numpy as np
 from scipy import sparse
 from sklearn import config_context
 
+from ...common.errors import InputError
+from ...common.parameters import parameter
 from ...protocol.rules import DIVERGED
 from ...protocol.safe_functions import Zone
+from .asking import ask, detail_of
 from .batches import BatchChecker, check_finite, check_width, format_classes
+from .predictions import Detail, OutputKind, Predictions
 from .rows import Rows
+from .single_rows import RowBuffer
 from .stepwise import StepwiseTrainer
 from .trainer import BatchError
 
@@ -115,6 +120,30 @@ class EstimatorTrainer(StepwiseTrainer):
         estimator = copy.deepcopy(self._original)
         self._adapter.write(estimator, state.copy(), self.rows_before + rows)
         return self._pipeline(estimator) if self._pipeline else estimator
+
+    def row_buffer(self) -> RowBuffer | None:
+        return None if self._transform else self._checker.row_buffer()
+
+    def output_kind(self) -> OutputKind:
+        if not self._adapter.supervised:
+            name = type(self._original).__name__
+            raise InputError(f"{parameter('metrics')} needs targets, and {name} has none")
+        classes = self._adapter.classes
+        return OutputKind(classes, detail_of(self._original, classes) or Detail.LABELS)
+
+    @property
+    def _predicts(self) -> bool:
+        return self._adapter.supervised
+
+    def _predict(self, batch: Rows) -> Predictions:
+        assert batch.y is not None
+        check_width(batch.X, self._width)
+        check_finite(batch.X, "X")
+        self._adapter.write(self._working, self._state, self._seen)
+        with config_context(assume_finite=True):
+            return ask(self._working, batch.X, batch.y, self._adapter.classes).weighing(
+                batch.weight
+            )
 
     def _set_state(self, state: np.ndarray) -> None:
         self._state = state

@@ -41,7 +41,7 @@ def shared_signature(dtype: np.dtype) -> tuple[Any, ...]:
     """The types of `_train`'s arguments from ``y`` on."""
     return (
         *(read_only(dtype), read_only(dtype), read_only(np.int64), read_only(np.int64)),
-        *(writable(dtype), read_only(dtype), read_only(dtype)),
+        *(writable(np.float64, 2), writable(dtype), read_only(dtype), read_only(dtype)),
         *(read_only(np.float64, 2), read_only(SETTINGS), float64, float64),
     )
 
@@ -52,6 +52,7 @@ def _train(
     weight: np.ndarray,
     order: np.ndarray,
     bounds: np.ndarray,
+    margins: np.ndarray,
     state: np.ndarray,
     estimate: np.ndarray,
     correction: np.ndarray,
@@ -63,7 +64,8 @@ def _train(
     """Train ``state`` in place on the minibatches between ``bounds``, until φ reaches its limit.
 
     An empty ``weight`` or ``order`` stands for none. ``settings`` holds one `SETTINGS` record,
-    which is ``s`` from here on, and ``t`` is the place in the learning-rate schedule.
+    which is ``s`` from here on, and ``t`` is the place in the learning-rate schedule. Unless
+    ``margins`` is empty, it gets each row's outputs from before the row's minibatch.
     """
     s = settings[0]
     outputs, width = len(class_weights), X.shape[1]
@@ -77,6 +79,9 @@ def _train(
         # weights stay in the nearest cache.
         for output in range(outputs if last > first else 0):
             w = state[output * width : (output + 1) * width]
+            for place in range(first, last if len(margins) else first):
+                margin = _dot(w, X[row_at(order, place)]) + state[intercepts + output]
+                margins[place - bounds[0], output] = margin
             positive = output if outputs > 1 else 1
             state[intercepts + output], part = _descend(
                 X, y, weight, order, first, last, w, np.float64(state[intercepts + output]),

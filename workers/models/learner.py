@@ -8,8 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ...common.errors import InputError
+from ...common.parameters import parameter
 from ...common.settings import COUNT
 from ...protocol.arrays import all_finite
+from .asking import ask, detail_of
+from .batches import class_numbers, unpack_batch
+from .predictions import OutputKind, Predictions
 from .rows import Rows
 from .stepwise import StepwiseTrainer
 from .trainer import Learner
@@ -20,8 +25,9 @@ class LearnerTrainer(StepwiseTrainer):
 
     path = "learn"
 
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: Learner, classes: Any = None) -> None:
         self._name = type(learner).__name__
+        self._classes = None if classes is None else np.unique(list(classes))
         try:
             self._learner = copy.deepcopy(learner)
         except Exception as error:
@@ -62,13 +68,31 @@ class LearnerTrainer(StepwiseTrainer):
         self._learner.set_state(state)
         return self._learner
 
+    def output_kind(self) -> OutputKind:
+        if (detail := detail_of(self._learner, self._classes)) is None:
+            raise InputError(
+                f"{parameter('metrics')} needs predictions, but {self._name} has no method "
+                f"predict(X); nor, with {parameter('classes')}, predict_proba or decision_function"
+            )
+        return OutputKind(self._classes, detail)
+
+    def _predict(self, batch: Any) -> Predictions:
+        X, y, weight = unpack_batch(batch)
+        return ask(self._learner, X, self._targets(y), self._classes).weighing(weight)
+
+    def _targets(self, y: Any) -> np.ndarray:
+        y = np.array(y)
+        y = y[:, 0] if y.shape[1:] == (1,) else y
+        return y if self._classes is None else class_numbers(y, self._classes)
+
+    def _twin(self) -> LearnerTrainer:
+        return type(self)(self._learner, self._classes)
+
     def _set_state(self, state: np.ndarray) -> None:
         self._learner.set_state(state)
 
     def _learn(self, batch: Any, rows: int) -> float | None:
-        if isinstance(batch, Rows):
-            batch = (batch.X, batch.y) if batch.weight is None else (batch.X, batch.y, batch.weight)
-        loss = self._learner.learn(batch)
+        loss = self._learner.learn(as_given(batch))
         if getattr(loss, "shape", None) == ():  # a scalar of NumPy or torch
             loss = loss.item()
         return float(loss) if isinstance(loss, Real) else None
@@ -96,6 +120,13 @@ class LearnerTrainer(StepwiseTrainer):
             f"{self._name}.get_state() must return a flat, non-empty NumPy array "
             f"of float32 or float64, got {given}"
         )
+
+
+def as_given(batch: Any) -> Any:
+    """A batch as its source gave it. Arrays that were fed have become `Rows` on their way."""
+    if not isinstance(batch, Rows):
+        return batch
+    return (batch.X, batch.y) if batch.weight is None else (batch.X, batch.y, batch.weight)
 
 
 def _flag(learner: Learner, name: str, default: bool) -> bool:

@@ -9,6 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
+#: To a kernel, the order of rows that aren't shuffled.
+IN_ORDER = np.empty(0, np.int64)
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -174,7 +177,12 @@ class Block:
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
-    def minibatch(self, index: int) -> Any:
+    @property
+    def kernel_order(self) -> np.ndarray:
+        return IN_ORDER if self.order is None else np.ascontiguousarray(self.order, np.int64)
+
+    def minibatch(self, index: int, count: int = 1) -> Any:
+        """One minibatch, or so many as one."""
         if not isinstance(self.data, Rows):
             return self.data
-        return self.data.between(self.bounds[index], self.bounds[index + 1], self.order)
+        return self.data.between(self.bounds[index], self.bounds[index + count], self.order)

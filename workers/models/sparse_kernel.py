@@ -134,6 +134,7 @@ def _train(
     weight: np.ndarray,
     order: np.ndarray,
     bounds: np.ndarray,
+    margins: np.ndarray,
     state: np.ndarray,
     estimate: np.ndarray,
     correction: np.ndarray,
@@ -152,6 +153,11 @@ def _train(
         square = dot = 0.0
         for output in range(outputs):
             table, z, at = columns[output], sums[output], outputs * width + output
+            for place in range(first, last if len(margins) else first):
+                row = np.int64(row_at(order, place))
+                span = slice(starts[row], starts[row + 1])
+                margin = _dot(table, z, values[span], indices[span], indices[:0]) + state[at]
+                margins[place - bounds[0], output] = margin
             state[at], part, nonzeros = _descend(
                 values, indices, starts, y, weight, order, first, last, table, z,
                 np.float64(state[at]), output if outputs > 1 else 1,

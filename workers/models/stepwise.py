@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from abc import abstractmethod
 from typing import Any
@@ -12,6 +13,7 @@ from ...protocol.arrays import all_finite
 from ...protocol.rules import DIVERGED
 from ...protocol.safe_functions import Zone
 from .batches import total_weight
+from .predictions import FrozenLoss, Predictions
 from .rows import Block, Rows
 from .trainer import BatchError, Trained, Trainer
 
@@ -30,6 +32,42 @@ class StepwiseTrainer(Trainer):
     def _learn(self, batch: Any, rows: int) -> float | None:
         """Train on a minibatch of at least one row. Returns its mean loss, if that is known."""
 
+    def _predict(self, batch: Any) -> Predictions:
+        """The model's predictions for a minibatch of at least one row."""
+        raise NotImplementedError
+
+    def _twin(self) -> StepwiseTrainer:
+        """A copy that shares nothing which training changes."""
+        return copy.deepcopy(self)
+
+    @property
+    def _predicts(self) -> bool:
+        """Whether `_predict` is known to work."""
+        return self.tests_first
+
+    def freeze(self) -> FrozenLoss:
+        """A model that can't predict tells its loss by learning, and is then put back."""
+        twin, state = self._twin(), self.get_state().copy()
+        twin._set_state(state.copy())
+        predicts = self._predicts
+        classifies = predicts and self.output_kind().classes is not None
+
+        def losses(block: Block, start: int, stop: int) -> np.ndarray:
+            if predicts:
+                found = twin._test(block, start)
+                return found.losses(classifies) if found else np.empty(0)
+            loss, weight = twin._learn_minibatch(block, start)
+            twin._set_state(state.copy())
+            if (
+                not weight
+                and self.path == "learn"
+                and block.bounds[start + 1] > block.bounds[start]
+            ):
+                raise BatchError("alarms watch the loss, but learn() returns none", start)
+            return np.array([loss / weight] if weight else [])
+
+        return losses
+
     def begin_round(
         self, zone: Zone, state: np.ndarray, correction: np.ndarray | None, rows: int, sites: int
     ) -> None:
@@ -38,6 +76,7 @@ class StepwiseTrainer(Trainer):
         self._set_state(state)
 
     def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
+        predictions = self._test(block, start) if self.tests_first else None
         loss, weight = self._learn_minibatch(block, start)
         state = self.get_state()
         if self._correction is not None:
@@ -51,7 +90,16 @@ class StepwiseTrainer(Trainer):
             raise BatchError(DIVERGED, start)
         if not is_built_in:
             phi = self._phi(state, phi_limit)
-        return Trained(1, phi, loss, weight)
+        return Trained(1, phi, loss, weight, predictions=predictions)
+
+    def _test(self, block: Block, index: int) -> Predictions | None:
+        if block.bounds[index + 1] == block.bounds[index]:
+            return None
+        try:
+            return self._predict(block.minibatch(index))
+        except BatchError as error:
+            error.index = index
+            raise
 
     def _learn_minibatch(self, block: Block, index: int) -> tuple[float, float]:
         """Returns the summed loss, and the weight of the rows behind it."""

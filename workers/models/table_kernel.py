@@ -72,30 +72,52 @@ def prediction_kernel(layout: StateLayout) -> Callable[..., None]:
 @functools.cache
 def _compiled(function: Any, one_output: bool, blocks: int) -> Callable[..., Any]:
     """Named tuples are passed as plain ones, which numba's dispatcher recognises much sooner."""
-    floats, integers = read_only(np.float32), read_only(np.int64)
+    floats, integers, outputs = read_only(np.float32), read_only(np.int64), writable(np.float32, 2)
     layout = [int64] * len(StateLayout._fields)
     structure = read_only(FEATURE), integers, read_only(np.float32, 2)
     X = floats, read_only(np.int32), integers
     row = writable(np.uint32), *[writable(np.float32)] * (len(RowBuffers._fields) - 1)
     signature = list(map(types.Tuple, (layout, structure, X, row)))
     if function is _predict:
-        signature += floats, writable(np.float32, 2)
+        signature += floats, integers, int64, outputs
     else:
         tally = types.Tuple([writable(kind) for kind in (SHARE, "f8", "i4", "f4")])
         rates, zone = types.Tuple([float32] * len(Rates._fields)), (int64, float64, float64)
         signature += floats, floats, read_only(np.int8), rates, tally, *zone
-        signature += floats, floats, writable(np.float32), integers, integers, boolean, float64
+        signature += floats, floats, writable(np.float32), integers, integers, outputs
+        signature += boolean, float64
     return compile_once(function, signature, _OUTPUTS=int(one_output), _BLOCKS=blocks)
 
 
 def _predict(
-    layout: Any, structure: Any, matrix: Any, buffers: Any, state: np.ndarray, out: np.ndarray
+    layout: Any,
+    structure: Any,
+    matrix: Any,
+    buffers: Any,
+    state: np.ndarray,
+    order: np.ndarray,
+    first: int,
+    out: np.ndarray,
 ) -> None:
-    """Write each row's outputs, as the mean of the members'."""
     X, model, row = Csr(*matrix), Structure(*structure), RowBuffers(*buffers)
     s = StateLayout(_OUTPUTS or layout[0], _BLOCKS, *layout[2:])
+    _write_outputs(X, model, row, s, state, order, first, out)
+
+
+@inlined
+def _write_outputs(
+    X: Csr,
+    model: Structure,
+    row: RowBuffers,
+    s: StateLayout,
+    state: np.ndarray,
+    order: np.ndarray,
+    first: int,
+    out: np.ndarray,
+) -> None:
+    """Write the mean of the members' outputs, for the rows from the place ``first`` on."""
     for at in range(len(out)):
-        count, offset = _gather(X, at, model, row)
+        count, offset = _gather(X, order[first + at] if len(order) else first + at, model, row)
         _forward(state, s, model.features, row, count, offset)
         for output in range(s.outputs):
             total = _ZERO
@@ -122,6 +144,7 @@ def _train(
     state: np.ndarray,
     order: np.ndarray,
     bounds: np.ndarray,
+    tested: np.ndarray,
     all_stale: bool,
     phi_limit: float,
 ) -> tuple[int, float, float, float]:
@@ -129,6 +152,7 @@ def _train(
 
     Returns the minibatches done, φ, the summed loss and its weight. An empty ``weight``, ``order``
     or ``correction`` stands for none. With ``all_stale``, the tally is of an earlier state.
+    Unless ``tested`` is empty, it gets each row's outputs from before the row's minibatch.
     """
     X, model, row = Csr(*matrix), Structure(*structure), RowBuffers(*buffers)
     s = StateLayout(_OUTPUTS or layout[0], _BLOCKS, *layout[2:])
@@ -136,8 +160,11 @@ def _train(
     steps = work = 0
     phi = loss = loss_weight = 0.0
     while steps < len(bounds) - 1:
-        touched = 0
-        for place in range(bounds[steps], bounds[steps + 1]):
+        touched, first, last = 0, bounds[steps], bounds[steps + 1]
+        if len(tested):
+            out = tested[first - bounds[0] : last - bounds[0]]
+            _write_outputs(X, model, row, s, state, order, first, out)
+        for place in range(first, last):
             _prefetch_rows(X, y, fold, order, place)
             at = order[place] if len(order) else place
             row_weight = weight[at] if len(weight) else _ONE

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from ...common.settings import NONE, POSITIVE, Integer, OneOf, Satisfies, Settings, setting
 from .batches import BatchChecker, check_finite
+from .rows import IN_ORDER
 from .table_layout import (
     Csr,
     NetworkInputs,
@@ -101,7 +102,8 @@ class TableNetwork:
         rows = BatchChecker(None, self.n_features_in_, supervised=False).check(X)
         model = self._architecture
         out = np.empty((len(rows), model.layout.outputs), np.float32)
-        prediction_kernel(model.layout)(*model.kernel_arguments(as_csr(rows.X)), self._state, out)
+        arguments = model.kernel_arguments(as_csr(rows.X))
+        prediction_kernel(model.layout)(*arguments, self._state, IN_ORDER, 0, out)
         return out.astype(np.float64)
 
 

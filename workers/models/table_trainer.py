@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import zlib
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from ...common.errors import InputError
 from ...protocol.rules import DIVERGED
 from ...protocol.safe_functions import BALL, Zone
 from .batches import BatchChecker, format_classes
+from .predictions import FrozenLoss, OutputKind, Predictions
 from .rows import Block, Rows
 from .table_layout import (
     KINDS,
@@ -20,6 +22,7 @@ from .table_layout import (
     UNITS,
     DriftTally,
     Rates,
+    StateLayout,
     aligned_floats,
 )
 from .table_network import Architecture, TableClassNetwork, TableNetwork, TableParameters, as_csr
@@ -33,8 +36,10 @@ START = {"hidden": 0.05, "output": 0.15}
 KIND_GATES = [1.0, 0.5, 1.0, 2.0, 1.0, 1.0]
 #: The features' rates and first weights hold for rows of this ‖x‖², and shrink as 1/‖x‖.
 _USUAL_SQUARED_NORM = 12.0
+#: On a stream, AdaGrad's sums start each round at no more than this, so its steps stop shrinking.
+#: The gates' sums are left to grow: a noisy gate costs a steady stream a point of accuracy.
+_LARGEST_LINEAR_SUM, _LARGEST_DEEP_SUM = 300.0, 3000.0
 _NOTHING = np.empty(0, np.float32)
-_IN_ORDER = np.empty(0, np.int64)
 
 
 class TableTrainer(Trainer):
@@ -127,10 +132,23 @@ class TableTrainer(Trainer):
             rates = rates._replace(linear=scale * rates.linear, hidden=scale * rates.hidden)
             self._site = _SiteModel(self.architecture, rates)
         self._site.begin_round(zone, state, correction)
+        self._site.limit_sums = _bound_sums if self.is_on_stream else None
 
     def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
         assert self._site is not None
-        return self._site.train(block, start, stop, phi_limit)
+        return self._site.train(block, start, stop, phi_limit, self.tests_first)
+
+    def output_kind(self) -> OutputKind:
+        return OutputKind(self.architecture.classes)
+
+    def freeze(self) -> FrozenLoss:
+        assert self._site is not None
+        return partial(self._site.losses, self._site.state.copy())
+
+    def renew(self) -> None:
+        assert self._site is not None
+        if self.is_on_stream:
+            self._site.limit_sums = _reset_sums
 
     def model(self, state: np.ndarray, rows: int) -> Any:
         kind = TableNetwork if self.architecture.classes is None else TableClassNetwork
@@ -157,6 +175,9 @@ class _SiteModel:
         self.state = aligned_floats(architecture.layout.size)
         self._tally = tuple(DriftTally.of(architecture.inputs, architecture.layout))
         self._rows: Rows | None = None
+        #: What to do to AdaGrad's sums before the round's first row. A site without rows must leave
+        #: them alone: its drift is added to the mean, but it isn't counted in it.
+        self.limit_sums: Callable[[np.ndarray, StateLayout], None] | None = None
 
     def begin_round(self, zone: Zone, state: np.ndarray, correction: np.ndarray | None) -> None:
         if not len(state) == len(zone.estimate) == len(self.state):  # the kernel has no checks
@@ -169,15 +190,33 @@ class _SiteModel:
             _NOTHING if correction is None else correction.astype(np.float32),
         )
 
-    def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
-        if block.data is not self._rows:
-            self._take(block.data)
+    def losses(self, state: np.ndarray, block: Block, start: int, stop: int) -> np.ndarray:
+        """Each row's loss under another state."""
+        from .table_kernel import prediction_kernel
+
+        self._take(block.data)
+        layout, first = self._architecture.layout, block.bounds[start]
+        outputs = np.empty((block.bounds[stop] - first, layout.outputs), np.float32)
+        prediction_kernel(layout)(*self._arguments, state, block.kernel_order, first, outputs)
+        return Predictions.of(block, start, stop, outputs).losses(bool(layout.classifies))
+
+    def train(
+        self, block: Block, start: int, stop: int, phi_limit: float, tests_first: bool
+    ) -> Trained:
+        self._take(block.data)
+        if self.limit_sums:
+            self.limit_sums(self.state, self._architecture.layout)
+            self.limit_sums = None
         users_phi = self._zone.kind is None and phi_limit < math.inf
+        bounds = np.ascontiguousarray(block.bounds[start : (start + 1 if users_phi else stop) + 1])
+        tested = bounds[-1] - bounds[0] if tests_first else 0
+        outputs = np.empty((tested, self._architecture.layout.outputs), np.float32)
         steps, phi, loss, loss_weight = self._kernel(
             *self._round_arguments,
             self.state,
-            _IN_ORDER if block.order is None else np.ascontiguousarray(block.order, np.int64),
-            np.ascontiguousarray(block.bounds[start : (start + 1 if users_phi else stop) + 1]),
+            block.kernel_order,
+            bounds,
+            outputs,
             self._all_stale,
             math.inf if users_phi else phi_limit,
         )
@@ -186,17 +225,33 @@ class _SiteModel:
             raise BatchError(DIVERGED, start + steps - 1)
         if users_phi:
             phi = self._zone.phi_of(self.state)
-        return Trained(steps, phi, loss, loss_weight)
+        predictions = Predictions.of(block, start, start + steps, outputs) if tested else None
+        return Trained(steps, phi, loss, loss_weight, predictions=predictions)
 
     def _take(self, rows: Rows) -> None:
+        if rows is self._rows:
+            return
         from .table_kernel import training_kernel  # only a process that trains imports numba
 
         self._rows, weight = rows, _NOTHING if rows.weight is None else rows.weight
+        self._arguments = self._architecture.kernel_arguments(rows.X)
         self._kernel = partial(
             training_kernel(self._architecture.layout),
-            *self._architecture.kernel_arguments(rows.X),
+            *self._arguments,
             *(rows.y, weight, rows.fold, self._rates, self._tally),
         )
+
+
+def _bound_sums(state: np.ndarray, s: StateLayout) -> None:
+    deep, linear = state[s.hidden_sums : s.linear_sums], state[s.linear_sums : s.gate_sums]
+    np.minimum(deep, _LARGEST_DEEP_SUM, out=deep)
+    np.minimum(linear, _LARGEST_LINEAR_SUM, out=linear)
+    # A site that lowers a sum may be averaged with an E that others have lowered already.
+    np.maximum(state[s.hidden_sums :], 1, out=state[s.hidden_sums :])
+
+
+def _reset_sums(state: np.ndarray, s: StateLayout) -> None:
+    state[s.hidden_sums :] = 1
 
 
 def weights_of_classes(given: Any, classes: np.ndarray) -> np.ndarray:

@@ -9,10 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from ...common.errors import InputError
+from ...common.parameters import parameter
 from ...protocol.rules import DIVERGED
 from . import torch_copies
+from .asking import checked
 from .batches import check_fields
-from .learner import LearnerTrainer
+from .learner import LearnerTrainer, as_given
+from .predictions import OutputKind, Predictions
 from .rows import Block
 from .torch_state import TorchState, check_module, torch
 from .torch_trainer import TorchTrainer, advance_scheduler
@@ -102,6 +106,14 @@ class TorchLearner:
             self.scheduler.step()
         return losses[0].item()
 
+    def predict(self, X: Any) -> np.ndarray:
+        """The module's output for X, in evaluation mode and as an array."""
+        if self.module.training:
+            self.module.eval()
+        with torch.no_grad():
+            output = self._call(self._convert(X))
+        return _as_array(getattr(output, "logits", output))
+
     def count_rows(self, batch: Any) -> int:
         """The length of X, or of the first of several inputs."""
         X = self._split(batch)[0]
@@ -144,11 +156,13 @@ class TorchLearner:
         check_fields(batch, (2,), "a batch for TorchLearner must be (X, y) or a dict")
         return batch[0], batch[1]
 
-    def _loss_of(self, inputs: Any, y: Any) -> torch.Tensor:
+    def _call(self, inputs: Any) -> Any:
         if isinstance(inputs, dict):
-            output = self.module(**inputs)
-        else:
-            output = self.module(*inputs) if isinstance(inputs, tuple) else self.module(inputs)
+            return self.module(**inputs)
+        return self.module(*inputs) if isinstance(inputs, tuple) else self.module(inputs)
+
+    def _loss_of(self, inputs: Any, y: Any) -> torch.Tensor:
+        output = self._call(inputs)
         return _own_loss(output) if self.loss is None else self.loss(output, y)
 
     def _convert(self, value: Any) -> Any:
@@ -168,8 +182,8 @@ class TorchLearnerTrainer(TorchTrainer, LearnerTrainer):
 
     _learner: TorchLearner
 
-    def __init__(self, learner: TorchLearner) -> None:
-        super().__init__(learner)
+    def __init__(self, learner: TorchLearner, classes: Any = None) -> None:
+        super().__init__(learner, classes)
         self._steps = 0
 
     @staticmethod
@@ -193,11 +207,25 @@ class TorchLearnerTrainer(TorchTrainer, LearnerTrainer):
         self._steps = max(self._steps, steps)
 
     def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
+        predictions = self._test(block, start) if self.tests_first else None
         loss, weight = self._learn_minibatch(block, start)
         phi, self._steps = self._after_step(phi_limit), self._steps + 1
         if not (math.isfinite(loss) and phi < math.inf):
             raise BatchError(DIVERGED, start)
-        return Trained(1, phi, loss, weight)
+        return Trained(1, phi, loss, weight, predictions=predictions)
+
+    def output_kind(self) -> OutputKind:
+        if self._learner.loss is None:
+            raise InputError(
+                f"{parameter('metrics')} needs predictions and targets, and a module that computes "
+                "its own loss shows neither: give TorchLearner a loss function"
+            )
+        return OutputKind(self._classes)
+
+    def _predict(self, batch: Any) -> Predictions:
+        X, y = self._learner._split(as_given(batch))
+        y = self._targets(_as_array(_as_tensor(y)))
+        return checked(y, self._learner.predict(X), self._classes, "the module")
 
 
 def _make_optimizer(optimizer: Any, module: torch.nn.Module) -> Any:
@@ -251,6 +279,14 @@ def _is_several(value: Any) -> bool:
     if isinstance(value, list):
         return bool(value) and isinstance(value[0], torch.Tensor)
     return isinstance(value, tuple) and bool(value)
+
+
+def _as_array(tensor: torch.Tensor) -> np.ndarray:
+    """NumPy has no bfloat16."""
+    array: np.ndarray = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(
+        force=True
+    )
+    return array
 
 
 def _as_tensor(value: Any) -> torch.Tensor:

@@ -11,7 +11,9 @@ import numpy as np
 from ...protocol.messages import Logs
 from ...protocol.replica import Readable
 from ...protocol.safe_functions import Zone
+from .predictions import FrozenLoss, OutputKind, Predictions
 from .rows import Block
+from .single_rows import RowBuffer
 
 
 @runtime_checkable
@@ -45,6 +47,8 @@ class Trained(NamedTuple):
     loss_weight: float
     #: Whether a trainer that makes its own data has no more.
     last: bool = False
+    #: Under `Trainer.tests_first`, what the model said of each minibatch before it learnt from it.
+    predictions: Predictions | None = None
 
 
 class RunStore(Protocol):
@@ -92,6 +96,12 @@ class Trainer(ABC):
     site_weight: float = 1.0
     #: Whether it runs a user's own loop, which finds its data and may outlast the last round.
     is_loop: bool = False
+    #: Whether `train` is to return predictions. That needs an `output_kind`.
+    tests_first: bool = False
+    #: Whether its rows have no known end, so that it must stay able to learn.
+    is_on_stream: bool = False
+    #: At most so many of a site's first rows were in the model before the run.
+    known_rows: int = 0
 
     def join(self, site: int, store: RunStore) -> None:  # noqa: B027
         """Become this site's trainer."""
@@ -119,6 +129,21 @@ class Trainer(ABC):
     def last_logs(self) -> dict[str, float]:
         """The latest of each value that the user has logged. Any thread may ask."""
         return {}
+
+    def output_kind(self) -> OutputKind:
+        """What its predictions stand for. It raises `InputError` if it can't make any."""
+        raise NotImplementedError
+
+    def freeze(self) -> FrozenLoss:
+        """The loss of a copy of the model as it is now, which training leaves alone."""
+        raise NotImplementedError
+
+    def renew(self) -> None:  # noqa: B027
+        """The data has changed, so learn fast again. All sites hear so after one `begin_round`."""
+
+    def row_buffer(self) -> RowBuffer | None:
+        """Something that checks single rows faster than `prepare`, which has had one already."""
+        return None
 
     def open_attachments(self, attachments: Mapping[str, bytes]) -> None:  # noqa: B027
         """Take what `model` needs of the sites' attachments."""

@@ -29,6 +29,8 @@ class Segment:
     origin: Position
     #: Whether the feed is known to end with it.
     last: bool = False
+    #: Whether its rows were trained on in an earlier pass, so that they can't test the model.
+    repeated: bool = False
 
     def position(self, minibatches: int) -> Position:
         return (*self.origin[:-1], self.origin[-1] + minibatches)
@@ -73,7 +75,7 @@ class ShareFeed:
             try:
                 for block in self._blocks(number, step, load):
                     last = number + 1 == self.passes and step + len(block) == self.steps
-                    yield Segment(block, (number, step), last)
+                    yield Segment(block, (number, step), last, repeated=number > 0)
                     step += len(block)
             except BatchError as error:
                 raise BatchError(f"in the rows read at batch {step}: {error}") from error
@@ -138,7 +140,8 @@ class SourceFeed:
                     data, n_rows = prepare(_copy_arrays(batch))
                 except BatchError as error:
                     raise BatchError(f"batch {index}: {error}") from error
-                yield Segment(Block(data, np.array([0, n_rows])), (number, index))
+                block = Block(data, np.array([0, n_rows]))
+                yield Segment(block, (number, index), repeated=number > 0)
             start = 0
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,10 +12,14 @@ from ...protocol import messages as m
 from ...protocol.rules import Rules
 from ...protocol.site import Site, SitePhase
 from ..models import BatchError, Trainer
+from ..monitoring import Monitoring, SiteMonitor
 from .feeds import Feed, Segment
 from .site_clock import Activity, SiteClock
 
 Segments = Iterator[Segment | None]
+
+#: While a round lasts, a site tells its scores this often.
+_SCORE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -52,10 +57,14 @@ class Runner:
         read: Callable[[Segments], Segments] = iter,
         on_feed_error: Callable[[Exception], None] = _raise,
         on_trained: Callable[[], None] = lambda: None,
+        monitoring: Monitoring | None = None,
     ) -> None:
         self.spec = spec
         self.trainer = trainer
-        self.machine = Site(spec.site, incarnation, rules, trainer, spec.feed.replayable)
+        self._monitor = monitor = SiteMonitor(monitoring, trainer) if monitoring else None
+        self.machine = Site(spec.site, incarnation, rules, trainer, spec.feed.replayable, monitor)
+        #: When `tell_scores` next has something to do.
+        self.scores_due = math.inf
         #: Whether the last `work` found that the feed had nothing ready.
         self.starved = False
         self.clock = SiteClock()
@@ -121,6 +130,17 @@ class Runner:
             self._segments, self.starved = iter(self.close()), False
         return notices
 
+    def tell_scores(self, now: float) -> list[m.Notice]:
+        """Send the scores that have waited long for a drift to take them along."""
+        if not (self._monitor and self._monitor.has_news):
+            self.scores_due = math.inf
+        elif self.scores_due == math.inf:
+            self.scores_due = now + _SCORE_SECONDS
+        elif now >= self.scores_due:
+            self.scores_due = math.inf
+            return self.machine.scored(self._monitor.peek())
+        return []
+
     def work(self, most: int = sys.maxsize) -> list[m.Notice]:
         """Fetch data if there is none at hand, or else train for a moment."""
         machine = self.machine
@@ -134,7 +154,11 @@ class Runner:
         block = segment.block
         stop = min(len(block), start + min(most, machine.allowance))
         try:
-            trained = self.trainer.train(block, start, stop, machine.phi_limit)
+            if self._monitor and not segment.repeated:
+                rows = machine.mark.rows
+                trained = self._monitor.train(block, start, stop, machine.phi_limit, rows)
+            else:
+                trained = self.trainer.train(block, start, stop, machine.phi_limit)
         except BatchError as error:
             raise BatchError(f"batch {segment.position(error.index)[-1]}: {error}") from error
         self._on_trained()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import pickle
 import time
 from collections.abc import Iterator
@@ -53,7 +54,8 @@ def run_site(member: Member, feed: bytes) -> None:
     trainer, spec = plan.trainer, SiteSpec(site, pickle.loads(feed))
     trainer.join(site, GroupStore(member))
     read: Any = iter if trainer.is_loop else partial(ReadAhead, wake=member.sub.wake)
-    runner = Runner(spec, incarnation, plan.rules, trainer, read, member.report, stop_clock)
+    hooks = read, member.report, stop_clock
+    runner = Runner(spec, incarnation, plan.rules, trainer, *hooks, plan.monitoring)
     member.stack.callback(trainer.close)
     member.stack.callback(runner.close)
     with single_threaded(), plan.sklearn_config.applied():
@@ -68,8 +70,8 @@ def _serve(
     machine, clock, live = runner.machine, runner.clock, runner.spec.feed.live
     notices, fed_at = machine.start(), time.monotonic()
     while not runner.stopped:
-        clock.switch(runner.pause, time.monotonic())
-        notices += machine.set_supply(clock.is_short_of_data)
+        clock.switch(runner.pause, now := time.monotonic())
+        notices += machine.set_supply(clock.is_short_of_data) + runner.tell_scores(now)
         while notices:  # a drift is freed as soon as it has gone
             send(pubs[notices[0].topic], notices.pop(0))
             heartbeat.spoke = True
@@ -79,6 +81,8 @@ def _serve(
             timeout = 0 if runner.has_work else None
         elif live and machine.status is m.Status.ACTIVE:
             timeout = max(1e-3, fed_at + _IDLE_SECONDS - time.monotonic())
+        if timeout is None and runner.scores_due < math.inf:
+            timeout = max(1e-3, runner.scores_due - now)
         # Waiting for rows that are known to exist is part of the minibatch.
         heartbeat.busy_since = fed_at if runner.starved and not live else None
         if order := member.get(timeout):

@@ -10,13 +10,25 @@ import numpy as np
 from scipy import sparse
 
 from ...common.errors import InputError
-from ..models import BatchError, Part, Rows, TableTrainer, check_finite, class_numbers, unpack_batch
+from ..models import (
+    BatchError,
+    NumberRows,
+    OutputKind,
+    Part,
+    RowBuffer,
+    Rows,
+    TableTrainer,
+    check_finite,
+    class_numbers,
+    unpack_batch,
+)
 from ..sites import Spool, take
 from .cells import Cells, Field
 from .encoding import Encoding
 from .files import Piece
 from .frames import memory_cells
 from .options import ReadOptions
+from .record_rows import RecordRows
 
 
 def from_list(X: Any, columns: Sequence[str] | None = None) -> Any:
@@ -153,6 +165,16 @@ class RawTrainer(TableTrainer):
         except InputError as error:
             raise BatchError(str(error)) from None
         return super().prepare(rows)
+
+    def row_buffer(self) -> RowBuffer | None:
+        encoding, classes = self._encode.encoding, self._encode.classes
+        if encoding.matrix_kind:
+            is_dense = encoding.matrix_kind == "matrix"
+            return NumberRows(classes, encoding.matrix_width) if is_dense else None
+        return RecordRows(classes, encoding.fields) if RecordRows.covers(encoding.fields) else None
+
+    def output_kind(self) -> OutputKind:
+        return OutputKind(self._encode.classes, scale=self._encode.encoding.outcome.scale)
 
     def model(self, state: np.ndarray, rows: int) -> Any:
         return self._wrap(state)

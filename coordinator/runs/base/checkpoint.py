@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,18 +15,19 @@ import numpy as np
 from ....common.atomic import DRAFT, replacing, sync_folder
 from ....common.errors import InputError
 from ....common.folder_lock import run_lock
-from ....common.formats import Format, NewerFormatError, open_arrays
+from ....common.formats import Format, NewerFormatError, open_arrays, revive
 from ....protocol.drift_scale import DriftScale
 from ....protocol.messages import Mark
 from ....protocol.roster import Commit
 from ....protocol.stopping import PassLosses
+from ....protocol.tallies import SiteTally
 from ....protocol.tuning import Tuning
 from .journal import RunSnapshot, Totals
-from .report import HISTORY, LostSite, RoundSummary
+from .report import HISTORY, LostSite, RoundSummary, read_summary
 
 FORMAT = Format("driftsync-checkpoint", 2)
 CHECKPOINT_FILE = "checkpoint.npz"
-_ATTACHMENT = "attachment/"
+_ATTACHMENT, _TALLY = "attachment/", "tally/"
 _PARTIAL = f"{DRAFT}checkpoint-"
 
 
@@ -52,6 +52,8 @@ class Checkpoint:
     heading: CheckpointHeader
     snapshot: RunSnapshot
     history: Sequence[RoundSummary]
+    #: `Run.about` as JSON, which is left for whoever needs it to parse. Empty if there is none.
+    about: bytes = b""
 
     @property
     def sites(self) -> int:
@@ -69,6 +71,7 @@ class Checkpointer:
 
     folder: Path
     heading: CheckpointHeader
+    about: bytes = b""
     #: How often a run saves, at most.
     seconds: ClassVar[float] = 2.0
 
@@ -84,8 +87,10 @@ class Checkpointer:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             with replacing(self.folder / CHECKPOINT_FILE, _PARTIAL) as file:
-                header = np.frombuffer(text.encode(), np.uint8)
-                np.savez(file, header=header, **_arrays(snapshot))
+                header, about = (
+                    np.frombuffer(one, np.uint8) for one in (text.encode(), self.about)
+                )
+                np.savez(file, header=header, about=about, **_arrays(snapshot))
         except OSError as error:
             raise OSError(
                 error.errno,
@@ -139,6 +144,8 @@ def _arrays(snapshot: RunSnapshot) -> dict[str, Any]:
     arrays = {"estimate": commit.estimate, "best": commit.passes.best if commit.passes else None}
     for name, data in snapshot.attachments.items():
         arrays[_ATTACHMENT + name] = np.frombuffer(data, np.uint8)
+    for site, tally in commit.tallies.items():
+        arrays[f"{_TALLY}{site}"] = np.array([tally.overall, *tally.buckets])
     return {name: array for name, array in arrays.items() if array is not None}
 
 
@@ -158,6 +165,7 @@ def _header(
         "tuning": commit.tuning and vars(commit.tuning),
         "scale": commit.scale and vars(commit.scale),
         "passes": commit.passes and {k: v for k, v in vars(commit.passes).items() if k != "best"},
+        "tallies": {site: tally.grew_at for site, tally in commit.tallies.items()},
         "totals": vars(snapshot.totals),
         "lost_sites": [vars(lost) for lost in snapshot.lost_sites],
         "history": [summary.as_dict() for summary in rounds[-HISTORY:]],
@@ -174,27 +182,23 @@ def _read(file: IO[bytes], path: Path) -> Checkpoint:
         estimate, best = arrays["estimate"], arrays.get("best")
         names = [name for name in arrays if name.startswith(_ATTACHMENT)]
         attachments = {name.removeprefix(_ATTACHMENT): arrays[name].tobytes() for name in names}
+        about = arrays["about"].tobytes() if "about" in arrays else b""
+        tallies = {}
+        for site, grew_at in header.get("tallies", {}).items():
+            overall, *buckets = arrays[_TALLY + site]
+            tallies[int(site)] = SiteTally(overall, tuple(buckets), grew_at)
     marks = {m["site"]: Mark(tuple(m["position"]), m["steps"], m["rows"]) for m in header["marks"]}
     finished, left = frozenset(header["finished"]), frozenset(header["left"])
     tuning = revive(Tuning, header["tuning"]) if header.get("tuning") else None
     scale = revive(DriftScale, header["scale"]) if header.get("scale") else None
     if passes := header.get("passes"):
         passes = revive(PassLosses, passes | {"losses": tuple(passes["losses"]), "best": best})
-    weights = header.get("weights")
+    committed = marks, finished, left, tuning, passes, scale, header.get("weights"), tallies
     snapshot = RunSnapshot(
-        Commit(header["round"], estimate, marks, finished, left, tuning, passes, scale, weights),
+        Commit(header["round"], estimate, *committed),
         revive(Totals, header["totals"]),
         tuple(revive(LostSite, lost) for lost in header["lost_sites"]),
         attachments,
     )
-    summaries = ({"site_logs": {}} | summary for summary in header["history"])
-    history = [revive(RoundSummary, summary, "site_loss", "site_logs") for summary in summaries]
-    return Checkpoint(revive(CheckpointHeader, header), snapshot, history)
-
-
-def revive(kind: type, saved: Mapping[str, Any], *by_site: str) -> Any:
-    """A dataclass from its JSON, where site numbers are text and later versions may add keys."""
-    values = {f.name: saved[f.name] for f in dataclasses.fields(kind) if f.name in saved}
-    for name in by_site:
-        values[name] = {int(site): value for site, value in dict(saved[name]).items()}
-    return kind(**values)
+    history = list(map(read_summary, header["history"]))
+    return Checkpoint(revive(CheckpointHeader, header), snapshot, history, about)

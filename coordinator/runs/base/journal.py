@@ -6,11 +6,16 @@ import dataclasses
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ....protocol.coordinator import Coordinator, RoundClosed
 from ....protocol.roster import Commit
 from ....workers.sites.site_clock import SiteTime
+from .live import Alarm, Scores
 from .report import LostSite, Progress, Report, RoundSummary
+
+if TYPE_CHECKING:
+    from ....workers.monitoring import Scoring
 
 #: A run warns if it misses its budget by more than this share.
 _TOLERANCE = 0.2
@@ -29,12 +34,16 @@ class Totals:
     bytes: int = 0
     seconds: float = 0.0
     coordinator_restarts: int = 0
+    alarms: int = 0
 
-    def record(self, closed: RoundClosed, with_estimate: bool) -> RoundSummary:
+    def record(
+        self, closed: RoundClosed, with_estimate: bool, scoring: Scoring | None
+    ) -> RoundSummary:
         """Count a closed round, and return its summary."""
         self.rows, self.rounds = closed.commit.rows, closed.commit.round
         self.subrounds += closed.subrounds
         self.short_rounds += closed.used_up and closed.mean_steps <= 1.5
+        self.alarms += len(alarms := Alarm.all_of(closed))
         logged = {site: (logs["loss"], 1.0) for site, logs in closed.logs.items() if "loss" in logs}
         losses = closed.losses or logged
         weight = sum(weight for _, weight in losses.values())
@@ -52,10 +61,13 @@ class Totals:
             estimate=closed.commit.estimate if with_estimate else None,
             threshold=closed.threshold,
             site_logs=closed.logs,
+            scores=Scores.of(closed.commit.tallies, scoring),
+            alarms=alarms,
         )
 
-    def progress(self, machine: Coordinator) -> Progress:
-        return Progress(self.rows, self.rounds, self.bytes, machine.zone_used)
+    def progress(self, machine: Coordinator, scoring: Scoring | None) -> Progress:
+        scores = Scores.of(machine.latest_tallies, scoring)
+        return Progress(self.rows, self.rounds, self.bytes, machine.zone_used, scores)
 
 
 @dataclass(frozen=True)
@@ -95,6 +107,7 @@ class RunSnapshot:
             site_computing={site: time.computing for site, time in times.items()},
             site_waiting={site: time.waiting for site, time in times.items()},
             site_logs=dict(sorted(logs.items())),
+            n_alarms=totals.alarms,
         )
 
     def warn_if_unhealthy(self, budget: float = 0.0, short_start: int = 0) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -32,6 +33,7 @@ _MAY_CHANGE = {
 }
 _MOST_DIFFERENCES = 6
 _FORMER_THRESHOLD = 0.2
+_TALLIES = "tallies"
 
 
 @dataclass(frozen=True)
@@ -124,13 +126,18 @@ class Origin:
         plan = launch.plan
         known = self.with_settings(launch.settings).with_identity({"random_state": plan.seed})
         identity = {stored_name(name): value for name, value in known.identity.items()}
-        heading = CheckpointHeader(plan.id, plan.seed, identity, known.notes)
-        plan = replace(plan, checkpointer=Checkpointer(self.folder, heading))
+        notes = {**known.notes, _TALLIES: _layout_of_tallies(launch)}
+        heading = CheckpointHeader(plan.id, plan.seed, identity, notes)
+        about = json.dumps(plan.about).encode() if plan.about else b""
+        plan = replace(plan, checkpointer=Checkpointer(self.folder, heading, about))
         launch = replace(launch, plan=plan, is_folder_held=self.is_held)
         return self._resumed(launch, self.saved) if self.saved else launch
 
     def _resumed(self, launch: Launch, saved: Checkpoint) -> Launch:
         start, commit = saved.snapshot, saved.snapshot.commit
+        if saved.heading.notes.get(_TALLIES) != _layout_of_tallies(launch):
+            commit = replace(commit, tallies={})  # other metrics are counted from here on
+            start = replace(start, commit=commit)
         was, now = commit.estimate, launch.start.commit.estimate
         if was is not None and now is not None and (len(was), was.dtype) != (len(now), now.dtype):
             self._refuse([f"the state was {len(was)} {was.dtype} and is {len(now)} {now.dtype}"])
@@ -154,3 +161,8 @@ class Origin:
                 f"can't resume from {self.folder}, which is of another run: {'; '.join(shown)}"
                 + (f"; and {more} more" if more > 0 else "")
             )
+
+
+def _layout_of_tallies(launch: Launch) -> list[Any] | None:
+    scoring = launch.plan.monitoring.scoring
+    return scoring.layout if scoring else None

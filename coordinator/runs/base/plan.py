@@ -12,10 +12,12 @@ from ....cluster.task import PrintedLine
 from ....common.sklearn_config import SklearnConfig
 from ....protocol.rules import Rules
 from ....workers.models.trainer import Trainer
+from ....workers.monitoring import Monitoring
 from ....workers.sites.runner import SiteSpec
 from .checkpoint import Checkpointer, held_folder
 from .feeder import Feeder
 from .journal import RunSnapshot
+from .live import Alarm
 from .report import RoundSummary
 from .settings import RunSettings
 from .timing import Timing
@@ -34,6 +36,7 @@ class RunPlan:
     checkpointer: Checkpointer | None = None
     #: How often a site reads its source, one that is added later included.
     passes: int = 1
+    monitoring: Monitoring = field(default_factory=Monitoring)
     sklearn_config: SklearnConfig = field(default_factory=SklearnConfig)
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
 
@@ -56,6 +59,7 @@ class Launch:
     on_output: Callable[[PrintedLine], None] | None = None
     #: Whether the run's directory writer holds the checkpoint's folder already.
     is_folder_held: bool = False
+    on_alarm: Callable[[Alarm], Any] | None = None
 
     def hold_folder(self, stack: ExitStack) -> None:
         """Keep other runs out of the checkpoint's folder until the stack closes."""

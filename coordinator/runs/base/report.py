@@ -10,6 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ....common.formats import revive
+from .live import Alarm, Scores
+
 #: How many of the latest rounds a report keeps, so that an endless run stays in bounded memory.
 HISTORY = 1000
 
@@ -38,6 +41,10 @@ class RoundSummary:
     threshold: float | None = None
     #: For each site of a loop, the means of what it has passed to ``site.log`` in this round.
     site_logs: dict[int, dict[str, float]] = field(default_factory=dict, repr=False)
+    #: With ``metrics``, the test-then-train scores up to here.
+    scores: Scores | None = None
+    #: The changes in the data that sites noticed in this round.
+    alarms: tuple[Alarm, ...] = ()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A summary that an earlier version pickled has no logs."""
@@ -49,11 +56,24 @@ class RoundSummary:
         return mean_logs(self.site_logs)
 
     def as_dict(self) -> dict[str, Any]:
-        """The summary as plain values, without ``estimate``, ``missed`` and empty logs."""
-        plain = {
-            k: v for k, v in vars(self).items() if k not in ("estimate", "missed", "site_logs")
+        """The summary as plain values, without ``estimate``, ``missed`` and what it has none of."""
+        optional = {
+            "logs": self.logs,
+            "site_logs": self.site_logs,
+            "scores": self.scores and self.scores.as_dict(),
+            "alarms": [vars(alarm).copy() for alarm in self.alarms],
         }
-        return plain | ({"logs": self.logs, "site_logs": self.site_logs} if self.site_logs else {})
+        plain = {k: v for k, v in vars(self).items() if k not in ("estimate", "missed", *optional)}
+        return plain | {name: value for name, value in optional.items() if value}
+
+
+def read_summary(saved: Mapping[str, Any]) -> RoundSummary:
+    """A summary from the JSON of its `RoundSummary.as_dict`."""
+    nested = {
+        "scores": Scores.from_dict(saved["scores"]) if "scores" in saved else None,
+        "alarms": tuple(revive(Alarm, alarm) for alarm in saved.get("alarms", ())),
+    }
+    return revive(RoundSummary, {"site_logs": {}, **saved, **nested}, "site_loss", "site_logs")
 
 
 def mean_logs(site_logs: Mapping[int, Mapping[str, float]]) -> dict[str, float]:
@@ -73,6 +93,8 @@ class Progress:
     bytes: int = 0
     #: How much of this round's safe zone is used, from 0 to 1.
     zone_used: float = 0.0
+    #: With ``metrics``, the scores. They include the rows of a round that has lasted over a second.
+    scores: Scores | None = None
 
 
 @dataclass(frozen=True)
@@ -114,6 +136,13 @@ class Report:
     site_waiting: dict[int, float] = field(default_factory=dict, repr=False)
     #: For each site of a loop, the last of each value that it has passed to ``site.log``.
     site_logs: dict[int, dict[str, float]] = field(default_factory=dict, repr=False)
+    #: How many alarms there have been. Those of the latest rounds are in ``history``.
+    n_alarms: int = 0
+
+    @property
+    def scores(self) -> Scores | None:
+        """The last round's test-then-train scores."""
+        return self.history[-1].scores if self.history else None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A report that an earlier version pickled has no times and no logs."""

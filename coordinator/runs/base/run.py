@@ -14,8 +14,9 @@ import numpy as np
 
 from ....workers.sites.feeds import Source
 from .errors import RunError
-from .feeder import Feeder
+from .feeder import Feeder, FeederClosed
 from .journal import RunSnapshot
+from .live_model import LiveModel
 from .plan import RunPlan
 from .report import HISTORY, Progress, Report, RoundSummary
 
@@ -30,6 +31,8 @@ class Run(ABC):
         self._budget, self._short_start = plan.rules.budget, plan.trainer.short_start
         self._feeder, self._is_loop = feeder, plan.trainer.is_loop
         self._warned = False
+        self._live: LiveModel | None = None
+        self._live_lock = threading.Lock()
 
     @property
     def id(self) -> str:
@@ -61,20 +64,23 @@ class Run(ABC):
         """Give rows to a run that has no sources: to one site, or dealt out among all.
 
         The rows are copied. A bad batch raises here, and the run goes on without it. The call
-        waits only when the sites have fallen far behind.
+        waits only when the sites have fallen far behind. A single row may be a dict or a flat
+        array, with a plain ``y``. Single rows are gathered into minibatches, for 50 ms at most.
         """
         if self._feeder is None:
             raise RuntimeError("only a run started without sources can be fed, by its own client")
-        with suppress(TimeoutError):
-            self._wait(0)  # if the run has failed, this says why
-        batch = (X, y, sample_weight) if sample_weight is not None else X if y is None else (X, y)
-        self._feeder.add(batch, site)
+        try:
+            self._feeder.add(X, y, sample_weight, site)
+        except FeederClosed:
+            with suppress(TimeoutError):
+                self._wait(0)  # if the run has failed, this says why
+            raise
         if self._feeder.full:
             self.sync()
 
     def sync(self) -> None:
         """Close the round, and wait until E holds all that the sites had learnt, or been fed."""
-        self._sync(self._feeder.steps if self._feeder else ())
+        self._sync(self._feeder.flush() if self._feeder else ())
         if self._feeder:
             self._feeder.trim(self._snapshot().commit)
 
@@ -109,6 +115,16 @@ class Run(ABC):
     def model(self) -> Any:
         """A copy of the learner, holding E."""
         return self._model_of(self._snapshot())
+
+    def live_model(self) -> LiveModel:
+        """A predictor that follows E as rounds are committed, and that any thread may use."""
+        if self._is_loop:
+            raise RuntimeError("a loop's model is a state dict, which can't predict: use model()")
+        with self._live_lock:
+            if self._live is None:
+                self._live = LiveModel(self._snapshot(), self._model_of)
+                self._live._follow(self._snapshot())  # the run may have ended meanwhile
+            return self._live
 
     def result(self, timeout: float | None = None) -> Any:
         """Wait for the run to end, and return the learner holding the final E."""

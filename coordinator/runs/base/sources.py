@@ -14,13 +14,19 @@ from ....workers.sites.feeds import Source, SourceFeed, is_data_loader, read_dat
 from ....workers.sites.runner import SiteSpec
 from .settings import RunSettings
 
+#: Gives the sources' first batches, with so many rows in all.
+FirstBatches = Callable[[int], list[Any]]
+
 
 @runtime_checkable
 class FittedFirst(Protocol):
     """A learner that has no shape until it has been fitted on some rows."""
 
-    def _trainer(self, classes: Any, first_batches: Callable[[int], list[Any]]) -> Trainer:
-        """If it isn't fitted, it asks for the sources' first batches, with so many rows in all."""
+    def _trainer(self, classes: Any, first: FirstBatches, is_scored: bool) -> Trainer:
+        """If it isn't fitted, it asks for the sources' first batches.
+
+        In a run that ``is_scored`` it learns only its columns from them, so that they can test it.
+        """
 
 
 @dataclass(frozen=True)

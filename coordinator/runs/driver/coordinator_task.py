@@ -18,6 +18,7 @@ from ....protocol.coordinator import Coordinator, Output, Phase, RoundClosed
 from ....protocol.roster import Commit
 from ....protocol.rules import Rules
 from ....pubsub import Pub
+from ....workers.monitoring import Scoring
 from ....workers.sites.group_store import fetch_all
 from ....workers.sites.sending import send
 from ....workers.sites.topics import NEWS, REQUESTS, RESULTS
@@ -44,6 +45,7 @@ class CoordinatorPlan(NamedTuple):
     checkpointer: Checkpointer | None
     #: The coordinator's restarts before the checkpoint that the run resumes from.
     earlier_restarts: int
+    scoring: Scoring | None
 
 
 def _essentials(commit: Commit) -> tuple[object, ...]:
@@ -105,7 +107,8 @@ class _CoordinatorLoop:
                 self._commit(machine.commit)
             elif now >= self._news_at:
                 self._news_at = now + _NEWS_SECONDS
-                self._member.put(self._pub(NEWS), self._tally().progress(machine))
+                progress = self._tally().progress(machine, self._plan.scoring)
+                self._member.put(self._pub(NEWS), progress)
             else:
                 self._listen(min(machine.deadline, self._commit_at, self._news_at) - now)
         if not self._dismissed:
@@ -139,13 +142,14 @@ class _CoordinatorLoop:
             if self._dismissed:
                 return
             if isinstance(output, RoundClosed):
-                summaries.append(self._tally().record(output, self._plan.publish_estimate))
+                plan = self._plan
+                summaries.append(self._tally().record(output, plan.publish_estimate, plan.scoring))
                 self._history.append(dataclasses.replace(summaries[-1], estimate=None))
                 self._uncommitted += 1
                 if self._machine.needs_every_commit:
                     self._commit(output.commit, whole=False)
-                elif self._uncommitted >= HISTORY // 2:  # or the history would lose some
-                    self._commit_at = 0.0
+                elif output.changes or self._uncommitted >= HISTORY // 2:
+                    self._commit_at = 0.0  # an alarm mustn't wait, nor the history lose rounds
             elif not isinstance(output, m.Stop):  # the group says that, after the last commit
                 pub = self._pub(m.topic_of(output))
                 send(pub, output)

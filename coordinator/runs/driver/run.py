@@ -27,10 +27,12 @@ from ....workers.sites.group_store import fetch_all
 from ....workers.sites.site_clock import SiteTime
 from ..base.errors import RunError
 from ..base.journal import RunSnapshot
+from ..base.live import Alarm, Scores
 from ..base.plan import Launch, RunPlan
 from ..base.report import LostSite, Progress, Report, RoundSummary
 from ..base.run import Run, Summaries, estimate_of
 from ..base.sources import source_spec
+from .alarm_thread import AlarmThread
 from .group import ENDED, STOP_FEEDING, RunRecord
 from .news import RunNews
 from .tasks import site_task, submit_site
@@ -40,6 +42,8 @@ logger = logging.getLogger("driftsync")
 #: A link that breaks so often within so many seconds can't be had at all.
 _MOST_BREAKS, _BREAK_SECONDS = 10, 5.0
 _RETRY_SECONDS = 0.1
+#: A live model is fetched this often at most, and takes at most a twentieth of the time.
+_LIVE_SECONDS, _LIVE_PAUSE = 0.1, 20
 
 
 class _Fetched(NamedTuple):
@@ -73,6 +77,7 @@ class ClusterRun(Run):
         snapshot: Stash,
         stack: ExitStack,
         launch: Launch | None,
+        on_alarm: Callable[[Alarm], Any] | None,
     ) -> None:
         super().__init__(plan, launch.feeder if launch else None)
         start: RunSnapshot = launch.start if launch else snapshot.load()
@@ -84,7 +89,9 @@ class ClusterRun(Run):
         self._stack = stack
         self._owned = launch is not None and not launch.settings.detach
         self._began = launch.began if launch else None
-        self._progress = Progress(start.totals.rows, start.totals.rounds, start.totals.bytes)
+        totals, scores = start.totals, Scores.of(start.commit.tallies, plan.monitoring.scoring)
+        self._progress = Progress(totals.rows, totals.rounds, totals.bytes, scores=scores)
+        self._alarms = AlarmThread(on_alarm) if on_alarm else None
         self._summaries = Summaries(start.commit.round, launch.history if launch else ())
         self._passes = plan.passes
         self._checkpointer = plan.checkpointer if self._owned else None
@@ -160,6 +167,8 @@ class ClusterRun(Run):
         if not wait_interruptibly(self._ended.wait, timeout):
             raise TimeoutError(f"run {self.id} didn't end within {timeout} seconds")
         self._listener.join()
+        if self._alarms:
+            self._alarms.join(timeout)
         if self._error:
             raise self._error
 
@@ -183,6 +192,8 @@ class ClusterRun(Run):
                 self._final = self._final or self._report_of(None)
                 self._ended.set()
                 self._changed.notify_all()
+            if self._alarms:
+                self._alarms.close()
 
     def _follow_to_end(self) -> None:
         """Follow the run and conclude it. If the link to it breaks, make a new one."""
@@ -217,20 +228,33 @@ class ClusterRun(Run):
         return failure
 
     def _follow(self) -> None:
-        """Take the run's messages until it has ended, and save its commits meanwhile."""
+        """Take the run's messages until it has ended, and save and fetch its commits meanwhile."""
         period = self._checkpointer.seconds if self._checkpointer else math.inf
-        save_at = time.monotonic() + period
+        save_at, fetch_at = time.monotonic() + period, 0.0
         while True:
+            wake_at = min(save_at, fetch_at if self._is_live_model_behind else math.inf)
             with suppress(TimeoutError):
-                if (message := self._news.get(max(0.0, save_at - time.monotonic()))) == ENDED:
+                if (message := self._news.get(max(0.0, wake_at - time.monotonic()))) == ENDED:
                     return
                 self._take(message)
+            if self._is_live_model_behind and (began := time.monotonic()) >= fetch_at:
+                if record := self._group.ask("record", False):
+                    self._update_live_model(self._open(record))
+                fetch_at = began + max(_LIVE_SECONDS, _LIVE_PAUSE * (time.monotonic() - began))
             if time.monotonic() >= save_at:
                 record = self._group.ask("record", unless_round=self._saved_round)
                 if record and (error := self._save(self._open(record), record)):
                     self._error = error
                     self._group.ask("abandon", str(error))
                 save_at = time.monotonic() + period
+
+    @property
+    def _is_live_model_behind(self) -> bool:
+        return self._live is not None and self._live.round < self._last_round
+
+    def _update_live_model(self, fetched: _Fetched, is_final: bool = False) -> None:
+        if self._live:
+            self._live._follow(fetched.snapshot(), is_final)
 
     def _take(self, message: Progress | list[RoundSummary] | PrintedLine | bytes) -> None:
         if isinstance(message, Progress):
@@ -252,6 +276,8 @@ class ClusterRun(Run):
             if summary.round > self._last_round:
                 self._last_round = summary.round
                 self._summaries.add(self._news.with_estimate(summary))
+                if self._alarms:
+                    self._alarms.add(summary.alarms)
         with self._changed:
             self._changed.notify_all()
 
@@ -281,7 +307,8 @@ class ClusterRun(Run):
         with self._changed:
             self._last = last
             self._final = report = self._report_of(record)
-        self._progress = Progress(report.rows, report.rounds, report.bytes)
+        self._progress = Progress(report.rows, report.rounds, report.bytes, scores=report.scores)
+        self._update_live_model(last, is_final=True)
         self._add(report.history)  # the end can overtake the last summaries
 
     def _ask(self, method: str, *arguments: Any) -> Any:
@@ -304,6 +331,7 @@ class ClusterRun(Run):
                 fetched = self._open(record)
                 with self._changed:
                     self._last = self._last if self._final else fetched
+                self._update_live_model(fetched)
                 return record
         wait_interruptibly(self._ended.wait)
         return None

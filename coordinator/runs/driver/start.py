@@ -20,9 +20,11 @@ from ....cluster.task import Placement
 from ....common.pickling import TraceablePickler, pickled
 from ....common.stash import Stash
 from ....workers.sites.group_store import attach
+from ..base.live import Alarm
 from ..base.plan import Launch, RunPlan
 from ..base.report import RunStatus
 from ..base.run import Run
+from ..base.watching import ON_ALARM
 from .coordinator_task import COORDINATOR_TOPICS, CoordinatorPlan, coordinate
 from .group import RunGroup
 from .news import RunNews
@@ -68,11 +70,17 @@ def start_on_cluster(launch: Launch, client: Client | None) -> Run:
             submit_site(group, site, feed, own)
         if settings.detach:
             group.ask("detach")
-        return ClusterRun(plan, group, news, *stashes, stack.pop_all(), launch)
+        return ClusterRun(plan, group, news, *stashes, stack.pop_all(), launch, launch.on_alarm)
 
 
-def attach_run(run_id: str, client: Client | None = None) -> Run:
-    """The run with this id: one that is running, or a detached one that has ended lately."""
+def attach_run(
+    run_id: str, client: Client | None = None, *, on_alarm: Callable[[Alarm], Any] | None = None
+) -> Run:
+    """The run with this id: one that is running, or a detached one that has ended lately.
+
+    ``on_alarm`` is called with its alarms from now on.
+    """
+    ON_ALARM.check("on_alarm", on_alarm)
     with ExitStack() as stack:
         client = _lasting(stack) if client is None else client
         check_scheduler(client)
@@ -84,7 +92,10 @@ def attach_run(run_id: str, client: Client | None = None) -> Run:
             raise LookupError(f"the cluster has no run {run_id!r}; it has {known}")
         stack.callback(group.close)
         plan, start = (parcels.receive(parcel, group.ask) for parcel in found)
-        return ClusterRun(plan.load(), group, news, plan, start, stack.pop_all(), None)
+        loaded: RunPlan = plan.load()
+        if on_alarm and not loaded.monitoring.alarms:
+            raise ValueError(f"on_alarm would never be called: run {run_id} has no alarms")
+        return ClusterRun(loaded, group, news, plan, start, stack.pop_all(), None, on_alarm)
 
 
 def list_runs(client: Client | None = None) -> list[RunStatus]:
@@ -103,6 +114,7 @@ def _group_for(plan: RunPlan, launch: Launch, placement: Placement) -> RunGroup:
         plan.publish_estimate,
         plan.checkpointer if settings.detach else None,
         start.totals.coordinator_restarts,
+        plan.monitoring.scoring,
     )
     return RunGroup(
         plan.id,

@@ -20,6 +20,7 @@ from ..base.report import Progress, Report, RoundSummary
 from ..base.run import Run, Summaries, estimate_of
 from ..base.settings import SIMULATED_SITES
 from ..base.sources import source_spec
+from ..base.watching import sound
 from .simulation import Simulation
 
 
@@ -42,7 +43,8 @@ class SimulatedRun(Run):
 
     @property
     def progress(self) -> Progress:
-        return self._simulation.totals.progress(self._simulation.coordinator)
+        simulation = self._simulation
+        return simulation.totals.progress(simulation.coordinator, self._plan.monitoring.scoring)
 
     @property
     def report(self) -> Report:
@@ -121,11 +123,14 @@ class SimulatedRun(Run):
 
     def _run_until(self, condition: Callable[[], bool]) -> None:
         simulation = self._simulation
+        if self._feeder:
+            self._feeder.flush()
         try:
             while self._ended is None:
                 while simulation.summaries:
-                    self._summaries.add(simulation.summaries.popleft())
-                    self._save(final=False)
+                    self._take(simulation.summaries.popleft())
+                if self._ended is not None:  # on_alarm has ended it
+                    return
                 if simulation.finished:
                     self._end(None)
                 elif condition():
@@ -140,6 +145,14 @@ class SimulatedRun(Run):
         except (DivergedError, ValueError) as error:
             self._end(run_error("the coordinator", error))
 
+    def _take(self, summary: RoundSummary) -> None:
+        self._summaries.add(summary)
+        self._save(final=False)
+        if self._live:
+            self._live._follow(self._snapshot())
+        if self._launch.on_alarm:
+            sound(self._launch.on_alarm, summary.alarms)
+
     def _end(self, error: RunError | None) -> None:
         self._ended, self._error = time.monotonic(), error
         if self._feeder:
@@ -150,6 +163,8 @@ class SimulatedRun(Run):
             except RunError as failure:
                 self._error = self._error or failure
         self._release_folder()
+        if self._live:
+            self._live._follow(self._snapshot(), is_final=True)
 
     def _save(self, final: bool) -> None:
         checkpointer = self._plan.checkpointer

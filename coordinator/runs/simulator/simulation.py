@@ -112,7 +112,8 @@ class Simulation:
     def start_site(self, site: int, incarnation: int) -> None:
         trainer = copy.deepcopy(self.plan.trainer)
         trainer.join(site, self._store)
-        runner = Runner(self.specs[site], incarnation, self.plan.rules, trainer)
+        rules, monitoring = self.plan.rules, self.plan.monitoring
+        runner = Runner(self.specs[site], incarnation, rules, trainer, monitoring=monitoring)
         speed = self.timing.spread ** self.random.uniform(-1, 1)
         self.nodes[site] = Node(runner, self.timing.step * speed)
         self._all_nodes.setdefault(site, []).append(self.nodes[site])
@@ -150,7 +151,8 @@ class Simulation:
 
     def on_round(self, closed: RoundClosed) -> None:
         self.totals.seconds = self.now
-        self.summaries.append(self.totals.record(closed, self.plan.publish_estimate))
+        scoring = self.plan.monitoring.scoring
+        self.summaries.append(self.totals.record(closed, self.plan.publish_estimate, scoring))
 
     def reach_coordinator(self, notice: m.Notice, epoch: int) -> None:
         """Deliver a notice. ``epoch`` is that of the coordinator to which it was sent."""
@@ -182,7 +184,7 @@ class Simulation:
         runner.clock.switch(runner.pause, end)
         if runner.starved:
             notices += runner.machine.set_status(m.Status.IDLE)
-        self._send_up(notices, end)
+        self._send_up(notices + runner.tell_scores(end), end)
         self.at(end + runner.starved * self.timing.idle, self.take_turn, node)
 
     def delay(self) -> float:

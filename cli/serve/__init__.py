@@ -1,0 +1,1 @@
+"""``driftsync serve``: a run's model over HTTP."""

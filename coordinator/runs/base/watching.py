@@ -1,0 +1,53 @@
+"""From a user's keywords to what a run watches for, and from its alarms back to the user."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ....common.errors import InputError
+from ....common.parameters import parameter
+from ....common.settings import NONE, OneOf, Satisfies
+from ....workers.models.trainer import Trainer
+from ....workers.monitoring import Monitoring, Scoring
+from .live import Alarm
+
+ON_ALARM = Satisfies("a function that takes an alarm", callable) | NONE
+
+logger = logging.getLogger("driftsync")
+
+
+def metric_names(given: Any) -> list[str]:
+    names = [] if given is None else [given] if isinstance(given, str) else given
+    names = list(names) if isinstance(names, Iterable) else [names]
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"{parameter('metrics')} must be names such as 'accuracy', got {given!r}")
+    return names
+
+
+def plan_monitoring(
+    trainer: Trainer, names: list[str], positive: Any, alarms: Any, on_alarm: Any
+) -> Monitoring:
+    """Check the keywords of `start_run`. Only a compiled model has alarms unasked."""
+    alarms = OneOf("auto", True, False).check("alarms", alarms)
+    ON_ALARM.check("on_alarm", on_alarm)
+    if on_alarm and not alarms:
+        raise InputError(
+            f"{parameter('on_alarm')} is never called with {parameter('alarms', False)}"
+        )
+    if positive is not None and not names:
+        raise InputError(f"{parameter('positive')} has no effect without {parameter('metrics')}")
+    scoring = Scoring.of(names, trainer.output_kind(), positive) if names else None
+    if alarms == "auto":
+        alarms = bool(on_alarm or scoring or trainer.path == "kernel")
+    return Monitoring(scoring, bool(alarms))
+
+
+def sound(on_alarm: Callable[[Alarm], Any], alarms: Iterable[Alarm]) -> None:
+    """An exception in the user's function is logged: a broken pager mustn't end the training."""
+    for alarm in alarms:
+        try:
+            on_alarm(alarm)
+        except Exception:
+            logger.exception("on_alarm failed, and the run goes on. The alarm: %s", alarm)
