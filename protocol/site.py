@@ -36,7 +36,7 @@ from .replica import Model, Replica
 from .round import SiteCounter
 from .rules import DivergedError, Rules
 from .safe_functions import Zone
-from .tallies import Monitor
+from .tallies import RowMonitor
 from .wire import round_up
 
 
@@ -63,7 +63,7 @@ class Site:
         rules: Rules,
         model: Model,
         replayable: bool = True,
-        monitor: Monitor | None = None,
+        monitor: RowMonitor | None = None,
     ) -> None:
         self.site = site
         self.incarnation = incarnation

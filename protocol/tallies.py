@@ -20,7 +20,7 @@ from . import vectors
 RECENT_ROWS = 1000
 
 
-class Monitor(Protocol):
+class RowMonitor(Protocol):
     """What a site has found in the rows that aren't in E yet."""
 
     @property

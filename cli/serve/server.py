@@ -16,7 +16,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from ...common.errors import InputError, describe_error
-from ...coordinator.tables.served import FollowedRun, ServedModel
+from ...coordinator.tables.served import FollowedRun
 from ..flags import flag_speller
 from ..text import size
 from ..train import train
@@ -28,6 +28,7 @@ MOST_BODY_BYTES = 4_000_000
 _INLINE_BYTES = 16_000
 #: How often the directory is looked at, and how long a client may take over its request's body.
 _LOOK_SECONDS, _BODY_SECONDS = 0.25, 30.0
+_FREE_TURNS = 2
 
 
 class _Refusal(Exception):
@@ -36,9 +37,41 @@ class _Refusal(Exception):
         self.status = status
 
 
+class _RequestQueue:
+    """Answers together the requests that came while the last were being answered. None waits."""
+
+    def __init__(self, run: FollowedRun) -> None:
+        self._run = run
+        self._waiting: list[tuple[list[Any], asyncio.Future[dict[str, Any]]]] = []
+
+    def answer(self, records: list[Any]) -> asyncio.Future[dict[str, Any]]:
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            self._task = loop.create_task(self._answer_all())
+        self._waiting.append((records, future := loop.create_future()))
+        return future
+
+    async def _answer_all(self) -> None:
+        # A request takes a few turns of the loop to get here, and an answer to get out. Were each
+        # turn to ask the model, every request would wait for it that many times.
+        for _ in range(_FREE_TURNS):
+            await asyncio.sleep(0)
+        (requests, futures), self._waiting = zip(*self._waiting, strict=True), []
+        assert self._run.model is not None
+        try:
+            answers: list[Any] = self._run.model.answer_each(requests)
+        except Exception as error:  # or they would wait for ever
+            answers = [error] * len(futures)
+        for future, answer in zip(futures, answers, strict=True):
+            if not future.cancelled():
+                (future.set_exception if isinstance(answer, Exception) else future.set_result)(
+                    answer
+                )
+
+
 class _Routes:
     def __init__(self, run: FollowedRun, token: str | None) -> None:
-        self._run, self._metrics = run, ServerMetrics(run)
+        self._run, self._metrics, self._queue = run, ServerMetrics(run), _RequestQueue(run)
         self._token = None if token is None else token.encode()
 
     @web.middleware
@@ -67,12 +100,15 @@ class _Routes:
         body = await _body_of(request)
         if (model := self._run.model) is None:
             raise _Refusal(503, "the run has no model yet")
-        if len(body) <= _INLINE_BYTES:
-            text, rows = _answer(model, body)
-        else:
-            text, rows = await asyncio.to_thread(_answer, model, body)
-        self._metrics.rows.inc(rows)
-        return web.json_response(text=text)
+        try:
+            if len(body) <= _INLINE_BYTES:
+                answer = await self._queue.answer(_records_in(body))
+            else:
+                answer = await asyncio.to_thread(lambda: model.answer(_records_in(body)))
+        except InputError as error:  # its advice may be to train in another way
+            raise _Refusal(422, describe_error(error, flag_speller(train))) from None
+        self._metrics.rows.inc(len(answer["predictions"]))
+        return web.json_response(answer)
 
     async def health(self, request: web.Request) -> web.Response:
         """It needs no token, so it tells nothing of the data or the files."""
@@ -125,18 +161,14 @@ async def _body_of(request: web.Request) -> bytes:
     raise _Refusal(413, f"the body may have {size(MOST_BODY_BYTES)} at most: send fewer records")
 
 
-def _answer(model: ServedModel, body: bytes) -> tuple[str, int]:
-    """The answer in JSON, and its number of rows."""
+def _records_in(body: bytes) -> list[Any]:
     try:
         records: Any = json.loads(body)
     except (ValueError, RecursionError) as error:
         raise _Refusal(400, f"the body isn't JSON: {error}") from None
     if not isinstance(records, list):
         raise _Refusal(400, "the body must be an array of records, even for one: [{...}]")
-    try:
-        return json.dumps(model.answer(records)), len(records)
-    except InputError as error:  # its advice may be to train in another way
-        raise _Refusal(422, describe_error(error, flag_speller(train))) from None
+    return records
 
 
 def serve_until_interrupted(

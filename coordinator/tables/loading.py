@@ -60,7 +60,7 @@ def open_run(folder: Path) -> OpenedRun:
     try:
         reader = RunReader(folder)
     except InputError:
-        if (folder / RUN).exists() or not folder.is_dir():
+        if (folder / RUN).exists() or (folder / RESULT).exists() or not folder.is_dir():
             return _load_saved(RunReader(folder))  # it fails again, unless it has just been saved
         if (checkpoint := read_checkpoint(folder)) and (description := _describe(checkpoint)):
             return _load_checkpoint(checkpoint, description)

@@ -5,13 +5,15 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ...common.errors import InputError
-from ...workers.tables.json_records import encode_records
+from ...workers.tables.json_records import encode_records, may_join_others
 from .loading import NoModelYet, last_change, load_run
 from .saved_model import SavedModel, encoding_of
 
@@ -32,6 +34,22 @@ class ServedModel:
         # The first answer loads the compiled code, which no request should wait for.
         gaps = dict.fromkeys(field.name for field in encoding.fields)
         self.answer([[0] * encoding.matrix_width if encoding.matrix_kind else gaps])
+
+    def answer_each(self, requests: Sequence[Sequence[Any]]) -> list[dict[str, Any] | InputError]:
+        """The answers of `answer`. A call costs far more than a record, so they share one."""
+        records = [record for request in requests for record in request]
+        if len(requests) > 1 and may_join_others(records, self._encoding):
+            with suppress(InputError):  # only the bad request is to hear of it
+                whole, ends = self.answer(records), accumulate(map(len, requests), initial=0)
+                keys = [key for key in ("predictions", "probabilities") if whole[key] is not None]
+                return [whole | {key: whole[key][a:b] for key in keys} for a, b in pairwise(ends)]
+        return list(map(self._answer_or_error, requests))
+
+    def _answer_or_error(self, records: Sequence[Any]) -> dict[str, Any] | InputError:
+        try:
+            return self.answer(records)
+        except InputError as error:
+            return error
 
     def answer(self, records: Sequence[Any]) -> dict[str, Any]:
         """It raises `InputError` for a bad record."""

@@ -287,7 +287,8 @@ class Training:
         trainer = self.trainer(settings.draw_seed())
         trainer.is_on_stream = is_stream = self._following is not None
         if self._has_live_scores:
-            options["monitoring"] = Monitoring(self.live_scoring()[0], alarms=is_stream)
+            is_dealt = self._spec.site_by is None
+            options["monitoring"] = Monitoring(self.live_scoring()[0], is_stream, is_dealt)
         if self._following:
             return start_on_feeds(trainer, self._following.sites(settings), settings, **options)
         if isinstance(trainer, TableTrainer):

@@ -1,6 +1,8 @@
 import io
+import re
 import threading
 import warnings
+from dataclasses import replace
 
 import pytest
 from rich.console import Console
@@ -8,7 +10,8 @@ from rich.console import Console
 from driftsync.cli import display as module
 from driftsync.cli.display import Display
 from driftsync.cli.text import csv_text, size
-from driftsync.coordinator import Progress, RoundSummary
+from driftsync.coordinator import Alarm, Progress, Report, RoundSummary, Scores
+from tests.clusters import eventually
 
 NOW = Progress(rows=2500, rounds=12, bytes=3_400_000, zone_used=0.4)
 FIGURES = [
@@ -42,6 +45,25 @@ def test_progress_is_live_in_a_terminal_and_plain_elsewhere(terminal, monkeypatc
             display.round_closed(RoundSummary(1, 0, 2, 0, 0, 0.0, 0.0, loss, {}))
         assert screen.shows_figures.wait(30)
     assert ("\x1b[" in screen.getvalue()) == terminal
+
+
+def test_scores_are_shown_and_so_are_alarms_that_are_new(monkeypatch):
+    monkeypatch.setattr(module, "_PLAIN_SECONDS", 0.01)
+    scores, screen = (
+        Scores({"f1": 0.5, "roc_auc": None}, {"f1": 0.25, "roc_auc": 1}, 9, 99),
+        Screen(),
+    )
+    old, new = (
+        RoundSummary(n, 0, 2, 0, 0, 0.0, 0.0, 0.25, {}, alarms=(Alarm(n, 4000, 2000, 64, 0.1, 2),))
+        for n in (1, 2)
+    )
+    with Display(Console(file=screen)) as display:
+        so_far = Report(0, 2, 1, 0, 0, 0, 0.0, "kernel", {}, (old,))
+        display.follow(lambda: replace(NOW, scores=scores), 10_000, so_far)
+        display.round_closed(new)
+        eventually(lambda: "roc_auc undefined" in screen.getvalue())
+    assert "f1 0.5000 on the last 9 new rows and 0.2500 on all" in screen.getvalue()
+    assert re.findall("Alarm: .* site (.), from about row 4,000", screen.getvalue()) == ["2"]
 
 
 def test_a_warning_becomes_a_notice_in_plain_text():

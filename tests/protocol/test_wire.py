@@ -20,6 +20,10 @@ FIELDS = {
     "Logs": st.lists(st.tuples(st.text(max_size=5), st.floats(width=32, allow_nan=False))).map(
         tuple
     ),
+    "bytes": st.binary(max_size=300),
+    "Changes": st.lists(
+        st.builds(m.Change, *[st.integers(0, 2**63)] * 2, *[st.floats(allow_nan=False)] * 2)
+    ).map(tuple),
     "Mark": st.builds(m.Mark, positions, counts, counts),
 }
 messages = st.one_of(

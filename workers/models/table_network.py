@@ -130,7 +130,7 @@ class TableClassNetwork(TableNetwork):
 
     def _logits(self, X: Any) -> np.ndarray:
         outputs = self._outputs(X)
-        return np.pad(outputs, [(0, 0), (len(self.classes_) - outputs.shape[1], 0)])
+        return np.hstack([np.zeros_like(outputs), outputs]) if outputs.shape[1] == 1 else outputs
 
 
 def as_csr(X: Any) -> Any:

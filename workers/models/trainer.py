@@ -141,6 +141,9 @@ class Trainer(ABC):
     def renew(self) -> None:  # noqa: B027
         """The data has changed, so learn fast again. All sites hear so after one `begin_round`."""
 
+    def unlearn(self, loss: float) -> None:  # noqa: B027
+        """This site's data has changed, and the model's loss on it has risen to ``loss``."""
+
     def row_buffer(self) -> RowBuffer | None:
         """Something that checks single rows faster than `prepare`, which has had one already."""
         return None

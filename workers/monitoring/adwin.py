@@ -11,16 +11,20 @@ On independent values of one distribution, a test finds one with a probability o
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numba import float64, int64
 
-#: The most values in the window.
+from ..models import compile_once, read_only, writable
+
+#: The most values in the window. When it is full, its older half is dropped.
 WINDOW = 2**14
-#: The lengths that the newer part may have, each about √2 times the last.
-_LENGTHS = np.round(np.geomspace(8, WINDOW, 23)).astype(np.intp)
-_SHORTEST = int(_LENGTHS[0])
+#: The fewest values in a part. Each length of the newer part is about √2 times the last.
+_SHORTEST = 8
 
 
 class Cut(NamedTuple):
@@ -28,62 +32,77 @@ class Cut(NamedTuple):
 
     place: int
     noticed: int
-    #: The means of the raw values on either side, as far as the window reaches.
+    #: The means on either side, as far as the window reaches.
     before: float
     after: float
 
 
 class Adwin:
-    """Tests after each ``step`` values, all at once for those that are added together."""
+    """Tests after every ``step`` values.
 
-    def __init__(self, delta: float, step: int) -> None:
-        self._delta, self._step = delta, step
-        #: Running sums, from 0, of the values, their squares and the raw values.
-        self._sums = np.zeros((3, WINDOW + 1))
+    They may be of any size: it squeezes them between 0 and 1, around ``centre`` and by ``spread``.
+    """
+
+    def __init__(self, delta: float, step: int, centre: float, spread: float) -> None:
+        self._settings = delta, step, centre, spread
+        #: Running sums, from 0, of the squeezed values, their squares, and the values as given.
+        self._sums = np.zeros((WINDOW + 1, 3))
         self._size = self._dropped = 0
 
-    def add(self, values: np.ndarray, raw: np.ndarray) -> Cut | None:
+    def add(self, values: np.ndarray) -> Cut | None:
         """The first change, after which this detector is of no more use."""
-        for start in range(0, len(values), WINDOW // 2):
-            piece = slice(start, start + WINDOW // 2)
-            if cut := self._add(values[piece], raw[piece]):
-                return cut
+        while len(values):
+            if self._size == WINDOW:
+                self._size = half = WINDOW // 2
+                self._sums[: half + 1] = self._sums[half:] - self._sums[half]
+                self._dropped += half
+            taken, values = values[: WINDOW - self._size], values[WINDOW - self._size :]
+            if end := _kernel()(taken, self._sums, self._size, *self._settings):
+                return self._locate(end)
+            self._size += len(taken)
         return None
 
-    def _add(self, values: np.ndarray, raw: np.ndarray) -> Cut | None:
-        sums, step = self._sums, self._step
-        if self._size + len(values) > WINDOW:
-            old = self._size - WINDOW // 2
-            sums[:, : WINDOW // 2 + 1] = sums[:, old : self._size + 1] - sums[:, old, None]
-            self._size, self._dropped = WINDOW // 2, self._dropped + old
-        before, self._size = self._size, self._size + len(values)
-        added = sums[:, before : self._size + 1]
-        added[0, 1:], added[1, 1:], added[2, 1:] = values, values * values, raw
-        np.cumsum(added, axis=1, out=added)
-        first = before + step - (before + self._dropped) % step
-        ends = np.arange(first, self._size + 1, step)
-        ends = ends[ends >= 2 * _SHORTEST]
-        if not len(ends):
-            return None
-        n = ends[:, None]
-        older = np.maximum(n - _LENGTHS[self._size > _LENGTHS], _SHORTEST)
-        gap, harmonic = self._gaps(older, n)
-        variance = np.maximum(sums[1, n] / n - (sums[0, n] / n) ** 2, 0)
-        level = math.log(2 * math.log(self._size) / self._delta) / harmonic
-        found = (gap > np.sqrt(2 * variance * level) + 2 / 3 * level).any(axis=1)
-        return self._locate(int(ends[found.argmax()])) if found.any() else None
-
-    def _gaps(self, older: np.ndarray, n: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
-        """How far apart the means are if the first n values are split so, and m."""
-        sums, newer = self._sums[0], n - older
-        head = sums[older]
-        return np.abs(head / older - (sums[n] - head) / newer), older * newer / n
-
     def _locate(self, n: int) -> Cut:
-        """The split at which the means differ by the most standard errors."""
-        older = np.arange(1, n)
-        gap, harmonic = self._gaps(older, n)
-        place = int(older[np.argmax(gap * np.sqrt(harmonic))])
-        head, total = self._sums[2, [place, n]].tolist()
-        means = head / place, (total - head) / (n - place)
-        return Cut(self._dropped + place, self._dropped + n, *means)
+        """The split of the first n values at which the means differ by the most standard errors."""
+        older, heads, total = np.arange(1, n), self._sums[1:n], self._sums[n]
+        before, after = heads / older[:, None], (total - heads) / (n - older)[:, None]
+        best = int(np.argmax(np.abs(before - after)[:, 0] * np.sqrt(older * (n - older))))
+        means = float(before[best, 2]), float(after[best, 2])
+        return Cut(self._dropped + best + 1, self._dropped + n, *means)
+
+
+@functools.cache
+def _kernel() -> Callable[..., int]:
+    settings = float64, int64, float64, float64
+    return compile_once(_add, (read_only("f8"), writable("f8", 2), int64, *settings))
+
+
+def _add(
+    values: np.ndarray,
+    sums: np.ndarray,
+    n: int,
+    delta: float,
+    step: int,
+    centre: float,
+    spread: float,
+) -> int:
+    """Add to a window of n values. Returns its size when a test finds a change, or else 0."""
+    for value in values:
+        distance = value - centre
+        squeezed = 0.5 + 0.5 * distance / (abs(distance) + spread)
+        sums[n + 1, 0] = total = sums[n, 0] + squeezed
+        sums[n + 1, 1] = squares = sums[n, 1] + squeezed * squeezed
+        sums[n + 1, 2] = sums[n, 2] + value
+        n += 1
+        if n % step or n < 2 * _SHORTEST:
+            continue
+        variance = max(squares / n - (total / n) ** 2, 0.0)
+        confidence, newer = math.log(2 * math.log(n) / delta), _SHORTEST
+        while newer <= n - _SHORTEST:
+            older = n - newer
+            gap = abs(sums[older, 0] / older - (total - sums[older, 0]) / newer)
+            level = confidence * n / (older * newer)
+            if gap > math.sqrt(2 * variance * level) + 2 / 3 * level:
+                return n
+            newer += newer * 2 // 5
+    return 0

@@ -8,18 +8,22 @@ until it has a history of its own.
 
 from __future__ import annotations
 
-import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...protocol.messages import Change
 from ..models import Block, FrozenLoss, Trainer
-from .adwin import Adwin
+
+if TYPE_CHECKING:
+    from .adwin import Adwin
 
 #: The most false alarms to be expected in a row, if rows are independent and nothing changes.
 FALSE_ALARMS = 1e-6
-#: A test is made after every so many rows, and losses wait to be tested until they are of so many.
-_STEP_ROWS, _WAITING_ROWS = 32, 64
+#: A test is made after every so many rows.
+_STEP_ROWS = 32
+#: A copy's first losses show their usual size. They are at least so many, and of so many rows.
+_USUAL_LOSSES, _USUAL_ROWS = 4, 64
 #: The rows before the first copy, and the most between two, unless the model is large.
 _FIRST_ROWS, _LONGEST_PAUSE = 128, 8192
 #: Copying a model costs little beside training it on a row for every so many of its weights.
@@ -34,31 +38,32 @@ class _Watch:
     def __init__(self, loss: FrozenLoss, start: int) -> None:
         self.count = 0
         self._loss, self._start = loss, start
-        self._waiting: list[np.ndarray] = []
-        self._tested = start
+        self._first = np.empty(0)  # the losses that are to show what is usual
         self._adwin: Adwin | None = None
-        self._centre = self._spread = 0.0
 
     def see(self, block: Block, start: int, stop: int, rows: int) -> Change | None:
         """Take minibatches that end with the site's row ``rows``."""
-        self._waiting.append(losses := self._loss(block, start, stop))
+        losses = self._loss(block, start, stop)
         self.count += len(losses)
-        if rows < self._tested + _WAITING_ROWS or self.count < 4:
-            return None
-        raw, self._waiting, self._tested = np.concatenate(self._waiting), [], rows
-        rows_each = (rows - self._start) / self.count
+        rows_each = (rows - self._start) / max(1, self.count)
         if self._adwin is None:
-            self._centre = float(raw.mean())
-            self._spread = max(float(np.abs(raw - self._centre).mean()), 1e-12)
-            step = max(1, round(_STEP_ROWS / rows_each))
-            # Two copies may be watched at once, so each gets half of the false alarms.
-            self._adwin = Adwin(min(0.01, FALSE_ALARMS * step * rows_each / 2), step)
-        # ADWIN needs values from 0 to 1, and a loss has no bounds.
-        bounded = np.arctan((raw - self._centre) / self._spread) / math.pi + 0.5
-        if (cut := self._adwin.add(bounded, raw)) is None:
+            losses = self._first = np.append(self._first, losses)
+            if rows - self._start < _USUAL_ROWS or self.count < _USUAL_LOSSES:
+                return None
+            self._adwin = _test_for(losses, rows_each)
+        if (cut := self._adwin.add(losses)) is None:
             return None
         row, noticed = (self._start + round(rows_each * at) for at in (cut.place, cut.noticed))
         return Change(row, noticed, cut.before, cut.after)
+
+
+def _test_for(losses: np.ndarray, rows_each: float) -> Adwin:
+    from .adwin import Adwin  # only a process that watches for changes imports numba
+
+    step, centre = max(1, round(_STEP_ROWS / rows_each)), float(losses.mean())
+    # Two copies may be watched at once, so each gets half of the false alarms.
+    delta = min(0.01, FALSE_ALARMS * step * rows_each / 2)
+    return Adwin(delta, step, centre, max(float(np.abs(losses - centre).mean()), 1e-12))
 
 
 class Detector:

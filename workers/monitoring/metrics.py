@@ -30,8 +30,8 @@ from ..models import Detail, OutputKind, Predictions, log_softmax
 _BINS, _UNIT, _REACH = 512, 0.25, 9.0
 
 
-class _Sums(NamedTuple):
-    """A regression's tallies, as means. Here and in `_Counts`, each array has a row a tally."""
+class _ErrorSums(NamedTuple):
+    """A regression's tallies, as means. Here and in `_ClassSums`, each array has a row a tally."""
 
     y: np.ndarray
     y_squared: np.ndarray
@@ -46,7 +46,7 @@ class _Sums(NamedTuple):
         return np.where(variance > 1e-13 * self.y_squared, variance, np.nan)
 
 
-class _Counts(NamedTuple):
+class _ClassSums(NamedTuple):
     """A classification's tallies."""
 
     rows: np.ndarray
@@ -74,7 +74,7 @@ _BY_CLASS: dict[str, Callable[..., np.ndarray]] = {
 }
 
 
-def _averaged(name: str, average: str, c: _Counts) -> np.ndarray:
+def _averaged(name: str, average: str, c: _ClassSums) -> np.ndarray:
     columns = c.right, c.actual, c.predicted
     if average == "_micro":
         return _BY_CLASS[name](*(column.sum(axis=1) for column in columns))
@@ -85,7 +85,7 @@ def _averaged(name: str, average: str, c: _Counts) -> np.ndarray:
     return np.average(scores, axis=1, weights=weights)
 
 
-def _matthews(c: _Counts) -> np.ndarray:
+def _matthews(c: _ClassSums) -> np.ndarray:
     def excess(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
         return c.rows * total - (a * b).sum(axis=1)
 
@@ -93,19 +93,19 @@ def _matthews(c: _Counts) -> np.ndarray:
     return _share(excess(c.actual, c.predicted, c.right.sum(axis=1)), np.sqrt(spreads))
 
 
-def _roc_auc(c: _Counts) -> np.ndarray:
+def _roc_auc(c: _ClassSums) -> np.ndarray:
     below = c.negatives.cumsum(axis=1)
     pairs = below[:, -1] * c.positives.sum(axis=1)
     return (c.positives * (below - c.negatives / 2)).sum(axis=1) / pairs
 
 
-def _average_precision(c: _Counts) -> np.ndarray:
+def _average_precision(c: _ClassSums) -> np.ndarray:
     positives, negatives = c.positives[:, ::-1], c.negatives[:, ::-1]
     found = positives.cumsum(axis=1)
     return (positives * _share(found, found + negatives.cumsum(axis=1))).sum(axis=1) / found[:, -1]
 
 
-_OF_NUMBERS: dict[str, Callable[[_Sums], np.ndarray]] = {
+_OF_NUMBERS: dict[str, Callable[[_ErrorSums], np.ndarray]] = {
     "r2": lambda s: 1 - s.error_squared / s.variance,
     "explained_variance": lambda s: 1 - (s.error_squared - s.error**2) / s.variance,
     "neg_mean_squared_error": lambda s: -s.error_squared,
@@ -113,11 +113,11 @@ _OF_NUMBERS: dict[str, Callable[[_Sums], np.ndarray]] = {
     "neg_mean_absolute_error": lambda s: -s.error_size,
 }
 _OF_RANKS = {"roc_auc": _roc_auc, "average_precision": _average_precision}
-_OF_PROBABILITIES: dict[str, Callable[[_Counts], np.ndarray]] = {
+_OF_PROBABILITIES: dict[str, Callable[[_ClassSums], np.ndarray]] = {
     "neg_log_loss": lambda c: -c.log_loss / c.rows,
     "neg_brier_score": lambda c: -c.brier / c.rows,
 }
-_OF_CLASSES: dict[str, Callable[[_Counts], np.ndarray]] = {
+_OF_CLASSES: dict[str, Callable[[_ClassSums], np.ndarray]] = {
     "accuracy": lambda c: c.right.sum(axis=1) / c.rows,
     "balanced_accuracy": lambda c: np.average(_share(c.right, c.actual), 1, c.actual > 0),
     "matthews_corrcoef": _matthews,
@@ -201,10 +201,10 @@ class Scoring:
             if n := self.n_classes:
                 ends = 3, 3 + n, 3 + 2 * n, 3 + 3 * n, 3 + 3 * n + _BINS, None
                 blocks = (tallies[:, slice(*span)] for span in pairwise(ends))
-                counts = _Counts._make((*tallies[:, :3].T, *blocks, self.positive))
+                counts = _ClassSums._make((*tallies[:, :3].T, *blocks, self.positive))
                 columns = [_OF_CLASSES[name](counts) for name in self.metrics]
             else:
-                sums = _Sums(*(tallies[:, 1:] / tallies[:, :1]).T)
+                sums = _ErrorSums(*(tallies[:, 1:] / tallies[:, :1]).T)
                 columns = [_OF_NUMBERS[name](sums) for name in self.metrics]
         return [
             {

@@ -22,13 +22,15 @@ class Monitoring:
 
     scoring: Scoring | None = None
     alarms: bool = False
+    #: Whether the sites take a stream's rows in turn, so that a site's row tells the stream's.
+    rows_are_dealt: bool = False
 
     def __bool__(self) -> bool:
         return self.alarms or self.scoring is not None
 
 
 class SiteMonitor:
-    """The protocol's `Monitor`. It trains in its trainer's place, on rows that are new."""
+    """The protocol's `RowMonitor`. It trains in its trainer's place, on rows that are new."""
 
     _waiting: list[Predictions]
     _tally: np.ndarray | None
@@ -60,6 +62,8 @@ class SiteMonitor:
             end = rows + int(bounds[stop] - bounds[start])
             if change := self._detector.see(block, start, stop, end):
                 self._changes, self._detector = (*self._changes, change), None
+                if change.is_rise:
+                    trainer.unlearn(change.loss_after)
         trainer.tests_first = False
         return trained
 

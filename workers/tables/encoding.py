@@ -145,7 +145,7 @@ class Encoding:
         if not self.is_sparse:
             dense = [block.toarray() if sparse.issparse(block) else block for block in blocks]
             return np.ascontiguousarray(dense[0]) if len(dense) == 1 else np.hstack(dense)
-        blocks = [sparse.csr_matrix(block) for block in blocks]
+        blocks = [b if isinstance(b, sparse.csr_matrix) else sparse.csr_matrix(b) for b in blocks]
         return blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csr")
 
     @cached_property

@@ -35,6 +35,17 @@ def encode_records(records: Sequence[Any], encoding: Encoding, first_row: int) -
     return encoding.encode(Cells(columns, len(records)))
 
 
+def may_join_others(records: Sequence[Any], encoding: Encoding) -> bool:
+    """Whether these can't change how other records are read, as a number's decimal comma would."""
+    texts = {field.name for field in encoding.fields if field.kind != "number"}
+    return not any(
+        isinstance(value, str) and ("," in value or "." in value) and name not in texts
+        for record in records
+        if isinstance(record, dict)
+        for name, value in record.items()
+    )
+
+
 def _value_by_another_name(record: dict[str, Any], name: str, row: int) -> Any:
     try:
         return record[ColumnNames(record, "it").find(name)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from datetime import date
 from typing import Any
@@ -12,8 +13,8 @@ from ..models import LARGEST_PLAIN, Labelled
 from . import spelling
 from .cells import Field
 
-_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32})
-_TEXTS = frozenset({str, np.str_, type(None), *_NUMBERS})
+_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, type(None)})
+_TEXTS = frozenset({str, np.str_, *_NUMBERS})
 
 
 class RecordRows(Labelled):
@@ -25,7 +26,9 @@ class RecordRows(Labelled):
         self._texts = [field.name for field in fields if field.kind == "text"]
         self._dates = [field for field in fields if field.kind == "date"]
         self._names = frozenset(field.name for field in fields)
-        self._rows: list[tuple[list[Any], list[Any]]] = []
+        # Row after row. A list for each would keep the garbage collector busy.
+        self._number_cells: list[Any] = []
+        self._other_cells: list[Any] = []
 
     @staticmethod
     def covers(fields: Sequence[Field]) -> bool:
@@ -42,10 +45,7 @@ class RecordRows(Labelled):
             if self._names.isdisjoint(x):
                 return False
         numbers, others = list(map(x.get, self._numbers)), list(map(x.get, self._texts))
-        for value in numbers:
-            if value is not None and (type(value) not in _NUMBERS or abs(value) > LARGEST_PLAIN):
-                return False
-        if not _TEXTS.issuperset(map(type, others)):
+        if not (_are_plain(numbers) and _TEXTS.issuperset(map(type, others))):
             return False
         for field in self._dates:
             value = x.get(field.name)
@@ -55,18 +55,30 @@ class RecordRows(Labelled):
                 return False
         if not self._add_target(y):
             return False
-        self._rows.append((numbers, others))
+        self._number_cells += numbers
+        self._other_cells += others
         return True
 
     def take(self) -> tuple[Any, np.ndarray] | None:
         import pandas as pd
 
-        if not self._rows:
+        if not self._targets:
             return None
-        (numbers, others), self._rows = zip(*self._rows, strict=True), []
-        names = [*self._texts, *(field.name for field in self._dates)]
-        frames = (
-            pd.DataFrame(np.array(numbers, float), columns=self._numbers),
-            pd.DataFrame(others, columns=names, dtype=object),
-        )
-        return pd.concat(frames, axis=1), self._take_targets()
+        y, names = self._take_targets(), [*self._texts, *(field.name for field in self._dates)]
+        numbers = np.array(self._number_cells, float).reshape(len(y), len(self._numbers))
+        columns: dict[str, Any] = dict(zip(self._numbers, numbers.T, strict=True))
+        for place, name in enumerate(names):
+            columns[name] = pd.Series(self._other_cells[place :: len(names)], dtype=object)
+        self._number_cells, self._other_cells = [], []
+        return pd.DataFrame(columns), y
+
+
+def _are_plain(numbers: list[Any]) -> bool:
+    """Whether each is a gap or a number that isn't huge. A row without gaps takes one call."""
+    try:
+        if math.hypot(*numbers) < LARGEST_PLAIN:
+            return True
+    except (TypeError, OverflowError):
+        pass  # `suppress` would take as long as all the rest
+    is_typed = _NUMBERS.issuperset(map(type, numbers))
+    return is_typed and not any(abs(value) > LARGEST_PLAIN for value in filter(None, numbers))

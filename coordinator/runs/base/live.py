@@ -65,10 +65,16 @@ class Alarm:
     loss_after: float
 
     @classmethod
-    def all_of(cls, closed: RoundClosed) -> tuple[Alarm, ...]:
+    def all_of(cls, closed: RoundClosed, rows_are_dealt: bool) -> tuple[Alarm, ...]:
         commit = closed.commit
+
+        def among_all(site: int, row: int) -> int:
+            if rows_are_dealt:
+                return row * len(commit.marks)
+            return row * commit.rows // commit.marks[site].rows
+
         return tuple(
-            cls(site, row * commit.rows // commit.marks[site].rows, row, noticed - row, *losses)
+            cls(site, among_all(site, row), row, noticed - row, *losses)
             for site, changes in closed.changes.items()
             for row, noticed, *losses in changes
         )

@@ -34,7 +34,7 @@ def test_a_learner_is_trained_corrected_and_measured():
     trainer = make_trainer(Summing())
     data, zone = begin(trainer, ([[1, 1], [1, 2]],), correction=np.array([1.0, 1.0]))
     trained = trainer.train(Block(data, np.array([0, 2])), 0, 1, 0.0)
-    assert trained == (1, pytest.approx(5 - zone.radius), 1.0, 2, False)
+    assert trained == (1, pytest.approx(5 - zone.radius), 1.0, 2, False, None)
     assert (trainer.path, trainer.get_state().tolist()) == ("learn", [3, 4])
 
 

@@ -48,6 +48,17 @@ def test_a_killed_coordinator_restarts_and_each_row_is_trained_on_once(stage, ph
     assert (losses(run), run.report.coordinator_restarts) == ([], 1)
 
 
+@pytest.mark.parametrize("victim", ["site", "coordinator"])
+def test_live_scores_count_each_row_once_through_a_kill(stage, victim):
+    learner = Saboteur(stage.fuse(), "collection", stage.coordinator if victim != "site" else None)
+    learner.predict = lambda X: X[:, 0]  # so a row's error is its number
+    run = start_sabotaged(stage, learner, metrics="neg_mean_absolute_error", alarms=False)
+    assert_each_row_once(run)
+    scores = run.report.scores
+    assert (scores.rows, *scores.overall.values()) == (2 * SHARE, 0.5 - SHARE)
+    assert len(losses(run)) + run.report.coordinator_restarts == 1
+
+
 @pytest.mark.parametrize(("compression", "victim"), [("int8", "site"), ("int4", "coordinator")])
 def test_a_compressed_run_recovers_with_every_row(stage, compression, victim):
     learner = Saboteur(stage.fuse(), "collection", stage.coordinator if victim != "site" else None)
