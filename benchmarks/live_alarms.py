@@ -62,10 +62,12 @@ def report_on(change: str, model: str, seed: int, rows_after: int) -> Report:
 
 
 def delay(change: str, model: str, seed: int) -> float:
-    """The rows a site that E held beyond the change, when the first alarm was announced."""
-    history = report_on(change, model, seed, WINDOWS[-1]).history
-    rows = [one.rows for one in history if any(alarm.row > 0.95 * BEFORE for alarm in one.alarms)]
-    return (min(rows, default=np.inf) - BEFORE) / SITES
+    """The rows after the change that the first site to raise an alarm had when it was announced."""
+    for summary in report_on(change, model, seed, WINDOWS[-1]).history:
+        rows = [summary.scores.sites[alarm.site].rows - BEFORE / SITES for alarm in summary.alarms]
+        if rows and min(rows) > 0:
+            return min(rows)
+    return np.inf
 
 
 def our_recovery(change: str, model: str, seed: int) -> list[float]:

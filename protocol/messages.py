@@ -35,6 +35,8 @@ class Change(NamedTuple):
     noticed: int
     loss_before: float
     loss_after: float
+    #: Whether the sites take one stream's rows in turn, so that the site's row tells the stream's.
+    is_dealt: bool = False
 
     @property
     def is_rise(self) -> bool:

@@ -24,7 +24,7 @@ Encoded = bytes | tuple[bytes, Packed]
 #: A vector of this many bytes is large.
 _LARGE = 2**17
 _FLOAT, _DOUBLE = struct.Struct("<f"), struct.Struct("<d")
-_BITS, _CHANGE = struct.Struct("<I"), struct.Struct("<QQdd")
+_BITS, _CHANGE = struct.Struct("<I"), struct.Struct("<QQdd?")
 _LARGEST = 3.4028234663852886e38
 
 

@@ -47,7 +47,7 @@ def _plot(chart: Chart, drawn: list[tuple[Series, np.ndarray]], notes: list[str]
     xs = chart.x.values
     across = scale_for(xs[np.isfinite(xs)], chart.x.unit, fit=True)
     values = np.concatenate([series.values[rows] for series, rows in drawn])
-    up = scale_for(values, chart.y_unit, chart.may_be_log)
+    up = scale_for(values, chart.y_unit, chart.may_be_log, from_zero=not chart.fits_y)
     marks: list[str] = []
     legend: list[tuple[str, str]] = []
     hovers: list[tuple[float, float, str]] = []

@@ -42,6 +42,8 @@ class Chart:
     y_unit: Unit = "number"
     #: Whether to use a log scale if a few values dwarf the others.
     may_be_log: bool = False
+    #: Whether the y axis needn't reach 0.
+    fits_y: bool = False
     #: The round of each x, for the values on hover.
     rounds: np.ndarray | None = None
 

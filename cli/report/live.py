@@ -55,7 +55,7 @@ def _charts(metrics: list[str], table: np.ndarray) -> Iterator[Chart]:
         if has_alarm.any():
             series.append(Series("alarm", np.where(has_alarm, recent, np.nan), "points"))
         x = Axis("new rows", "count", rows)
-        yield Chart(f"Live {metric}", caption, x, series, metric, rounds=rounds)
+        yield Chart(f"Live {metric}", caption, x, series, metric, fits_y=True, rounds=rounds)
 
 
 def _by_site(scores: Mapping[str, Any], names: Mapping[str, str]) -> Grid:

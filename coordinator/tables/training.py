@@ -287,8 +287,7 @@ class Training:
         trainer = self.trainer(settings.draw_seed())
         trainer.is_on_stream = is_stream = self._following is not None
         if self._has_live_scores:
-            is_dealt = self._spec.site_by is None
-            options["monitoring"] = Monitoring(self.live_scoring()[0], is_stream, is_dealt)
+            options["monitoring"] = Monitoring(self.live_scoring()[0], alarms=is_stream)
         if self._following:
             return start_on_feeds(trainer, self._following.sites(settings), settings, **options)
         if isinstance(trainer, TableTrainer):

@@ -22,7 +22,9 @@ FIELDS = {
     ),
     "bytes": st.binary(max_size=300),
     "Changes": st.lists(
-        st.builds(m.Change, *[st.integers(0, 2**63)] * 2, *[st.floats(allow_nan=False)] * 2)
+        st.builds(
+            m.Change, *[st.integers(0, 2**63)] * 2, *[st.floats(allow_nan=False)] * 2, st.booleans()
+        )
     ).map(tuple),
     "Mark": st.builds(m.Mark, positions, counts, counts),
 }

@@ -144,14 +144,14 @@ class KernelTrainer(EstimatorTrainer):
         classifies = self._adapter.classes is not None
 
         def losses(block: Block, start: int, stop: int) -> np.ndarray:
-            if block.bounds[start] == block.bounds[stop]:
+            if not (rows := block.rows_between(start, stop)):
                 return np.empty(0)
-            whole = block.order is None and block.bounds[stop] - block.bounds[start] == len(
-                block.data
-            )
-            X = block.data.X if whole else block.minibatch(start, stop - start).X
-            logits = one_vs_rest(X @ weights + intercepts)
-            return Predictions.of(block, start, stop, logits).losses(classifies)
+            check_width(block.data.X, len(weights), start)
+            is_whole = block.order is None and rows == len(block.data)  # SciPy slices slowly
+            X = block.data.X if is_whole else block.minibatch(start, stop - start).X
+            with np.errstate(invalid="ignore", over="ignore"):  # training will say what is wrong
+                logits = one_vs_rest(X @ weights + intercepts)
+                return Predictions.of(block, start, stop, logits).losses(classifies)
 
         return losses
 

@@ -181,6 +181,15 @@ class Block:
     def kernel_order(self) -> np.ndarray:
         return IN_ORDER if self.order is None else np.ascontiguousarray(self.order, np.int64)
 
+    def rows_between(self, start: int, stop: int) -> int:
+        return int(self.bounds[stop] - self.bounds[start])
+
+    def index_after(self, start: int, rows: int) -> int:
+        """The end of the fewest minibatches from ``start`` that hold so many rows: one at least."""
+        return min(
+            len(self), max(start + 1, int(self.bounds.searchsorted(self.bounds[start] + rows)))
+        )
+
     def minibatch(self, index: int, count: int = 1) -> Any:
         """One minibatch, or so many as one."""
         if not isinstance(self.data, Rows):

@@ -52,21 +52,17 @@ class StepwiseTrainer(Trainer):
         predicts = self._predicts
         classifies = predicts and self.output_kind().classes is not None
 
-        def losses(block: Block, start: int, stop: int) -> np.ndarray:
+        def losses(block: Block, index: int) -> np.ndarray:
             if predicts:
-                found = twin._test(block, start)
+                found = twin._test(block, index)
                 return found.losses(classifies) if found else np.empty(0)
-            loss, weight = twin._learn_minibatch(block, start)
+            loss, weight = twin._learn_minibatch(block, index)
             twin._set_state(state.copy())
-            if (
-                not weight
-                and self.path == "learn"
-                and block.bounds[start + 1] > block.bounds[start]
-            ):
-                raise BatchError("alarms watch the loss, but learn() returns none", start)
+            if not weight and self.path == "learn" and block.rows_between(index, index + 1):
+                raise BatchError("alarms watch the loss, but learn() returns none", index)
             return np.array([loss / weight] if weight else [])
 
-        return losses
+        return lambda block, *span: np.concatenate([losses(block, i) for i in range(*span)])
 
     def begin_round(
         self, zone: Zone, state: np.ndarray, correction: np.ndarray | None, rows: int, sites: int
@@ -93,7 +89,7 @@ class StepwiseTrainer(Trainer):
         return Trained(1, phi, loss, weight, predictions=predictions)
 
     def _test(self, block: Block, index: int) -> Predictions | None:
-        if block.bounds[index + 1] == block.bounds[index]:
+        if not block.rows_between(index, index + 1):
             return None
         try:
             return self._predict(block.minibatch(index))
@@ -103,7 +99,7 @@ class StepwiseTrainer(Trainer):
 
     def _learn_minibatch(self, block: Block, index: int) -> tuple[float, float]:
         """Returns the summed loss, and the weight of the rows behind it."""
-        rows = int(block.bounds[index + 1] - block.bounds[index])
+        rows = block.rows_between(index, index + 1)
         batch = block.minibatch(index)
         try:
             loss = self._learn(batch, rows) if rows else None

@@ -22,8 +22,6 @@ class Monitoring:
 
     scoring: Scoring | None = None
     alarms: bool = False
-    #: Whether the sites take a stream's rows in turn, so that a site's row tells the stream's.
-    rows_are_dealt: bool = False
 
     def __bool__(self) -> bool:
         return self.alarms or self.scoring is not None
@@ -42,6 +40,8 @@ class SiteMonitor:
         self._scoring, self._alarms, self._trainer = monitoring.scoring, monitoring.alarms, trainer
         #: Whether there are scores that nobody has been told.
         self.has_news = False
+        #: Whether the site's latest rows were its turn of one stream's. See `Change`.
+        self.is_dealt = False
         self.forget()
 
     @property
@@ -50,21 +50,24 @@ class SiteMonitor:
 
     def train(self, block: Block, start: int, stop: int, phi_limit: float, rows: int) -> Trained:
         """As `Trainer.train`, at a site that has had so many ``rows``."""
-        trainer, bounds = self._trainer, block.bounds
-        if bounds[stop] - bounds[start] > _MOST_ROWS:
-            stop = int(bounds.searchsorted(bounds[start] + _MOST_ROWS))
+        trainer, reach = self._trainer, rows + _MOST_ROWS
         trainer.tests_first = self._scoring is not None
+        if self._alarms and rows >= trainer.known_rows:
+            detector = self._detector = self._detector or Detector(trainer, rows)
+            if rows >= detector.reach:
+                detector.look_ahead(block, start, _MOST_ROWS)
+            reach = detector.reach
+        stop = min(stop, block.index_after(start, reach - rows))
         trained = trainer.train(block, start, stop, phi_limit)
+        trainer.tests_first = False
         if trained.predictions and len(trained.predictions.y):
             self._keep(trained.predictions)
-        if self._alarms and rows >= trainer.known_rows:
-            stop, self._detector = start + trained.steps, self._detector or Detector(trainer, rows)
-            end = rows + int(bounds[stop] - bounds[start])
-            if change := self._detector.see(block, start, stop, end):
-                self._changes, self._detector = (*self._changes, change), None
-                if change.is_rise:
-                    trainer.unlearn(change.loss_after)
-        trainer.tests_first = False
+        change = self._detector and self._detector.change
+        if change and rows + block.rows_between(start, start + trained.steps) >= reach:
+            self._changes += (change._replace(is_dealt=self.is_dealt),)
+            self._detector = None
+            if change.is_rise:
+                trainer.unlearn(change.loss_after)
         return trained
 
     def peek(self) -> bytes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -31,6 +31,8 @@ class Segment:
     last: bool = False
     #: Whether its rows were trained on in an earlier pass, so that they can't test the model.
     repeated: bool = False
+    #: Whether its rows are this site's turn of a stream that is dealt out to all.
+    dealt: bool = False
 
     def position(self, minibatches: int) -> Position:
         return (*self.origin[:-1], self.origin[-1] + minibatches)
@@ -158,7 +160,7 @@ class PushedFeed:
         for segment in self.read(start):
             if segment and segment.origin[0] < start:
                 bounds = segment.block.bounds[start - segment.origin[0] :]
-                segment = Segment(Block(segment.block.data, bounds), (start,))
+                segment = replace(segment, block=Block(segment.block.data, bounds), origin=(start,))
             yield segment
 
 

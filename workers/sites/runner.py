@@ -155,7 +155,7 @@ class Runner:
         stop = min(len(block), start + min(most, machine.allowance))
         try:
             if self._monitor and not segment.repeated:
-                rows = machine.mark.rows
+                rows, self._monitor.is_dealt = machine.mark.rows, segment.dealt
                 trained = self._monitor.train(block, start, stop, machine.phi_limit, rows)
             else:
                 trained = self.trainer.train(block, start, stop, machine.phi_limit)
@@ -166,7 +166,7 @@ class Runner:
         mark = m.Mark(
             segment.position(stop),
             machine.mark.steps + trained.steps,
-            machine.mark.rows + int(block.bounds[stop] - block.bounds[start]),
+            machine.mark.rows + block.rows_between(start, stop),
         )
         if stop == len(block) or trained.last:
             self._segment = None

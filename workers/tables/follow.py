@@ -160,7 +160,8 @@ class FollowFeed:
                 y = target.encode(mine.columns[target.field])
                 data, n_rows = prepare(Rows(encoding.encode(mine), y))
                 bounds = np.append(np.arange(0, n_rows, batch), n_rows)
-                yield Segment(Block(data, bounds), (*origin, start // batch))
+                dealt = self.router.site_by is None
+                yield Segment(Block(data, bounds), (*origin, start // batch), dealt=dealt)
 
     def _with_known_labels(
         self, piece: Piece, cells: Cells, rows: np.ndarray, spool: Spool

@@ -44,11 +44,11 @@ class Backlog:
         self._entries: deque[_FedSegment] = deque()
         self._changed = threading.Condition()
 
-    def add(self, block: Block) -> None:
+    def add(self, block: Block, dealt: bool) -> None:
         data = block.data
         size = _BLOCK_BYTES + (data.nbytes if isinstance(data, Rows) else len(pickle.dumps(data)))
         with self._changed:
-            segment = Segment(block, (self.steps,))
+            segment = Segment(block, (self.steps,), dealt=dealt)
             self.steps += len(block)
             self.size += size
             self._entries.append(_FedSegment(self.steps, segment, size))
@@ -200,10 +200,12 @@ class Feeder:
             starts, sizes = bounds[:-1], np.diff(bounds)
             for first in range(min(k, len(sizes))):
                 block = _block_of(data, starts[first::k], sizes[first::k])
-                backlogs[(turn + first) % k].add(block)
+                backlogs[(turn + first) % k].add(block, dealt=site is None)
             self._turn += len(sizes) * (site is None)
         else:
-            backlogs[turn % k].add(Block(copy.deepcopy(data), np.array([0, n_rows])))
+            backlogs[turn % k].add(
+                Block(copy.deepcopy(data), np.array([0, n_rows])), dealt=site is None
+            )
             self._turn += site is None
         self._measure()
 

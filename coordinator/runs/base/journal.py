@@ -15,7 +15,7 @@ from .live import Alarm, Scores
 from .report import LostSite, Progress, Report, RoundSummary
 
 if TYPE_CHECKING:
-    from ....workers.monitoring import Monitoring, Scoring
+    from ....workers.monitoring import Scoring
 
 #: A run warns if it misses its budget by more than this share.
 _TOLERANCE = 0.2
@@ -37,13 +37,13 @@ class Totals:
     alarms: int = 0
 
     def record(
-        self, closed: RoundClosed, with_estimate: bool, monitoring: Monitoring
+        self, closed: RoundClosed, with_estimate: bool, scoring: Scoring | None
     ) -> RoundSummary:
         """Count a closed round, and return its summary."""
         self.rows, self.rounds = closed.commit.rows, closed.commit.round
         self.subrounds += closed.subrounds
         self.short_rounds += closed.used_up and closed.mean_steps <= 1.5
-        self.alarms += len(alarms := Alarm.all_of(closed, monitoring.rows_are_dealt))
+        self.alarms += len(alarms := Alarm.all_of(closed))
         logged = {site: (logs["loss"], 1.0) for site, logs in closed.logs.items() if "loss" in logs}
         losses = closed.losses or logged
         weight = sum(weight for _, weight in losses.values())
@@ -61,7 +61,7 @@ class Totals:
             estimate=closed.commit.estimate if with_estimate else None,
             threshold=closed.threshold,
             site_logs=closed.logs,
-            scores=Scores.of(closed.commit.tallies, monitoring.scoring),
+            scores=Scores.of(closed.commit.tallies, scoring),
             alarms=alarms,
         )
 

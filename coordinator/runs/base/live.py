@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ....protocol.messages import Change
 from ....protocol.tallies import Tallies, current_sites
 
 if TYPE_CHECKING:
@@ -65,18 +66,25 @@ class Alarm:
     loss_after: float
 
     @classmethod
-    def all_of(cls, closed: RoundClosed, rows_are_dealt: bool) -> tuple[Alarm, ...]:
+    def all_of(cls, closed: RoundClosed) -> tuple[Alarm, ...]:
         commit = closed.commit
 
-        def among_all(site: int, row: int) -> int:
-            if rows_are_dealt:
-                return row * len(commit.marks)
-            return row * commit.rows // commit.marks[site].rows
+        def among_all(site: int, change: Change) -> int:
+            if change.is_dealt:
+                return change.row * len(commit.marks)
+            return change.row * commit.rows // commit.marks[site].rows
 
         return tuple(
-            cls(site, among_all(site, row), row, noticed - row, *losses)
+            cls(
+                site,
+                among_all(site, one),
+                one.row,
+                one.noticed - one.row,
+                one.loss_before,
+                one.loss_after,
+            )
             for site, changes in closed.changes.items()
-            for row, noticed, *losses in changes
+            for one in changes
         )
 
     def __str__(self) -> str:

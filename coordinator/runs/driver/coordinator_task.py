@@ -18,7 +18,7 @@ from ....protocol.coordinator import Coordinator, Output, Phase, RoundClosed
 from ....protocol.roster import Commit
 from ....protocol.rules import Rules
 from ....pubsub import Pub
-from ....workers.monitoring import Monitoring
+from ....workers.monitoring import Scoring
 from ....workers.sites.group_store import fetch_all
 from ....workers.sites.sending import send
 from ....workers.sites.topics import NEWS, REQUESTS, RESULTS
@@ -45,7 +45,7 @@ class CoordinatorPlan(NamedTuple):
     checkpointer: Checkpointer | None
     #: The coordinator's restarts before the checkpoint that the run resumes from.
     earlier_restarts: int
-    monitoring: Monitoring
+    scoring: Scoring | None
 
 
 def _essentials(commit: Commit) -> tuple[object, ...]:
@@ -107,7 +107,7 @@ class _CoordinatorLoop:
                 self._commit(machine.commit)
             elif now >= self._news_at:
                 self._news_at = now + _NEWS_SECONDS
-                progress = self._tally().progress(machine, self._plan.monitoring.scoring)
+                progress = self._tally().progress(machine, self._plan.scoring)
                 self._member.put(self._pub(NEWS), progress)
             else:
                 self._listen(min(machine.deadline, self._commit_at, self._news_at) - now)
@@ -142,7 +142,7 @@ class _CoordinatorLoop:
             if self._dismissed:
                 return
             if isinstance(output, RoundClosed):
-                options = self._plan.publish_estimate, self._plan.monitoring
+                options = self._plan.publish_estimate, self._plan.scoring
                 summaries.append(self._tally().record(output, *options))
                 self._history.append(dataclasses.replace(summaries[-1], estimate=None))
                 self._uncommitted += 1

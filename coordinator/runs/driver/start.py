@@ -114,7 +114,7 @@ def _group_for(plan: RunPlan, launch: Launch, placement: Placement) -> RunGroup:
         plan.publish_estimate,
         plan.checkpointer if settings.detach else None,
         start.totals.coordinator_restarts,
-        plan.monitoring,
+        plan.monitoring.scoring,
     )
     return RunGroup(
         plan.id,

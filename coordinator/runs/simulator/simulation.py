@@ -151,8 +151,8 @@ class Simulation:
 
     def on_round(self, closed: RoundClosed) -> None:
         self.totals.seconds = self.now
-        monitoring = self.plan.monitoring
-        self.summaries.append(self.totals.record(closed, self.plan.publish_estimate, monitoring))
+        scoring = self.plan.monitoring.scoring
+        self.summaries.append(self.totals.record(closed, self.plan.publish_estimate, scoring))
 
     def reach_coordinator(self, notice: m.Notice, epoch: int) -> None:
         """Deliver a notice. ``epoch`` is that of the coordinator to which it was sent."""

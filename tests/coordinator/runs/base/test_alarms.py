@@ -24,15 +24,25 @@ def test_an_alarm_names_the_site_that_changed_and_the_row(model):
     (alarm,) = heard
     assert alarms_of(run) == heard and run.report.n_alarms == 1
     assert (alarm.site, alarm.site_row) == (1, pytest.approx(11_000, abs=50))
-    assert alarm.row == pytest.approx(22_000, abs=400) and 0 < alarm.delay < 200
+    assert alarm.row == pytest.approx(22_000, rel=0.05) and 0 < alarm.delay < 200
     assert alarm.loss_after > 3 * alarm.loss_before
     assert f"at site 1, from about row {alarm.row:,}: the loss rose" in str(alarm)
+
+
+def test_every_site_of_a_fed_run_tells_the_row_of_the_stream(where):
+    run = start_run(logistic(), classes=[0, 1], n_sites=3, **where)
+    run.feed(*rows(0, 20_000, 12_000))
+    run.stop()
+    run.result()
+    assert {a.site: a.row for a in alarms_of(run)} == pytest.approx(
+        dict.fromkeys(range(3), 12_000), abs=200
+    )
 
 
 def test_an_alarm_ends_its_round_however_large_the_safe_zone_is():
     run = finished(logistic(), streams(1, 9000, 5000), threshold=1e6, max_round_seconds=None)
     (summary,) = [summary for summary in run.report.history if summary.alarms]
-    assert 5000 < summary.rows < 5300
+    assert 5000 < summary.rows < 5130
 
 
 @pytest.mark.parametrize("model", ["linear", "table"])
@@ -79,9 +89,8 @@ def test_on_alarm_may_use_the_run_and_its_exception_is_logged(where, caplog):
     assert heard == [[0, 1]] and "the pager is down" in caplog.text
 
 
-def recovery(**keywords):
-    """The table model's accuracy on rows 1,000 to 5,000 after a change."""
-    X, y = rows(0, 105_000, 100_000)
+def recovery(X, y, **keywords):
+    """The table model's accuracy on rows 1,000 to 5,000 after a change at row 100,000."""
     model = TableClassifier().fit(X[:500], y[:500])
     run = start_run(model, n_sites=4, backend="simulator", metrics="accuracy", **keywords)
     hits = []
@@ -93,13 +102,15 @@ def recovery(**keywords):
 
 
 def test_the_table_model_learns_fast_again_after_a_change():
-    assert recovery() > 0.87  # no model gets over 0.91
+    assert recovery(*rows(0, 105_000, 100_000)) > 0.87  # no model gets over 0.91
 
 
 def test_without_an_alarm_it_still_learns_faster_than_adagrad_would(monkeypatch):
-    bounded = recovery(alarms=False)
+    X, y = rows(0, 105_000)
+    y[100_000:] ^= 1
+    bounded = recovery(X, y, alarms=False)
     monkeypatch.setattr(table_trainer, "_bound_sums", None)
-    assert bounded > recovery(alarms=False) + 0.05
+    assert bounded > recovery(X, y, alarms=False) + 0.05
 
 
 def test_sites_without_rows_leave_adagrads_sums_alone():
