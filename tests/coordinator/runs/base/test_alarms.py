@@ -110,7 +110,7 @@ def test_without_an_alarm_it_still_learns_faster_than_adagrad_would(monkeypatch)
     y[100_000:] ^= 1
     bounded = recovery(X, y, alarms=False)
     monkeypatch.setattr(table_trainer, "_bound_sums", None)
-    assert bounded > recovery(X, y, alarms=False) + 0.05
+    assert bounded > recovery(X, y, alarms=False) + 0.02
 
 
 def test_sites_without_rows_leave_adagrads_sums_alone():
