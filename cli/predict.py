@@ -50,10 +50,10 @@ def _predict(
     run_dir: Path, data: tuple[str, ...], proba: bool, out: Path | None, read: dict[str, Any]
 ) -> None:
     from ..coordinator.tables.loading import load_run
-    from ..coordinator.tables.saved_model import prediction_blocks
+    from ..coordinator.tables.saved_model import notices_of, prediction_blocks
 
-    notices: list[str] = []
-    blocks = prediction_blocks(load_run(run_dir), data, proba, read, notices)
+    notices = notices_of(model := load_run(run_dir))
+    blocks = prediction_blocks(model, data, proba, read, notices)
     with ExitStack() as stack:
         file: IO[bytes] = sys.stdout.buffer
         if out and out != Path("-"):

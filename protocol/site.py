@@ -191,6 +191,7 @@ class Site:
             else:
                 self.mark, self.status = order.mark, m.Status.ACTIVE
                 self._replica.forget()
+                self._loss = self._loss_weight = 0.0
                 if self._monitor:
                     self._monitor.forget()
         self.in_estimate = order.mark

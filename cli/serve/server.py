@@ -15,11 +15,9 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from ...common.errors import InputError, describe_error
+from ...common.errors import InputError
 from ...coordinator.tables.served import FollowedRun
-from ..flags import flag_speller
 from ..text import size
-from ..train import train
 from .metrics import ServerMetrics
 
 MOST_BODY_BYTES = 4_000_000
@@ -105,8 +103,8 @@ class _Routes:
                 answer = await self._queue.answer(_records_in(body))
             else:
                 answer = await asyncio.to_thread(lambda: model.answer(_records_in(body)))
-        except InputError as error:  # its advice may be to train in another way
-            raise _Refusal(422, describe_error(error, flag_speller(train))) from None
+        except InputError as error:
+            raise _Refusal(422, str(error)) from None
         self._metrics.rows.inc(len(answer["predictions"]))
         return web.json_response(answer)
 
@@ -174,7 +172,7 @@ def _records_in(body: bytes) -> list[Any]:
 def serve_until_interrupted(
     run: FollowedRun, listener: socket.socket, token: str | None, on_ready: Callable[[], None]
 ) -> None:
-    """After Ctrl-C or SIGTERM, the requests that have come are still answered."""
+    """After Ctrl-C or SIGTERM, the requests that have arrived whole are still answered."""
     routes = _Routes(run, token)
     app = web.Application(middlewares=[routes.guard], client_max_size=MOST_BODY_BYTES + 1)
     app.router.add_post("/predict", routes.predict)
@@ -187,6 +185,6 @@ def serve_until_interrupted(
         sock=listener,
         access_log=None,
         auto_decompress=False,
-        shutdown_timeout=10,
+        shutdown_timeout=2,
         print=lambda _: on_ready(),
     )

@@ -29,7 +29,7 @@ from .base.run import Run
 from .base.settings import RunSettings
 from .base.sources import FittedFirst, first_batches, source_spec
 from .base.timing import Timing
-from .base.watching import metric_names, plan_monitoring
+from .base.watching import metric_names, plan_monitoring, should_adapt
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -46,6 +46,7 @@ def start_run(
     positive: Any = None,
     alarms: bool | str = "auto",
     on_alarm: Callable[[Alarm], Any] | None = None,
+    adapt: bool | str = "auto",
     **settings: Any,
 ) -> Run:
     """Train ``learner`` with one site for each source, and return at once.
@@ -90,7 +91,8 @@ def start_run(
     else:
         trainer = make_trainer(learner, classes, checked.draw_seed())
     monitoring = plan_monitoring(trainer, metrics, positive, alarms, on_alarm)
-    trainer.is_on_stream = checked.passes == 1
+    is_watched = bool(metrics or on_alarm or alarms is True)
+    trainer.adapts = should_adapt(trainer, adapt, is_watched and checked.passes == 1)
     if origin.folder:
         origin = origin.with_identity({"the input": "run.feed" if sources is None else "sources"})
         origin = origin.with_identity(describe_learner(learner) | describe_classes(classes))

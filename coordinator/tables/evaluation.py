@@ -21,7 +21,7 @@ from .fitting import check_test_labels
 from .loading import open_run
 from .outputs import ModelTraits
 from .plan import count_gaps, scan_test_files
-from .saved_model import encoding_of
+from .saved_model import encoding_of, notices_of
 from .tasks import TaskPool
 
 
@@ -38,7 +38,7 @@ def evaluate_run(
     With no ``metrics``, or no ``positive`` class, the run's own are used. ``read`` overrules
     how it reads files.
     """
-    model, run_json = open_run(Path(directory))
+    model, run_json, _ = open_run(Path(directory))
     encoding, traits = (
         encoding_of(model, read),
         ModelTraits.of(model.summary["model"], model.estimator_),
@@ -48,7 +48,7 @@ def evaluate_run(
         class_counts = _class_counts(run_json, encoding)
     label = own_positive if positive is None else positive
     scorecard = Scorecard(metrics or own_metrics, label, traits, encoding, class_counts)
-    notices = [] if positive is None else scorecard.notices
+    notices = notices_of(model) + ([] if positive is None else scorecard.notices)
     parts, counts = _plan_test_rows(data, encoding, notices)
     if scorecard.baseline is None:
         notices.append(

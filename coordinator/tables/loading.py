@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 import os
+import warnings
 from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
@@ -43,6 +44,8 @@ class OpenedRun(NamedTuple):
     model: SavedModel
     #: What its run.json has, or is to have.
     run_json: dict[str, Any]
+    #: The id of the saved run, if this is a later one.
+    passes_over: str | None = None
 
 
 def load_run(directory: str | os.PathLike[str]) -> SavedModel:
@@ -90,15 +93,17 @@ def _describe(checkpoint: Checkpoint) -> RunDescription | None:
 def _load_later_run(reader: RunReader) -> OpenedRun | None:
     try:
         checkpoint = read_checkpoint(reader.directory)
-    except CheckpointError:  # the saved run doesn't need it
+    except CheckpointError as error:
+        warnings.warn(f"{error}. The saved run is used, which may be older", stacklevel=4)
         return None
     if checkpoint is None or checkpoint.heading.run_id == reader.run.get("id"):
         return None
     if (description := _describe(checkpoint)) is None:
         return None
     resumes = checkpoint.heading.notes.get(LINEAGE) == reader.run.get(LINEAGE)
-    is_endless = description.total_rows is None
-    return _load_checkpoint(checkpoint, description) if resumes or is_endless else None
+    if not (resumes or description.total_rows is None):
+        return None
+    return _load_checkpoint(checkpoint, description)._replace(passes_over=reader.run.get("id"))
 
 
 def _load_checkpoint(checkpoint: Checkpoint, description: RunDescription) -> OpenedRun:

@@ -105,6 +105,12 @@ def encoding_of(model: SavedModel, read: Mapping[str, Any] | None = None) -> Enc
     return replace(model._encoding, reading=model._encoding.reading.overruled_by(read or {}))
 
 
+def notices_of(model: SavedModel) -> list[str]:
+    """What a command should say of the model that it uses."""
+    text = f"the run hasn't ended, so this is its model after {model.report_.rows:,} rows."
+    return [text] if model.summary.get("unfinished") else []
+
+
 def prediction_blocks(
     model: SavedModel,
     paths: Sequence[str],

@@ -13,11 +13,14 @@ from typing import Any
 import numpy as np
 
 from ...common.errors import InputError
-from ...workers.tables.json_records import encode_records, may_join_others
-from .loading import NoModelYet, last_change, load_run
+from ...workers.tables.json_records import encode_records
+from .loading import NoModelYet, last_change, open_run
 from .saved_model import SavedModel, encoding_of
 
 logger = logging.getLogger("driftsync")
+
+#: A load that failed is tried again after this long, even if no file has changed.
+_RETRY_SECONDS = 5.0
 
 
 class ServedModel:
@@ -38,7 +41,7 @@ class ServedModel:
     def answer_each(self, requests: Sequence[Sequence[Any]]) -> list[dict[str, Any] | InputError]:
         """The answers of `answer`. A call costs far more than a record, so they share one."""
         records = [record for request in requests for record in request]
-        if len(requests) > 1 and may_join_others(records, self._encoding):
+        if len(requests) > 1:
             with suppress(InputError):  # only the bad request is to hear of it
                 whole, ends = self.answer(records), accumulate(map(len, requests), initial=0)
                 keys = [key for key in ("predictions", "probabilities") if whole[key] is not None]
@@ -90,6 +93,8 @@ class FollowedRun:
         #: Why the directory's latest state can't be served, if it can't.
         self.problem: str | None = None
         self.loads = 0
+        self._retry_at = 0.0
+        self._passed_over: str | None = None  # a saved run that is older than the model
         self._directory, self._seen = directory, last_change(directory)
         try:
             self._load()
@@ -98,9 +103,10 @@ class FollowedRun:
 
     def refresh(self) -> None:
         """Load a new model if there is one. If that fails, the last one stays."""
-        if (change := last_change(self._directory)) == self._seen and not self.problem:
+        change, now = last_change(self._directory), time.monotonic()
+        if change == self._seen and not (self.problem and now >= self._retry_at):
             return
-        self._seen = change
+        self._seen, self._retry_at = change, now + _RETRY_SECONDS
         try:
             self._load()
         except Exception as error:  # whatever is wrong, a server has no better answer
@@ -109,5 +115,9 @@ class FollowedRun:
             self.problem = str(error)
 
     def _load(self) -> None:
-        self.model, self.problem = ServedModel(load_run(self._directory)), None
+        opened = open_run(self._directory)
+        if self._passed_over and opened.run_json.get("id") == self._passed_over:
+            raise InputError("its checkpoint is damaged or replaced, and the saved run is older")
+        self.model, self.problem = ServedModel(opened.model), None
+        self._passed_over = opened.passes_over
         self.loads += 1

@@ -285,7 +285,7 @@ class Training:
             "origin": self._origin,
         }
         trainer = self.trainer(settings.draw_seed())
-        trainer.is_on_stream = is_stream = self._following is not None
+        trainer.adapts = is_stream = self._following is not None
         if self._has_live_scores:
             options["monitoring"] = Monitoring(self.live_scoring()[0], alarms=is_stream)
         if self._following:

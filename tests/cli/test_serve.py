@@ -15,6 +15,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -94,7 +95,11 @@ def test_cells_may_be_spelt_as_in_a_file(finished):
         (ORDER, 400, "array of records"),
         ([ORDER, 7], 422, "record 2: it must be an object"),
         ([{"km": 1, "kgs": 2, "depot": "west"}], 422, "no column 'kg'; nearest: 'kgs'"),
-        ([ORDER, ORDER | {"km": "far"}], 422, "record 2, column 'km': 'far' is not a number"),
+        (
+            [ORDER, ORDER | {"km": "far"}],
+            422,
+            "record 2, column 'km': 'far' is not plainly a number",
+        ),
         ([ORDER | {"km": 10**400}], 422, "column 'km': the value is infinite"),
         ([ORDER | {"depot": {"a": 1}}], 422, "column 'depot': a cell must be"),
         (b" " * 4_000_001, 413, "4.0 MB at most"),
@@ -112,8 +117,8 @@ def test_a_bad_request_is_told_its_cause(finished, body, status, cause):
 def test_requests_that_are_answered_together_get_what_each_would_alone(finished):
     served = ServedModel(finished[1])
     plain = [[ORDER], [], [ORDER | {"km": 5}, ORDER | {"depot": None}]]
-    commas = [[ORDER | {"km": text}] for text in ("1,5", "1.234", "1,234")]
-    for requests in plain, [*plain, [{"km": 1}]], commas:
+    spelt = [[ORDER | {"km": value}] for value in ("1,5", "1.234", 6.125, True, "1.234.567")]
+    for requests in plain, [*plain, [{"km": 1}]], spelt, [*spelt, [ORDER | {"km": "1,234"}]]:
         alone = [served.answer_each([request])[0] for request in requests]
         assert list(map(str, served.answer_each(requests))) == list(map(str, alone))
 
@@ -170,7 +175,8 @@ def test_it_follows_a_run_through_a_change_without_dropping_a_request(there):  #
     run_id, done = detach(*FOLLOW, *there, "--out", "run"), threading.Event()
     eventually(Path("run/checkpoint.npz").exists)
     assert load_run("run").summary["unfinished"]
-    assert len(invoke("predict", "run", "late.csv").stdout.splitlines()) == 3601
+    predicted = invoke("predict", "run", "late.csv")
+    assert len(predicted.stdout.splitlines()) == 3601 and "hasn't ended" in predicted.stderr
     assert "accuracy" in invoke("evaluate", "run", "late.csv").stdout
     with serving("run") as port, ThreadPoolExecutor() as pool:
         eventually(lambda: metrics_of(port)["driftsync_model_rows",] == 3600)
@@ -220,6 +226,36 @@ def test_a_finished_model_stays_while_another_is_trained_but_not_while_it_is_res
         for name in "run.json", "model.npz", "result.json", "rounds.jsonl":
             shutil.copy(Path("early", name), "run")  # as just before the new run is saved
         assert (load_run("run").report_.rounds > early) == is_later
+
+
+@pytest.mark.filterwarnings("ignore:.*The saved run is used")
+def test_it_never_goes_back_to_a_saved_run_that_it_has_passed_over():
+    train(*LATE, "--passes", 1)
+    shutil.copy(Path(__file__).parents[1] / "formats/live_2/checkpoint.npz", "run")
+    followed = FollowedRun(Path("run"))
+    Path("run/checkpoint.npz").write_bytes(b"damaged")
+    followed.refresh()
+    assert followed.model.report.rows == 1200 and "saved run is older" in followed.problem
+    with pytest.warns(UserWarning, match="checkpoint.npz is damaged"):
+        assert load_run("run").report_.rows == 600
+    Path("run/checkpoint.npz").unlink()
+    train(*LATE, "--passes", 3)
+    followed.refresh()
+    assert (followed.model.report.rows, followed.problem) == (1800, None)
+
+
+def test_dates_times_and_durations_are_taken_as_pandas_writes_them():
+    hours = pd.to_timedelta(np.random.default_rng(0).integers(9000, size=300), "h")
+    table = pd.DataFrame({"sent": pd.Timestamp("2024-01-01") + hours, "took": hours / 100})
+    table["slot"] = table.sent.dt.strftime("%H:%M:%S")
+    table.assign(y=np.sin(hours.days / 50)).to_parquet("times.parquet")
+    train("times.parquet", "--target", "y", "--out", "run", "--passes", 2)
+    served = FollowedRun(Path("run")).model
+    records = json.loads(table.to_json(orient="records", date_format="iso"))
+    assert served.answer(records)["predictions"] == pytest.approx(load_run("run").predict(table))
+    for name, advice in ("sent", "2024-01-31T08"), ("took", "P0DT8H"):
+        with pytest.raises(ValueError, match=f"column '{name}'.*such as .{advice}"):
+            served.answer([records[0] | {name: 946944000000}])
 
 
 def test_a_reader_never_sees_a_mix_of_two_runs():

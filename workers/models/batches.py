@@ -61,9 +61,9 @@ class BatchChecker:
         return NumberRows(self._classes, self._width, self._names)
 
     def _features(self, X: Any) -> Any:
+        names: Any = getattr(X, "columns", None)
         if isinstance(X, list) and X and all(isinstance(row, Mapping) for row in X):
-            X = self._from_dicts(X)
-        names = getattr(X, "columns", None)
+            X = _from_dicts(X, names := self._names or list(X[0]))
         if sparse.issparse(X) and X.ndim == 2:
             _check_structure(X)
         X = X.tocsr() if sparse.issparse(X) else _array(X, "X")
@@ -73,24 +73,26 @@ class BatchChecker:
             raise BatchError(f"X must have the shape (rows, features), got {X.shape}")
         self._width = self._width or X.shape[1]
         check_width(X, self._width)
-        if names is not None and all(isinstance(name, str) for name in names):
+        if isinstance(names, list) or (
+            names is not None and all(isinstance(n, str) for n in names)
+        ):
             self._check_names(list(names))
         dtype = np.float32 if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else np.float64
         return X.astype(dtype, copy=False) if sparse.issparse(X) else _floats(X, "X", dtype)
-
-    def _from_dicts(self, rows: list[Mapping[Any, Any]]) -> list[list[Any]]:
-        names = self._names = self._names or list(rows[0])
-        for row in rows:
-            for name in row.keys() ^ names:
-                fault = "has the new column" if name in row else "lacks the column"
-                raise BatchError(f"a row of X {fault} {name!r}")
-        return [[row[name] for name in names] for row in rows]
 
     def _check_names(self, names: list[str]) -> None:
         self._names = self._names or names
         for column, (given, expected) in enumerate(zip(names, self._names, strict=True)):
             if given != expected:
                 raise BatchError(f"column {column} of X is {given!r}, but was {expected!r} before")
+
+
+def _from_dicts(rows: list[Mapping[Any, Any]], names: list[Any]) -> list[list[Any]]:
+    for row in rows:
+        for name in row.keys() ^ names:
+            fault = "has the new column" if name in row else "lacks the column"
+            raise BatchError(f"a row of X {fault} {name!r}")
+    return [[row[name] for name in names] for row in rows]
 
 
 def check_fields(batch: Any, counts: tuple[int, ...], rule: str) -> None:

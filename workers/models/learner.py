@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Set
 from numbers import Real
 from typing import Any
 
@@ -14,7 +15,7 @@ from ...common.settings import COUNT
 from ...protocol.arrays import all_finite
 from .asking import ask, detail_of
 from .batches import class_numbers, unpack_batch
-from .predictions import OutputKind, Predictions
+from .predictions import Detail, OutputKind, Predictions
 from .rows import Rows
 from .stepwise import StepwiseTrainer
 from .trainer import Learner
@@ -27,7 +28,8 @@ class LearnerTrainer(StepwiseTrainer):
 
     def __init__(self, learner: Learner, classes: Any = None) -> None:
         self._name = type(learner).__name__
-        self._classes = None if classes is None else np.unique(list(classes))
+        self._given_classes = classes
+        self._classes: np.ndarray | None = None  # only scores need them
         try:
             self._learner = copy.deepcopy(learner)
         except Exception as error:
@@ -69,10 +71,22 @@ class LearnerTrainer(StepwiseTrainer):
         return self._learner
 
     def output_kind(self) -> OutputKind:
-        if (detail := detail_of(self._learner, self._classes)) is None:
+        if (detail := detail_of(self._learner, self._given_classes)) is None:
             raise InputError(
                 f"{parameter('metrics')} needs predictions, but {self._name} has no method "
                 f"predict(X); nor, with {parameter('classes')}, predict_proba or decision_function"
+            )
+        return self._kind(detail)
+
+    def _kind(self, detail: Detail) -> OutputKind:
+        if (given := self._given_classes) is None:
+            return OutputKind(None)
+        self._classes = np.unique(list(given))
+        is_ordered = not isinstance(given, Set) and detail > Detail.LABELS
+        if is_ordered and list(given) != sorted(given):
+            raise InputError(
+                f"{parameter('classes')} must be sorted, and the columns of {self._name}'s outputs "
+                "in that order"
             )
         return OutputKind(self._classes, detail)
 
@@ -81,12 +95,14 @@ class LearnerTrainer(StepwiseTrainer):
         return ask(self._learner, X, self._targets(y), self._classes).weighing(weight)
 
     def _targets(self, y: Any) -> np.ndarray:
-        y = np.array(y)
+        y = np.array(y, ndmin=1)
         y = y[:, 0] if y.shape[1:] == (1,) else y
         return y if self._classes is None else class_numbers(y, self._classes)
 
     def _twin(self) -> LearnerTrainer:
-        return type(self)(self._learner, self._classes)
+        twin = type(self)(self._learner)
+        twin._classes = self._classes
+        return twin
 
     def _set_state(self, state: np.ndarray) -> None:
         self._learner.set_state(state)

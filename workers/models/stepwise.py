@@ -59,7 +59,8 @@ class StepwiseTrainer(Trainer):
             loss, weight = twin._learn_minibatch(block, index)
             twin._set_state(state.copy())
             if not weight and self.path == "learn" and block.rows_between(index, index + 1):
-                raise BatchError("alarms watch the loss, but learn() returns none", index)
+                cure = "return it, or give metrics and a method predict"
+                raise BatchError(f"alarms watch the loss, but learn() returns none: {cure}", index)
             return np.array([loss / weight] if weight else [])
 
         return lambda block, *span: np.concatenate([losses(block, i) for i in range(*span)])

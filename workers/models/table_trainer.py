@@ -36,12 +36,9 @@ START = {"hidden": 0.05, "output": 0.15}
 KIND_GATES = [1.0, 0.5, 1.0, 2.0, 1.0, 1.0]
 #: The features' rates and first weights hold for rows of this ‖x‖², and shrink as 1/‖x‖.
 _USUAL_SQUARED_NORM = 12.0
-#: On a stream, AdaGrad's sums start each round at no more than this, so its steps stop shrinking.
-#: The gates' sums are left to grow: a noisy gate costs a steady stream a point of accuracy.
+#: In a model that adapts, AdaGrad's sums start each round at no more than this, so its steps stop
+#: shrinking. The gates' sums are left to grow: noisy gates cost a steady stream accuracy.
 _LARGEST_LINEAR_SUM, _LARGEST_DEEP_SUM = 300.0, 3000.0
-#: How far toward their start a site takes the linear and the output weights, when the model has
-#: become useless there. The hidden weights stay: they are slow to learn, and may still be of use.
-_UNLEARNT = 0.9
 _NOTHING = np.empty(0, np.float32)
 
 
@@ -57,6 +54,7 @@ class TableTrainer(Trainer):
     gradient = False
     short_start = 100  # AdaGrad's first steps are long
     threshold = 0.2  # its random start is scaled to its steps, so ‖E‖ is a fair measure
+    can_adapt = True
     least_lead = 8  # it makes many passes over a small table, which would be all messages
 
     def __init__(
@@ -91,9 +89,8 @@ class TableTrainer(Trainer):
         return float(-shares @ np.log(shares))
 
     def initial_state(self, data: Any = None) -> np.ndarray:
-        return self._random_start() if self._start is None else self._start.copy()
-
-    def _random_start(self) -> np.ndarray:
+        if self._start is not None:
+            return self._start.copy()
         model, random = self.architecture, np.random.default_rng(self._seed)
         layout = model.layout
         output, linear, gates = layout.output, layout.linear, layout.gates
@@ -136,7 +133,7 @@ class TableTrainer(Trainer):
             rates = rates._replace(linear=scale * rates.linear, hidden=scale * rates.hidden)
             self._site = _SiteModel(self.architecture, rates)
         self._site.begin_round(zone, state, correction)
-        self._site.limit_sums = _bound_sums if self.is_on_stream else None
+        self._site.limit_sums = _bound_sums if self.adapts else None
 
     def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
         assert self._site is not None
@@ -151,18 +148,8 @@ class TableTrainer(Trainer):
 
     def renew(self) -> None:
         assert self._site is not None
-        if self.is_on_stream:
+        if self.adapts:
             self._site.limit_sums = _reset_sums
-
-    def unlearn(self, loss: float) -> None:
-        """A model that does worse than a blind guess is sooner put right from nearer its start.
-
-        Only this site goes back, so E goes back as far as the share of the sites that have changed.
-        """
-        assert self._site is not None
-        classes = self.architecture.classes
-        if self.is_on_stream and loss > (1.0 if classes is None else math.log(len(classes))):
-            self._site.goes_back_to = self._random_start()
 
     def model(self, state: np.ndarray, rows: int) -> Any:
         kind = TableNetwork if self.architecture.classes is None else TableClassNetwork
@@ -189,8 +176,6 @@ class _SiteModel:
         self.state = aligned_floats(architecture.layout.size)
         self._tally = tuple(DriftTally.of(architecture.inputs, architecture.layout))
         self._rows: Rows | None = None
-        #: A state toward which the linear and the output weights are to move before the next row.
-        self.goes_back_to: np.ndarray | None = None
         #: What to do to AdaGrad's sums before the round's first row. A site without rows must leave
         #: them alone: its drift is added to the mean, but it isn't counted in it.
         self.limit_sums: Callable[[np.ndarray, StateLayout], None] | None = None
@@ -220,7 +205,9 @@ class _SiteModel:
         self, block: Block, start: int, stop: int, phi_limit: float, tests_first: bool
     ) -> Trained:
         self._take(block.data)
-        self._adapt()
+        if self.limit_sums:
+            self.limit_sums(self.state, self._architecture.layout)
+            self.limit_sums = None
         users_phi = self._zone.kind is None and phi_limit < math.inf
         bounds = np.ascontiguousarray(block.bounds[start : (start + 1 if users_phi else stop) + 1])
         tested = bounds[-1] - bounds[0] if tests_first else 0
@@ -241,16 +228,6 @@ class _SiteModel:
             phi = self._zone.phi_of(self.state)
         predictions = Predictions.of(block, start, start + steps, outputs) if tested else None
         return Trained(steps, phi, loss, loss_weight, predictions=predictions)
-
-    def _adapt(self) -> None:
-        layout = self._architecture.layout
-        if self.limit_sums:
-            self.limit_sums(self.state, layout)
-        if self.goes_back_to is not None:
-            heads = slice(layout.output, layout.gates)
-            self.state[heads] += _UNLEARNT * (self.goes_back_to[heads] - self.state[heads])
-            self._all_stale = True
-        self.limit_sums = self.goes_back_to = None
 
     def _take(self, rows: Rows) -> None:
         if rows is self._rows:

@@ -16,7 +16,7 @@ from . import torch_copies
 from .asking import checked
 from .batches import check_fields
 from .learner import LearnerTrainer, as_given
-from .predictions import OutputKind, Predictions
+from .predictions import Detail, OutputKind, Predictions
 from .rows import Block
 from .torch_state import TorchState, check_module, torch
 from .torch_trainer import TorchTrainer, advance_scheduler
@@ -220,7 +220,7 @@ class TorchLearnerTrainer(TorchTrainer, LearnerTrainer):
                 f"{parameter('metrics')} needs predictions and targets, and a module that computes "
                 "its own loss shows neither: give TorchLearner a loss function"
             )
-        return OutputKind(self._classes)
+        return self._kind(Detail.PROBABILITIES)
 
     def _predict(self, batch: Any) -> Predictions:
         X, y = self._learner._split(as_given(batch))

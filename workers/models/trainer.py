@@ -98,8 +98,10 @@ class Trainer(ABC):
     is_loop: bool = False
     #: Whether `train` is to return predictions. That needs an `output_kind`.
     tests_first: bool = False
-    #: Whether its rows have no known end, so that it must stay able to learn.
-    is_on_stream: bool = False
+    #: Whether it is to follow data that changes, at the price of forgetting what came before.
+    adapts: bool = False
+    #: Whether that makes any difference to it.
+    can_adapt: bool = False
     #: At most so many of a site's first rows were in the model before the run.
     known_rows: int = 0
 
@@ -140,9 +142,6 @@ class Trainer(ABC):
 
     def renew(self) -> None:  # noqa: B027
         """The data has changed, so learn fast again. All sites hear so after one `begin_round`."""
-
-    def unlearn(self, loss: float) -> None:  # noqa: B027
-        """This site's data has changed, and the model's loss on it has risen to ``loss``."""
 
     def row_buffer(self) -> RowBuffer | None:
         """Something that checks single rows faster than `prepare`, which has had one already."""

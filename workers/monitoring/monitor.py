@@ -66,8 +66,6 @@ class SiteMonitor:
         if change and rows + block.rows_between(start, start + trained.steps) >= reach:
             self._changes += (change._replace(is_dealt=self.is_dealt),)
             self._detector = None
-            if change.is_rise:
-                trainer.unlearn(change.loss_after)
         return trained
 
     def peek(self) -> bytes:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -120,12 +121,9 @@ class Converter:
                 except pa.ArrowInvalid:
                     continue
                 return _floats(moments.cast(pa.int64())) / 1e6
-        as_number = spelling.date_number if field.role == "date" else spelling.compact_date
-
-        def parse(cell: str) -> float | None:
-            seconds = spelling.seconds(cell, field.day_first)
-            return as_number(cell) if seconds is None else seconds
-
+        parse = partial(
+            spelling.date_cell, day_first=field.day_first, is_named=field.role == "date"
+        )
         return self._parse(self._labels(column), field, parse, "a date")
 
     def _parse(

@@ -134,6 +134,12 @@ def seconds(cell: str, day_first: bool | None) -> float | None:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
+def date_cell(cell: str, day_first: bool | None, is_named: bool) -> float | None:
+    """`seconds`, or those of a date that is a number. More are in a column named as dates."""
+    found = seconds(cell, day_first)
+    return (date_number if is_named else compact_date)(cell) if found is None else found
+
+
 def is_date(day_first: bool, cell: str) -> bool:
     return seconds(cell, day_first) is not None
 

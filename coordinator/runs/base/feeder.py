@@ -38,8 +38,8 @@ class _FedSegment(NamedTuple):
 class Backlog:
     """The blocks that one site was fed, and that aren't in E yet. Any thread may use it."""
 
-    def __init__(self, steps: int) -> None:
-        self.steps, self.size = steps, 0
+    def __init__(self, start: Mark) -> None:
+        self.steps, self.rows, self.size = start.steps, start.rows, 0
         self.closed = False
         self._entries: deque[_FedSegment] = deque()
         self._changed = threading.Condition()
@@ -50,6 +50,7 @@ class Backlog:
         with self._changed:
             segment = Segment(block, (self.steps,), dealt=dealt)
             self.steps += len(block)
+            self.rows += block.rows_between(0, len(block))
             self.size += size
             self._entries.append(_FedSegment(self.steps, segment, size))
             self._changed.notify_all()
@@ -102,7 +103,7 @@ class Feeder:
         self._backlogs: list[Backlog] = []
         self._gathered: dict[int | None, Gathered] = {}
         self._timer: threading.Timer | None = None
-        self._turn = 0
+        self._failure: Exception | None = None  # of the timer
         self._shape: tuple[int, ...] | None = None  # of a row, once a batch has been accepted
         self._lock = threading.Lock()
 
@@ -111,7 +112,7 @@ class Feeder:
 
     def open(self, default_sites: int, start: Commit) -> list[SiteSpec]:
         sites = range(self.n_sites(start) or default_sites)
-        self._backlogs = [Backlog(start.marks.get(site, Mark()).steps) for site in sites]
+        self._backlogs = [Backlog(start.marks.get(site, Mark())) for site in sites]
         return [SiteSpec(site, PushedFeed(log)) for site, log in enumerate(self._backlogs)]
 
     def add(self, X: Any, y: Any, weight: Any, site: int | None) -> None:
@@ -128,7 +129,9 @@ class Feeder:
                 raise FeederClosed("the run has been stopped or has ended, and takes no more rows")
             data, n_rows = self._prepare(as_batch(X, y, weight, self._trainer.path == "learn"))
             if n_rows == 1 and isinstance(data, Rows) and data.X.ndim > 1:
-                gathered = self._gathered[site] = gathered or Gathered(self._trainer)
+                gathered = self._gathered[site] = gathered or Gathered(self._trainer, data.X.dtype)
+                if not gathered.suits(data):
+                    self._flush()
                 gathered.add_prepared(copy.deepcopy(data))
                 self._note_gathered(gathered, site)
             else:
@@ -139,6 +142,9 @@ class Feeder:
         """Deal out the rows that wait. Returns how many minibatches each site has been given."""
         with self._lock:
             self._flush()
+            if failure := self._failure:
+                self._failure = None
+                raise RuntimeError(f"some single rows were lost: {failure}") from failure
             return [backlog.steps for backlog in self._backlogs]
 
     def trim(self, commit: Commit) -> None:
@@ -149,19 +155,29 @@ class Feeder:
             self._measure()
 
     def close(self) -> None:
+        """Deal out the rows that wait, and take no more."""
         with self._lock:
-            self._flush()
-            self._gathered.clear()
-            for backlog in self._backlogs:
-                backlog.close()
+            try:
+                self._flush()
+            finally:
+                self._gathered.clear()
+                for backlog in self._backlogs:
+                    backlog.close()
 
     def _note_gathered(self, gathered: Gathered, site: int | None) -> None:
         if gathered.count >= self._most_gathered:
             self._deal(gathered.take(), self._most_gathered, site)
         elif self._timer is None and self._has_timer:
-            self._timer = threading.Timer(_DELAY_SECONDS, self.flush)
+            self._timer = threading.Timer(_DELAY_SECONDS, self._flush_on_timer)
             self._timer.name, self._timer.daemon = "driftsync-feed", True
             self._timer.start()
+
+    def _flush_on_timer(self) -> None:
+        with self._lock:
+            try:
+                self._flush()
+            except Exception as error:
+                self._failure = error
 
     def _flush(self) -> None:
         if self._timer:
@@ -192,7 +208,8 @@ class Feeder:
     def _deal(self, data: Any, n_rows: int, site: int | None) -> None:
         """Give each site every k-th minibatch, so that all of them see a change at once."""
         backlogs = self._backlogs if site is None else [self._backlogs[site]]
-        turn, k = self._turn, len(backlogs)
+        # In plain turns, the same site could get the short minibatch of every batch.
+        backlogs, k = sorted(backlogs, key=lambda one: (one.rows, one.steps)), len(backlogs)
         if isinstance(data, Rows):
             # A last row joins the minibatch before it: batch normalisation can't train on one.
             last = n_rows - (n_rows > 1 and self._batch_size > 1)
@@ -200,13 +217,9 @@ class Feeder:
             starts, sizes = bounds[:-1], np.diff(bounds)
             for first in range(min(k, len(sizes))):
                 block = _block_of(data, starts[first::k], sizes[first::k])
-                backlogs[(turn + first) % k].add(block, dealt=site is None)
-            self._turn += len(sizes) * (site is None)
+                backlogs[first].add(block, dealt=site is None)
         else:
-            backlogs[turn % k].add(
-                Block(copy.deepcopy(data), np.array([0, n_rows])), dealt=site is None
-            )
-            self._turn += site is None
+            backlogs[0].add(Block(copy.deepcopy(data), np.array([0, n_rows])), dealt=site is None)
         self._measure()
 
     def _measure(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,12 +38,17 @@ def as_batch(X: Any, y: Any, weight: Any, takes_any_batch: bool) -> Any:
     return (X, y, weight) if weight is not None else X if y is None else (X, y)
 
 
+def _form(rows: Rows) -> list[Any]:
+    weight = np.ones(1) if rows.weight is None else rows.weight
+    return [(one.shape[1:], one.dtype.kind) for one in (rows.X, rows.y, weight) if one is not None]
+
+
 class Gathered:
     """The single rows for one site, or for any, in the order in which they came."""
 
-    def __init__(self, trainer: Trainer) -> None:
+    def __init__(self, trainer: Trainer, dtype: np.dtype) -> None:
         self.count = 0
-        self._trainer = trainer
+        self._trainer, self._dtype = trainer, dtype
         self._plain = trainer.row_buffer()
         self._prepared: list[Rows] = []
 
@@ -52,6 +58,10 @@ class Gathered:
             return False
         self.count += 1
         return True
+
+    def suits(self, row: Rows) -> bool:
+        """Whether the row can be joined to those that wait. Only a user's own learner's may not."""
+        return not self._prepared or _form(row) == _form(self._prepared[0])
 
     def add_prepared(self, row: Rows) -> None:
         self._prepare()
@@ -65,4 +75,6 @@ class Gathered:
 
     def _prepare(self) -> None:
         if self._plain and (batch := self._plain.take()):
-            self._prepared.append(self._trainer.prepare(batch)[0])
+            rows = self._trainer.prepare(batch)[0]
+            X, y = (column.astype(self._dtype, copy=False) for column in (rows.X, rows.y))
+            self._prepared.append(replace(rows, X=X, y=y))

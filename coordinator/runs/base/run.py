@@ -88,6 +88,7 @@ class Run(ABC):
         """Ask for a last round, which collects every drift. `result` waits for it."""
         if self._feeder:
             self._feeder.close()  # the sites finish what they were fed, and run out of data
+            self._feeder.flush()  # which says if any row was lost
         else:
             self._stop()
 

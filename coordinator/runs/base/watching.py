@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -13,7 +14,11 @@ from ....workers.models.trainer import Trainer
 from ....workers.monitoring import Monitoring, Scoring
 from .live import Alarm
 
-ON_ALARM = Satisfies("a function that takes an alarm", callable) | NONE
+_AUTO = OneOf("auto", True, False)
+ON_ALARM = NONE | Satisfies(
+    "a plain function that takes an alarm",
+    lambda given: callable(given) and not inspect.iscoroutinefunction(given),
+)
 
 logger = logging.getLogger("driftsync")
 
@@ -30,7 +35,7 @@ def plan_monitoring(
     trainer: Trainer, names: list[str], positive: Any, alarms: Any, on_alarm: Any
 ) -> Monitoring:
     """Check the keywords of `start_run`. Only a compiled model has alarms unasked."""
-    alarms = OneOf("auto", True, False).check("alarms", alarms)
+    alarms = _AUTO.check("alarms", alarms)
     ON_ALARM.check("on_alarm", on_alarm)
     if on_alarm and not alarms:
         raise InputError(
@@ -42,6 +47,17 @@ def plan_monitoring(
     if alarms == "auto":
         alarms = bool(on_alarm or scoring or trainer.path == "kernel")
     return Monitoring(scoring, bool(alarms))
+
+
+def should_adapt(trainer: Trainer, adapt: Any, by_default: bool) -> bool:
+    """Adapting harms a run on sorted rows, so one that shows no interest in changes doesn't."""
+    if (adapt := _AUTO.check("adapt", adapt)) == "auto":
+        return by_default
+    if adapt and not trainer.can_adapt:
+        raise InputError(
+            f"{parameter('adapt', True)} is for the table model; give others a constant rate"
+        )
+    return bool(adapt)
 
 
 def sound(on_alarm: Callable[[Alarm], Any], alarms: Iterable[Alarm]) -> None:

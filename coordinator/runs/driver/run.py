@@ -151,6 +151,8 @@ class ClusterRun(Run):
             self._error = RunError("this handle on the run was closed; attach_run gives a new one")
             self._news.close()
         self._listener.join()
+        if self._alarms:
+            self._alarms.join(None)
 
     def _snapshot(self) -> RunSnapshot:
         self._fetch(history=False)

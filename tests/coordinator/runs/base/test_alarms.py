@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from sklearn.cluster import MiniBatchKMeans
 from sklearn.neural_network import MLPClassifier
 
 from driftsync.coordinator import RunError, TableClassifier, start_run
-from driftsync.workers.models import table_trainer
 from tests.learners import Vector, Walker
 from tests.streams import alarms_of, finished, logistic, rows, source_of, streams
 
@@ -31,7 +31,8 @@ def test_an_alarm_names_the_site_that_changed_and_the_row(model):
 
 def test_every_site_of_a_fed_run_tells_the_row_of_the_stream(where):
     run = start_run(logistic(), classes=[0, 1], n_sites=3, **where)
-    run.feed(*rows(0, 20_000, 12_000))
+    for batch in source_of(*rows(0, 20_000, 12_000), size=70)():
+        run.feed(*batch)
     run.stop()
     run.result()
     assert {a.site: a.row for a in alarms_of(run)} == pytest.approx(
@@ -105,17 +106,37 @@ def test_the_table_model_learns_fast_again_after_a_change():
     assert recovery(*rows(0, 105_000, 100_000)) > 0.87  # no model gets over 0.91
 
 
-def test_without_an_alarm_it_still_learns_faster_than_adagrad_would(monkeypatch):
+def test_without_an_alarm_it_still_learns_faster_than_adagrad_would():
     X, y = rows(0, 105_000)
     y[100_000:] ^= 1
     bounded = recovery(X, y, alarms=False)
-    monkeypatch.setattr(table_trainer, "_bound_sums", None)
-    assert bounded > recovery(X, y, alarms=False) + 0.02
+    assert bounded > recovery(X, y, adapt=False) + 0.02
+
+
+def test_a_run_that_asks_for_nothing_hears_of_a_change_and_its_steps_go_on_shrinking():
+    X, y = rows(0, 30_000, 29_000)
+    model, sums = TableClassifier().fit(X[:500], y[:500]), {}
+    for adapt in "auto", True:
+        run = finished(model, [source_of(X, y)], adapt=adapt)
+        sums[adapt] = run.state()[model._fitted._network._architecture.layout.hidden_sums :].sum()
+        assert run.report.n_alarms == 1
+    assert sums["auto"] > 5 * sums[True]
+
+
+def test_clusters_that_move_raise_an_alarm():
+    X = (
+        np.random.default_rng(0).normal(size=(400, 32, 2))
+        + 9 * (np.arange(400) >= 300)[:, None, None]
+    )
+    (alarm,) = alarms_of(finished(MiniBatchKMeans(3), [X.__iter__], alarms=True, classes=None))
+    assert alarm.row == pytest.approx(9600, abs=100)
 
 
 def test_sites_without_rows_leave_adagrads_sums_alone():
     X, y = rows(0, 30_000, 20_000)
-    run = start_run(TableClassifier().fit(X[:500], y[:500]), n_sites=4, backend="simulator")
+    run = start_run(
+        TableClassifier().fit(X[:500], y[:500]), n_sites=4, backend="simulator", adapt=True
+    )
     run.feed(X, y, site=2)
     run.stop()
     assert run.result().score(X[-2000:], y[-2000:]) > 0.87 and run.report.n_alarms == 1

@@ -1,5 +1,6 @@
 """Test-then-train scores."""
 
+import asyncio
 import copy
 import json
 from functools import partial
@@ -24,7 +25,7 @@ from tests.learners import Vector, Walker
 from tests.streams import finished, logistic, rows, source_of, streams
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*lasted about one minibatch")
-ALONE = {"n_sites": 1, "backend": "simulator", "alarms": False}
+ALONE = {"n_sites": 1, "backend": "simulator", "alarms": False, "adapt": False}
 
 
 def one_minibatch_at_a_time(model, X, y, method, **keywords):
@@ -214,7 +215,10 @@ def test_a_resumed_run_goes_on_counting_unless_it_needs_other_sums(tmp_path, met
         (logistic(), {"positive": 1}, "no effect without metrics"),
         (MiniBatchKMeans(), {"metrics": "r2"}, "needs targets"),
         (Walker(1), {"metrics": "accuracy"}, "Walker has no method predict"),
-        (logistic(), {"on_alarm": "me"}, "on_alarm must be a function"),
+        (logistic(), {"on_alarm": "me"}, "a plain function"),
+        (logistic(), {"on_alarm": asyncio.sleep}, "a plain function"),
+        (logistic(), {"adapt": True}, "is for the table model"),
+        (Parrot(), {"metrics": "accuracy", "classes": [1, 0]}, "classes must be sorted"),
         (logistic(), {"on_alarm": print, "alarms": False}, "never called"),
     ],
 )

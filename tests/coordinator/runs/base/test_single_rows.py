@@ -12,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 
 from driftsync.coordinator import TableClassifier, TableRegressor, start_run
 from tests.clusters import eventually
+from tests.learners import Tally
 from tests.streams import logistic, rows
 
 X, Y = rows(0, 200)
@@ -112,6 +113,26 @@ def test_so_does_a_bad_cell_for_the_table_model(change, message):
             run.feed(record | change, 1)
     run.sync()
     assert run.report.rows == 3
+
+
+def test_a_refused_dict_does_not_name_the_columns_and_the_precision_is_the_first_rows():
+    run = start_run(logistic(), classes=[0, 1], backend="simulator")
+    run.feed(X[0].astype(np.float32), 1)
+    with pytest.raises(ValueError, match="1 features"):
+        run.feed({"oops": 1}, 1)
+    run.feed(X[1].astype(np.float32), 1)
+    run.sync()
+    run.feed(*FORMS["dict"](X[2], 0))
+    run.sync()
+    assert (run.report.rows, run.state().dtype) == (3, np.float32)
+
+
+def test_rows_that_cannot_be_joined_are_all_trained_on():
+    run = start_run(Tally(20), n_sites=1, backend="simulator")
+    for row in range(20):
+        run.feed(np.array([[row]]), np.zeros((1, 1 + row // 3)))
+    run.stop()
+    assert run.result().state.tolist() == [1] * 20
 
 
 def test_a_row_is_copied_and_goes_to_its_site():
