@@ -194,7 +194,7 @@ def markdown(figures: dict[str, Any]) -> str:
         for number, settings in enumerate(found["ours"]):
             own, rest = ours[3 * number : 3 * number + 3], dict(settings)
             model = f"SGD {rest.pop('rate')}" if "rate" in rest else "table model"
-            ratios = (f"{seconds / taken:.1f}×" for taken, _ in own)
+            ratios = (f"{seconds / taken:.2f}×" for taken, _ in own)
             yield ["", f"{model}, {settings_text(rest)}", f"{own[0][1]:.3f}", *ratios]
 
     header = ["stream, rows", "model", "score", "speed on Dask", "in one process", "a row a call"]
