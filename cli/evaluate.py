@@ -23,7 +23,16 @@ if TYPE_CHECKING:
 
 #: The options for a model of a table, and for a policy.
 _TABLE_OPTIONS = "metrics", "positive", *READ_FLAGS
-_POLICY_OPTIONS = "n_episodes", "video", "seed", "last", "env_id", "network_name"
+_POLICY_OPTIONS = (
+    "n_episodes",
+    "video",
+    "seed",
+    "max_steps",
+    "sample",
+    "last",
+    "env_id",
+    "network_name",
+)
 
 
 @click.command()
@@ -52,14 +61,14 @@ _POLICY_OPTIONS = "n_episodes", "video", "seed", "last", "env_id", "network_name
     metavar="N",
     help="Episode j is reset with N + j.  [default: 0]",
 )
-@click.option("--last", is_flag=True, help="Take the latest weights, not the best in evaluation.")
-@click.option("--env", "env_id", metavar="ID", help="Play here, not in the run's environment.")
 @click.option(
-    "--network",
-    "network_name",
-    metavar="MODULE:CLASS",
-    help="Where the run's network is now, if it has moved.",
+    "--max-steps",
+    type=COUNT,
+    metavar="N",
+    help="Cut an episode off after this many steps.  [default: 30000]",
 )
+@click.option("--env", "env_id", metavar="ID", help="Play here, not in the run's environment.")
+@checks.stored_policy_options
 @json_option
 def evaluate(
     run_dir: Path,
@@ -72,8 +81,7 @@ def evaluate(
     """Score the model in RUN_DIR on DATA, or play the policy in RUN_DIR. It runs in this process.
 
     A model of `driftsync train` takes DATA (files, folders, globs or URLs), --metric, --positive
-    and the flags for reading. A policy of `driftsync rl` takes the others, and plays its likeliest
-    actions.
+    and the flags for reading. A policy of `driftsync rl` takes the others.
     """
     from ..common.run_directory import POLICY_RUN, TABLE_RUN, RunReader
 
@@ -122,6 +130,8 @@ def _play(
     n_episodes: int,
     video: Path | None,
     seed: int,
+    max_steps: int | None,
+    sample: bool,
     last: bool,
     env_id: str | None,
     network_name: str | None,
@@ -139,19 +149,25 @@ def _play(
     with prints_to_stderr(), RolloutDisplay() as display, env_errors():
         display.phase("Loading the policy")
         policy = load_policy(run_dir, which, network=checks.load_network(network_name))
+        checks.check_can_sample(policy, sample)
         spec = _environment(policy, env_id)
+        options: dict[str, Any] = {"seed": seed, "deterministic": not sample}
+        options |= {"max_steps": max_steps} if max_steps else {}
         display.phase(f"Playing {n_episodes:,} of the policy's episodes")
         began = time.perf_counter()
         if video:  # with one environment, the folders have the episodes' own numbers
             recorded = with_recording(spec, video, 0)
-            episodes = policy.evaluate(n_episodes, recorded, seed=seed, n_envs=1)
+            episodes = policy.evaluate(n_episodes, recorded, n_envs=1, **options)
             display.say(f"The videos are in {video.absolute()}")
         else:
-            episodes = policy.evaluate(n_episodes, spec, seed=seed)
+            episodes = policy.evaluate(n_episodes, spec, **options)
         tally.seconds = time.perf_counter() - began
+        if max_steps and (cut_off := int(episodes.cut_off.sum())):
+            display.notice(f"{cut_off} of {n_episodes} episodes were cut off by --max-steps")
     tally.add_episodes(episodes.total_rewards, episodes.lengths)
     summary = tally.summary() | NOT_TRAINED
     summary |= {"env": _name(spec), "algo": policy.algo, "policy": which}
+    summary |= {"actions": "sampled" if sample else "greedy"}
     click.echo(json.dumps(summary) if as_json else describe_rollout(summary))
 
 

@@ -158,7 +158,10 @@ class _Value(click.ParamType):
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
         if value.lower() in self._words:
             return self._words[value.lower()]
-        for rule in self._rule.alternatives:
+        rules = self._rule.alternatives
+        if "," in value:  # a list, if the setting also takes one number
+            rules = tuple(rule for rule in rules if isinstance(rule, ListOf)) or rules
+        for rule in rules:
             if isinstance(rule, ListOf):
                 return [self._number(item) for item in value.split(",")] if value.strip() else []
             if isinstance(rule, Number):

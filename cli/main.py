@@ -18,6 +18,7 @@ _COMMANDS = {
     "compare": ("compare", "See whether FGM pays on your data."),
     "demo": ("demo", "Compare FGM with two baselines on real data."),
     "evaluate": ("evaluate", "Score a saved model on other files, or play a saved policy."),
+    "export": ("export", "Write a saved policy as an ONNX or a torch file."),
     "launch": ("launch", "Run your own PyTorch script at every site."),
     "predict": ("predict", "Predict with a saved model."),
     "report": ("report.command", "Write a saved run's report, as one HTML file."),

@@ -71,9 +71,33 @@ class _SettingsFirst(SettingsCommand):
     help="Save the best and the latest policy here, as the run goes.",
 )
 @click.option("--resume", is_flag=True, help="Go on with the run in --out, and its settings.")
-@click.option("--tensorboard", is_flag=True, help="Log the metrics in RUN_DIR/tensorboard.")
+@click.option(
+    "--init",
+    type=click.Path(path_type=Path),
+    metavar="RUN_DIR",
+    help="Start from this run's best policy, with its algorithm and its network.",
+)
+@click.option(
+    "--tensorboard/--no-tensorboard",
+    default=None,
+    help="Log the metrics in RUN_DIR/tensorboard.  [default: no, or as the resumed run did]",
+)
 @json_option
 @env_options
+@click.option(
+    "--eval-env",
+    "eval_id",
+    metavar="ID",
+    help="Evaluate here, with the wrappers of ENV_ID and without its --env-arg.",
+)
+@click.option(
+    "--eval-env-arg",
+    "eval_args",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=key_values,
+    help="An argument that only the evaluation's environment gets. Repeatable.",
+)
 @click.option("--network", "network_name", metavar="MODULE:CLASS", help="Your own torch module.")
 @click.option(
     "--network-arg",
@@ -93,7 +117,7 @@ class _SettingsFirst(SettingsCommand):
     "--learner-workers",
     metavar="A,B",
     callback=comma_separated,
-    help="Put the learner of impala, apex or --central on one of these workers.",
+    help="Put the learner of impala, apex, sac or --central on one of these workers.",
 )
 @click.option(
     "--learner-resources",
@@ -125,14 +149,17 @@ def rl(
     config: Path | None,
     out: Path | None,
     resume: bool,
-    tensorboard: bool,
+    init: Path | None,
+    tensorboard: bool | None,
+    eval_id: str | None,
+    eval_args: dict[str, Any],
     as_json: bool,
     patience: float,
     network_name: str | None,
     network_kwargs: dict[str, Any],
     **flags: Any,
 ) -> None:
-    """Train a policy on ENV_ID with PPO, IMPALA or Ape-X, and score the best one.
+    """Train a policy on ENV_ID with PPO, IMPALA, Ape-X or SAC, and score the best one.
 
     ENV_ID is a Gymnasium id such as CartPole-v1, or MODULE:ID for one that a module registers.
     Ctrl-C stops the run and saves it. The same command with --resume goes on.
@@ -147,6 +174,7 @@ def rl(
     checks.prepare_imports()
 
     from ..coordinator import PolicyReport, TrainingInterrupted, train_policy
+    from ..coordinator.rl.warm_start import warm_start
     from .rl_display import MetricsDisplay, describe
 
     if local := cluster.simulated or cluster.is_local:
@@ -155,11 +183,15 @@ def rl(
         display.phase("Checking the environment and the network")
         env.check(runs_here=local)
         earlier = checks.earlier_run(out, resume)
-        values, settings = checks.choose_settings(algo, given, config, earlier)
         network = checks.load_network(network_name)
+        warm = warm_start(init, network, network_kwargs) if init and not earlier else None
+        values, settings = checks.choose_settings(algo, given, config, earlier, warm)
         checks.check_network_flags(network, network_kwargs, given, earlier)
         spec = checks.resumed_env(env.spec, earlier) if earlier else env.spec
-        if not earlier:
+        eval_env = _eval_spec(spec, eval_id, eval_args)
+        if eval_id:
+            replace(env, env_id=eval_id).check(runs_here=local)
+        if not (earlier or warm):
             checks.check_fit(spec, settings, network, network_kwargs)
 
         def attempt(cluster: ClusterFlags, again: bool) -> PolicyReport | None:
@@ -179,6 +211,8 @@ def rl(
                         network_kwargs=network_kwargs,
                         out=out,
                         resume=resume or again,
+                        init=init,
+                        eval_env=eval_env,
                         tensorboard=tensorboard,
                         on_metrics=display.show,
                         **options,
@@ -200,6 +234,14 @@ def rl(
     if report.interrupted:
         advice = " The policy so far is saved, and --resume goes on." if saved else ""
         exit_interrupted(f"Interrupted.{advice}")
+
+
+def _eval_spec(
+    spec: dict[str, Any], env_id: str | None, arguments: dict[str, Any]
+) -> dict[str, Any] | None:
+    if env_id:
+        return spec | {"id": env_id, "kwargs": arguments}
+    return spec | {"kwargs": spec.get("kwargs", {}) | arguments} if arguments else None
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What ``driftsync rl``, ``evaluate`` and ``rollout`` check before any cluster starts."""
+"""What the commands that train, play or export a policy check before any cluster starts."""
 
 from __future__ import annotations
 
@@ -16,12 +16,28 @@ import click
 from ..common.errors import InputError
 from ..common.parameters import parameter
 from .env_options import import_error
+from .options import together
 
 if TYPE_CHECKING:
+    from ..coordinator import Policy
     from ..coordinator.rl.directory import PolicyReader
+    from ..coordinator.rl.warm_start import WarmStart
     from ..workers.rl.settings import PolicySettings
 
 _OF_THE_DEFAULT_NETWORK = ("hidden", "activation", "lstm")
+
+stored_policy_options = together(
+    click.option("--sample", is_flag=True, help="Draw actions, and don't take the likeliest."),
+    click.option(
+        "--last", is_flag=True, help="Take the latest weights, not the best in evaluation."
+    ),
+    click.option(
+        "--network",
+        "network_name",
+        metavar="MODULE:CLASS",
+        help="Where the run's network is now, if it has moved.",
+    ),
+)
 
 
 def prepare_imports() -> None:
@@ -60,6 +76,13 @@ def load_network(name: str | None) -> Any:
     return network
 
 
+def check_can_sample(policy: Policy, sample: bool) -> None:
+    if sample and policy._design.algorithm.q_values:
+        raise click.UsageError(
+            f"{policy.algo} learns Q-values, and no distribution to draw from: leave out --sample"
+        )
+
+
 def earlier_run(out: Path | None, resume: bool) -> PolicyReader | None:
     """Refuse an ``--out`` that can't be used, and return the run to resume."""
     from ..coordinator.rl.directory import PolicyWriter
@@ -71,13 +94,18 @@ def earlier_run(out: Path | None, resume: bool) -> PolicyReader | None:
 
 
 def choose_settings(
-    algo: str | None, given: dict[str, Any], config: Path | None, earlier: PolicyReader | None
+    algo: str | None,
+    given: dict[str, Any],
+    config: Path | None,
+    earlier: PolicyReader | None,
+    warm: WarmStart | None,
 ) -> tuple[dict[str, Any], PolicySettings]:
     """What the user has set, with flags over the file; and the settings that come of that."""
     from ..coordinator.rl.configuration import algorithms_with, given_values, settings_from
     from ..workers.rl.settings import ALGORITHMS, DEFAULT_ALGO
 
     values = given_values(config, given | ({"algo": algo} if algo else {}))
+    values = warm.with_fixed(values) if warm else values
     stored = earlier.settings() if earlier else None
     algo = values.get("algo", stored.algo if stored else DEFAULT_ALGO)
     for name in given:

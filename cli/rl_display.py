@@ -22,10 +22,12 @@ class MetricsDisplay(RolloutDisplay):
     def show(self, metrics: Metrics) -> None:
         self._latest = metrics
         if metrics.evaluation is not None:
-            self.say(
-                f"Evaluation at {count(metrics.steps, 'step')}: "
-                f"mean return {metrics.evaluation:,.5g}"
-            )
+            line = f"Evaluation at {count(metrics.steps, 'step')}: "
+            line += f"mean return {metrics.evaluation:,.5g}"
+            line += _by_actions(metrics.greedy_evaluation, metrics.sampled_evaluation)
+            if metrics.cut_off:
+                line += f"; {count(metrics.cut_off, 'episode')} cut off"
+            self.say(line)
 
     def phase(self, text: str) -> None:
         super().phase(text)
@@ -49,6 +51,12 @@ class MetricsDisplay(RolloutDisplay):
         ]
 
 
+def _by_actions(greedy: float | None, sampled: float | None) -> str:
+    if sampled is None:
+        return ""
+    return " (sampled)" if greedy is None else f" (greedy {greedy:,.5g}, sampled {sampled:,.5g})"
+
+
 def describe(report: PolicyReport, out: Path | None) -> str:
     """The lines that sum a run up."""
     lines = []
@@ -56,6 +64,7 @@ def describe(report: PolicyReport, out: Path | None) -> str:
         lines.append(
             f"mean return {report.score:,.5g} in {SCORE_EPISODES} fresh episodes, "
             f"by the policy at {count(report.best_steps or 0, 'step')}"
+            + _by_actions(report.greedy_score, report.sampled_score)
         )
     role = "site" if report.weight_bytes is None else "actor"
     lines.append(
@@ -68,6 +77,8 @@ def describe(report: PolicyReport, out: Path | None) -> str:
             f"{size(report.weight_bytes)} of that was weights; the policy lag was "
             f"{report.policy_lag:.1f} updates on average, and at most {report.max_policy_lag}"
         )
+    if report.evaluation_bytes:
+        lines.append(f"The sites sent another {size(report.evaluation_bytes)} to be evaluated")
     if report.reached_target:
         lines.append("Reached the target return")
     if lost := report.lost_sites:

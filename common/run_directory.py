@@ -19,7 +19,7 @@ from .formats import Format, open_arrays
 from .parameters import parameter
 
 TABLE_RUN = Format("driftsync-run", 2)
-POLICY_RUN = Format("driftsync-policy", 1)
+POLICY_RUN = Format("driftsync-policy", 2)
 LOOP_RUN = Format("driftsync-loop", 1)
 _CONTENTS = {
     LOOP_RUN: "a script's model: open its model.pt with torch.load",

@@ -11,6 +11,7 @@ from .loops.start import start_loop as start_loop
 from .rl.configuration import ApexSettings as ApexSettings
 from .rl.configuration import ImpalaSettings as ImpalaSettings
 from .rl.configuration import PPOSettings as PPOSettings
+from .rl.configuration import SACSettings as SACSettings
 from .rl.policy import Policy as Policy
 from .rl.policy import load_policy as load_policy
 from .rl.report import Metrics as Metrics

@@ -57,7 +57,7 @@ class ActorLearnerTraining(PolicyTraining):
         placement: PolicyPlacement,
         stack: ExitStack,
     ) -> None:
-        super().__init__(start.counts)
+        super().__init__(start.counts, stack)
         assert settings.sites
         run_id = f"{settings.algo}-{secrets.token_hex(6)}"
         plan = self._plan = ActorLearnerPlan(run_id, design, settings, settings.sites)
@@ -178,7 +178,9 @@ class ActorLearnerTraining(PolicyTraining):
     def _on_report(self, report: LearnerReport) -> None:
         self.counts, self._ended = report.counts, report.ended
         self.outcomes += report.outcomes
-        self.loss = self.loss if report.loss is None else report.loss
+        self.diagnostics.add(**report.diagnostics)
+        if report.to_evaluate is not None:
+            self.backlog.append(self.milestone(report.counts, report.to_evaluate))
         self.drift = report.drift
         self._saved = report.saved or self._saved
 

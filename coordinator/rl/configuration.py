@@ -5,23 +5,31 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
+import reprlib
 import tomllib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ...common.errors import InputError, did_you_mean
 from ...common.parameters import parameter
+from ...common.settings import Number
 from ...workers.rl.settings import ALGORITHMS, DEFAULT_ALGO, PolicySettings
 from ...workers.rl.settings import ApexSettings as ApexSettings
 from ...workers.rl.settings import ImpalaSettings as ImpalaSettings
 from ...workers.rl.settings import PPOSettings as PPOSettings
+from ...workers.rl.settings import SACSettings as SACSettings
 
 SettingsSource = PolicySettings | Mapping[str, Any] | str | os.PathLike[str] | None
 
+#: These decide what an evaluation's return means.
+SCORING = ("eval_actions", "eval_max_steps")
 #: A resumed run may change these. It keeps the rest.
-_CHANGEABLE = ("steps", "eval_every", "eval_episodes", "target_return")
+_CHANGEABLE = ("steps", "eval_every", "eval_episodes", "target_return", *SCORING)
+#: A function for the learning rate is read at the ends of this many intervals.
+_INTERVALS = 1000
+_RATE = Number(least=0, allowed="a finite number of at least 0")
 _IN_THE_SPEC = ': it goes in the environment\'s spec, as in {"id": …, "wrappers": […]}'
 #: For keys that are spelt like none of the settings.
 _HINTS = {
@@ -48,7 +56,19 @@ def given_values(given: SettingsSource, keywords: Mapping[str, Any]) -> dict[str
         raise TypeError(f"settings must be a dataclass of them, a dict or a file, got {given!r}")
     if "algo" in values and keywords.get("algo", values["algo"]) != values["algo"]:
         raise InputError(f"the settings are for {values['algo']!r}, not {keywords['algo']!r}")
-    return {**values, **keywords}
+    rates = keywords.get("learning_rate", values.get("learning_rate"))
+    if keywords.get("anneal") and (callable(rates) or isinstance(rates, list | tuple)):
+        raise InputError(
+            f"{parameter('learning_rate')} is a schedule already: leave out {parameter('anneal')}"
+        )
+    values |= keywords
+    return values | {"learning_rate": _tabulated(rates)} if callable(rates) else values
+
+
+def _tabulated(schedule: Callable[[float], float]) -> list[float]:
+    """As a list, a schedule is checked before the run, and is saved with it as plain data."""
+    points = (i / _INTERVALS for i in range(_INTERVALS + 1))
+    return [_RATE.check(f"learning_rate({point})", schedule(point)) for point in points]
 
 
 def settings_from(
@@ -85,7 +105,7 @@ def _resumed(stored: PolicySettings, values: Mapping[str, Any]) -> PolicySetting
         raise InputError(f"can't resume: the run is of {stored.algo}, not {values['algo']}")
     settings = settings_from({**earlier, **values, "sites": values.get("sites") or stored.sites})
     changes = [
-        f"{parameter(name)} was {earlier[name]!r} and is {value!r}"
+        f"{parameter(name)} was {reprlib.repr(earlier[name])} and is {reprlib.repr(value)}"
         for name, value in dataclasses.asdict(settings).items()
         if name not in _CHANGEABLE and value != earlier[name]
     ]

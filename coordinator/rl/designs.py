@@ -56,9 +56,7 @@ def initial_agent(
 ) -> Agent:
     kwargs = dict(network_kwargs or {})
     if network is None:
-        kwargs = {"hidden": list(settings.hidden), "activation": settings.activation} | kwargs
-        if settings.lstm_units:
-            kwargs["lstm"] = settings.lstm_units
+        kwargs = settings.network_options() | kwargs
         network = RecurrentNetwork if settings.lstm_units else Network
     elif settings.lstm_units:
         raise InputError(

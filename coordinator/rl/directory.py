@@ -52,10 +52,11 @@ class PolicyReader(RunReader):
                 raise TypeError(f"its network is {path!r}")
             observations = space_from(self.run["observation_space"])
             actions = space_from(self.run["action_space"])
+            masked, inherited = self.run.get("masked", False), self.run.get("inherited_steps", 0)
         network = network or _network_at(path)
-        normalize = settings.normalize_observations
+        algo, normalize, seed = settings.algo, settings.normalize_observations, settings.seed
         return Design(
-            settings.algo, observations, actions, network, kwargs, normalize, settings.seed
+            algo, observations, actions, network, kwargs, normalize, seed, masked, inherited
         )
 
     def design_to_resume(
@@ -92,9 +93,9 @@ class PolicyReader(RunReader):
             return None
         arrays = self.read_arrays(LAST)
         with self.reading(LAST):
-            counts = Counts(**json.loads(arrays["counts"].tobytes()))
+            counts = Counts(**json.loads(arrays.pop("counts").tobytes()))
             counts.site_steps = {int(site): n for site, n in counts.site_steps.items()}
-            return SavedState(counts, arrays["state"], arrays.get("moments"))
+            return SavedState(counts, arrays.pop("state"), arrays.pop("moments", None), arrays)
 
     def history(self) -> tuple[Metrics, ...]:
         lines = self.read_log(METRICS)
@@ -130,18 +131,25 @@ class PolicyWriter(DirectoryWriter):
                 ) from None
 
     def begin(
-        self, settings: PolicySettings, design: Design, env: Any, history: Iterable[Metrics]
+        self,
+        settings: PolicySettings,
+        design: Design,
+        entries: Mapping[str, Any],
+        history: Iterable[Metrics],
     ) -> None:
+        """``entries`` describe the environments, and say where TensorBoard's logs go."""
         default = {kind: name for name, kind in DEFAULT_NETWORKS.items()}.get(design.network)
         description = {
             **POLICY_RUN.header,
             "driftsync": metadata.version("driftsync"),
-            "env": env,
+            **entries,
             "settings": as_values(settings),
             "network": default or import_path(design.network),
             "network_kwargs": dict(design.network_kwargs),
             "observation_space": describe_space(design.observation_space),
             "action_space": describe_space(design.action_space),
+            "masked": design.masked,
+            "inherited_steps": design.inherited_steps,
         }
         try:
             json.dumps(description)
@@ -161,9 +169,8 @@ class PolicyWriter(DirectoryWriter):
     def save_last(self, saved: SavedState) -> None:
         counts = json.dumps(dataclasses.asdict(saved.counts)).encode()
         arrays = {"state": saved.state, "counts": np.frombuffer(counts, np.uint8)}
-        self.write_arrays(
-            LAST, arrays | ({} if saved.moments is None else {"moments": saved.moments})
-        )
+        moments = {} if saved.moments is None else {"moments": saved.moments}
+        self.write_arrays(LAST, arrays | moments | (saved.extras or {}))
 
     def end(self, report: PolicyReport) -> None:
         self.write_json(RESULT, report.as_dict())

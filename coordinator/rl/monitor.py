@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...workers.rl.messages import Counts, SavedState
 from ...workers.rl.rollouts import Outcome
-from ...workers.rl.settings import PolicySettings
+from ...workers.rl.settings import ALGORITHMS, PolicySettings
 from ..runs import CHECKPOINT_FILE, LostSite
-from ..sampling import Episodes
+from .backlog import Milestone
 from .directory import Best, PolicyWriter
+from .evaluation import Evaluator, Scores, warn_of_endless_episodes
 from .report import Metrics, PolicyReport
 from .training import PolicyTraining
 
@@ -25,10 +27,9 @@ SCORE_EPISODES = 20
 _EVALUATIONS = 20
 _METRICS_SECONDS = 1.0
 _SAVE_SECONDS = 5.0
+_NO_STATE = np.zeros(0)
 
 Listener = Callable[[Metrics], object]
-#: Plays with an agent's state, for a number of episodes and from a seed.
-Play = Callable[[np.ndarray, int, int], Episodes]
 
 
 class EarlierProgress(NamedTuple):
@@ -36,22 +37,24 @@ class EarlierProgress(NamedTuple):
 
     began: float
     history: Sequence[Metrics] = ()
+    #: Its evaluation is NaN if that has to be measured anew.
     best: Best | None = None
     lost_sites: tuple[LostSite, ...] = ()
+    evaluation_bytes: int = 0
 
 
 class Monitor:
     def __init__(
         self,
         training: PolicyTraining,
-        play: Play,
+        evaluator: Evaluator,
         settings: PolicySettings,
         earlier: EarlierProgress,
         writer: PolicyWriter | None,
         listeners: Sequence[Listener],
     ) -> None:
         self.best = earlier.best
-        self._training, self._play = training, play
+        self._training, self._evaluator = training, evaluator
         self._settings, self._earlier, self._writer = settings, earlier, writer
         self._listeners = [writer.add, *listeners] if writer else listeners
         self._history = list(earlier.history)
@@ -59,6 +62,8 @@ class Monitor:
         self._time_zero = earlier.began - (last.seconds if last else 0)
         self._episodes = last.episodes if last else 0
         self._recent: deque[Outcome] = deque(maxlen=100)
+        #: The latest of each figure about learning.
+        self._diagnostics: dict[str, Any] = {"loss": None}
         self._before = self._now(), training.counts
         self._saved_at = time.monotonic()
         self._rng = np.random.default_rng([settings.seed, training.counts.steps])
@@ -67,36 +72,57 @@ class Monitor:
 
     def run(self) -> tuple[np.ndarray, PolicyReport]:
         """The best state, and the report. Ctrl-C ends the run in good order."""
-        score = None
+        scores = None
         try:
+            self._score_earlier_best()
             self._follow()
             last = self._stop()
             if not self._reached:
-                self._evaluate(last)
+                self._evaluate(self._training.milestone(last.counts, last.state))
             assert self.best
-            score = self._mean_return(self.best.state, SCORE_EPISODES)
+            scores = self._final_scores(self.best.state)
         except KeyboardInterrupt:
             last = self._stop()
+        while self._training.backlog:
+            self._take_figures(self._training.backlog.popleft())
         if not self._history or self._history[-1].steps < last.counts.steps:
-            self._record(last.counts, self._now())
-        report = self._report(last.counts, score)
+            self._record(self._training.milestone(last.counts, last.state), self._now())
+        report = self._report(last.counts, scores)
         if self._writer:
             self._writer.end(report)
         return (self.best or last).state, report
 
+    def _score_earlier_best(self) -> None:
+        """The weights that the run starts from stay the best until later ones do better."""
+        if (best := self.best) is None or not math.isnan(best.evaluation):
+            return
+        scores = self._score(best.state, self._settings.eval_episodes)
+        self._keep(best._replace(evaluation=scores.best))
+        if not self._history:
+            self._record(Milestone(Counts(), best.state, [], {}), self._now(), scores)
+
     def _follow(self) -> None:
+        """With ``eval_every``, training hands its weights in. Without, they are fetched."""
         settings, training = self._settings, self._training
         every = settings.eval_every or math.ceil(settings.steps / _EVALUATIONS)
-        due = (training.counts.steps // every + 1) * every
-        while not self._reached and self._poll():
-            if due <= training.counts.steps < settings.steps:
+        evaluated, running = training.counts.steps, True
+        while not self._reached and ((running := running and self._poll()) or training.backlog):
+            counts = training.counts
+            is_due = evaluated // every < counts.steps // every
+            if training.backlog:
+                if self._writer:
+                    self._snapshot()
+                evaluated = self._evaluate(training.backlog.popleft())
+            elif is_due and not settings.eval_every and counts.steps < settings.steps:
                 saved = self._snapshot()
-                due = (saved.counts.steps // every + 1) * every
-                self._evaluate(saved)
-            elif self._now() >= self._before[0] + _METRICS_SECONDS * max(1, self._now() / 500):
-                self._record(training.counts, self._now())
+                evaluated = self._evaluate(training.milestone(saved.counts, saved.state))
+            elif not is_due and self._are_metrics_due():
+                self._record(training.milestone(counts, _NO_STATE), self._now())
             if self._writer and time.monotonic() >= self._saved_at + _SAVE_SECONDS:
                 self._snapshot()
+
+    def _are_metrics_due(self) -> bool:
+        return self._now() >= self._before[0] + _METRICS_SECONDS * max(1, self._now() / 500)
 
     def _stop(self) -> SavedState:
         with self._interrupts:
@@ -119,31 +145,54 @@ class Monitor:
         self._saved_at = time.monotonic()
         return saved
 
-    def _evaluate(self, saved: SavedState) -> None:
-        """A target counts only if a second evaluation agrees, since one of many can be lucky."""
+    def _evaluate(self, milestone: Milestone) -> int:
+        """Returns its steps. A target needs a second evaluation, since one of many can be lucky."""
         now, target = self._now(), self._settings.target_return
-        mean = self._mean_return(saved.state, self._settings.eval_episodes)
-        if target is not None and mean >= target:
-            mean = self._mean_return(saved.state, SCORE_EPISODES)
-            self._reached = mean >= target
-        if self._reached or self.best is None or mean >= self.best.evaluation:
-            self.best = Best(saved.state, saved.counts.steps, mean)
-            if self._writer:
-                self._writer.save_best(self.best)
-        self._record(saved.counts, now, mean)
+        counts, state = milestone.counts, milestone.state
+        scores = self._score(state, self._settings.eval_episodes)
+        if target is not None and scores.best >= target:
+            scores = self._score(state, SCORE_EPISODES)
+            self._reached = scores.best >= target
+        if self._reached or self.best is None or scores.best >= self.best.evaluation:
+            self._keep(Best(state, counts.steps, scores.best))
+        self._record(milestone, now, scores)
+        return counts.steps
 
-    def _mean_return(self, state: np.ndarray, n_episodes: int) -> float:
-        seed = int(self._rng.integers(2**31))
-        return float(self._play(state, n_episodes, seed).total_rewards.mean())
+    def _keep(self, best: Best) -> None:
+        self.best = best
+        if self._writer:
+            self._writer.save_best(best)
+
+    def _final_scores(self, state: np.ndarray) -> Scores:
+        """Drawn actions are always tried, since a greedy score alone can hide a good policy."""
+        only_greedy = self._settings.eval_actions == "greedy"
+        can_sample = not ALGORITHMS[self._settings.algo].q_values
+        return self._score(state, SCORE_EPISODES, "both" if only_greedy and can_sample else None)
+
+    def _score(self, state: np.ndarray, n_episodes: int, actions: str | None = None) -> Scores:
+        settings, seed = self._settings, int(self._rng.integers(2**31))
+        scores = self._evaluator.score(state, n_episodes, seed, actions or settings.eval_actions)
+        if scores.cut_off and settings.eval_max_steps == PolicySettings.eval_max_steps:
+            warn_of_endless_episodes(settings.eval_max_steps, "eval_max_steps")
+        return scores
 
     def _now(self) -> float:
         return time.monotonic() - self._time_zero
 
-    def _record(self, counts: Counts, now: float, evaluation: float | None = None) -> None:
-        training, (then, earlier) = self._training, self._before
-        while training.outcomes:
-            self._recent.append(training.outcomes.popleft())
-            self._episodes += 1
+    def _take_figures(self, milestone: Milestone) -> None:
+        self._recent += milestone.outcomes
+        self._episodes += len(milestone.outcomes)
+        self._diagnostics |= milestone.diagnostics
+
+    def _record(self, milestone: Milestone, now: float, scores: Scores | None = None) -> None:
+        self._take_figures(milestone)
+        counts, (then, earlier) = milestone.counts, self._before
+        # Sites' steps count when their round closes, which may be after they were evaluated.
+        counts = dataclasses.replace(
+            counts,
+            steps=max(counts.steps, earlier.steps),
+            updates=max(counts.updates, earlier.updates),
+        )
         returns, lengths = (
             map(fmean, zip(*self._recent, strict=True)) if self._recent else (None, None)
         )
@@ -159,24 +208,28 @@ class Monitor:
             updates_per_second=(counts.updates - earlier.updates) / seconds,
             episode_return=returns,
             episode_length=lengths,
-            loss=training.loss,
-            drift=training.drift,
+            drift=self._training.drift,
             policy_lag=(counts.lag_sum - earlier.lag_sum) / lags if lags > 0 else None,
-            evaluation=evaluation,
+            evaluation=scores and scores.best,
+            greedy_evaluation=scores and scores.greedy,
+            sampled_evaluation=scores and scores.sampled,
+            cut_off=scores and scores.cut_off,
+            **self._diagnostics,
         )
         self._before = now, counts
         self._history.append(metrics)
         for listener in self._listeners:
             listener(metrics)
 
-    def _report(self, counts: Counts, score: float | None) -> PolicyReport:
+    def _report(self, counts: Counts, scores: Scores | None) -> PolicyReport:
         training, has_learner = self._training, self._settings.has_learner
+        only_greedy = self._settings.eval_actions == "greedy"
         lagged = counts.lag_count > 0
         # Sites that were lost before are already in their run's checkpoint.
         earlier = self._earlier.lost_sites if has_learner else ()
         return PolicyReport(
             algo=self._settings.algo,
-            score=score,
+            score=scores and (scores.greedy if only_greedy else scores.best),
             steps=counts.steps,
             updates=counts.updates,
             episodes=self._episodes,
@@ -190,8 +243,11 @@ class Monitor:
             max_policy_lag=counts.lag_most if lagged else None,
             best_steps=self.best.steps if self.best else None,
             reached_target=self._reached,
-            interrupted=score is None,
+            interrupted=scores is None,
             site_steps=dict(sorted(counts.site_steps.items())),
             lost_sites=(*earlier, *training.lost_sites()),
             history=tuple(self._history),
+            greedy_score=scores and scores.greedy,
+            sampled_score=scores and scores.sampled,
+            evaluation_bytes=self._earlier.evaluation_bytes + training.evaluation_bytes,
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,16 @@ from gymnasium import spaces
 from ...common.errors import InputError
 from ...common.parameters import parameter
 from ...common.settings import OneOf
-from ...workers.envs import batches
+from ...workers.envs import batches, masks
 from ...workers.envs.recipes import Source
+from ...workers.rl.acting import actions_for
 from ...workers.rl.agent import Agent, Design
 from ...workers.rl.inputs import each_space
 from ...workers.rl.previous import no_action, with_previous
 from ..sampling import Episodes, EpisodeSampler
 from .designs import network_named, recipe_for
 from .directory import PolicyReader
-from .evaluation import check_spaces, play_greedily
+from .evaluation import Evaluator, check_spaces, warn_of_endless_episodes
 from .report import PolicyReport
 
 
@@ -28,6 +30,7 @@ class Policy:
 
     An IMPALA policy remembers its previous action, and its recurrent state if it has one. So call
     `reset` when an episode ends, and pass each call the ``reward`` that came with the observation.
+    One that is ``masked`` needs each observation's ``action_mask``.
     """
 
     def __init__(
@@ -40,7 +43,10 @@ class Policy:
         self.env = env
         #: None if it was loaded from a run that hasn't ended.
         self.report = report
-        self._agent = Agent(design, state)
+        #: Whether it was trained under action masks.
+        self.masked = design.masked
+        self._design = design
+        self._agent = Agent(design.unmasked(), state)
         self._rng = np.random.default_rng()
         self._starts: np.ndarray | None = None
 
@@ -56,10 +62,12 @@ class Policy:
         *,
         reward: Any = None,
         deterministic: bool = True,
+        action_mask: Any = None,
     ) -> Any:
         """The likeliest action, or a random one. ``params`` is there for `EpisodeSampler`."""
         agent, algorithm = self._agent, self._agent.design.algorithm
         tree, n, is_single = _as_batch(self.observation_space, observations)
+        mask = self._checked_masks(action_mask, n, is_single)
         if self._starts is None or len(self._starts) != n:
             self._starts, self._memory = np.ones(n, np.bool_), agent.initial_state(n)
             self._actions = np.array([no_action(self.action_space)] * n)
@@ -71,9 +79,7 @@ class Policy:
         outputs, _, self._memory = agent.infer(
             agent.inputs.numeric(tree), self._memory, self._starts
         )
-        is_greedy = deterministic or algorithm.q_values
-        draws = agent.head.best(outputs) if is_greedy else agent.head.draw(outputs, self._rng)[0]
-        actions = agent.head.actions(draws)
+        actions = actions_for(agent, outputs, mask, None if deterministic else self._rng)
         self._actions, self._starts = actions.copy(), np.zeros(n, np.bool_)
         return actions[0] if is_single else actions
 
@@ -90,9 +96,18 @@ class Policy:
             self._rng = np.random.default_rng(seed)
 
     def evaluate(
-        self, n_episodes: int = 20, env: Source | None = None, *, seed: int = 0, **options: Any
+        self,
+        n_episodes: int = 20,
+        env: Source | None = None,
+        *,
+        seed: int = 0,
+        deterministic: bool = True,
+        **options: Any,
     ) -> Episodes:
-        """Play whole episodes. ``options`` are `EpisodeSampler`'s; with no client, it is inline."""
+        """Play whole episodes, with the likeliest actions or with drawn ones.
+
+        ``options`` are `EpisodeSampler`'s, such as ``max_steps``. With no client, it is inline.
+        """
         if (env := self.env if env is None else env) is None:
             raise InputError(
                 "the run's environment was a function with no import path, "
@@ -102,11 +117,34 @@ class Policy:
         options.setdefault("n_envs", min(n_episodes, 8))
         source: Any = recipe_for(env, self.algo)
         with EpisodeSampler(source, **options) as sampler:
-            check_spaces(sampler, self._agent.design)
-            return play_greedily(sampler, self._agent, self._agent.get_state(), n_episodes, seed)
+            check_spaces(sampler, self._design)
+            evaluator = Evaluator(sampler, self._design)
+            played = evaluator.play(self._agent.get_state(), n_episodes, seed, not deterministic)
+        if played.cut_off.any() and "max_steps" not in options:
+            warn_of_endless_episodes(sampler.max_steps, "max_steps")
+        return played
+
+    def export(self, file: str | os.PathLike[str], *, deterministic: bool = True) -> None:
+        """Write the policy as an ``.onnx`` or a ``.pt2`` file, which needs no driftsync to run."""
+        from .export import export_policy
+
+        export_policy(self._design, self._agent.get_state(), file, not deterministic)
+
+    def _checked_masks(self, given: Any, n: int, is_single: bool) -> np.ndarray | None:
+        if given is None:
+            if self.masked:
+                warnings.warn(
+                    "this policy was trained under action masks, and may choose a masked action "
+                    "without one: pass action_mask=",
+                    RuntimeWarning,
+                    stacklevel=3,
+                )
+            return None
+        rows = [given] if is_single else batches.one_each(given, n, "an action mask")
+        return np.array([masks.flat_mask(self.action_space, row) for row in rows])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Policy, (self._agent.design, self._agent.get_state(), self.env, self.report)
+        return Policy, (self._design, self._agent.get_state(), self.env, self.report)
 
     def __repr__(self) -> str:
         score = self.report and self.report.score

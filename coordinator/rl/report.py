@@ -32,6 +32,18 @@ class Metrics:
     policy_lag: float | None
     #: The mean return of an evaluation of the weights at ``steps``, if there was one.
     evaluation: float | None = None
+    #: That is one of these two, or the higher if both were measured.
+    greedy_evaluation: float | None = None
+    sampled_evaluation: float | None = None
+    #: How many of its episodes were cut off at ``eval_max_steps``.
+    cut_off: int | None = None
+    #: Means over recent gradient steps. Each algorithm has some of them.
+    learning_rate: float | None = None
+    approx_kl: float | None = None
+    clip_fraction: float | None = None
+    entropy: float | None = None
+    explained_variance: float | None = None
+    temperature: float | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +74,11 @@ class PolicyReport:
     site_steps: dict[int, int] = field(repr=False)
     lost_sites: tuple[LostSite, ...] = ()
     history: tuple[Metrics, ...] = field(default=(), repr=False)
+    #: The same with the likeliest actions and with drawn ones, where that was measured.
+    greedy_score: float | None = None
+    sampled_score: float | None = None
+    #: What PPO's sites sent the client under ``eval_every``. It isn't part of ``bytes``.
+    evaluation_bytes: int = 0
 
     def as_dict(self) -> dict[str, Any]:
         """The report as plain values, without its history."""

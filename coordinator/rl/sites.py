@@ -6,15 +6,18 @@ import dataclasses
 import math
 import secrets
 import time
+from collections import defaultdict
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ...pubsub import Sub
 from ...workers.rl.agent import Agent
-from ...workers.rl.messages import Counts, SavedState
+from ...workers.rl.messages import Counts, SavedState, SiteReport, SiteWeights
 from ...workers.rl.settings import PolicySettings, load_class
-from ...workers.rl.site import LOCAL_LISTENERS, RolloutFeed
+from ...workers.rl.site import LOCAL_LISTENERS, RolloutFeed, weights_topic
 from ...workers.sites.runner import SiteSpec
 from ..runs import CHECKPOINT_FILE, LostSite, Origin, RunSettings, SimulatedRun, start_on_feeds
 from .training import PolicyPlacement, PolicyTraining
@@ -35,24 +38,30 @@ class SiteTraining(PolicyTraining):
         first: Agent,
         recipe: bytes,
         settings: PolicySettings,
+        start: Counts,
         client: Client | None,
         placement: PolicyPlacement,
         folder: Path | None,
         stack: ExitStack,
     ) -> None:
-        super().__init__(Counts())
+        super().__init__(Counts(), stack)
         assert settings.sites
         self._settings, self._sites = settings, range(settings.sites)
         topic = f"{settings.algo}-{secrets.token_hex(6)}/episodes"
-        self._sub = None
+        self._subs: list[Sub] = []
+        self._skipped = start.skipped
+        #: The sites' weights for evaluation, by their rollouts and the site, until all have come.
+        self._weights: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
+        self._evaluated = 0
         if client:
-            self._sub = stack.enter_context(Sub(topic, client=client, lossy=True))
+            self._subs.append(stack.enter_context(Sub(topic, client=client, lossy=True)))
+            if settings.eval_every:
+                self._subs.append(stack.enter_context(Sub(weights_topic(topic), client=client)))
         else:
-            LOCAL_LISTENERS[topic] = self.outcomes.extend
+            LOCAL_LISTENERS[topic] = self._on_message
             stack.callback(LOCAL_LISTENERS.pop, topic)
         options = RunSettings(
             **settings.sync_options(),
-            max_lag=0,
             max_round_seconds=_ROUND_SECONDS,
             site_timeout=placement.site_timeout,
             max_restarts=placement.max_restarts,
@@ -85,14 +94,20 @@ class SiteTraining(PolicyTraining):
 
     def poll(self) -> bool:
         run, before, until = self._run, self.counts.rounds, time.monotonic() + _POLL_SECONDS
-        if isinstance(run, SimulatedRun):  # it stops at each round, which makes a run reproducible
-            run._run_until(lambda: run.progress.rounds > before or time.monotonic() >= until)
+        if isinstance(run, SimulatedRun):  # it stops where the monitor acts, to be reproducible
+            run._run_until(
+                lambda: (
+                    run.progress.rounds > before or bool(self.backlog) or time.monotonic() >= until
+                )
+            )
         try:
             run._wait(0 if isinstance(run, SimulatedRun) else _POLL_SECONDS)
             running = False
         except TimeoutError:
             running = True
         self._update_figures()
+        if not running:
+            self._queue_weights(up_to=math.inf)
         return running
 
     def snapshot(self) -> SavedState:
@@ -102,10 +117,11 @@ class SiteTraining(PolicyTraining):
         self.subrounds = totals.subrounds
         self.counts = Counts(
             steps=commit.rows,
-            updates=sum(mark.steps for mark in commit.marks.values()),
+            updates=sum(mark.steps for mark in commit.marks.values()) - self._skipped,
             rounds=commit.round,
             bytes=totals.bytes,
             site_steps={site: mark.rows for site, mark in commit.marks.items()},
+            skipped=self._skipped,
         )
         return SavedState(self.counts, commit.estimate)
 
@@ -119,8 +135,8 @@ class SiteTraining(PolicyTraining):
         progress, settings = self._run.progress, self._settings
         if progress.rounds > self.counts.rounds:
             # It leaves out the rollouts that sites may be in the middle of. A snapshot is exact.
-            whole = progress.rows // settings.rollout - len(self._sites)
-            updates = whole * settings.gradient_steps
+            whole = progress.rows - len(self._sites) * settings.rollout
+            updates = self._planned_updates(whole) - self._skipped
             self.counts = dataclasses.replace(
                 self.counts,
                 steps=progress.rows,
@@ -129,10 +145,36 @@ class SiteTraining(PolicyTraining):
                 bytes=progress.bytes,
             )
         if summary := self._run._summaries.newest():
-            self.loss, self.drift = summary.loss, summary.drift
-        with suppress(TimeoutError):
-            while self._sub:
-                self.outcomes += self._sub.get(0)
+            self.drift = summary.drift
+        for sub in self._subs:
+            with suppress(TimeoutError):
+                while True:
+                    self._on_message(sub.get(0))
+
+    def _planned_updates(self, steps: int) -> int:
+        return steps // self._settings.rollout * self._settings.gradient_steps
+
+    def _on_message(self, message: SiteReport | SiteWeights) -> None:
+        if isinstance(message, SiteReport):
+            self.outcomes += message.outcomes
+            self.diagnostics.add(**message.diagnostics)
+            self._skipped += message.skipped
+            return
+        site, rollouts, state = message
+        self.evaluation_bytes += state.nbytes
+        if rollouts > self._evaluated:  # a site that replaces another repeats some
+            self._weights[rollouts][site] = state
+            if len(self._weights[rollouts]) == len(self._sites):
+                self._queue_weights(up_to=rollouts)
+
+    def _queue_weights(self, up_to: float) -> None:
+        """Queue the sites' mean. Earlier weights that lack a lost site's go as they are."""
+        for rollouts in sorted(done for done in self._weights if done <= up_to):
+            states = [state for _, state in sorted(self._weights.pop(rollouts).items())]
+            steps, self._evaluated = rollouts * self._settings.evaluation_grain, rollouts
+            updates = self._planned_updates(steps) - self._skipped
+            counts = dataclasses.replace(self.counts, steps=steps, updates=updates)
+            self.backlog.append(self.milestone(counts, np.mean(states, axis=0)))
 
 
 def _with_sites_unfinished(origin: Origin) -> Origin:

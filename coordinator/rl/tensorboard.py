@@ -2,23 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
+from ...common.errors import InputError
+from ...common.parameters import parameter
+from .directory import TENSORBOARD, PolicyWriter
 from .monitor import Listener
 from .report import Metrics
 
+LogsAsked = bool | str | os.PathLike[str] | None
+
+
+def log_folder(asked: LogsAsked, writer: PolicyWriter | None) -> Path | None:
+    """Where to log. Unless it is told otherwise, a resumed run logs where it did before."""
+    if asked is None and writer and writer.earlier:
+        asked = writer.earlier.run.get("tensorboard") or (writer.directory / TENSORBOARD).is_dir()
+    if not asked:
+        return None
+    if not find_spec("tensorboard"):
+        raise InputError(
+            "TensorBoard logs need the package tensorboard: "
+            f"install it, or go without by {parameter('tensorboard', False)}"
+        )
+    if not isinstance(asked, bool):
+        return Path(asked).absolute()
+    if writer is None:
+        raise InputError(
+            f"TensorBoard logs need a folder: name one, or a run directory as {parameter('out')}"
+        )
+    return writer.directory / TENSORBOARD
+
 
 @contextmanager
-def tensorboard_logger(folder: Path) -> Iterator[Listener]:
+def tensorboard_logger(folder: Path, history: Sequence[Metrics]) -> Iterator[Listener]:
+    """Its curves go on from ``history``. What a killed run logged after that is hidden."""
     from torch.utils.tensorboard import SummaryWriter
 
-    with closing(SummaryWriter(str(folder), flush_secs=5)) as writer:
+    is_new = not any(folder.glob("*tfevents*"))
+    purge = history[-1].steps + 1 if history and not is_new else None
+    with closing(SummaryWriter(str(folder), purge_step=purge)) as writer:
 
         def log(metrics: Metrics) -> None:
             for name, value in vars(metrics).items():
                 if value is not None and name != "steps":
                     writer.add_scalar(name, value, metrics.steps)
+            writer.flush()
 
+        for metrics in history if is_new else ():
+            log(metrics)
         yield log

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 import os
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from functools import partial
-from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -22,22 +22,24 @@ from ...common.pickling import pickled
 from ...common.settings import POSITIVE, OneOf, whole_number
 from ...common.signals import leave_process_group
 from ...workers.envs.recipes import Source
-from ...workers.rl.agent import Agent
+from ...workers.rl.agent import Agent, Design
+from ...workers.rl.masking import WithActionMask
 from ...workers.rl.messages import Counts, SavedState
 from ...workers.rl.settings import PolicySettings
 from ...workers.sites.threads import single_threaded
 from ..runs import SIMULATED_SITES
 from ..sampling import EpisodeSampler
 from .configuration import SettingsSource, given_values, settings_from
-from .descriptions import as_spec, describe_env
-from .designs import initial_agent, network_named, recipe_for
-from .directory import TENSORBOARD, PolicyReader, PolicyWriter
-from .evaluation import check_spaces, play_greedily
+from .designs import initial_agent, network_named
+from .directory import BEST, TENSORBOARD, Best, PolicyReader, PolicyWriter
+from .environments import Environments, has_action_masks, open_sampler
+from .evaluation import Evaluator, check_spaces
 from .monitor import EarlierProgress, Listener, Monitor
 from .policy import Policy
 from .sites import SiteTraining
-from .tensorboard import tensorboard_logger
+from .tensorboard import LogsAsked, log_folder, tensorboard_logger
 from .training import PolicyPlacement, PolicyTraining
+from .warm_start import WarmStart, warm_start
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -61,7 +63,9 @@ def train_policy(
     network_kwargs: Mapping[str, Any] | None = None,
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
-    tensorboard: bool | str | os.PathLike[str] = False,
+    init: Policy | str | os.PathLike[str] | None = None,
+    eval_env: Source | None = None,
+    tensorboard: LogsAsked = None,
     on_metrics: Listener | None = None,
     workers: Any = None,
     resources: Mapping[str, float] | None = None,
@@ -78,22 +82,27 @@ def train_policy(
     Parameters
     ----------
     env : id, dict or function
-    algo : "ppo", "impala" or "apex"
+    algo : "ppo", "impala", "apex" or "sac"
         By default that of ``settings``, or else "ppo".
     steps, sync, **overrides
         Fields of the algorithm's settings. They go over those in ``settings``.
-    settings : `PPOSettings`, `ImpalaSettings`, `ApexSettings`, a dict, or a TOML or JSON file
+    settings : a dataclass such as `PPOSettings`, a dict, or a TOML or JSON file
     network : class of torch module, or its ``module:name``
         Built as ``network(observation_space, n_outputs, **network_kwargs)``.
     out, resume
         A new folder for the run, or with ``resume`` an earlier run's, whose settings then apply.
+    init : `Policy`, or its run directory
+        Start from its weights, with its algorithm and its network.
+    eval_env : id, dict or function
+        Where policies are evaluated, by default in ``env``.
     tensorboard : bool or folder
+        By default only a resumed run logs, if it did before.
     on_metrics : function
         Called with `Metrics` about once a second.
     workers, resources
         Where sites or actors run, as in Dask.
     learner_workers, learner_resources
-        Where the learner of IMPALA, Ape-X or central PPO runs.
+        Where the learner of IMPALA, Ape-X, SAC or central PPO runs.
     device
         torch's device for learning. Acting stays on the CPU.
     site_timeout : float
@@ -114,45 +123,68 @@ def train_policy(
     with ExitStack() as stack:
         writer = None if out is None else stack.enter_context(PolicyWriter(out, resume))
         earlier = writer.earlier if writer else None
+        network = network_named(network)
+        # A resumed run has its own weights by now, so the command that began it can be repeated.
+        is_cold = init is None or (earlier and earlier.has(BEST))
+        warm = None if is_cold else warm_start(init, network, network_kwargs)
+        values = warm.with_fixed(values) if warm else values
         checked = settings_from(values, resuming=earlier.settings() if earlier else None)
         _check_placement(checked, placement, backend)
-        logs = _log_folder(tensorboard, writer)
-        recipe, network = recipe_for(env, checked.algo), network_named(network)
+        logs = log_folder(tensorboard, writer)
+        environments = Environments(env, eval_env, checked.algo, earlier)
         client = stack.enter_context(open_client(client)) if backend == "dask" else None
         if client and started_here(client):
             client.run(leave_process_group)  # so that SIGTERM finds them there to save from
         stack.enter_context(single_threaded())
         checked = _with_sites(checked, client, placement)
-        sampler = stack.enter_context(_evaluation_sampler(recipe, checked, client, placement))
-        if earlier:
-            if not checked.has_learner:
-                earlier.check_checkpoint()
-            agent = Agent(earlier.design_to_resume(network, network_kwargs))
-            check_spaces(sampler, agent.design)
-        else:
-            seen, actions = sampler.observation_space, sampler.action_space
-            agent = initial_agent(checked, seen, actions, network, network_kwargs)
-        start = (earlier and earlier.last()) or SavedState(Counts(), agent.get_state())
+        with ExitStack() as examining:
+            # The evaluation's environments say what the spaces are, unless they are other ones.
+            sampler = open_sampler(environments.trained_on, checked, client, placement)
+            (examining if environments.evaluated_on else stack).enter_context(sampler)
+            if earlier:
+                if not checked.has_learner:
+                    earlier.check_checkpoint()
+                design = earlier.design_to_resume(network, network_kwargs)
+            else:
+                design = _new_design(checked, sampler, network, network_kwargs, warm)
+            check_spaces(sampler, design)
+        if environments.evaluated_on:
+            sampler = open_sampler(environments.evaluated_on, checked, client, placement)
+            check_spaces(stack.enter_context(sampler), design, parameter("eval_env"))
+        agent = Agent(design, warm.state if warm else None)
+        first = SavedState(Counts(), agent.get_state(), extras=warm.extras if warm else None)
+        start = (earlier and earlier.last()) or first
+        progress = _earlier_progress(earlier, start, began)
+        if warm or (earlier and environments.scores_differently(checked)):
+            progress = _with_unscored_best(progress, start)
+        if earlier and not start.counts.steps and progress.best:  # it ended before its first save
+            start = start._replace(state=progress.best.state)
         agent.set_state(start.state)
         checked.warn_if_too_short(checked.steps - start.counts.steps)
-        progress = _earlier_progress(earlier, start, began)
+        _warn_if_evaluations_merge(checked)
         if writer:
-            writer.begin(checked, agent.design, _env_to_store(env, earlier), progress.history)
+            elsewhere = logs and logs != writer.directory / TENSORBOARD and str(logs)
+            entries = environments.entries() | {"tensorboard": elsewhere or None}
+            writer.begin(checked, design, entries, progress.history)
+        recipe = environments.trained_on.extended([WithActionMask] if design.masked else [])
         training: PolicyTraining
         if not checked.has_learner:
             made, folder = pickled(recipe, "the environment"), writer.directory if writer else None
-            training = SiteTraining(agent, made, checked, client, placement, folder, stack)
+            training = SiteTraining(
+                agent, made, checked, start.counts, client, placement, folder, stack
+            )
         else:
             from .actor_learner import ActorLearnerTraining
 
             training = ActorLearnerTraining(
-                agent.design, recipe, checked, start, client, placement, stack
+                design, recipe, checked, start, client, placement, stack
             )
-        listeners = [stack.enter_context(tensorboard_logger(logs))] if logs else []
-        listeners += [on_metrics] if on_metrics else []
-        play = partial(play_greedily, sampler, agent)
-        state, report = Monitor(training, play, checked, progress, writer, listeners).run()
-    policy = Policy(agent.design, state, env, report)
+        listeners = [on_metrics] if on_metrics else []
+        if logs:
+            listeners.insert(0, stack.enter_context(tensorboard_logger(logs, progress.history)))
+        evaluator = Evaluator(sampler, design)
+        state, report = Monitor(training, evaluator, checked, progress, writer, listeners).run()
+    policy = Policy(design, state, env, report)
     if report.interrupted:
         interruption = TrainingInterrupted()
         interruption.policy = policy
@@ -160,12 +192,28 @@ def train_policy(
     return policy
 
 
-def _env_to_store(env: Source, earlier: PolicyReader | None) -> Any:
-    """A resumed run keeps its environment, since its best score would mean nothing on another."""
-    given, stored = describe_env(env), earlier.run.get("env") if earlier else None
-    if given and stored and as_spec(given) != as_spec(stored):
-        raise InputError(f"can't resume: the run's environment is {stored}, not {given}")
-    return stored or given
+def _new_design(
+    settings: PolicySettings,
+    sampler: EpisodeSampler,
+    network: Callable[..., Any] | None,
+    network_kwargs: Mapping[str, Any] | None,
+    warm: WarmStart | None,
+) -> Design:
+    seen, actions = sampler.observation_space, sampler.action_space
+    design = (warm or initial_agent(settings, seen, actions, network, network_kwargs)).design
+    masked = settings.action_masks and has_action_masks(sampler)
+    return dataclasses.replace(design, masked=masked, seed=settings.seed)
+
+
+def _warn_if_evaluations_merge(settings: PolicySettings) -> None:
+    every, grain = settings.eval_every, settings.evaluation_grain
+    if every and math.ceil(settings.steps / every) > math.ceil(settings.steps / grain):
+        warnings.warn(
+            f"{parameter('eval_every', every)} is less than the {grain:,} steps of a rollout, "
+            "so there is one evaluation after each rollout",
+            RuntimeWarning,
+            stacklevel=3,
+        )
 
 
 def _check_placement(settings: PolicySettings, placement: PolicyPlacement, backend: str) -> None:
@@ -186,20 +234,6 @@ def _check_placement(settings: PolicySettings, placement: PolicyPlacement, backe
         ) from error
 
 
-def _log_folder(asked: bool | str | os.PathLike[str], writer: PolicyWriter | None) -> Path | None:
-    if not asked:
-        return None
-    if not find_spec("tensorboard"):
-        raise InputError("TensorBoard logs need the package tensorboard: install it")
-    if not isinstance(asked, bool):
-        return Path(asked)
-    if writer is None:
-        raise InputError(
-            f"TensorBoard logs need a folder: name one, or a run directory as {parameter('out')}"
-        )
-    return writer.directory / TENSORBOARD
-
-
 def _with_sites(
     settings: PolicySettings, client: Client | None, placement: PolicyPlacement
 ) -> PolicySettings:
@@ -214,28 +248,16 @@ def _with_sites(
     return settings.with_sites(count or SIMULATED_SITES)
 
 
-def _evaluation_sampler(
-    recipe: Any, settings: PolicySettings, client: Client | None, placement: PolicyPlacement
-) -> EpisodeSampler:
-    """A sampler whose one host runs where the sites may, but takes no resources from them."""
-    n_envs = min(settings.eval_episodes, max(settings.n_envs, 10))
-    if client is None:
-        return EpisodeSampler(recipe, n_envs, backend="inline")
-    options: dict[str, Any] = {
-        "workers": placement.workers,
-        # Dask takes 0 to mean any worker that has the resource, one that joins later included.
-        "resources": dict.fromkeys(placement.resources or (), 0),
-        "max_restarts": 10 * placement.max_restarts,
-        "timeout": placement.site_timeout,
-    }
-    return EpisodeSampler(recipe, n_envs, client, n_hosts=1, **options)
-
-
 def _earlier_progress(
     earlier: PolicyReader | None, start: SavedState, began: float
 ) -> EarlierProgress:
     if earlier is None:
         return EarlierProgress(began)
     history = [metrics for metrics in earlier.history() if metrics.steps <= start.counts.steps]
-    report = earlier.report()
-    return EarlierProgress(began, history, earlier.best(), report.lost_sites if report else ())
+    totals = (report.lost_sites, report.evaluation_bytes) if (report := earlier.report()) else ()
+    return EarlierProgress(began, history, earlier.best(), *totals)
+
+
+def _with_unscored_best(progress: EarlierProgress, start: SavedState) -> EarlierProgress:
+    best = progress.best or Best(start.state, start.counts.steps, math.nan)
+    return progress._replace(best=best._replace(evaluation=math.nan))

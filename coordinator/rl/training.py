@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import tempfile
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ...common.signals import Interrupts
+from ...workers.rl.diagnostics import Diagnostics
 from ...workers.rl.messages import Counts, SavedState
 from ...workers.rl.rollouts import Outcome
 from ..runs import LostSite, RunSettings
+from .backlog import Backlog, Milestone
 
 
 @dataclass(frozen=True)
@@ -28,15 +33,21 @@ class PolicyPlacement:
 
 
 class PolicyTraining(ABC):
-    def __init__(self, counts: Counts) -> None:
+    def __init__(self, counts: Counts, stack: ExitStack) -> None:
         self.counts = counts
-        self.subrounds = 0
-        self.loss: float | None = None
+        self.subrounds = self.evaluation_bytes = 0
+        self.backlog = Backlog(stack.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
+        self.diagnostics = Diagnostics()
         self.drift: float | None = None
         #: The episodes that have ended, for the monitor to take.
-        self.outcomes: deque[Outcome] = deque()
+        self.outcomes: list[Outcome] = []
         #: The monitor holds Ctrl-C back during each call, so a long wait must deliver it.
         self.interrupts = Interrupts(enabled=True)
+
+    def milestone(self, counts: Counts, state: np.ndarray) -> Milestone:
+        """The run now. It takes the episodes and the diagnostics that have come since the last."""
+        outcomes, self.outcomes = self.outcomes, []
+        return Milestone(counts, state, outcomes, self.diagnostics.take())
 
     @abstractmethod
     def poll(self) -> bool:

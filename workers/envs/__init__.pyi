@@ -1,4 +1,4 @@
-from . import batches
+from . import batches, masks
 from .atari_preprocessing import AtariError
 from .batches import Tree
 from .failures import Failure
@@ -16,5 +16,6 @@ __all__ = [
     "batches",
     "find",
     "find_wrapper",
+    "masks",
     "parameters_of",
 ]

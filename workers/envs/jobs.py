@@ -16,6 +16,7 @@ DOING = {
     "step_next": "in step",
     "step_same": "in step",
     "expert_action": "in its planner",
+    "apply": "to give its action mask",
 }
 
 

@@ -11,6 +11,7 @@ from ...pubsub import Pub, Sub
 from ..envs import JobContext
 from ..sites import single_threaded
 from .agent import Agent
+from .frames import FrameSender
 from .messages import STOP, ActorId, ActorLearnerPlan, ActorReady, Credit, RolloutDone, Weights
 from .rollouts import Choose, Collector, Rollout
 from .settings import load_class
@@ -52,6 +53,7 @@ class Actor:
             context.run, job.indices, self.agent, self.settings.gamma, self.seed, self.choose
         )
         self._credits: deque[Credit] = deque()
+        self._frames = FrameSender()
         self._version = -1
         self._newer: Weights | None = None
 
@@ -71,7 +73,7 @@ class Actor:
 
     def experience(self, rollout: Rollout) -> Any:
         """What the learner is sent of a rollout."""
-        return rollout
+        return self._frames.pack(rollout)
 
     # The loop
 

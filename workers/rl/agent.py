@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,15 +14,25 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
-from ..envs import Tree, batches
+from ..envs import Tree, batches, masks
+from .adam import FlatWeights
 from .heads import head_for
 from .inputs import ObservationEncoder
+from .masking import MASKED, space_with_mask
 from .previous import space_with_previous
 from .settings import ALGORITHMS, Algorithm
 
 State = tuple[np.ndarray, ...] | None
 
 _building = threading.Lock()  # torch's generator belongs to the whole process
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Modules that are built in here get the same weights everywhere."""
+    with _building, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,14 @@ class Design:
     network_kwargs: Mapping[str, Any] = field(default_factory=dict)
     normalize: bool = True
     seed: int = 0
+    #: Whether each observation comes with an action mask, as from `WithActionMask`.
+    masked: bool = False
+    #: The steps behind the statistics that the run started from, if it took a stored policy's.
+    inherited_steps: int = 0
+
+    def unmasked(self) -> Design:
+        """The design for a caller that applies masks itself. Both have the same state."""
+        return dataclasses.replace(self, masked=False)
 
     @property
     def algorithm(self) -> Algorithm:
@@ -45,14 +65,17 @@ class Design:
             return space_with_previous(self.observation_space, self.action_space)
         return self.observation_space
 
+    @property
+    def seen_space(self) -> Space:
+        """What the agent is given: the network's input, and perhaps the mask."""
+        space = self.input_space
+        return space_with_mask(space, self.action_space) if self.masked else space
 
-class Agent:
+
+class Agent(FlatWeights):
     """A network with its input statistics and its action head.
 
     Its state is the ``n_weights`` weights, then the network's buffers, then the statistics.
-
-    The parameters are views of ``weights``, so that reading, writing, clipping and Adam are each a
-    few operations, however many layers there are. Pickling would undo that: send the state.
     """
 
     def __init__(
@@ -60,10 +83,9 @@ class Agent:
     ) -> None:
         self.design = design
         self.device = _usable(device)
-        self.inputs = ObservationEncoder(design.input_space, design.normalize)
-        self.head = head_for(design.action_space, design.algo)
-        with _building, torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(design.seed)
+        self.inputs = ObservationEncoder(design.seen_space, design.normalize)
+        self.head: Any = head_for(design.action_space, design.algo)
+        with seeded(design.seed):
             network = design.network(
                 design.input_space, self.head.n_outputs, **design.network_kwargs
             )
@@ -76,12 +98,9 @@ class Agent:
             if isinstance(module, nn.RNNBase):  # cuDNN has their gradients only in training mode
                 module.train().dropout = 0.0
         self._buffers = [buffer for buffer in both.buffers() if buffer.is_floating_point()]
-        self._parameters = list(both.parameters())
         if not any(parameter.requires_grad for parameter in network.parameters()):
             raise ValueError(f"{type(network).__name__} has no parameters to train")
-        self.weights = nn.utils.parameters_to_vector(self._parameters).detach()
-        nn.utils.vector_to_parameters(self.weights, self._parameters)
-        self.n_weights = len(self.weights)
+        super().__init__(both.parameters())
         if state is not None:
             self.set_state(state)
 
@@ -101,14 +120,6 @@ class Agent:
             part.copy_(values.view(part.shape))
         self.inputs.refresh()
 
-    def gradient(self) -> Tensor:
-        """A flat tensor that backpropagation adds to from now on."""
-        flat, start = torch.zeros_like(self.weights), 0
-        for parameter in self._parameters:
-            view = flat[start : (start := start + parameter.numel())].view(parameter.shape)
-            parameter.grad = view if parameter.requires_grad else None
-        return flat
-
     def tensor(self, array: Any, dtype: Any = None) -> Tensor:
         return torch.as_tensor(array, dtype=dtype, device=self.device)
 
@@ -116,8 +127,15 @@ class Agent:
         """The network's input for a tree of numeric observations."""
         return batches.each_leaf(self.tensor, self.inputs.prepared(observations))
 
+    def forward(self, inputs: Tree, *recurrence: Any) -> Any:
+        """What the network makes of `tensors`, with the outputs of masked actions at `MASKED`."""
+        if not self.design.masked:
+            return self.network(inputs, *recurrence)
+        outputs, *rest = self.network(inputs["observation"], *recurrence)
+        return outputs.masked_fill(inputs[masks.MASK] == 0, MASKED), *rest
+
     def random_observations(self, n: int) -> Tree:
-        space = self.design.input_space
+        space = self.design.seen_space
         return self.inputs.stack([space.sample() for _ in range(n)])
 
     def initial_state(self, n: int) -> State:
@@ -132,12 +150,12 @@ class Agent:
         with torch.inference_mode():
             inputs = self.tensors(observations)
             if state is None:
-                outputs, values = self.network(inputs)
+                outputs, values = self.forward(inputs)
             else:
                 inputs = batches.each_leaf(lambda leaf: leaf[None], inputs)
                 starts = np.zeros(len(state[0]), np.bool_) if starts is None else starts
                 memory = tuple(map(self.tensor, state))
-                outputs, values, memory = self.network(inputs, memory, self.tensor(starts[None]))
+                outputs, values, memory = self.forward(inputs, memory, self.tensor(starts[None]))
                 outputs, values = outputs[0], values[0]
                 state = tuple(part.cpu().numpy() for part in memory)
         return outputs.cpu().numpy(), values.cpu().numpy(), state
@@ -145,6 +163,9 @@ class Agent:
     def check(self) -> None:
         """Try the network, so that one which breaks the contract is refused before a run."""
         design, name, n = self.design, type(self.network).__name__, 3
+        if design.masked:
+            Agent(design.unmasked(), device=str(self.device)).check()
+            return
         if self.recurrent and not design.algorithm.recurrent:
             able = " or ".join(algo for algo, row in ALGORITHMS.items() if row.recurrent)
             raise ValueError(f"{name} is recurrent, and only {able} trains such networks")

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .diagnostics import approx_kl, explained_variance
 from .learner import PolicyLearner
 from .messages import RolloutDone
 from .returns import StepOutcomes, discounted_sums
@@ -66,12 +67,13 @@ class ImpalaLearner(PolicyLearner):
         rollout = self.make_batch([message.experience for message in messages])
         outputs, values = self._forward(rollout)
         log_probs, entropy = agent.head.score(outputs[:-1], agent.tensor(rollout.draws))
-        ratios = (log_probs.detach() - agent.tensor(rollout.scores)).clamp(max=20).exp()
+        log_ratios = np.minimum(log_probs.detach().cpu().numpy() - rollout.scores, 20)
+        known = values.detach().cpu().numpy()
         targets, advantages = vtrace(
             rollout.steps(agent.inputs if settings.normalize_rewards else None),
-            values.detach().cpu().numpy(),
+            known,
             rollout.final_values,
-            ratios.cpu().numpy(),
+            np.exp(log_ratios),
             settings.gamma,
             settings.rho_bar,
             settings.c_bar,
@@ -80,13 +82,18 @@ class ImpalaLearner(PolicyLearner):
         loss = -(log_probs * agent.tensor(advantages, torch.float32)).mean()
         loss += settings.value_weight * errors.square().mean() - settings.entropy_weight * entropy
         self.adam.step(loss, self.rate)
+        self.diagnostics.add(
+            approx_kl=approx_kl(log_ratios),
+            entropy=entropy.item(),
+            explained_variance=explained_variance(known[:-1], targets),
+        )
         return loss.item()
 
     def _forward(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
         agent, shape = self.agent, rollout.starts.shape
         if rollout.state is None:
-            outputs, values = agent.network(agent.tensors(flat(rollout.observations)))
+            outputs, values = agent.forward(agent.tensors(flat(rollout.observations)))
             return outputs.unflatten(0, shape), values.unflatten(0, shape)
         state = tuple(map(agent.tensor, rollout.state))
         inputs = agent.tensors(rollout.observations)
-        return agent.network(inputs, state, agent.tensor(rollout.starts))[:2]
+        return agent.forward(inputs, state, agent.tensor(rollout.starts))[:2]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import Space, spaces
 
 from ..envs import Tree, batches
@@ -95,6 +96,20 @@ class _LeafEncoder:
             return array.astype(np.float32)
         return array.astype(np.int64) - getattr(self.space, "start", 0)
 
+    def traced(self, values: torch.Tensor) -> torch.Tensor:
+        """`numeric` and `prepared` in torch, for export. A text comes as its code points."""
+        if isinstance(self.space, spaces.Text):
+            return torch.where(values > 0, values % 255 + 1, 0)
+        if self.size:
+            # NumPy works in float32 only for the types that this holds exactly.
+            exact = np.result_type(self.space.dtype, np.float32) == np.float32
+            wide = values.float() if exact else values.double()
+            scaled = (wide - torch.tensor(self.mean)) * torch.tensor(self.scale)
+            return scaled.float().clamp(-_CLIP, _CLIP)
+        if self.is_box or isinstance(self.space, spaces.MultiBinary):
+            return values.float() / self.max_pixel if self.max_pixel else values.float()
+        return values.long() - torch.tensor(self.space.start, dtype=torch.int64)
+
 
 class ObservationEncoder:
     """Turns observations into a network's input, and keeps the running statistics for that.
@@ -142,6 +157,9 @@ class ObservationEncoder:
     def prepared(self, observations: Tree) -> Tree:
         """What the network takes: float32 for a Box, and int64 from 0 for the rest."""
         return batches.each_leaf(_LeafEncoder.prepared, self._tree, observations)
+
+    def traced(self, observations: Tree) -> Tree:
+        return batches.each_leaf(_LeafEncoder.traced, self._tree, observations)
 
     def for_update(self, observations: Tree) -> Tree:
         """The tree with None in place of what `update` has no use for."""

@@ -17,6 +17,8 @@ from ...pubsub import Pub, Sub
 from ..envs import Tree
 from .adam import Adam
 from .agent import Agent
+from .diagnostics import Diagnostics
+from .frames import FrameReceiver
 from .messages import (
     SAVE,
     STOP,
@@ -52,9 +54,11 @@ class PolicyLearner(ABC):
         #: The incarnation of each actor that is ready, and the credits that it hasn't used.
         self.actors: dict[int, int] = {}
         self.credits: Counter[int] = Counter()
+        self.diagnostics = Diagnostics()
         self._earlier = dataclasses.replace(start.counts)
         self._outcomes: list[Outcome] = []
-        self._losses: list[float] = []
+        self._frames: dict[int, FrameReceiver] = {}
+        self._evaluated_at = self.counts.steps
         self._drift: float | None = None
         self._first_weights_bytes = 0
         self._set_published(start.state)
@@ -66,6 +70,8 @@ class PolicyLearner(ABC):
         # It is opened last, since the client takes its second topic to mean that it is ready.
         self._sub = stack.enter_context(Sub([plan.topic("learner"), plan.topic(member.task.key)]))
         self.setup()
+        if start.extras:
+            self.restore(start.extras)
 
     # What an algorithm decides
 
@@ -88,8 +94,15 @@ class PolicyLearner(ABC):
     def can_learn(self) -> bool: ...
 
     @abstractmethod
-    def learn(self) -> float:
-        """Take one gradient step, and return its loss."""
+    def learn(self) -> float | None:
+        """Take one gradient step and return its loss, or None if there was none left to take."""
+
+    def extras(self) -> dict[str, np.ndarray]:
+        """What a resumed run needs beside the agent and its Adam."""
+        return {}
+
+    def restore(self, extras: dict[str, np.ndarray]) -> None:  # noqa: B027
+        """Go on from `extras`."""
 
     def should_publish(self) -> bool:
         """Whether to publish the weights, after a gradient step."""
@@ -141,7 +154,7 @@ class PolicyLearner(ABC):
         return batch
 
     def update_statistics(self, seen: Tree, rewards: np.ndarray, discounted: np.ndarray) -> None:
-        share = min(1, rewards.size / self.counts.steps)
+        share = min(1, rewards.size / (self.agent.design.inherited_steps + self.counts.steps))
         self.agent.inputs.update(seen, rewards, discounted, share)
 
     # The loop
@@ -178,6 +191,7 @@ class PolicyLearner(ABC):
         actor, incarnation = message.sender
         if isinstance(message, ActorReady) and incarnation > self.actors.get(actor, -1):
             self.actors[actor], self.credits[actor] = incarnation, 0
+            self._frames[actor] = FrameReceiver()
             self.on_new_actor(actor)
             pub = self._to_actor[actor]
             before = pub.bytes_sent
@@ -185,16 +199,28 @@ class PolicyLearner(ABC):
             self._first_weights_bytes += pub.bytes_sent - before
         elif incarnation == self.actors.get(actor):
             if isinstance(message, RolloutDone):
-                counts, steps = self.counts, self.settings.rollout
-                self.credits[actor] -= 1
-                counts.steps += steps
-                counts.site_steps[actor] = counts.site_steps.get(actor, 0) + steps
-                self._outcomes += message.outcomes
+                self._count_rollout(actor, message.outcomes)
+                if isinstance(message.experience, Rollout):
+                    message = message._replace(
+                        experience=self._frames[actor].unpack(message.experience)
+                    )
             self.on_message(message)
 
+    def _count_rollout(self, actor: int, outcomes: list[Outcome]) -> None:
+        """Weights go to evaluation only now, so that they have learnt from the steps before."""
+        counts, steps = self.counts, self.settings.rollout
+        if self.settings.is_evaluation_due(self._evaluated_at, counts.steps):
+            self._evaluated_at = counts.steps
+            self._report(evaluate=True)
+        self.credits[actor] -= 1
+        counts.steps += steps
+        counts.site_steps[actor] = counts.site_steps.get(actor, 0) + steps
+        self._outcomes += outcomes
+
     def _learn(self) -> None:
-        self._losses.append(self.learn())
-        self.counts.updates += 1
+        if (loss := self.learn()) is not None:
+            self.diagnostics.add(loss=loss, learning_rate=self.rate)
+            self.counts.updates += 1
         if self.should_publish():
             state = self.agent.get_state()
             self._drift = self._zone.reached(state - self.published.state)
@@ -207,14 +233,19 @@ class PolicyLearner(ABC):
         self._zone = Zone("ball", state, self.settings.threshold, _MIN_RADIUS, self.agent.n_weights)
 
     def _saved_state(self) -> SavedState:
-        return SavedState(self.counts, self.agent.get_state(), self.adam.get_moments())
+        return SavedState(
+            self.counts, self.agent.get_state(), self.adam.get_moments(), self.extras()
+        )
 
-    def _report(self, *, save: bool = False, ended: bool = False) -> None:
+    def _report(self, *, save: bool = False, ended: bool = False, evaluate: bool = False) -> None:
         counts, sent = self.counts, self._weights.bytes_sent
         counts.weight_bytes = self._earlier.weight_bytes + sent + self._first_weights_bytes
         sent += sum(pub.bytes_sent for pub in self._to_actor)
         counts.bytes = self._earlier.bytes + sent + self._sub.bytes_received
         saved = self._saved_state() if save else None
-        loss = sum(self._losses) / len(self._losses) if self._losses else None
-        self._reports.put(LearnerReport(counts, self._outcomes, loss, self._drift, saved, ended))
-        self._outcomes, self._losses = [], []
+        state = self.agent.get_state() if evaluate else None
+        figures = self.diagnostics.take()
+        self._reports.put(
+            LearnerReport(counts, self._outcomes, figures, self._drift, saved, ended, state)
+        )
+        self._outcomes = []

@@ -1,4 +1,4 @@
-"""The messages between a learner, its actors and their client. An algorithm may add its own."""
+"""The messages between a learner, its actors, sites and the client. An algorithm may add more."""
 
 from __future__ import annotations
 
@@ -90,6 +90,8 @@ class Counts:
     lag_count: int = 0
     lag_most: int = 0
     site_steps: dict[int, int] = field(default_factory=dict)
+    #: The sites' gradient steps that their run counts, and that the algorithm has left out.
+    skipped: int = 0
 
 
 class SavedState(NamedTuple):
@@ -98,14 +100,36 @@ class SavedState(NamedTuple):
     counts: Counts
     state: np.ndarray
     moments: np.ndarray | None = None
+    #: What else the algorithm has learnt, such as its critics.
+    extras: dict[str, np.ndarray] | None = None
 
 
 class LearnerReport(NamedTuple):
     counts: Counts
     outcomes: list[Outcome]
-    loss: float | None
+    diagnostics: dict[str, float]
     #: How far the weights had moved when last published, as a share of the safe zone's radius.
     drift: float | None
     #: After a `SAVE`, and at the end.
     saved: SavedState | None
     ended: bool
+    #: The agent's state, when ``eval_every`` asks for it.
+    to_evaluate: np.ndarray | None
+
+
+# From sites to the client
+
+
+class SiteReport(NamedTuple):
+    outcomes: list[Outcome]
+    diagnostics: dict[str, float]
+    #: The gradient steps that the algorithm has left out since the last report.
+    skipped: int
+
+
+class SiteWeights(NamedTuple):
+    """A site's state after it has learnt from so many rollouts, when ``eval_every`` asks for it."""
+
+    site: int
+    rollouts: int
+    state: np.ndarray

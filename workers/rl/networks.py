@@ -14,11 +14,14 @@ from torch import Tensor, nn
 from ..envs import batches
 from .inputs import each_space, image_axes
 
-_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
+ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
 
 
 class Network(nn.Module):
-    """Features of the observation, under one tower for the outputs and one for the value."""
+    """Features of the observation, under one tower for the outputs and one for the value.
+
+    Without ``value`` every value is 0, for an algorithm that has critics of its own.
+    """
 
     def __init__(
         self,
@@ -26,15 +29,17 @@ class Network(nn.Module):
         n_outputs: int,
         hidden: Sequence[int] = (64, 64),
         activation: str = "tanh",
+        value: bool = True,
     ) -> None:
         super().__init__()
         self.features = Features(space)
         self.outputs = _tower([self.features.size, *hidden], activation, n_outputs, 0.01)
-        self.value = _tower([self.features.size, *hidden], activation, 1, 1.0)
+        self.value = _tower([self.features.size, *hidden], activation, 1, 1.0) if value else None
 
     def forward(self, observations: Any) -> tuple[Tensor, Tensor]:
         features = self.features(observations)
-        return self.outputs(features), self.value(features).squeeze(-1)
+        values = features[:, 0] * 0 if self.value is None else self.value(features).squeeze(-1)
+        return self.outputs(features), values
 
 
 class RecurrentNetwork(nn.Module):
@@ -64,7 +69,9 @@ class RecurrentNetwork(nn.Module):
         flat = batches.each_leaf(lambda leaf: leaf.flatten(0, 1), observations)
         features = self.features(flat).unflatten(0, starts.shape)
         continues, memories = (~starts).unsqueeze(-1).float(), []
-        for now, kept, clears in zip(features, continues, starts.any(1).tolist(), strict=True):
+        # A single step always takes the mask, so that an exported one has no branch on its data.
+        any_starts = starts.any(1).tolist() if len(starts) > 1 else [True]
+        for now, kept, clears in zip(features, continues, any_starts, strict=True):
             state = self.cell(now, tuple(part * kept for part in state) if clears else state)
             memories.append(state[0])
         both = torch.cat([features, torch.stack(memories)], -1)
@@ -114,8 +121,9 @@ class _OneHotLayer(nn.Module):
         self.register_buffer("offsets", torch.tensor([0, *counts[:-1]]).cumsum(0))
 
     def forward(self, choices: Tensor) -> Tensor:
-        hot = torch.zeros(len(choices), self.size, device=choices.device)
-        return hot.scatter_(1, choices.reshape(len(choices), -1) + self.offsets, 1.0)
+        n = choices.shape[0]  # len() would fix the batch size of an export
+        hot = torch.zeros(n, self.size, device=choices.device)
+        return hot.scatter_(1, choices.reshape(n, -1) + self.offsets, 1.0)
 
 
 class _Image(nn.Module):
@@ -163,7 +171,7 @@ class _Text(nn.Module):
 def _tower(sizes: list[int], activation: str, n_outputs: int, gain: float) -> nn.Module:
     layers: list[nn.Module] = []
     for before, after in pairwise(sizes):
-        layers += [_orthogonal(nn.Linear(before, after)), _ACTIVATIONS[activation]()]
+        layers += [_orthogonal(nn.Linear(before, after)), ACTIVATIONS[activation]()]
     return nn.Sequential(*layers, _orthogonal(nn.Linear(sizes[-1], n_outputs), gain))
 
 

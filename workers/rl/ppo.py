@@ -7,6 +7,7 @@ Play a rollout, estimate its advantages, and take a few epochs of clipped gradie
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,12 +17,16 @@ from ..envs import batches
 from .actor import Actor
 from .adam import Adam
 from .agent import Agent
+from .diagnostics import Diagnostics, approx_kl, explained_variance
 from .learner import PolicyLearner
 from .messages import RolloutDone, WeightsLoaded
 from .returns import StepOutcomes, discounted_sums
 from .rollouts import Rollout, flat
 from .settings import PPOSettings
 from .site import PolicyTrainer
+
+#: As in Stable-Baselines3, so that a ``target_kl`` from there means the same.
+_KL_MARGIN = 1.5
 
 
 def gae(
@@ -39,26 +44,36 @@ def ppo_update(
     settings: PPOSettings,
     rate: float,
     rng: np.random.Generator,
+    diagnostics: Diagnostics,
 ) -> Iterator[float]:
     """Learn from a rollout, yielding each gradient step's loss. Weights may change in between."""
     length, width = rollout.rewards.shape
     observations = flat(rollout.observations)
     draws = agent.tensor(flat(rollout.draws))
     old_log_probs = agent.tensor(flat(rollout.scores), torch.float32)
+    most_kl = _KL_MARGIN * settings.target_kl if settings.target_kl else math.inf
 
     old_values = agent.infer(observations)[1].reshape(length + 1, width)
     steps = rollout.steps(agent.inputs if settings.normalize_rewards else None)
     raw = gae(steps, old_values, rollout.bootstraps(agent), settings.gamma, settings.gae_lambda)
     returns = agent.tensor(flat(raw + old_values[:-1]), torch.float32)
     advantages = agent.tensor(flat((raw - raw.mean()) / (raw.std() + 1e-8)), torch.float32)
+    diagnostics.add(explained_variance=explained_variance(old_values[:-1], raw + old_values[:-1]))
 
-    for _ in range(settings.epochs):
-        for minibatch in np.array_split(rng.permutation(length * width), settings.minibatches):
+    for epoch in range(settings.epochs):
+        minibatches = np.array_split(rng.permutation(length * width), settings.minibatches)
+        for number, minibatch in enumerate(minibatches):
             rows = agent.tensor(minibatch)
-            outputs, values = agent.network(agent.tensors(batches.take(observations, minibatch)))
+            outputs, values = agent.forward(agent.tensors(batches.take(observations, minibatch)))
             log_probs, entropy = agent.head.score(outputs, draws[rows])
             # Weights from other sites can make a step far likelier than it was when taken.
-            ratios = (log_probs - old_log_probs[rows]).clamp(max=2.0).exp()
+            log_ratios = (log_probs - old_log_probs[rows]).clamp(max=2.0)
+            changes = log_ratios.detach().cpu().numpy()
+            kl, share = approx_kl(changes), (abs(np.expm1(changes)) > settings.clip).mean()
+            diagnostics.add(approx_kl=kl, clip_fraction=share, entropy=entropy.item())
+            if kl > most_kl and (epoch or number):  # those weights mustn't waste a whole rollout
+                return
+            ratios = log_ratios.exp()
             clipped = ratios.clamp(1 - settings.clip, 1 + settings.clip)
             advantage = advantages[rows]
             loss = -torch.minimum(ratios * advantage, clipped * advantage).mean()
@@ -75,7 +90,9 @@ class PPOTrainer(PolicyTrainer):
     settings: PPOSettings
 
     def update(self, rollout: Rollout, rate: float, rng: np.random.Generator) -> Iterator[float]:
-        return ppo_update(self.agent, self.adam, rollout, self.settings, rate, rng)
+        return ppo_update(
+            self.agent, self.adam, rollout, self.settings, rate, rng, self.diagnostics
+        )
 
 
 class PPOActor(Actor):
@@ -114,7 +131,7 @@ class PPOLearner(PolicyLearner):
         if len(self._batch) == self.n_actors:
             rollout = self.make_batch([self._batch.pop(actor) for actor in range(self.n_actors)])
             self._losses_left = ppo_update(
-                self.agent, self.adam, rollout, self.settings, self.rate, self.rng
+                self.agent, self.adam, rollout, self.settings, self.rate, self.rng, self.diagnostics
             )
             self._steps_left = self.settings.gradient_steps
 
@@ -124,9 +141,10 @@ class PPOLearner(PolicyLearner):
     def can_learn(self) -> bool:
         return self._steps_left > 0
 
-    def learn(self) -> float:
-        self._steps_left -= 1
-        return next(self._losses_left)
+    def learn(self) -> float | None:
+        loss = next(self._losses_left, None)
+        self._steps_left = 0 if loss is None else self._steps_left - 1
+        return loss
 
     def should_publish(self) -> bool:
         return not self._steps_left

@@ -101,13 +101,19 @@ class Replay:
         self._row_sums[rows] = self._grid[rows].sum(axis=1)
 
     def sample(self, n: int, rng: np.random.Generator) -> Sample:
-        ends = np.cumsum(self._row_sums)
         # One draw from each of n equal stretches, none of them at 0, where an empty row could end.
-        points = (np.arange(n) + 1 - rng.random(n)) / n * ends[-1]
+        shares = (np.arange(n) + 1 - rng.random(n)) / n
+        places: Any = self._places(shares) if self._alpha else np.ceil(shares * len(self)) - 1
+        places = places.astype(np.int64)
+        keys = places + (self._added - 1 - places) // self.capacity * self.capacity
+        transitions = Transitions(*batches.take(self._columns, places))
+        return Sample(transitions, keys, self._grid.reshape(-1)[places], self.mass)
+
+    def _places(self, shares: np.ndarray) -> np.ndarray:
+        """The places at which the running sum of priorities reaches these shares of the whole."""
+        ends = np.cumsum(self._row_sums)
+        points = shares * ends[-1]
         rows = np.searchsorted(ends, points)
         within = np.cumsum(self._grid[rows], axis=1)
         left = within[:, -1] - (ends[rows] - points)
-        places: Any = rows * len(self._grid) + (within < left[:, None]).sum(axis=1)
-        keys = places + (self._added - 1 - places) // self.capacity * self.capacity
-        transitions = Transitions(*batches.take(self._columns, places))
-        return Sample(transitions, keys, self._grid.reshape(-1)[places], float(ends[-1]))
+        return rows * len(self._grid) + (within < left[:, None]).sum(axis=1)

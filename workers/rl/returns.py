@@ -35,3 +35,20 @@ def discounted_sums(terms: np.ndarray, discounts: np.ndarray) -> np.ndarray:
     for t in range(len(sums) - 2, -1, -1):
         sums[t] += discounts[t] * sums[t + 1]
     return sums
+
+
+def n_step(steps: StepOutcomes, gamma: float, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each step: its n-step sum of rewards, the discount after it, and the sum's last step.
+
+    A sum stops early at the end of its episode, or of the arrays.
+    """
+    length, width = steps.rewards.shape
+    columns, continues = np.arange(width), steps.continues
+    last = np.repeat(np.arange(length)[:, None], width, axis=1)
+    sums, discounts = steps.rewards.astype(np.float64), np.full((length, width), gamma)
+    for _ in range(n - 1):
+        more = continues[last, columns] & (last < length - 1)
+        last = last + more
+        sums = sums + more * discounts * steps.rewards[last, columns]
+        discounts = np.where(more, discounts * gamma, discounts)
+    return sums, discounts * ~steps.terminations[last, columns], last

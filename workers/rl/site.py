@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -22,11 +23,18 @@ from ..models import Block, Trained, Trainer
 from ..sites import Segment
 from .adam import Adam
 from .agent import Agent
-from .rollouts import Collector, Outcome, Rollout
+from .diagnostics import Diagnostics
+from .messages import SiteReport, SiteWeights
+from .rollouts import Collector, Rollout
 from .settings import PolicySettings
 
-#: By topic, who takes the ended episodes of a simulated run, whose sites are in this process.
-LOCAL_LISTENERS: dict[str, Callable[[list[Outcome]], None]] = {}
+#: By topic, who takes the messages of a simulated run, whose sites are in this process.
+LOCAL_LISTENERS: dict[str, Callable[[Any], None]] = {}
+
+
+def weights_topic(topic: str) -> str:
+    """Where sites send `SiteWeights`. Unlike the topic of their reports, it drops nothing."""
+    return f"{topic}/weights"
 
 
 @dataclass(frozen=True)
@@ -85,10 +93,13 @@ class PolicyTrainer(Trainer):
         self._collector: Collector | None = None
         self._planned: _PlannedRollout | None = None
         self._losses: Iterator[float] | None = None
+        self._skipped = 0
+        self._stack = ExitStack()
+        self.diagnostics = Diagnostics()
 
     @abstractmethod
     def update(self, rollout: Rollout, rate: float, rng: np.random.Generator) -> Iterator[float]:
-        """Take the settings' ``gradient_steps`` on a rollout, yielding the loss after each."""
+        """Take up to the settings' ``gradient_steps`` on a rollout, and yield each one's loss."""
 
     def load_code(self) -> None:
         self.agent.check()
@@ -124,21 +135,30 @@ class PolicyTrainer(Trainer):
                 collector.step()
                 return Trained(0, self._phi, 0.0, 0.0)
             rollout, outcomes = collector.take()
-            tell_client = LOCAL_LISTENERS.get(self._topic) or self._pub.put
-            tell_client(outcomes)
-            share = 1 / (planned.number + 1)
-            inputs = self.agent.inputs
+            self._tell_client(SiteReport(outcomes, {}, 0))
+            inherited = self._design.inherited_steps / settings.evaluation_grain
+            share, inputs = 1 / (inherited + planned.number + 1), self.agent.inputs
             inputs.update(rollout.observations, rollout.rewards, rollout.discounted, share)
-            self._losses = self.update(rollout, settings.rate(planned.progress), collector.rng)
-        loss = next(self._losses)
+            self.diagnostics.add(learning_rate=(rate := settings.rate(planned.progress)))
+            self._losses = self.update(rollout, rate, collector.rng)
+        loss = next(self._losses, None)
+        self.diagnostics.add(loss=loss)
+        self._skipped += loss is None
+        if start + 1 == len(block):
+            self._end_rollout(planned)
         if math.isfinite(phi_limit):
             self._phi = self._zone.phi_of(self.get_state())
-        return Trained(1, self._phi, loss, 1.0)
+        return Trained(1, self._phi, loss or 0.0, float(loss is not None))
 
     def close(self) -> None:
-        if "_pub" in vars(self):
-            self._pub.close()
+        self._stack.close()
         self._slots.close()
+
+    def _end_rollout(self, planned: _PlannedRollout) -> None:
+        self._tell_client(SiteReport([], self.diagnostics.take(), self._skipped))
+        self._skipped, done, batch = 0, planned.number + 1, self.settings.evaluation_grain
+        if self.settings.is_evaluation_due((done - 1) * batch, done * batch):
+            self._send_weights(SiteWeights(planned.site, done, self.get_state()))
 
     # These are built at the site. The trainer that travels there has none of them.
 
@@ -155,8 +175,16 @@ class PolicyTrainer(Trainer):
         return Adam(self.agent, self.settings.max_grad_norm)
 
     @cached_property
-    def _pub(self) -> Pub:
-        return Pub(self._topic, lossy=True)
+    def _tell_client(self) -> Callable[[SiteReport], None]:
+        return self._sender(self._topic, lossy=True)
+
+    @cached_property
+    def _send_weights(self) -> Callable[[SiteWeights], None]:
+        return self._sender(weights_topic(self._topic), lossy=False)
+
+    def _sender(self, topic: str, lossy: bool) -> Callable[[Any], None]:
+        local = LOCAL_LISTENERS.get(self._topic)
+        return local or self._stack.enter_context(Pub(topic, lossy=lossy)).put
 
     def _share_weights(self) -> None:
         if self._cpu_agent is not self.agent:

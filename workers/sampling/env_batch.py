@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from ..envs import JobContext, JobFailed, Tree, batches
+from ..envs import JobContext, JobFailed, Tree, batches, masks
 from .policies import CheckedPolicy, Policy, generator, with_tasks
 
 #: The key of an info under which an environment gives its side observation.
@@ -50,7 +50,9 @@ class EnvBatch:
         self.sides: list[Any] = [None] * len(indices)
         self.state: Tree = None
         self._rngs: list[Any] = [None] * len(indices)
+        self._infos: list[Any] = [{}] * len(indices)
         self._has_sides: bool | None = None  # as the first reset shows
+        self._has_masks: bool | None = None  # as the first step of a policy that takes them shows
         self.set_policy(context, spec)
 
     def set_policy(self, context: JobContext, spec: PolicySpec) -> None:
@@ -76,7 +78,7 @@ class EnvBatch:
         if self._has_sides is None:  # a key that comes only later is an info like any other
             self._has_sides = all(SIDE in step[4] for step in steps)
         for position, seed, step in zip(positions, seeds, steps, strict=True):
-            self.observations[position] = step[0]
+            self.observations[position], self._infos[position] = step[0], step[4]
             if self._has_sides and SIDE in step[4]:
                 self.sides[position] = _copy(step[4][SIDE])
             if seed is not None:
@@ -86,7 +88,7 @@ class EnvBatch:
 
     def keep(self, positions: list[int]) -> None:
         """Drop the environments at all other positions."""
-        for name in ("indices", "observations", "sides", "_rngs"):
+        for name in ("indices", "observations", "sides", "_rngs", "_infos"):
             setattr(self, name, batches.take(getattr(self, name), positions))
         if self.state is not None:
             self.state = batches.take(self.state, positions)
@@ -123,7 +125,7 @@ class EnvBatch:
             columns["actions"], given = _copy(actions), batches.rows(actions, n)
         steps = self._context.run("step_next", self.indices, zip(given))
         observations, rewards, terminations, truncations, infos = zip(*steps, strict=True)
-        self.observations = list(observations)
+        self.observations, self._infos = list(observations), list(infos)
         if not any(infos):
             return Timestep(columns, rewards, terminations, truncations, None)
         own = [_copy(info) for info in infos]
@@ -134,16 +136,32 @@ class EnvBatch:
     def _call_policy(
         self, policy: CheckedPolicy, observations: Tree, n: int
     ) -> tuple[Tree, dict[str, Tree]]:
+        allowed = self._action_masks() if policy.wants_masks else None
         try:
             batch = batches.to_batch(self.space, _copy(observations))
             if self._tasks is not None:
                 batch = with_tasks(self.space, batch, self._tasks)
             if policy.wants_rngs:
                 self._rngs = [_generator(seed) for seed in self._rngs]
-            actions, extras, self.state = policy(batch, n, self._rngs, self.state)
+            actions, extras, self.state = policy(batch, n, self._rngs, self.state, allowed)
         except Exception as error:
             raise JobFailed.of_all(self.indices, error, "in the policy") from error
         return actions, extras
+
+    def _action_masks(self) -> np.ndarray | None:
+        if self._has_masks is False or not masks.choice_counts(self._action_space):
+            return None
+        given = [info.get(masks.MASK) for info in self._infos]
+        if any(mask is None for mask in given):
+            asked = [(masks.given_mask, ({masks.MASK: mask},)) for mask in given]
+            given = self._context.run("apply", self.indices, asked)
+        self._has_masks = self._has_masks or any(mask is not None for mask in given)
+        if not self._has_masks:
+            return None
+        try:
+            return np.array([masks.flat_mask(self._action_space, mask) for mask in given])
+        except ValueError as error:
+            raise JobFailed.of_all(self.indices, error, "to give its action mask") from error
 
     def _gather_tasks(self) -> None:
         vectors = self._spec.task_vectors

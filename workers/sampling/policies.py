@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from ..envs import Tree, batches, parameters_of
+from ..envs import Tree, batches, masks, parameters_of
 
 #: ``policy(observations, params)`` gives actions, or actions and a dict of extras. It may also
-#: take ``rngs`` and ``state``.
+#: take ``rngs``, ``state`` and ``action_mask``.
 Policy = Callable[..., Any]
 
 
@@ -56,6 +56,7 @@ class CheckedPolicy:
     def __init__(self, policy: Policy, params: Any, action_space: Space) -> None:
         self.wants_rngs = takes(policy, "rngs")
         self.recurrent = takes(policy, "state")
+        self.wants_masks = takes(policy, masks.MASK) and getattr(policy, "masked", True)
         self._policy = policy
         self._params = params
         self._space = action_space
@@ -63,12 +64,19 @@ class CheckedPolicy:
         self._passed: Any = None
 
     def __call__(
-        self, observations: Any, n: int, rngs: Sequence[np.random.Generator], state: Tree
+        self,
+        observations: Any,
+        n: int,
+        rngs: Sequence[np.random.Generator],
+        state: Tree,
+        action_mask: np.ndarray | None = None,
     ) -> tuple[Tree, dict[str, Tree], Tree]:
         """The actions, the extras and the next state. They are copies, with ``n`` rows each."""
         keywords: dict[str, Any] = {"state": state} if self.recurrent else {}
         if self.wants_rngs:
             keywords["rngs"] = list(rngs)
+        if self.wants_masks:
+            keywords[masks.MASK] = action_mask
         actions = self._policy(observations, self._params, **keywords)
         usual = type(actions) is np.ndarray and not self.recurrent
         if usual and (actions.shape, actions.dtype) == self._passed and len(actions) == n:

@@ -160,7 +160,7 @@ def test_a_damaged_file_is_named(run, name):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "format version 2, .* upgrade driftsync"),
+        ({"version": 3}, "format version 3, .* upgrade driftsync"),
         ({"settings": {"gamma": 7}}, "run.json is damaged .*gamma"),
         ({"action_space": {"Ball": {}}}, "run.json is damaged"),
         ({"action_space": None}, "run.json is damaged"),

@@ -52,7 +52,7 @@ def test_settings_survive_json(kind):
         ({"learning-rate": 1}, "no setting 'learning-rate'; did you mean learning_rate"),
         ({"Gama": 1}, "did you mean gamma"),
         ({"lstm": 8}, "ppo has no setting 'lstm': it belongs to impala"),
-        ({"algo": "dqn"}, "one of ppo, impala, apex; got 'dqn'"),
+        ({"algo": "dqn"}, "one of ppo, impala, apex, sac; got 'dqn'"),
         ({"algo": ["ppo"]}, "algo must be one of"),
         ({"steps": 0}, "steps must be a whole number, at least 1; got 0"),
         ({"steps": 1.5}, "whole number"),

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from driftsync.workers.rl.apex import Shard, exploration_rates, shard_capacity
+from driftsync.workers.rl.apex import ApexShard, exploration_rates
+from driftsync.workers.rl.off_policy import shard_capacity
 from driftsync.workers.rl.settings import ApexSettings
 
 from .helpers import agent_for, collect, collector_for
@@ -17,7 +18,7 @@ def test_a_shard_stores_n_step_transitions_with_their_errors_as_first_priorities
     agent = agent_for("apex")
     agent.inputs.statistics[-2] = 4  # the variance of returns, so rewards count half
     settings = ApexSettings(n_envs=3, n_step=n, gamma=0.9, alpha=0.7, epsilon=1, batch_size=5000)
-    shard = Shard(agent, settings, 0, 1, [0])
+    shard = ApexShard(agent, settings, 0, 1, [0])
     rollout, _ = collect(collector_for(agent, 3, choose=shard.choose), 7)
     summary, sample = shard.add(rollout), shard.sample()
     keys, rows = np.unique(sample.keys, return_index=True)
@@ -52,7 +53,7 @@ def test_actors_share_one_ladder_of_exploration_rates():
 )
 def test_exploration_falls_from_one_to_the_actors_rate(decay, steps, rate):
     settings = ApexSettings(n_envs=20_000, epsilons=[0.2], epsilon_decay_steps=decay)
-    shard = Shard(agent_for("apex"), settings, 0, 1, [0])
+    shard = ApexShard(agent_for("apex"), settings, 0, 1, [0])
     shard.decay_exploration(steps)
     actions, q = shard.choose(np.tile([-1.0, 1], (20_000, 1)), np.full(20_000, 5.0))
     assert (actions == 0).mean() == pytest.approx(rate / 2, abs=0.015)

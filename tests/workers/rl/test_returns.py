@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from driftsync.workers.rl.apex import n_step
 from driftsync.workers.rl.impala import vtrace
 from driftsync.workers.rl.ppo import gae
-from driftsync.workers.rl.returns import StepOutcomes
+from driftsync.workers.rl.returns import StepOutcomes, n_step
 
 
 class Case:
