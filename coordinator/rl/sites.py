@@ -93,12 +93,11 @@ class SiteTraining(PolicyTraining):
         self._update_figures()
 
     def poll(self) -> bool:
-        run, before, until = self._run, self.counts.rounds, time.monotonic() + _POLL_SECONDS
+        run, until = self._run, time.monotonic() + _POLL_SECONDS
         if isinstance(run, SimulatedRun):  # it stops where the monitor acts, to be reproducible
+            before = self.counts.rounds, self._evaluated
             run._run_until(
-                lambda: (
-                    run.progress.rounds > before or bool(self.backlog) or time.monotonic() >= until
-                )
+                lambda: (run.progress.rounds, self._evaluated) != before or time.monotonic() > until
             )
         try:
             run._wait(0 if isinstance(run, SimulatedRun) else _POLL_SECONDS)

@@ -46,7 +46,13 @@ class WarmStart(NamedTuple):
 def warm_start(init: object, network: Any, network_kwargs: Mapping[str, Any] | None) -> WarmStart:
     if not isinstance(init, Policy | str | os.PathLike):
         raise TypeError(f"init must be a Policy or its run directory, got {init!r}")
-    policy = init if isinstance(init, Policy) else load_policy(init, network=network)
+    if isinstance(init, Policy):
+        policy, steps, extras = init, init.report.steps if init.report else _ASSUMED_STEPS, None
+    else:
+        reader = PolicyReader(init)
+        moved = None if reader.run.get("network") in DEFAULT_NETWORKS else network
+        policy, last = load_policy(init, network=moved), reader.last()
+        steps, extras = (last.counts.steps, last.extras) if last else (_ASSUMED_STEPS, None)
     design, kwargs = policy._design, dict(policy._design.network_kwargs)
     if network not in (None, design.network) or kwargs | dict(network_kwargs or {}) != kwargs:
         raise InputError(
@@ -58,11 +64,8 @@ def warm_start(init: object, network: Any, network_kwargs: Mapping[str, Any] | N
         shape = {**kwargs, "hidden": tuple(kwargs["hidden"]), "lstm": kwargs.get("lstm", 0)}
         declared = ALGORITHMS[design.algo].settings.declarations()
         fixed |= {name: shape[name] for name in _SHAPE if name in declared}
-    steps, extras = policy.report.steps if policy.report else _ASSUMED_STEPS, None
-    if not isinstance(init, Policy) and (last := (reader := PolicyReader(init)).last()):
-        steps, extras = last.counts.steps, last.extras
-        if extras:  # they have the shape of the settings, whatever the policy's network
-            stored = reader.settings()
-            fixed |= {"hidden": stored.hidden, "activation": stored.activation}
+    elif extras:  # the settings have shaped those, though not the policy's network
+        stored = reader.settings()
+        fixed |= {"hidden": stored.hidden, "activation": stored.activation}
     design = dataclasses.replace(design, inherited_steps=design.inherited_steps + steps)
     return WarmStart(design, policy._agent.get_state(), extras, fixed)
