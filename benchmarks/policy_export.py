@@ -21,7 +21,6 @@ from benchmarks.page import table
 from driftsync.coordinator import Policy, load_policy, train_policy
 from driftsync.workers.envs import batches
 from driftsync.workers.envs.masks import choice_counts
-from driftsync.workers.rl.inputs import each_space
 
 PACKAGES = ("Gymnasium", "torch", "ONNX Runtime")
 
@@ -96,7 +95,7 @@ def play(policy: Policy, n: int) -> tuple[list[list[Any]], list[np.ndarray]]:
         seen = batches.stack(space, [space.sample() for _ in range(n)])
         rewards = rng.normal(size=n).astype(np.float32)
         mask = random_masks(policy.action_space, n, rng) if policy.masked else None
-        inputs = [batches.each_leaf(_as_exported, each_space(lambda s: s, space), seen)]
+        inputs = [batches.each_leaf(_as_exported, batches.each_space(lambda s: s, space), seen)]
         inputs += [mask] if policy.masked else []
         inputs += [previous, rewards, starts] if policy.algo == "impala" else []
         steps.append(inputs)

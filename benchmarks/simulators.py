@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
@@ -67,6 +67,20 @@ def blind_cartpole() -> gym.Env:
     env = gym.make("CartPole-v1")
     high = env.observation_space.high[::2]
     return gym.wrappers.TransformObservation(env, _positions, gym.spaces.Box(-high, high))
+
+
+def pendulum_under(gravities: Sequence[float], run: int, index: int) -> gym.Env:
+    """Each ``run`` of environments has the next of the gravities, which the policy can't see."""
+    return gym.make("Pendulum-v1", g=gravities[index // run % len(gravities)])
+
+
+def cartpole_of(lengths: Sequence[float], run: int, index: int) -> gym.Env:
+    """The same for the length of CartPole's pole."""
+    env = gym.make("CartPole-v1")
+    core: Any = env.unwrapped
+    core.length = lengths[index // run % len(lengths)]
+    core.polemass_length = core.masspole * core.length
+    return env
 
 
 def _positions(observation: np.ndarray) -> np.ndarray:

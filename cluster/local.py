@@ -101,6 +101,9 @@ class _SpawnSettings:
             config = {
                 "distributed.worker.daemon": False,
                 "distributed.worker.profile.enabled": False,  # its thread competes for the GIL
+                # At Dask's 20 ms and 500 ms, these two took a tenth of a core of an idle cluster.
+                "distributed.admin.tick.interval": "500ms",
+                "distributed.admin.system-monitor.interval": "2s",
                 "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": TRIM_THRESHOLD,
                 "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": MMAP_THRESHOLD,
                 "distributed.worker.http.routes": [],

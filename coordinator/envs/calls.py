@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...workers.envs import wire
 from ...workers.envs.batches import Tree
+from ...workers.envs.step_batch import StepBatch
 from .errors import EnvCrashError, EnvError, lost_error, name_envs
 from .hosts import HostLink
 
@@ -23,7 +23,7 @@ class Call:
     #: Whether the caller copies the observations before it sends again, so memory can be shared.
     sharing: bool = False
     missing: int = 0
-    rows: list[wire.StepBatch] = field(default_factory=list)
+    rows: list[StepBatch] = field(default_factory=list)
     values: dict[int, Any] = field(default_factory=dict)
     #: What a job has emitted.
     parts: list[Any] = field(default_factory=list)
@@ -74,10 +74,10 @@ class Ledger:
 
     def __init__(self) -> None:
         self.open: dict[int, Request] = {}
-        self._tickets = itertools.count(1)
+        self.next_ticket = itertools.count(1).__next__
 
-    def add(self, request: Request) -> int:
-        request.ticket, request.left = next(self._tickets), request.indices
+    def add(self, request: Request, ticket: int = 0) -> int:
+        request.ticket, request.left = ticket or self.next_ticket(), request.indices
         request.call.missing += len(request.indices)
         self.open[request.ticket] = request
         return request.ticket

@@ -12,6 +12,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ...cluster.errors import ClusterError
 from ...cluster.restarts import RestartLimit
 from ...common.pickling import pickled
@@ -20,6 +22,7 @@ from ...workers.envs import batches, shared, wire
 from ...workers.envs.batches import Tree, Where
 from ...workers.envs.failures import HUNG, RAISED, Failure
 from ...workers.envs.slot import MovedState
+from ...workers.envs.step_batch import unpack_steps
 from .calls import Call, Ledger, Request
 from .errors import EnvCrashError, lost_error, name_envs, raised_error
 from .hosts import HostLink, Hosts
@@ -72,6 +75,7 @@ class Dispatcher:
         self._host_of = [host for host, members in enumerate(self.shares) for _ in members]
         self._variables = settings.variables(count)
         self._group = lru_cache(maxsize=8)(self._grouped)
+        self._everyone = self._grouped(tuple(range(n)))
         #: The environments that aren't built, and why.
         self.lost: dict[int, str] = dict.fromkeys(range(n), "it isn't built")
         #: What retired hosts have handed over, until it has been built elsewhere.
@@ -98,6 +102,42 @@ class Dispatcher:
             )
             for (host, _, members), part, data in zip(groups, parts, packed, strict=True):
                 self._post(call, host, operation, members, part, data, limit)
+        return call
+
+    def step_all(self, operation: str, actions: np.ndarray) -> Call | None:
+        """Send a step of all environments and take the replies, unless something is amiss.
+
+        It keeps no ledger while all goes well, which saves a fifth of a cheap step. At the first
+        delay or failure it enters what is unanswered there, for `finish` to deal with.
+        """
+        links: Any = self.links
+        if self.lost or self.ledger.open or actions.dtype.kind not in "biuf" or None in links:
+            return None
+        self.moves += 1
+        call, limit, waiting = Call("in step", sharing=True), self._settings.timeout, {}
+        message = None
+        try:
+            for link, (_, where, members) in zip(links, self._everyone, strict=True):
+                ticket = self.ledger.next_ticket()
+                waiting[ticket] = link, members, (part := actions[where])
+                command = ticket, operation, members, wire.pack(part), False, link.sharing, limit
+                link.put(wire.write(command), True)
+            while waiting and (message := self.hosts.receive(_POLL_SECONDS)):
+                ticket, indices, payload, failures, offer = wire.read(message)
+                if failures or offer or ticket not in waiting or payload[2] is None:
+                    break
+                if len(indices) < len(waiting[ticket][1]):
+                    break
+                link, message = waiting.pop(ticket)[0], None
+                link.busy = False
+                call.rows.append(unpack_steps(indices, payload, link.memory))
+        except ConnectionError:
+            pass  # the next wait finds the cluster gone, and says so
+        for ticket, (link, members, part) in waiting.items():
+            request = Request(call, link, operation, members, part, limit, self._deadline(limit))
+            self.ledger.add(request, ticket)
+        if message:
+            self._take(message)
         return call
 
     def build(
@@ -271,7 +311,7 @@ class Dispatcher:
         call, failures = request.call, []
         if request.operation in wire.OBSERVING:
             try:
-                call.rows.append(wire.unpack_rows(indices, payload, request.link.memory))
+                call.rows.append(unpack_steps(indices, payload, request.link.memory))
             except Exception as error:
                 return [_unreadable(index, error) for index in indices]
             return []
@@ -392,8 +432,9 @@ class Dispatcher:
 
     def close(self, timeout: float | None) -> None:
         """Close the environments and wait for that, briefly if a call is still running."""
+        busy = bool(self.ledger.open) or any(link and link.busy for link in self.links)
+        waits = busy or timeout != 0
         if timeout is None:
-            busy = self.ledger.open or any(link and link.busy for link in self.links)
             timeout = _BUSY_CLOSE_SECONDS if busy else self._settings.startup_timeout
         self._restarting, self._closing = False, True
         self.ledger.fail_all("the fleet was closed")  # by a signal's handler, if one is waited for
@@ -409,7 +450,8 @@ class Dispatcher:
             message = (
                 f"{name_envs(stuck)} didn't close in {timeout:g} s, since a call is still running"
             )
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            if waits:  # idle hosts that are given no time close by themselves
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
         finally:
             self.links = []
             self.hosts.close()

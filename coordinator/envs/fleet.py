@@ -19,7 +19,7 @@ from ...workers.envs.recipes import Source
 from ...workers.envs.slot import Step
 from . import snapshots, steps
 from .calls import Call
-from .dispatch import Dispatcher
+from .dispatch import Dispatcher, EnvPlan
 from .errors import EnvCrashError, name_envs
 from .lifetime import Lifetime
 from .pending import PendingSteps
@@ -98,8 +98,8 @@ class EnvFleet:
         avoid = [avoid] if isinstance(avoid, str) else list(avoid)
         self._settings = FleetSettings.picked_from(locals())
         self._plans = env_plans(envs, n_envs, env_kwargs, planner)
-        self._all = self._active = tuple(range(len(self._plans)))
         self._open(client)
+        self._all = self._active = tuple(range(len(self._plans)))
 
     @staticmethod
     def check_workers(
@@ -346,8 +346,11 @@ class EnvFleet:
 
     # Internals, which vector environments and samplers use too
 
+    def _plan(self, n_hosts: int) -> list[EnvPlan]:
+        return self._plans
+
     def _open(self, client: Client | None) -> None:
-        self._lifetime = Lifetime(self._plans, self._settings, client)
+        self._lifetime = Lifetime(self._plan, self._settings, client)
         weakref.finalize(self, self._lifetime.close_soon).atexit = False
         self._dispatcher = self._lifetime.dispatcher
         self._descriptions = self._lifetime.descriptions

@@ -12,6 +12,47 @@ from typing import Any
 
 import numpy as np
 
+from ...workers.envs.step_batch import StepBatch, info_columns
+
+
+def indexed_infos(parts: Iterable[StepBatch]) -> list[tuple[int, dict[str, Any]]]:
+    """Pairs of an index and its info, in the order of the indices."""
+    return sorted(pair for one in parts for pair in zip(one.indices, one.each_info(), strict=True))
+
+
+def vector_infos(parts: Sequence[StepBatch], n: int) -> dict[str, Any]:
+    """The infos of a whole step. Records that all hosts have in one form are read as columns."""
+    schema, records, after = parts[0].schema, b"", 0
+    for indices, _, _, own, infos in parts:
+        if own is None or own != schema or indices[0] != after:
+            return batch_infos(indexed_infos(parts), n)
+        records, after = records + infos, indices[-1] + 1
+    if not schema:
+        return {}
+    batch, masks = {}, np.ones((len(schema), n), np.bool_)
+    for (key, column), mask in zip(info_columns(schema, records).items(), masks, strict=True):
+        batch[key], batch["_" + key] = column, mask
+    return batch
+
+
+def join_infos(blocks: Sequence[dict[str, Any]], spans: Sequence[slice]) -> dict[str, Any]:
+    """The infos of several vector environments, as those of one that has all their members."""
+    joined: dict[str, Any] = {}
+    for key in dict.fromkeys(key for block in blocks for key in block):
+        values = [block.get(key) for block in blocks]
+        given = [(own, span) for own, span in zip(values, spans, strict=True) if own is not None]
+        if any(isinstance(own, dict) for own in values):
+            joined[key] = join_infos([own or {} for own in values], spans)
+            continue
+        arrays = [np.asarray(own) for own, _ in given] or [np.array(None)]
+        whole = np.zeros((spans[-1].stop, *arrays[0].shape[1:]), np.result_type(*arrays))
+        if whole.dtype == object:
+            whole[...] = None
+        for own, span in given:
+            whole[span] = own
+        joined[key] = whole
+    return joined
+
 
 def batch_infos(infos: Iterable[tuple[int, dict[str, Any]]], n: int) -> dict[str, Any]:
     """Batch pairs of an index and its info, which come in the order of the indices."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ...common.signals import Interrupts
@@ -21,13 +22,15 @@ class Lifetime:
     """Opens and closes a fleet's dispatcher, without keeping a dropped fleet alive."""
 
     def __init__(
-        self, plans: list[EnvPlan], settings: FleetSettings, client: Client | None
+        self, plan: Callable[[int], list[EnvPlan]], settings: FleetSettings, client: Client | None
     ) -> None:
+        """``plan`` gives the environments, for the number of hosts that there may be."""
         interrupts = Interrupts(enabled=settings.backend == "dask")
         hosts = _hosts(client, settings, interrupts)
         self._closing = threading.RLock()  # a signal's handler may close it again
         self._closed = False
         try:
+            plans = plan(settings.n_hosts or hosts.n_workers)
             self.dispatcher = Dispatcher(hosts, plans, settings, interrupts)
         except BaseException:
             hosts.close()

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import select
 from collections import deque
 
 from ...pubsub import Sub
-from ...workers.envs.pipes import ON_TOPIC, PipePair
+from ...workers.envs.pipes import ON_TOPIC, PipePair, Poller
 
 
 class Replies:
@@ -21,13 +20,13 @@ class Replies:
 
     def add(self, pipes: PipePair) -> None:
         if not self._pipes:
-            self._poll = select.poll()
+            self._poller = Poller()
         self._pipes[pipes.reading] = pipes
-        self._poll.register(pipes.reading, select.POLLIN)
+        self._poller.add(pipes.reading)
 
     def remove(self, pipes: PipePair) -> None:
         if self._pipes.pop(pipes.reading, None):
-            self._poll.unregister(pipes.reading)
+            self._poller.remove(pipes.reading)
 
     def get(self, timeout: float) -> bytes | None:
         on_pipes = self.all_piped and self._pipes and not self._announced
@@ -45,7 +44,7 @@ class Replies:
         return message
 
     def _read(self, timeout: float) -> None:
-        for descriptor, _ in self._poll.poll(timeout * 1000):
+        for descriptor, _ in self._poller.wait(timeout):
             pipes = self._pipes[descriptor]
             if not pipes.read():
                 self.remove(pipes)

@@ -13,9 +13,11 @@ from stable_baselines3.common.preprocessing import check_for_nested_spaces
 from stable_baselines3.common.vec_env import VecEnv
 
 from ...workers.envs.batches import one_each
+from ...workers.envs.step_batch import StepBatch
 from . import steps
 from .calls import Call
 from .fleet import Indices
+from .infos import indexed_infos
 from .vector_calls import VectorCalls
 
 _Step = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
@@ -55,10 +57,10 @@ class SB3VecEnv(VecEnv):
 
     def step(self, actions: Any) -> _Step:
         with self._fleet._dispatcher.interrupts:
-            return self._finish_step(self._start_step(actions))
+            return self._finish_step(self._calls.step("step_same", self._rows(actions)))
 
     def step_async(self, actions: Any) -> None:
-        self._calls.pending = "step", self._start_step(actions)
+        self._calls.pending = "step", self._calls.start_step("step_same", self._rows(actions))
 
     def step_wait(self) -> _Step:
         return self._finish_step(self._calls.take_pending("step"))
@@ -109,10 +111,9 @@ class SB3VecEnv(VecEnv):
 
         return self._apply(is_wrapped, indices=indices)
 
-    def _start_step(self, actions: Any) -> Call:
+    def _rows(self, actions: Any) -> Any:
         self._calls.check_idle("step_async")
-        rows = steps.action_rows(actions, self.num_envs)
-        return self._calls.start(Call("in step", sharing=True), "step_same", rows)
+        return steps.action_rows(actions, self.num_envs)
 
     def _finish_step(self, call: Call) -> _Step:
         observations, rewards, terminations, truncations, given = self._calls.steps(call)
@@ -126,10 +127,9 @@ class SB3VecEnv(VecEnv):
             info["TimeLimit.truncated"] = cut_short
         return observations, rewards.astype(np.float32), dones, infos
 
-    def _copied(self, infos: list[tuple[int, dict[str, Any]]]) -> list[dict[str, Any]]:
+    def _copied(self, parts: list[StepBatch]) -> list[dict[str, Any]]:
         """A new dict for each environment, since several may return one and the same info."""
-        by_index = dict(infos)
-        return [dict(by_index.get(index, ())) for index in range(self.num_envs)]
+        return [dict(info) for _, info in indexed_infos(parts)]
 
     def _apply(self, function: Callable[..., Any], *args: Any, indices: Indices) -> list[Any]:
         """Run it on the hosts. It mustn't be a global here, or they would import this module."""

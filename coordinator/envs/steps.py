@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from ...workers.envs import batches, wire
+from ...workers.envs import batches
 from ...workers.envs.slot import Step
+from ...workers.envs.step_batch import OUTCOME, StepBatch
 
 Autoreset = AutoresetMode | str | bool
 
@@ -63,17 +64,14 @@ def action_rows(actions: Any, n: int) -> batches.Tree:
     return batches.one_each(actions, n, "an action")
 
 
-def each_step(parts: Iterable[wire.StepBatch]) -> Iterator[tuple[int, Step]]:
+def each_step(parts: Iterable[StepBatch]) -> Iterator[tuple[int, Step]]:
     """Each environment's index, and its step with a copy of the observation."""
-    for indices, tree, rewards, endings, infos in parts:
-        own = batches.each_leaf(lambda leaf: leaf.copy(), tree)
-        columns = (
-            batches.rows(own, len(indices)),
-            rewards.tolist(),
-            *endings.tolist(),
-            infos or [{} for _ in indices],
-        )
-        yield from zip(indices, zip(*columns, strict=True), strict=True)
+    for part in parts:
+        own = batches.each_leaf(lambda leaf: leaf.copy(), part.observations)
+        outcomes = np.frombuffer(part.outcomes, OUTCOME).tolist()
+        rows = part.indices, batches.rows(own, len(outcomes)), outcomes, part.each_info()
+        for index, seen, (reward, terminated, truncated), info in zip(*rows, strict=True):
+            yield index, (seen, reward, terminated, truncated, info)
 
 
 def gathered(steps: Sequence[Step]) -> Steps:

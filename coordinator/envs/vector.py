@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,21 +15,24 @@ from gymnasium.spaces.utils import is_space_dtype_shape_equiv
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
-from ...common.settings import whole_number
+from ...common.settings import OneOf, whole_number
 from ...workers.envs import batches
 from ...workers.envs.recipes import Source, Wrap, recipe
 from . import steps
 from .calls import Call
 from .fleet import EnvFleet
-from .infos import batch_infos
-from .vector_calls import VectorCalls
+from .infos import vector_infos
+from .vector_calls import VectorCalls, while_pending
 
 if TYPE_CHECKING:
     from distributed import Client
 
     from .sb3 import SB3VecEnv
 
-_Step = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[Any, Any]]
+VectorStep = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[Any, Any]]
+
+#: Both "sync" and "async" mean single environments, as None does.
+_MODES = OneOf(None, "sync", "async", "vector_entry_point")
 
 
 class DaskVectorEnv(VectorEnv):
@@ -69,8 +73,7 @@ class DaskVectorEnv(VectorEnv):
         self.copy = copy
         self.observation_mode = observation_mode
         self.autoreset_mode = steps.autoreset_mode(autoreset_mode)
-        self.fleet = EnvFleet(
-            self.env_fns,
+        self.fleet = self._open_fleet(
             client=client,
             n_hosts=n_hosts,
             timeout=timeout,
@@ -79,7 +82,7 @@ class DaskVectorEnv(VectorEnv):
             backend=backend,
             **options,
         )
-        self.num_envs = len(self.fleet)
+        self.num_envs = len(self.env_fns)
         first = self.fleet._descriptions[0]
         self.metadata = {**first.metadata, "autoreset_mode": self.autoreset_mode}
         self.render_mode = first.render_mode
@@ -89,6 +92,7 @@ class DaskVectorEnv(VectorEnv):
             self.fleet.close()
             raise
         self._calls = VectorCalls(self.fleet)
+        self._operation = steps.STEP_OPERATIONS[self.autoreset_mode]
 
     @classmethod
     def from_id(
@@ -98,14 +102,23 @@ class DaskVectorEnv(VectorEnv):
         client: Client | None = None,
         *,
         wrappers: Sequence[Wrap] = (),
+        vectorization_mode: gym.VectorizeMode | str | None = None,
         **kwargs: Any,
     ) -> Self:
-        """``num_envs`` of one environment. Keywords that aren't settings go to `gymnasium.make`."""
+        """``num_envs`` of one environment. Keywords that aren't settings go to `gymnasium.make`.
+
+        With ``vectorization_mode="vector_entry_point"``, each host runs the environment's own
+        vectorised form for its share.
+        """
+        mode = getattr(vectorization_mode, "value", vectorization_mode)
+        kind: Any = cls
+        if _MODES.check("vectorization_mode", mode) == "vector_entry_point":
+            from .blocks import BlockVectorEnv as kind
         settings = {*inspect.signature(cls).parameters, *inspect.signature(EnvFleet).parameters}
         options = {name: kwargs.pop(name) for name in kwargs.keys() & settings}
         full = recipe(id).extended(wrappers, kwargs)
         sources: list[Any] = [full] * whole_number("num_envs", num_envs, 1)
-        envs = cls(sources, client, **options)
+        envs: Self = kind(sources, client, **options)
         if isinstance(full.base, gym.envs.registration.EnvSpec):
             envs.spec = full.base
         return envs
@@ -127,9 +140,10 @@ class DaskVectorEnv(VectorEnv):
             step = self._collect(self._start_reset(seed, options))
         return step[0], step[4]
 
-    def step(self, actions: Any) -> _Step:
+    def step(self, actions: Any) -> VectorStep:
         with self.fleet._dispatcher.interrupts:
-            return self._collect(self._start_step(actions))
+            self._calls.check_idle("step_async")
+            return self._collect(self._calls.step(self._operation, self._actions(actions)))
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Call a method of each environment or its wrappers. An attribute gives its value."""
@@ -154,9 +168,11 @@ class DaskVectorEnv(VectorEnv):
         return step[0], step[4]
 
     def step_async(self, actions: Any) -> None:
-        self._calls.pending = "step", self._start_step(actions)
+        self._calls.check_idle("step_async")
+        call = self._calls.start_step(self._operation, self._actions(actions))
+        self._calls.pending = "step", call
 
-    def step_wait(self, timeout: float | None = None) -> _Step:
+    def step_wait(self, timeout: float | None = None) -> VectorStep:
         return self._collect(self._calls.take_pending("step"), timeout)
 
     def call_async(self, name: str, /, *args: Any, **kwargs: Any) -> None:
@@ -180,8 +196,12 @@ class DaskVectorEnv(VectorEnv):
     def close_extras(
         self, timeout: float | None = None, terminate: bool = False, **kwargs: Any
     ) -> None:
-        self._calls.pending = None
-        self.fleet.close(0 if terminate else timeout)
+        pending, self._calls.pending = self._calls.pending, None
+        try:
+            if pending:
+                warnings.warn(while_pending("close", pending[0]), UserWarning, stacklevel=3)
+        finally:
+            self.fleet.close(0 if terminate else timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -192,35 +212,32 @@ class DaskVectorEnv(VectorEnv):
     def __del__(self) -> None:
         """Don't close here, as some versions of Gymnasium do: the fleet may still be in use."""
 
+    def _open_fleet(self, **options: Any) -> EnvFleet:
+        return EnvFleet(self.env_fns, **options)
+
     def _start_reset(self, seed: Any, options: dict[str, Any] | None) -> Call:
         self._calls.check_idle("reset_async")
         each, call = steps.seeds(seed, range(self.num_envs)), Call("in reset")
         if options is None or "reset_mask" not in options:
             return self._calls.start(call, "reset", [(own, options) for own in each])
         options = dict(options)
-        mask = _checked_mask(options.pop("reset_mask"), self.num_envs)
+        mask = checked_mask(options.pop("reset_mask"), self.num_envs)
         chosen, others = (tuple(np.flatnonzero(part).tolist()) for part in (mask, ~mask))
         self.fleet._start(call, "observe", others, [()] * len(others))
         return self.fleet._start(call, "reset", chosen, [(each[i], options) for i in chosen])
 
-    def _start_step(self, actions: Any) -> Call:
-        self._calls.check_idle("step_async")
-        tree = batches.from_batch(
-            self.single_action_space, self.action_space, actions, self.num_envs
-        )
-        operation = steps.STEP_OPERATIONS[self.autoreset_mode]
-        return self._calls.start(Call("in step", sharing=True), operation, tree)
+    def _actions(self, actions: Any) -> batches.Tree:
+        spaces = self.single_action_space, self.action_space
+        return batches.from_batch(*spaces, actions, self.num_envs)
 
     def _start_call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         self._calls.check_idle("call_async")
-        arguments = [(name, args, kwargs)] * self.num_envs
+        arguments = [(name, args, kwargs)] * len(self.fleet)
         return self._calls.start(Call(f"in {name}"), "call", arguments)
 
-    def _collect(self, call: Call, timeout: float | None = None) -> _Step:
-        step = self._calls.steps(call, timeout, self.copy)
-        observations, rewards, terminations, truncations, infos = step
-        batched = batch_infos(sorted(infos), self.num_envs) if infos else {}
-        return observations, rewards, terminations, truncations, batched
+    def _collect(self, call: Call, timeout: float | None = None) -> VectorStep:
+        observations, rewards, ended, cut, parts = self._calls.steps(call, timeout, self.copy)
+        return observations, rewards, ended, cut, vector_infos(parts, self.num_envs)
 
     def _set_spaces(self) -> None:
         mode, n = self.observation_mode, self.num_envs
@@ -237,12 +254,14 @@ class DaskVectorEnv(VectorEnv):
             if mode == "same" and not _same_space(observations[index], single):
                 raise RuntimeError(
                     f"environment {index} has the observation space {observations[index]}, and "
-                    f'environment 0 has {single}: if so meant, use observation_mode="different"'
+                    f"environment 0 has {single}, so the sub-environments observation spaces are "
+                    "not equivalent. If this is intentional, use `observation_mode='different'` "
+                    "instead."
                 )
             if mode != "same" and not is_space_dtype_shape_equiv(observations[index], single):
                 raise RuntimeError(
-                    f"the observation space of environment {index}, {observations[index]}, doesn't "
-                    f"have the shape and dtype of {single}: only an EnvFleet can mix them"
+                    f"the observation space of environment {index}, {observations[index]}, and "
+                    f"{single} do not share a common shape and dtype: only an EnvFleet can mix them"
                 )
         self.single_observation_space = single
         self.single_action_space = actions[0]
@@ -266,14 +285,21 @@ def _check_observation_mode(mode: Any) -> None:
             raise TypeError(f"observation_mode must hold two spaces, got {mode!r}")
     elif mode not in ("same", "different"):
         raise ValueError(
-            'observation_mode must be "same", "different", or the batched and the single space, '
-            f"got {mode!r}"
+            "Invalid `observation_mode`, expected: 'same' or 'different' or tuple of single and "
+            f"batch observation space, actual got {mode}. The tuple has the batch's space first"
         )
 
 
-def _checked_mask(mask: Any, n: int) -> np.ndarray:
-    if not isinstance(mask, np.ndarray) or mask.dtype != np.bool_:
-        raise TypeError(f"reset_mask must be a NumPy array of booleans, got {mask!r}")
-    if mask.shape != (n,) or not mask.any():
-        raise ValueError(f"reset_mask must have shape ({n},) and a True in it, got {mask!r}")
+def checked_mask(mask: Any, n: int) -> np.ndarray:
+    must = "`options['reset_mask']` must"
+    if not isinstance(mask, np.ndarray):
+        raise TypeError(f"{must} be a numpy array, got {type(mask)}")
+    if mask.shape != (n,):
+        raise ValueError(f"{must} have shape `({n},)`, got {mask.shape}")
+    if mask.dtype != np.bool_:
+        raise TypeError(f"{must} have `dtype=np.bool_`, got {mask.dtype}")
+    if not mask.any():
+        raise ValueError(
+            f"{must} contain a boolean array with at least one True value, got reset_mask={mask}"
+        )
     return mask

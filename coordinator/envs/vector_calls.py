@@ -3,21 +3,33 @@
 from __future__ import annotations
 
 import multiprocessing
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
 
 from ...workers.envs import Tree, batches
+from ...workers.envs.step_batch import OUTCOME, StepBatch
 from .calls import Call
 from .fleet import EnvFleet
 
-#: Observations, rewards, terminations, truncations, and pairs of an index and its info.
-RawStep = tuple[Any, np.ndarray, np.ndarray, np.ndarray, list[tuple[int, dict[str, Any]]]]
+#: Observations, rewards, terminations, truncations, and the hosts' replies, which have the infos.
+RawStep = tuple[Any, np.ndarray, np.ndarray, np.ndarray, list[StepBatch]]
+
+_indices = attrgetter("indices")
 
 
 class _WaitTimeoutError(multiprocessing.TimeoutError, TimeoutError):
     """`AsyncVectorEnv` raises the first, and most callers expect the second."""
+
+
+def while_pending(method: str, kind: str) -> str:
+    return f"Calling `{method}` while waiting for a pending call to `{kind}` to complete."
+
+
+def _closed(method: str) -> ClosedEnvironmentError:
+    return ClosedEnvironmentError(f"Trying to operate by `{method}`, after a call to `close()`.")
 
 
 class VectorCalls:
@@ -32,12 +44,13 @@ class VectorCalls:
         self._buffer: Tree = None
 
     def check_idle(self, method: str) -> None:
+        """The errors have `AsyncVectorEnv`'s words, which callers may be matching."""
         if self.fleet.closed:
-            raise ClosedEnvironmentError(f"{method} was called after close()")
+            raise _closed(method)
         if self.pending:
             kind = self.pending[0]
             raise AlreadyPendingCallError(
-                f"{method} was called while a {kind} is pending: call {kind}_wait first", kind
+                f"{while_pending(method, kind)} Call {kind}_wait first.", kind
             )
         if len(self.fleet._active) < self._n:
             raise ValueError("a vector environment needs the whole fleet: call fleet.resume()")
@@ -45,17 +58,30 @@ class VectorCalls:
     def start(self, call: Call, operation: str, arguments: Tree) -> Call:
         return self.fleet._start(call, operation, self.fleet._all, arguments)
 
+    def start_step(self, operation: str, actions: Tree) -> Call:
+        return self.start(Call("in step", sharing=True), operation, actions)
+
+    def step(self, operation: str, actions: Tree) -> Call:
+        """As `start_step`, for a caller that waits for it at once."""
+        fleet, call = self.fleet, None
+        if type(actions) is np.ndarray and not fleet._pending.indices:
+            call = fleet._dispatcher.step_all(operation, actions)
+        return call or self.start_step(operation, actions)
+
     def take_pending(self, kind: str) -> Call:
         if self.fleet.closed:
-            raise ClosedEnvironmentError(f"{kind}_wait was called after close()")
+            raise _closed(f"{kind}_wait")
         if not self.pending or self.pending[0] != kind:
-            raise NoAsyncCallError(f"{kind}_wait was called without a {kind}_async before", kind)
+            raise NoAsyncCallError(
+                f"Calling `{kind}_wait` without any prior call to `{kind}_async`.", kind
+            )
         call, self.pending = self.pending[1], None
         return call
 
     def finish(self, call: Call, timeout: float | None = None) -> None:
         try:
-            self.fleet._dispatcher.finish(call, timeout)
+            if call.missing:
+                self.fleet._dispatcher.finish(call, timeout)
         except TimeoutError as error:
             if timeout is None:  # a signal's handler raised it
                 raise
@@ -69,19 +95,19 @@ class VectorCalls:
     def steps(self, call: Call, timeout: float | None = None, copy: bool = True) -> RawStep:
         """Wait for a reset or a step. Without ``copy``, its observations overwrite the last."""
         self.finish(call, timeout)
-        n, parts = self._n, call.rows
-        observations = None if copy else self._buffer
-        if observations is None:
-            observations = batches.like(parts[0].observations, n)
-            if not copy:
-                self._buffer = observations
-        rewards, endings = np.empty(n), np.empty((2, n), np.bool_)
-        infos: list[tuple[int, dict[str, Any]]] = []
-        for part in parts:
-            where = batches.as_where(part.indices)
-            batches.put(observations, where, part.observations)
-            rewards[where] = part.rewards
-            endings[:, where] = part.endings
-            if part.infos:
-                infos += zip(part.indices, part.infos, strict=True)
-        return batches.to_batch(self._space, observations), rewards, endings[0], endings[1], infos
+        parts = sorted(call.rows, key=_indices)
+        indices, trees, records, _, _ = zip(*parts, strict=True)
+        outcomes = np.frombuffer(b"".join(records), OUTCOME)
+        if (order := sum(indices, ())) != self.fleet._all:  # a restart or a reset_mask mixed them
+            places = np.argsort(order)
+            trees, outcomes = (batches.take(batches.join(trees), places),), outcomes[places]
+        observations = batches.join(trees, None if copy else self._buffer)
+        if not copy:
+            self._buffer = observations
+        return (
+            batches.to_batch(self._space, observations),
+            outcomes["reward"].copy(),
+            outcomes["terminated"].copy(),
+            outcomes["truncated"].copy(),
+            parts,
+        )

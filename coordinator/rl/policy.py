@@ -16,7 +16,6 @@ from ...workers.envs import batches, masks
 from ...workers.envs.recipes import Source
 from ...workers.rl.acting import actions_for
 from ...workers.rl.agent import Agent, Design
-from ...workers.rl.inputs import each_space
 from ...workers.rl.previous import no_action, with_previous
 from ..sampling import Episodes, EpisodeSampler
 from .designs import network_named, recipe_for
@@ -192,7 +191,7 @@ def _as_batch(space: Any, observations: Any) -> tuple[batches.Tree, int, bool]:
         return array.astype(part.dtype, copy=False).reshape(-1, *part.shape)
 
     try:
-        tree = batches.each_leaf(rows, each_space(lambda part: part, space), observations)
+        tree = batches.each_leaf(rows, batches.each_space(lambda part: part, space), observations)
         if len(sizes) > 1:
             raise ValueError("its parts have different numbers of rows")
     except (KeyError, IndexError, TypeError, ValueError) as error:

@@ -19,6 +19,23 @@ Tree = Any
 Where = slice | list[int]
 
 PLAIN = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+#: Values of up to this many bytes are stacked fastest by way of a new array.
+_SMALL = 4096
+
+
+def each_space(function: Callable[[Space], Any], space: Space) -> Tree:
+    """The tree of ``function`` of the spaces inside Dicts and Tuples."""
+    if isinstance(space, spaces.Dict):
+        return {key: each_space(function, part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(each_space(function, part) for part in space)
+    return function(space)
+
+
+def is_plain(space: Space) -> bool:
+    """Whether all leaves of its trees are arrays."""
+    parts = leaves(each_space(lambda part: isinstance(part, PLAIN), space))
+    return bool(parts) and all(parts)
 
 
 def layout(space: Space) -> Hashable:
@@ -43,6 +60,19 @@ def stack(space: Space, items: Sequence[Any]) -> Tree:
     if isinstance(space, spaces.Tuple):
         return tuple(stack(part, [item[i] for item in items]) for i, part in enumerate(space))
     return list(items)
+
+
+def stack_into(tree: Tree, items: Sequence[Any]) -> None:
+    """As `stack`, into a tree of arrays. A large value is copied once, and nothing is allocated."""
+    if type(tree) is not np.ndarray:
+        for key, part in tree.items() if type(tree) is dict else enumerate(tree):
+            stack_into(part, [item[key] for item in items])
+    elif tree.nbytes > _SMALL * len(tree):
+        np.stack(items, out=tree)
+    elif (array := np.array(items)).shape == tree.shape:
+        np.copyto(tree, array)
+    else:
+        raise ValueError(f"a value of shape {array.shape[1:]} doesn't fit {tree.shape[1:]}")
 
 
 def from_batch(space: Space, batched: Space, batch: Any, n: int) -> Tree:
@@ -104,16 +134,21 @@ def rows(tree: Tree, n: int) -> Iterable[Any]:
     return tree
 
 
-def take(tree: Tree, where: Where | np.ndarray) -> Tree:
+def take(tree: Tree, where: Where | np.ndarray | int) -> Tree:
     if type(tree) is np.ndarray:
         return tree[where]
     if type(tree) is list:
-        return tree[where] if isinstance(where, slice) else [tree[i] for i in where]
+        return tree[where] if isinstance(where, slice | int) else [tree[i] for i in where]
     return each_leaf(lambda leaf: take(leaf, where), tree)
 
 
-def join(trees: Sequence[Tree]) -> Tree:
-    """The rows of the trees, one after the other."""
+def join(trees: Sequence[Tree], out: Tree = None) -> Tree:
+    """The rows of the trees, one after the other, in the arrays of ``out`` if that is given."""
+    if out is not None:
+        if type(out) is np.ndarray:
+            return np.concatenate(trees, out=out)
+        if type(out) is not list:
+            return each_leaf(lambda leaf, *parts: join(parts, leaf), out, *trees)
 
     def joined(*parts: Any) -> Any:
         if all(type(part) is np.ndarray for part in parts):

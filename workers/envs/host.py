@@ -7,14 +7,13 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
-
 from . import batches, shared, wire
 from .child import dumps_result
 from .failures import Failure, raised
 from .host_context import HostContext
 from .slot import Description
 from .slots import ProcessSlots, SlotResults, ThreadSlots
+from .step_batch import pack_steps
 from .wire import Command, Reply
 
 #: An eager command's results wait at most about this long for the next environment's.
@@ -46,7 +45,9 @@ class Host:
         #: For each child process, a thread that waits for its eager steps.
         self._waiters: dict[int, ThreadPoolExecutor] = {}
         self._region: shared.Region | None = None
-        self._region_tried = False
+        #: The layouts of the environments now, and when the region was made.
+        self._form: tuple[Hashable, ...] = ()
+        self._region_form: tuple[Hashable, ...] | None = None
 
     def handle(self, message: bytes) -> bool:
         """Carry out a command. Returns whether the host goes on."""
@@ -101,6 +102,8 @@ class Host:
             self._descriptions[index] = description
             self._layouts[index] = batches.layout(description.observation_space)
         self._same_layout = len(set(self._layouts.values())) <= 1
+        form = tuple(self._layouts.values())
+        self._form = self._form if form == self._form else form
         return outcome
 
     # Answering for each environment as soon as it is done
@@ -173,26 +176,27 @@ class Host:
         if command.operation not in wire.OBSERVING:
             return [dumps_result(result) for result in results], None
         items, *columns = zip(*results, strict=True)
+        # The region is for replies that have all the host's environments.
+        is_whole = command.sharing != wire.NO_SHARING and len(indices) == len(self._descriptions)
+        region = self._shared_region() if is_whole else None
+        if region and command.sharing == wire.SHARING:
+            batches.stack_into(region.arrays, items)
+            return pack_steps(self._packed_places, columns), None
         if self._same_layout or len({self._layouts[index] for index in indices}) == 1:
             observations = batches.stack(self._descriptions[indices[0]].observation_space, items)
         else:
             observations = list(items)
-        region, offer = None, None
-        if command.sharing == wire.SHARING and (region := self._region):
-            region.used = 0
-        elif command.sharing == wire.MAY_SHARE:
-            if not self._region_tried:
-                self._make_region(observations, len(indices))
-            # It is offered again, since the client may have given up the last reply.
-            offer = self._region.offer if self._region else None
-        return wire.pack_rows(observations, columns, region), offer
+        # It is offered every time, since the client may have given up the last reply.
+        return pack_steps(wire.pack(observations), columns), region.offer if region else None
 
-    def _make_region(self, observations: batches.Tree, n: int) -> None:
-        self._region_tried = True
-        sizes = [leaf.nbytes for leaf in batches.leaves(observations) if type(leaf) is np.ndarray]
-        size = sum(sizes) // n * len(self._descriptions)
-        if size >= shared.WORTH_SHARING:
-            self._region = shared.create(size + 64 * len(sizes))
+    def _shared_region(self) -> shared.Region | None:
+        """It is made once. Environments that are rebuilt with another layout go without."""
+        if self._region_form is None and self._same_layout:
+            self._region_form = self._form
+            space = next(iter(self._descriptions.values())).observation_space
+            if region := shared.create(space, len(self._descriptions)):
+                self._region, self._packed_places = region, wire.pack(region.places)
+        return self._region if self._region_form is self._form else None
 
 
 def _unsendable(command: Command, index: int, error: Exception) -> Failure:

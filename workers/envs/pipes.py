@@ -12,6 +12,7 @@ import secrets
 import select
 import struct
 import sys
+import time
 from collections import deque
 from contextlib import suppress
 from typing import NamedTuple
@@ -27,6 +28,40 @@ _LARGEST = _CAPACITY // 8
 #: With more than this unread, messages take the topic, so that a write never has to wait.
 _BACKLOG = _CAPACITY // 4
 _LENGTH = struct.Struct("<I")
+#: A wait that is expected to be shorter than this is spent awake.
+_SPIN_SECONDS = 0.0006
+
+
+class Poller:
+    """Waits for pipes to have data.
+
+    Waking a core that has gone idle costs as much as a cheap step. So if the last wait was short,
+    the next begins by polling, and yields the core in between to whoever has work.
+    """
+
+    def __init__(self) -> None:
+        self._poll = select.poll()
+        self._was_short = False
+
+    def add(self, descriptor: int) -> None:
+        self._poll.register(descriptor, select.POLLIN)
+
+    def remove(self, descriptor: int) -> None:
+        self._poll.unregister(descriptor)
+
+    def wait(self, seconds: float) -> list[tuple[int, int]]:
+        """The descriptors that are ready, with their events."""
+        poll = self._poll.poll
+        if (ready := poll(0)) or not seconds:
+            return ready
+        until = time.perf_counter() + _SPIN_SECONDS
+        while self._was_short and time.perf_counter() < until:
+            os.sched_yield()
+            if ready := poll(0):
+                return ready
+        ready = poll(seconds * 1000)
+        self._was_short = time.perf_counter() < until
+        return ready
 
 
 class PipeAddress(NamedTuple):
@@ -50,8 +85,8 @@ class PipePair:
         self._partial = b""
         #: An upper bound on the bytes that were written and not yet read.
         self._unread = 0
-        self._poll = select.poll()
-        self._poll.register(reading, select.POLLIN)
+        self._poller = Poller()
+        self._poller.add(reading)
 
     def send(self, message: bytes) -> bool:
         """Write a message, or return False if it doesn't fit. With no reader it is lost."""
@@ -69,7 +104,7 @@ class PipePair:
         return True
 
     def wait(self, seconds: float) -> bool:
-        return bool(self._poll.poll(seconds * 1000))
+        return bool(self._poller.wait(seconds))
 
     def read(self) -> bool:
         """Move what the pipe holds to ``arrived``. Returns False if the other side has ended."""

@@ -1,4 +1,4 @@
-"""Memory that a host shares with a client on the same Linux machine, for large observations.
+"""Memory that a host shares with a client on the same Linux machine, for observations.
 
 It is an anonymous file, which the client opens through /proc. So nothing is left behind when
 either dies, and a client that can't open it goes on with messages.
@@ -6,42 +6,61 @@ either dies, and a client that can't open it goes on with messages.
 
 from __future__ import annotations
 
+import math
 import mmap
 import os
 import secrets
+from dataclasses import dataclass
 
-#: Below this many bytes a message is as fast.
-WORTH_SHARING = 32 * 2**10
+import numpy as np
+from gymnasium import Space
+
+from . import batches
+from .batches import Tree
+
+_ALIGNMENT = 64
 
 Offer = tuple[str, str]  # the file's path and its name
 
 
-class Region:
-    """The shared memory as the host writes it. Each reply overwrites the last."""
+@dataclass(frozen=True)
+class SharedArray:
+    """Where an array lies in a `Region`."""
 
-    def __init__(self, size: int) -> None:
+    dtype: str
+    shape: tuple[int, ...]
+    offset: int
+
+
+class Region:
+    """Room for ``n`` observations of a plain space. Each of the host's replies overwrites it."""
+
+    def __init__(self, space: Space, n: int) -> None:
+        self._size = 0
+        #: A tree of `SharedArray`, and the same tree of arrays.
+        self.places = batches.each_space(lambda part: self._claim(part, n), space)
         name = f"driftsync-{secrets.token_hex(16)}"
         self._descriptor = os.memfd_create(name)
-        os.ftruncate(self._descriptor, size)
-        self.memory = mmap.mmap(self._descriptor, size)
+        os.ftruncate(self._descriptor, self._size)
+        memory = mmap.mmap(self._descriptor, self._size)
+        self.arrays: Tree = batches.each_leaf(
+            lambda at: np.ndarray(at.shape, at.dtype, memory, at.offset), self.places
+        )
         self.offer: Offer = (f"/proc/{os.getpid()}/fd/{self._descriptor}", name)
-        self.used = 0
-
-    def claim(self, size: int) -> int | None:
-        """The offset of ``size`` free bytes, if there is room."""
-        start = -(-self.used // 64) * 64
-        if start + size > len(self.memory):
-            return None
-        self.used = start + size
-        return start
 
     def close(self) -> None:
         os.close(self._descriptor)
 
+    def _claim(self, space: Space, n: int) -> SharedArray:
+        dtype, shape = np.dtype(space.dtype), (n, *(space.shape or ()))
+        place = SharedArray(dtype.str, shape, self._size)
+        self._size += (math.prod(shape) * dtype.itemsize // _ALIGNMENT + 1) * _ALIGNMENT
+        return place
 
-def create(size: int) -> Region | None:
+
+def create(space: Space, n: int) -> Region | None:
     try:
-        return Region(size)
+        return Region(space, n) if batches.is_plain(space) else None
     except (AttributeError, OSError):  # not Linux, or not allowed
         return None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,15 +17,6 @@ _TEXT_LENGTH = 128
 _CLIP = 10.0
 #: An image's bounds say nothing of its values if they are wider than this.
 _MAX_PIXEL = 2**16
-
-
-def each_space(function: Callable[[Space], Any], space: Space) -> Tree:
-    """The tree of ``function`` of the spaces inside Dicts and Tuples."""
-    if isinstance(space, spaces.Dict):
-        return {key: each_space(function, part) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(each_space(function, part) for part in space)
-    return function(space)
 
 
 def network_space(space: Space) -> Space:
@@ -120,7 +111,7 @@ class ObservationEncoder:
 
     def __init__(self, space: Space, normalize: bool) -> None:
         self._space = space
-        self._tree = each_space(lambda part: _LeafEncoder(part, normalize), space)
+        self._tree = batches.each_space(lambda part: _LeafEncoder(part, normalize), space)
         self._leaves: list[_LeafEncoder] = [
             leaf for leaf in batches.leaves(self._tree) if leaf.size
         ]

@@ -12,7 +12,7 @@ from gymnasium import Space, spaces
 from torch import Tensor, nn
 
 from ..envs import batches
-from .inputs import each_space, image_axes
+from .inputs import image_axes
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
 
@@ -83,7 +83,7 @@ class Features(nn.Module):
 
     def __init__(self, space: Space) -> None:
         super().__init__()
-        encoders = batches.leaves(each_space(_encoder, space))
+        encoders = batches.leaves(batches.each_space(_encoder, space))
         self.encoders = nn.ModuleList(encoders)
         self.size: int = sum(encoder.size for encoder in encoders)
 

@@ -170,7 +170,9 @@ class PPOSettings(PolicySettings):
     density: float | None = setting(
         None, Number(above=0, most=1) | NONE, "The share of the weights that topk sends in a round."
     )
-    max_lag: int = setting(0, _AT_LEAST_0, "Gradient steps that a site takes while it awaits E.")
+    max_lag: int | str = setting(
+        0, _AT_LEAST_0 | OneOf("auto"), "Gradient steps that a site may take while it awaits E."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from ..envs import Tree, batches, masks
 from .agent import Agent, Design
 from .heads import torch_dtype
-from .inputs import each_space
 from .masking import MASKED
 from .previous import no_action, with_previous
 
@@ -32,7 +31,9 @@ class TracedPolicy(nn.Module):
     def example_inputs(self, n: int) -> dict[str, Tree]:
         """A valid batch of every input, by name."""
         design, agent = self._design, self._agent
-        inputs = {"observation": each_space(lambda s: _filled(s, n), design.observation_space)}
+        inputs = {
+            "observation": batches.each_space(lambda s: _filled(s, n), design.observation_space)
+        }
         if design.masked:
             inputs[masks.MASK] = torch.ones(n, agent.head.n_outputs, dtype=torch.bool)
         if design.algorithm.sees_previous:

@@ -1,16 +1,21 @@
 """Environments that raise, crash and hang, and workers and clusters that die."""
 
+import gc
 import os
+import re
 import signal
+import sys
 import threading
 from contextlib import ExitStack
+from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from distributed import Client
 
 from driftsync.cluster.connection import open_client
-from driftsync.coordinator import EnvCrashError, EnvError, EnvFleet, EnvTimeoutError
+from driftsync.coordinator import DaskVectorEnv, EnvCrashError, EnvError, EnvFleet, EnvTimeoutError
 from tests.clusters import eventually, local_cluster
 from tests.coordinator.envs.fleet_checks import gone, hosts
 from tests.coordinator.envs.fleet_envs import EXIT, HANG, RAISE, SEGFAULT, Locked, Tally, numbered
@@ -353,3 +358,21 @@ def test_a_handler_may_close_a_fleet_that_is_closing(client, build, tmp_path, on
     on_hang(lambda: (fleet.close(), (tmp_path / "go").touch()))
     fleet.close()
     eventually(lambda: not hosts(client))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is shared on Linux only")
+def test_a_killed_hosts_shared_memory_is_freed(mortal):
+    def mapped():
+        return set(re.findall(r"memfd:driftsync-\w+", Path("/proc/self/maps").read_text()))
+
+    before = mapped()
+    with DaskVectorEnv.from_id("CartPole-v1", 2, mortal, n_hosts=2, on_failure="restart") as envs:
+        envs.reset(seed=0)
+        envs.step(actions := np.zeros(2, int))
+        first = mapped() - before
+        assert len(first) == 2
+        os.kill(envs.fleet.apply(lambda env: os.getpid(), indices=0), signal.SIGKILL)
+        assert envs.step(actions)[3].any()
+        gc.collect()
+        assert len(first & mapped()) == 1
+    assert not mapped() - before

@@ -175,7 +175,7 @@ def test_a_custom_space_needs_no_eq_if_the_environments_share_it():
 @pytest.mark.parametrize(
     ("odd", "mode", "message"),
     [
-        ({"observations": spaces.Box(-2, 2, (3,))}, "same", 'observation_mode="different"'),
+        ({"observations": spaces.Box(-2, 2, (3,))}, "same", "observation_mode='different'"),
         ({"observations": spaces.Box(-1, 1, (4,))}, "different", "shape and dtype"),
         ({"actions": spaces.Discrete(4)}, "same", "environment 1 has the action space"),
     ],

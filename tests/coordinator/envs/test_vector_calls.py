@@ -5,6 +5,7 @@ import multiprocessing
 import subprocess
 import sys
 import uuid
+import warnings
 from contextlib import closing
 from functools import partial
 
@@ -109,3 +110,14 @@ def test_an_id_that_only_the_script_registers_works(cluster):
         "ByClass-v0 [7 7] [3 4] [ True  True]",
         "ByName-v0 [5 5] [3 4] [False False]",
     ], done.stderr
+
+
+def test_closing_warns_of_a_pending_call_and_of_nothing_else(client):
+    envs = DaskVectorEnv.from_id("CartPole-v1", 2, client)
+    with warnings.catch_warnings(action="error"):
+        envs.close(terminate=True)
+    envs = DaskVectorEnv.from_id("CartPole-v1", 2, client)
+    envs.reset_async()
+    with pytest.warns(UserWarning, match="`close` while waiting for a pending call to `reset`"):
+        envs.close()
+    assert envs.fleet.closed

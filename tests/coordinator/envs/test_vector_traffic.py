@@ -1,9 +1,11 @@
 """What travels in a step of `DaskVectorEnv`."""
 
 import sys
+import tracemalloc
 from functools import partial
 
 import dask
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -118,3 +120,33 @@ def test_only_small_steps_on_one_machine_leave_the_topics_and_all_match_the_orac
             actions = oracle.action_space.sample()
             np.testing.assert_equal(envs.step(actions)[:4], oracle.step(actions)[:4])
         assert (bytes_on_topics(envs) > before) == on_topics
+
+
+class Screen(gym.Env):
+    observation_space, action_space = spaces.Box(0, 255, (512, 512), np.uint8), spaces.Discrete(2)
+    frame = np.ones((512, 512), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        return self.frame, {}
+
+    def step(self, action):
+        return self.frame, 0.0, False, False, {"lives": 3}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is shared on Linux only")
+def test_without_copy_neither_end_allocates_room_for_an_observation(client):
+    with DaskVectorEnv([Screen] * 4, client, copy=False) as envs:
+        envs.reset()
+        envs.step(actions := np.zeros(4, int))
+        envs.fleet.apply(lambda env: tracemalloc.start())
+        tracemalloc.start()
+        try:
+            for _ in range(3):
+                observations = envs.step(actions)[0]
+            peaks = [tracemalloc.get_traced_memory()[1]]
+            peaks += envs.fleet.apply(lambda env: tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
+            client.run(lambda: tracemalloc.stop())
+    assert observations.all()
+    assert max(peaks) < Screen.frame.nbytes
