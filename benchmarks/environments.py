@@ -10,6 +10,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from distributed import Client
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
@@ -26,6 +27,8 @@ WORKLOADS = [
     ("CartPole-v1", 8, 2000),
     ("CartPole-v1", 64, 400),
     ("CartPole-v1", 256, 150),
+    ("CartPole-v1 vectorised", 256, 150),
+    ("Acrobot-v1", 64, 150),
     ("1 ms", 16, 50),
     ("ALE/Pong-v5", 8, 200),
     ("HalfCheetah-v5", 8, 1000),
@@ -34,6 +37,7 @@ WORKLOADS = [
 #: EnvPool's name for an environment, and the settings that make its step the same work.
 ENVPOOL = {
     "CartPole-v1": ("CartPole-v1", {}),
+    "Acrobot-v1": ("Acrobot-v1", {}),
     "HalfCheetah-v5": ("HalfCheetah-v5", {}),
     "ALE/Pong-v5": (
         "Pong-v5",
@@ -75,14 +79,20 @@ def limit(name: str, n: int, steps: int) -> Iterator[Callable[[], None]]:
 
 def throughput(client: Client, name: str, n: int, steps: int, repeats: int) -> dict[str, float]:
     """No side copies its observations once more, and `AsyncVectorEnv` shares memory."""
+    name, _, own_form = name.partition(" vector")
     env_fns = [factory(name)] * n
+    ours = partial(DaskVectorEnv, env_fns)
+    if own_form:
+        ours = partial(DaskVectorEnv.from_id, name, n, vectorization_mode="vector_entry_point")
     with ExitStack() as stack:
         sides: dict[str, Callable[[], None]] = {"limit": stack.enter_context(limit(name, n, steps))}
         vectors = {
             "async": stack.enter_context(closing(AsyncVectorEnv(env_fns, copy=False))),
             "sync": stack.enter_context(closing(SyncVectorEnv(env_fns, copy=False))),
-            "driftsync": stack.enter_context(DaskVectorEnv(env_fns, client, copy=False)),
+            "driftsync": stack.enter_context(ours(client, copy=False)),
         }
+        if own_form:
+            vectors["own"] = stack.enter_context(closing(gym.make_vec(name, n)))
         actions = random_actions(vectors["sync"].action_space, steps)
         for side, envs in vectors.items():
             envs.reset(seed=0)
@@ -95,7 +105,8 @@ def throughput(client: Client, name: str, n: int, steps: int, repeats: int) -> d
             pool.reset()
             sides["envpool"] = partial(play, pool, actions)
         rates = {side: n * steps / seconds for side, (seconds, _) in race(sides, repeats).items()}
-    return rates | {f"to_{peer}": rates["driftsync"] / rates[peer] for peer in ("async", "sync")}
+    peers = "async", "sync", "limit"
+    return rates | {f"to_{peer}": rates["driftsync"] / rates[peer] for peer in peers}
 
 
 def straggler(client: Client, steps: int, repeats: int) -> dict[str, float]:
@@ -137,6 +148,7 @@ def markdown(figures: dict[str, Any]) -> str:
         "driftsync": "`DaskVectorEnv`",
         "async": "`AsyncVectorEnv`",
         "sync": "`SyncVectorEnv`",
+        "own": "own form, one process",
         "envpool": "EnvPool",
         "limit": "limit",
     }
@@ -144,14 +156,14 @@ def markdown(figures: dict[str, Any]) -> str:
         [
             name,
             *(f"{rates[side]:,.0f}" if side in rates else "–" for side in sides),
-            *(f"{rates[ratio]:.2f}" for ratio in ("to_async", "to_sync")),
+            *(f"{rates[ratio]:.2f}" for ratio in ("to_async", "to_sync", "to_limit")),
         ]
         for name, rates in figures.items()
         if name != "straggler"
     ]
     slow = figures["straggler"]
     return (
-        table(["steps a second", *sides.values(), "ratio to async", "to sync"], rows)
+        table(["steps a second", *sides.values(), "ratio to async", "to sync", "to limit"], rows)
         + f"\n\nWith a straggler: {slow['lock_step']:,.0f} steps a second in lock step, and "
         f"{slow['first_ready']:,.0f} taking the first ready, a ratio of {slow['ratio']:.2f}."
     )

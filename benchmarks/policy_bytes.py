@@ -6,40 +6,69 @@ import itertools
 import multiprocessing
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
 from benchmarks.common import show
+from benchmarks.control_sides import TASKS as CONTROL
 from benchmarks.page import table
 from benchmarks.policies import TARGETS, summary
+from benchmarks.simulators import cartpole_of, pendulum_under
 from driftsync.coordinator import PolicyReport, PPOSettings, train_policy
 
-PACKAGES = ("Gymnasium", "torch")
-
-ROLLOUT = PPOSettings().gradient_steps
-#: In gradient steps. None is FGM.
-PERIODS = (None, 1, ROLLOUT, 4 * ROLLOUT, 16 * ROLLOUT)
+PACKAGES = ("Gymnasium", "MuJoCo", "torch")
 
 
-def run(env: str, period: int | None, seed: int) -> PolicyReport | None:
-    steps, target = TARGETS[env]
-    schedule = {"sync": "periodic", "period": period} if period else {}
-    settings = {"sites": 4, "seed": seed, "target_return": target, **schedule}
-    return train_policy(env, steps=steps, backend="simulator", **settings).report
+def _differing(make: Any, values: tuple[float, ...]) -> dict[str, Any]:
+    """Each site has one of the values, and evaluation has all of them."""
+    own, mixed = partial(make, values, PPOSettings.n_envs), partial(make, values, 1)
+    return {"env": own, "eval_env": mixed, "eval_episodes": 8}
+
+
+#: Each task's environment and settings.
+TASKS: dict[str, dict[str, Any]] = {
+    name: {"env": name, "steps": steps, "target_return": target}
+    for name, (steps, target) in TARGETS.items()
+}
+TASKS["CartPole with 4 poles"] = TASKS["CartPole-v1"] | _differing(cartpole_of, (0.05, 0.25, 1, 4))
+TASKS["Pendulum with 4 gravities"] = TASKS["Pendulum-v1"] | _differing(
+    pendulum_under, (2, 6, 10, 14)
+)
+TASKS["Pendulum with 4 gravities"] |= {"steps": 300_000, "target_return": -350}
+TASKS["Hopper-v5"] = {"env": "Hopper-v5", "steps": 600_000, "target_return": 1500}
+TASKS["Hopper-v5"] |= CONTROL["hopper"].settings
+
+#: Periods are in gradient steps.
+SCHEDULES: dict[str, dict[str, Any]] = {
+    "FGM": {},
+    "FGM, top-k": {"compression": "topk", "density": 0.25},
+    **{f"period {n}": {"sync": "periodic", "period": n} for n in (20, 80, 320, 1280)},
+    "period 320, int4": {"sync": "periodic", "period": 320, "compression": "int4"},
+}
+#: Hopper takes minutes, so it gets only these.
+_FEW = "FGM", "period 320", "period 1280"
+
+
+def run(task: str, schedule: str, seed: int) -> PolicyReport | None:
+    settings = TASKS[task] | SCHEDULES[schedule]
+    return train_policy(sites=4, seed=seed, backend="simulator", **settings).report
 
 
 def measure(
-    envs: Sequence[str] = tuple(TARGETS), periods: Sequence[int | None] = PERIODS, seeds: int = 5
+    tasks: Sequence[str] = tuple(TASKS), schedules: Sequence[str] = tuple(SCHEDULES), seeds: int = 5
 ) -> dict[str, Any]:
     """It runs in the simulator, which counts bytes as a cluster does, on both cores."""
+    figures: dict[str, Any] = {task: {} for task in tasks}
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         runs = {
-            (env, period): [pool.submit(run, env, period, seed) for seed in range(seeds)]
-            for env, period in itertools.product(envs, periods)
+            (task, schedule): [pool.submit(run, task, schedule, seed) for seed in range(seeds)]
+            for task, schedule in itertools.product(tasks, schedules)
+            if task != "Hopper-v5" or schedule in _FEW
         }
-        return {
-            f"{env}, {period or 'fgm'}": summary([one.result() for one in own], TARGETS[env][1])
-            for (env, period), own in runs.items()
-        }
+        for (task, schedule), own in runs.items():
+            target = TASKS[task]["target_return"]
+            figures[task][schedule] = summary([one.result() for one in own], target)
+    return figures
 
 
 def _reliable(one: dict[str, Any]) -> bool:
@@ -47,50 +76,32 @@ def _reliable(one: dict[str, Any]) -> bool:
     return 5 * one["passed"] >= 4 * len(one["scores"])
 
 
-def _saving(own: dict[str, Any], period: str) -> str:
-    """There is none to give unless both schedules reach the target."""
-    if (
-        period == "fgm"
-        or "fgm" not in own
-        or not (_reliable(own["fgm"]) and _reliable(own[period]))
-    ):
-        return "–"
-    return f"{own[period]['median_mb'] / own['fgm']['median_mb']:.2f}×"
-
-
-def _verdict(env: str, own: dict[str, Any]) -> str:
-    fixed = [period for period, one in own.items() if period != "fgm" and _reliable(one)]
-    if not fixed:
-        text = f"- {env}: no fixed period passes often enough."
-    else:
-        best = min(fixed, key=lambda period: own[period]["median_mb"])
-        text = f"- {env}: the best fixed period is {best}."
-        if "fgm" in own and _reliable(own["fgm"]):
-            text += f" It sends {_saving(own, best)} the bytes of FGM."
-    if "fgm" in own and not _reliable(own["fgm"]):
-        text += " FGM doesn't pass often enough."
-    return text
+def _verdict(task: str, own: dict[str, Any]) -> str:
+    plain = [name for name in own if name.startswith("period") and "," not in name]
+    text = f"- {task}: no plain period passes often enough."
+    if fixed := [name for name in plain if _reliable(own[name])]:
+        best = min(fixed, key=lambda name: own[name]["median_mb"])
+        ratios = (own["FGM"][key] / own[best][key] for key in ("median_mb", "median_steps"))
+        text = "- {}: FGM takes {:.2f}× the bytes and {:.2f}× the steps of {}.".format(
+            task, *ratios, best
+        )
+    return text if _reliable(own["FGM"]) else f"{text} FGM doesn't pass often enough."
 
 
 def markdown(figures: dict[str, Any]) -> str:
-    by_env: dict[str, dict[str, Any]] = {}
-    for name, one in figures.items():
-        env, period = name.rsplit(", ", 1)
-        by_env.setdefault(env, {})[period] = one
     rows = [
         [
-            env,
-            "FGM" if period == "fgm" else f"period {period}",
+            task,
+            schedule,
             f"{one['passed']} of {len(one['scores'])}",
             f"{one['median_steps']:,.0f}",
             f"{one['median_mb']:.2f}",
-            _saving(own, period),
         ]
-        for env, own in by_env.items()
-        for period, one in own.items()
+        for task, own in figures.items()
+        for schedule, one in own.items()
     ]
-    header = ["environment", "schedule", "seeds passed", "steps", "MB", "FGM's saving"]
-    return "\n".join([table(header, rows), "", *itertools.starmap(_verdict, by_env.items())])
+    header = ["task", "schedule", "seeds passed", "steps", "MB"]
+    return "\n".join([table(header, rows), "", *itertools.starmap(_verdict, figures.items())])
 
 
 if __name__ == "__main__":

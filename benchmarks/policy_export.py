@@ -22,7 +22,7 @@ from driftsync.coordinator import Policy, load_policy, train_policy
 from driftsync.workers.envs import batches
 from driftsync.workers.envs.masks import choice_counts
 
-PACKAGES = ("Gymnasium", "torch", "ONNX Runtime")
+PACKAGES = ("Gymnasium", "torch", "onnxruntime")
 
 OBSERVATIONS: dict[str, gym.Space] = {
     "Box": spaces.Box(-50, 900, (2, 3)),

@@ -27,6 +27,8 @@ SettingsSource = PolicySettings | Mapping[str, Any] | str | os.PathLike[str] | N
 SCORING = ("eval_actions", "eval_max_steps")
 #: A resumed run may change these. It keeps the rest.
 _CHANGEABLE = ("steps", "eval_every", "eval_episodes", "target_return", *SCORING)
+#: A stored run may have had other defaults for these. In a dataclass, a default counts as unset.
+_RETUNED = ("threshold", "compression", "max_lag")
 #: A function for the learning rate is read at the ends of this many intervals.
 _INTERVALS = 1000
 _RATE = Number(least=0, allowed="a finite number of at least 0")
@@ -48,6 +50,9 @@ def given_values(given: SettingsSource, keywords: Mapping[str, Any]) -> dict[str
     """Merge the settings and the keywords, which win. "algo" is included if it was named."""
     if isinstance(given, PolicySettings):
         values = as_values(given)
+        for name, declared in given.declarations().items():
+            if name in _RETUNED and values[name] == declared.default:
+                del values[name]
     elif isinstance(given, str | os.PathLike):
         values = _read(Path(given).expanduser())
     elif given is None or isinstance(given, Mapping):

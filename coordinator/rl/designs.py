@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from gymnasium import Space, spaces
 
 from ...common.errors import InputError
 from ...common.parameters import parameter
 from ...workers.envs.recipes import Recipe, Source, recipe
 from ...workers.rl.agent import Agent, Design
-from ...workers.rl.heads import head_for
+from ...workers.rl.heads import GaussianHead, head_for
 from ...workers.rl.inputs import network_space
 from ...workers.rl.networks import Network, RecurrentNetwork
 from ...workers.rl.previous import WithPrevious
@@ -72,3 +74,15 @@ def initial_agent(
     agent = Agent(Design(algo, observations, actions, network, kwargs, normalize, settings.seed))
     agent.check()
     return agent
+
+
+def initial_state(design: Design, settings: PolicySettings, state: np.ndarray | None) -> np.ndarray:
+    """What a new run starts from: a stored policy's ``state``, or else random weights."""
+    agent = Agent(design, state)
+    if spread := getattr(settings, "initial_std", None):
+        if not isinstance(agent.head, GaussianHead):
+            raise InputError(
+                f"{parameter('initial_std')} is for continuous actions, not {design.action_space}"
+            )
+        agent.head.log_std.data.fill_(math.log(spread))
+    return agent.get_state()

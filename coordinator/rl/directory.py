@@ -42,7 +42,10 @@ class PolicyReader(RunReader):
 
     def settings(self) -> PolicySettings:
         with self.reading(RUN):
-            return settings_from(self.run["settings"])
+            values = dict(self.run["settings"])
+            if self.run["version"] == 1 and "compression" in values:
+                values["max_lag"] = 0  # sites had no other
+            return settings_from(values)
 
     def design(self, network: Callable[..., Any] | None = None) -> Design:
         settings = self.settings()

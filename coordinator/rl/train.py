@@ -30,7 +30,7 @@ from ...workers.sites.threads import single_threaded
 from ..runs import SIMULATED_SITES
 from ..sampling import EpisodeSampler
 from .configuration import SettingsSource, given_values, settings_from
-from .designs import initial_agent, network_named
+from .designs import initial_agent, initial_state, network_named
 from .directory import BEST, TENSORBOARD, Best, PolicyReader, PolicyWriter
 from .environments import Environments, has_action_masks, open_sampler
 from .evaluation import Evaluator, check_spaces
@@ -151,15 +151,15 @@ def train_policy(
         if environments.evaluated_on:
             sampler = open_sampler(environments.evaluated_on, checked, client, placement)
             check_spaces(stack.enter_context(sampler), design, parameter("eval_env"))
-        agent = Agent(design, warm.state if warm else None)
-        first = SavedState(Counts(), agent.get_state(), extras=warm.extras if warm else None)
+        state, extras = (warm.state, warm.extras) if warm else (None, None)
+        first = SavedState(Counts(), initial_state(design, checked, state), extras=extras)
         start = (earlier and earlier.last()) or first
         progress = _earlier_progress(earlier, start, began)
         if warm or (earlier and environments.scores_differently(checked)):
             progress = _with_unscored_best(progress, start)
         if earlier and not start.counts.steps and progress.best:  # it ended before its first save
             start = start._replace(state=progress.best.state)
-        agent.set_state(start.state)
+        agent = Agent(design, start.state)
         checked.warn_if_too_short(checked.steps - start.counts.steps)
         _warn_if_evaluations_merge(checked)
         if writer:

@@ -1,12 +1,13 @@
 """Every later driftsync must load these policies. Never write them again: add newer ones."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from driftsync.coordinator import load_policy, train_policy
+from driftsync.coordinator import PPOSettings, load_policy, train_policy
 from tests.release.formats import ON_DASK, POLICIES, assert_close, expected, plain, policy_answers
 
 SAMPLES = Path(__file__).parent / "policy_1"
@@ -57,3 +58,13 @@ def test_each_kind_of_run_of_version_1_is_resumed(name, tmp_path, request):
     assert report.steps >= earlier.steps + 64
     assert report.updates > earlier.updates
     assert report.history[: len(earlier.history)] == earlier.history
+
+
+def test_the_dataclass_that_began_a_run_of_version_1_resumes_it_with_its_old_defaults(tmp_path):
+    run = shutil.copytree(SAMPLES / "ppo", tmp_path / "run")
+    stored = json.loads((run / "run.json").read_text())["settings"]
+    own = {k: v for k, v in stored.items() if k not in ("algo", "threshold", "compression")}
+    settings = PPOSettings(**own | {"steps": 384})
+    train_policy("Pendulum-v1", settings=settings, out=run, resume=True, backend="simulator")
+    kept = json.loads((run / "run.json").read_text())["settings"]
+    assert (kept["threshold"], kept["compression"], kept["max_lag"]) == (0.1, None, 0)

@@ -123,6 +123,7 @@ class ObservationEncoder:
             leaf.variance[...] = 1
         self._return_mean, self._return_variance, self._reward = self.statistics[-3:, None]
         self._return_variance[...] = 1
+        self._is_variance = self.statistics == 1
         self.refresh()
 
     @property
@@ -168,6 +169,15 @@ class ObservationEncoder:
         batches.each_leaf(take, self._tree, observations)
         _blend(self._return_mean, self._return_variance, discounted.reshape(-1), share)
         self._reward += share * (np.clip(rewards, -1, 1).mean() - self._reward)
+        self.refresh()
+
+    def repair(self, fallback: np.ndarray) -> None:
+        """Replace negative variances by those in ``fallback``, a state that ends in statistics.
+
+        A site that runs ahead adds its own change to a mean that may have made that change already.
+        """
+        wrong = self._is_variance & (self.statistics < 0)
+        self.statistics[wrong] = fallback[-len(wrong) :][wrong]
         self.refresh()
 
     def refresh(self) -> None:

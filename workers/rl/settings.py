@@ -151,6 +151,7 @@ class PPOSettings(PolicySettings):
     algo: ClassVar[str] = "ppo"
 
     unroll: int = PolicySettings.with_default("unroll", 64)
+    threshold: float = PolicySettings.with_default("threshold", 0.2)
     learning_rate: Any = PolicySettings.with_default("learning_rate", 3e-3)
     central: bool = setting(False, BOOLEAN, "One learner, and actors that wait for it.")
     epochs: int = setting(10, _AT_LEAST_1, "Passes over each rollout.")
@@ -160,18 +161,25 @@ class PPOSettings(PolicySettings):
     target_kl: float | None = setting(
         None, _POSITIVE | NONE, "Stop learning from a rollout at 1.5 times this KL divergence."
     )
+    initial_std: float | None = setting(
+        None,
+        _POSITIVE | NONE,
+        "The first spread of a Box's actions, in half-ranges; by default 0.6.",
+    )
     value_weight: float = setting(0.5, _NOT_NEGATIVE, "The weight of the value loss.")
     entropy_weight: float = setting(0.0, _NOT_NEGATIVE, "The weight of the entropy bonus.")
     compression: str | None = setting(
-        None,
-        OneOf("int8", "int4", "topk") | NONE,
-        "Quantise weights as they travel, or send only their largest changes.",
+        "auto",
+        OneOf("auto", "int8", "int4", "topk") | NONE,
+        "Quantise weights on their way, or send only the largest changes; auto is int4 for fgm.",
     )
     density: float | None = setting(
         None, Number(above=0, most=1) | NONE, "The share of the weights that topk sends in a round."
     )
     max_lag: int | str = setting(
-        0, _AT_LEAST_0 | OneOf("auto"), "Gradient steps that a site may take while it awaits E."
+        "auto",
+        _AT_LEAST_0 | OneOf("auto"),
+        "Gradient steps that a site may take while it awaits E.",
     )
 
     def __post_init__(self) -> None:
@@ -181,7 +189,8 @@ class PPOSettings(PolicySettings):
                 f"{parameter('minibatches', self.minibatches)} is too many for a rollout of "
                 f"{parameter('n_envs')} × {parameter('unroll')} = {self.rollout} steps"
             )
-        if self.central and (self.sync != "fgm" or self.compression or self.max_lag):
+        is_exchange_set = not {self.compression, self.max_lag} <= {"auto", None, 0}
+        if self.central and (self.sync != "fgm" or is_exchange_set):
             raise InputError(
                 f"{parameter('central')} sends whole weights after each batch: leave out "
                 f"{parameter('sync')} and {parameter('compression')}, and {parameter('max_lag')}"
@@ -198,7 +207,9 @@ class PPOSettings(PolicySettings):
         return self.epochs * self.minibatches
 
     def sync_options(self) -> dict[str, Any]:
-        own = {"compression": self.compression, "density": self.density, "max_lag": self.max_lag}
+        usual = "int4" if self.sync == "fgm" else None
+        compression = usual if self.compression == "auto" else self.compression
+        own = {"compression": compression, "density": self.density, "max_lag": self.max_lag}
         return super().sync_options() | own
 
 
@@ -215,6 +226,7 @@ class ImpalaSettings(PolicySettings):
     queue_size: int = setting(4, _AT_LEAST_1, "Rollouts that may be waiting or on their way.")
     rho_bar: float = setting(1.0, _POSITIVE, "V-trace's cap on importance weights.")
     c_bar: float = setting(1.0, _POSITIVE, "V-trace's cap on trace coefficients.")
+    initial_std: float | None = PPOSettings.with_default("initial_std", None)
     value_weight: float = PPOSettings.with_default("value_weight", 0.5)
     entropy_weight: float = PPOSettings.with_default("entropy_weight", 0.003)
 

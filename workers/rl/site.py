@@ -121,6 +121,7 @@ class PolicyTrainer(Trainer):
     ) -> None:
         self._zone = zone
         self.agent.set_state(state)
+        self.agent.inputs.repair(zone.estimate)
         self._phi = zone.phi_of(state)
         self._share_weights()
 

@@ -34,7 +34,15 @@ def test_cartpole_is_learnt():
     assert policy.report.steps < 30_000
 
 
-@pytest.mark.parametrize("options", [{}, {"compression": "int4"}, {"sync": "periodic"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"compression": None, "max_lag": 0},
+        {"compression": "topk", "density": 0.5},
+        {"sync": "periodic"},
+    ],
+)
 def test_continuous_actions_are_learnt_from_observations_far_from_zero(options):
     settings = AIMING | {"eval_every": 1536} | options
     policy = train_policy(lambda: Aim(5000, 100), steps=1536, **settings)

@@ -112,3 +112,19 @@ def test_each_algorithm_has_its_diagnostics(client, form, names):
     assert {name for name in own if getattr(last, name) is not None} == names
     assert None not in (last.loss, last.learning_rate, last.explained_variance)
     assert 0 <= (last.entropy or 0) <= math.log(2) + 1e-6
+
+
+def test_initial_std_is_the_first_spread_of_continuous_actions():
+    policy = train_policy(Aim, steps=32, initial_std=0.1, **FROZEN)
+    policy.reset(seed=0)
+    assert policy([[0]] * 5000, deterministic=False).std() == pytest.approx(0.4, rel=0.05)
+    with pytest.raises(InputError, match="initial_std is for continuous actions"):
+        train_policy(Noise, initial_std=0.1, **TINY)
+
+
+def test_each_way_of_shrinking_the_exchange_sends_fewer_bytes_a_round():
+    def per_round(**options):
+        report = train_policy(Aim, steps=640, threshold=0.01, **UNSHAPED | options).report
+        return report.bytes / report.rounds
+
+    assert per_round(compression=None) > 3 * per_round() > 4 * per_round(compression="topk")

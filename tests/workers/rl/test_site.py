@@ -88,3 +88,11 @@ def test_learning_goes_on_from_a_new_estimate_and_phi_is_of_the_drift_from_it(tr
 )
 def test_a_rollouts_steps_count_once_wherever_a_site_starts(position, bounds):
     assert [block.bounds.tolist() for block in blocks(position)] == bounds
+
+
+def test_running_ahead_leaves_no_variance_negative(trainer):
+    estimate = trainer.initial_state()
+    ahead = estimate.copy()
+    ahead[-7:-3] = -3, 4, -0.5, 2  # two means, and their variances
+    trainer.begin_round(Zone("ball", estimate, 0.1, 0, trainer.weights), ahead, None, 0, 2)
+    assert trainer.get_state()[-7:-3].tolist() == [-3, 4, 1, 2]
