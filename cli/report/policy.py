@@ -25,21 +25,35 @@ from .contents import (
 _METRICS = "metrics.jsonl"
 _TOTALS = "seconds", "steps", "updates", "episodes", "rounds", "bytes"
 _MEASURES = "steps_per_second", "episode_return", "evaluation", "drift", "policy_lag"
+#: Each one's title, meaning and unit. Version 1 of the directory has none of them.
+_DIAGNOSTICS = {
+    "entropy": ("Entropy", "How much the policy still explores.", "nats"),
+    "approx_kl": ("KL divergence", "How far the policy is from the one that played.", "nats"),
+    "clip_fraction": ("Clip fraction", "Probability ratios beyond PPO's clip.", "share of steps"),
+    "explained_variance": ("Explained variance", "How well values predict returns.", "share"),
+}
 
 
 def read_policy(reader: RunReader) -> Contents:
     result = reader.read_json(RESULT) if reader.has(RESULT) else None
     lines = reader.read_log(_METRICS)
     with reader.reading(_METRICS):
-        metrics = columns(lines, *_TOTALS, *_MEASURES)
+        metrics = columns(
+            ({**dict.fromkeys(_DIAGNOSTICS), **line} for line in lines),
+            *_TOTALS,
+            *_MEASURES,
+            *_DIAGNOSTICS,
+        )
     with reader.reading(RUN):
         run = reader.run
         algo, version = str(run["settings"]["algo"]).upper(), str(run["driftsync"])
         env = run["env"].get("id") if isinstance(run["env"], dict) else run["env"]
         network = {"network": run["network"], **run["network_kwargs"]}
         settings = {
-            "Environment and network": settings_as_text({"env": run["env"], **network}),
-            "Training": settings_as_text(run["settings"]),
+            "Environment and network": settings_as_text(
+                {"env": run["env"], "eval_env": run.get("eval_env"), **network}
+            ),
+            "Training": settings_as_text(_with_short_schedule(run["settings"])),
         }
     with reader.reading(RESULT):
         sites = faults = None
@@ -62,6 +76,13 @@ def read_policy(reader: RunReader) -> Contents:
             settings=settings,
             version=version,
         )
+
+
+def _with_short_schedule(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    rates = settings.get("learning_rate")
+    if not isinstance(rates, list) or len(rates) <= 10:
+        return settings
+    return {**settings, "learning_rate": f"a schedule from {rates[0]:g} to {rates[-1]:g}"}
 
 
 def _warnings(result: Mapping[str, Any] | None) -> list[str]:
@@ -147,5 +168,10 @@ def _charts(metrics: Mapping[str, np.ndarray]) -> list[Chart]:
             [Series("lag", metrics["policy_lag"], "noisy")],
             "gradient steps",
         ),
+    ]
+    steps = Axis("steps", "count", metrics["steps"])
+    by_algorithm += [
+        Chart(title, meaning, steps, [Series(title.lower(), metrics[name], "noisy")], unit)
+        for name, (title, meaning, unit) in _DIAGNOSTICS.items()
     ]
     return always + [c for c in by_algorithm if not np.isnan(c.series[0].values).all()]

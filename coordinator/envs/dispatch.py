@@ -120,8 +120,8 @@ class Dispatcher:
             for link, (_, where, members) in zip(links, self._everyone, strict=True):
                 ticket = self.ledger.next_ticket()
                 waiting[ticket] = link, members, (part := actions[where])
-                command = ticket, operation, members, wire.pack(part), False, link.sharing, limit
-                link.put(wire.write(command), True)
+                fields = ticket, operation, members, wire.pack(part), False, link.sharing, limit
+                link.put(wire.write(wire.Command(*fields)), True)
             while waiting and (message := self.hosts.receive(_POLL_SECONDS)):
                 ticket, indices, payload, failures, offer = wire.read(message)
                 if failures or offer or ticket not in waiting or payload[2] is None:

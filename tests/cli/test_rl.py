@@ -208,3 +208,19 @@ def test_each_kind_of_directory_names_its_own_command():
     train("late.csv", "--target", "late", *SIMULATED, "--passes", 1, "--out", "table")
     assert "driftsync evaluate" in error_of(invoke("predict", "policy", "late.csv"))
     assert "driftsync predict" in error_of(invoke("evaluate", "table"))
+
+
+def test_a_run_starts_from_another_and_is_evaluated_as_the_flags_say(tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    assert invoke("rl", *PPO, "--steps", 32, "--hidden", 5, "--out", first).exit_code == 0
+    flags = ["--init", first, "--learning-rate", "1e-3,0", "--eval-actions", "both"]
+    flags += ["--eval-max-steps", 3, "--eval-env-arg", "sutton_barto_reward=true"]
+    result = invoke("rl", *PPO, "--steps", 32, *flags, "--out", second)
+    assert "mean return 0 in 20 fresh episodes" in result.stdout
+    assert "(greedy 0, sampled 0); 2 episodes cut off" in result.stderr
+    settings = json.loads((second / "run.json").read_text())["settings"]
+    assert (settings["hidden"], settings["learning_rate"]) == ([5], [1e-3, 0])
+    played = invoke("evaluate", second, "--sample", "--max-steps", 2, "--json")
+    assert json.loads(played.stdout)["actions"] == "sampled"
+    assert "20 of 20 episodes were cut off" in played.stderr
+    assert "--init has --hidden 5" in error_of(invoke("rl", *PPO, "--init", first, "--hidden", 6))

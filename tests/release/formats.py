@@ -189,7 +189,14 @@ POLICIES = {
     "wrapped": (BLOCKS, {"hidden": [4], "epochs": 1}),
 }
 #: These have a learner, and so need a cluster.
-ON_DASK = ("apex", "central")
+ON_DASK = ("apex", "central", "sac")
+POLICIES_2 = {
+    "sac": ("Pendulum-v1", {"algo": "sac", "hidden": [4], **_APEX, "learning_rate": [0.01, 0]}),
+    "masked": (
+        {"entry_point": "tests.coordinator.rl.simple_envs:Doors"},
+        {"hidden": [4], "epochs": 1, "eval_actions": "both"},
+    ),
+}
 
 
 def policy_answers(policy):
@@ -197,16 +204,17 @@ def policy_answers(policy):
     space = policy.observation_space
     seen = np.sin(np.arange(8 * space.shape[0]) * 1.7).reshape(8, -1)
     seen = (seen if space.dtype.kind == "f" else 2 * abs(seen)).astype(space.dtype)
+    mask = {"action_mask": [1, 0, 1, 0]} if policy.masked else {}
     return {
         "algo": policy.algo,
-        "actions": [policy(one, reward=1) for one in seen],
+        "actions": [policy(one, reward=1, **mask) for one in seen],
         "weights": {name: float(w.sum()) for name, w in policy.network.state_dict().items()},
         "steps": policy.report.steps,
     }
 
 
 def write_policy(folder):
-    env, keywords = POLICIES[folder.name]
+    env, keywords = (POLICIES | POLICIES_2)[folder.name]
     if folder.name in ON_DASK:
         with local_cluster() as cluster, Client(cluster):
             train_policy(env, out=folder, **TINY, **keywords)
@@ -277,6 +285,7 @@ WRITERS = {
     "killed_1/fit": write_killed_fit,
     **{f"models_1/{name}": write_run for name in RUNS},
     **{f"policy_1/{name}": write_policy for name in POLICIES},
+    **{f"policy_2/{name}": write_policy for name in POLICIES_2},
     **{f"wrapped_snapshot_1/{name}": write_snapshot for name in ENVS},
 }
 

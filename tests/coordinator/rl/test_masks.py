@@ -3,7 +3,6 @@
 import pickle
 from functools import partial
 
-import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -11,36 +10,8 @@ from gymnasium import spaces
 from driftsync.coordinator import EpisodeSampler, load_policy, train_policy
 from driftsync.workers.envs.masks import flat_mask
 
-from .simple_envs import TINY
+from .simple_envs import TINY, Doors
 from .team_envs import FORMS, train
-
-
-class Doors(gym.Env):
-    """Higher doors pay more. It doesn't show which are locked, and raises if one is tried."""
-
-    observation_space = spaces.Box(-1, 1, (1,))
-    action_space = spaces.Discrete(4, start=1)
-
-    def __init__(self, by_method=False):
-        self.by_method, self.open = by_method, np.zeros(4, np.int8)
-        if by_method:
-            self.action_masks = lambda: self.open
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.time = 0
-        return np.zeros(1, np.float32), self.lock()
-
-    def step(self, action):
-        assert self.open[action - 1], "that door is locked"
-        is_best, self.time = not self.open[action:].any(), self.time + 1
-        info = self.lock()
-        self.open *= self.time < 3  # at the end nothing is allowed
-        return np.zeros(1, np.float32), float(is_best), False, self.time == 3, info
-
-    def lock(self):
-        self.open[:] = self.np_random.permutation([1, 1, 0, 0])
-        return {} if self.by_method else {"action_mask": self.open}
 
 
 @pytest.mark.parametrize(("form", "by_method"), [*zip(FORMS, [False, True] * 2, strict=True)])
