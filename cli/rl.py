@@ -77,11 +77,7 @@ class _SettingsFirst(SettingsCommand):
     metavar="RUN_DIR",
     help="Start from this run's best policy, with its algorithm and its network.",
 )
-@click.option(
-    "--tensorboard/--no-tensorboard",
-    default=None,
-    help="Log the metrics in RUN_DIR/tensorboard.  [default: no, or as the resumed run did]",
-)
+@click.option("--tensorboard", is_flag=True, help="Log the metrics in RUN_DIR/tensorboard.")
 @json_option
 @env_options
 @click.option(
@@ -150,7 +146,7 @@ def rl(
     out: Path | None,
     resume: bool,
     init: Path | None,
-    tensorboard: bool | None,
+    tensorboard: bool,
     eval_id: str | None,
     eval_args: dict[str, Any],
     as_json: bool,

@@ -55,6 +55,21 @@ def seeds(seed: Any, indices: Sequence[int]) -> list[int | None]:
     return [None if one is None else int(one) for one in each]
 
 
+def checked_mask(mask: Any, n: int) -> np.ndarray:
+    must = "`options['reset_mask']` must"
+    if not isinstance(mask, np.ndarray):
+        raise TypeError(f"{must} be a numpy array, got {type(mask)}")
+    if mask.shape != (n,):
+        raise ValueError(f"{must} have shape `({n},)`, got {mask.shape}")
+    if mask.dtype != np.bool_:
+        raise TypeError(f"{must} have `dtype=np.bool_`, got {mask.dtype}")
+    if not mask.any():
+        raise ValueError(
+            f"{must} contain a boolean array with at least one True value, got reset_mask={mask}"
+        )
+    return mask
+
+
 def action_rows(actions: Any, n: int) -> batches.Tree:
     """An action for each of ``n`` environments, as a numeric array or else as a list."""
     if type(actions) is not np.ndarray or not actions.ndim or actions.dtype.hasobject:

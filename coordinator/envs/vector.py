@@ -18,18 +18,17 @@ from gymnasium.vector.utils import batch_differing_spaces, batch_space
 from ...common.settings import OneOf, whole_number
 from ...workers.envs import batches
 from ...workers.envs.recipes import Source, Wrap, recipe
+from ...workers.envs.slot import Description
 from . import steps
+from .blocks import BlockCalls, BlockFleet, OwnVectorForm
 from .calls import Call
 from .fleet import EnvFleet
-from .infos import vector_infos
-from .vector_calls import VectorCalls, while_pending
+from .vector_calls import VectorCalls, VectorStep, while_pending
 
 if TYPE_CHECKING:
     from distributed import Client
 
     from .sb3 import SB3VecEnv
-
-VectorStep = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[Any, Any]]
 
 #: Both "sync" and "async" mean single environments, as None does.
 _MODES = OneOf(None, "sync", "async", "vector_entry_point")
@@ -73,25 +72,24 @@ class DaskVectorEnv(VectorEnv):
         self.copy = copy
         self.observation_mode = observation_mode
         self.autoreset_mode = steps.autoreset_mode(autoreset_mode)
-        self.fleet = self._open_fleet(
-            client=client,
-            n_hosts=n_hosts,
-            timeout=timeout,
-            on_failure=on_failure,
-            isolation=isolation,
-            backend=backend,
-            **options,
-        )
+        options |= {"client": client, "n_hosts": n_hosts, "timeout": timeout}
+        options |= {"on_failure": on_failure, "isolation": isolation, "backend": backend}
         self.num_envs = len(self.env_fns)
-        first = self.fleet._descriptions[0]
-        self.metadata = {**first.metadata, "autoreset_mode": self.autoreset_mode}
-        self.render_mode = first.render_mode
+        blocks = None
+        if self.env_fns and isinstance(self.env_fns[0], OwnVectorForm):
+            blocks = BlockFleet(self.env_fns, observation_mode, self.autoreset_mode, options)
+        self.fleet = EnvFleet(self.env_fns, **options) if blocks is None else blocks
         try:
-            self._set_spaces()
+            self._calls = VectorCalls(self.fleet) if blocks is None else BlockCalls(blocks)
+            described = self._calls.descriptions()
+            self._set_spaces(described)
         except BaseException:
             self.fleet.close()
             raise
-        self._calls = VectorCalls(self.fleet)
+        if blocks is not None:
+            self.autoreset_mode = described[0].metadata.get("autoreset_mode", self.autoreset_mode)
+        self.metadata = {**described[0].metadata, "autoreset_mode": self.autoreset_mode}
+        self.render_mode = described[0].render_mode
         self._operation = steps.STEP_OPERATIONS[self.autoreset_mode]
 
     @classmethod
@@ -111,14 +109,13 @@ class DaskVectorEnv(VectorEnv):
         vectorised form for its share.
         """
         mode = getattr(vectorization_mode, "value", vectorization_mode)
-        kind: Any = cls
-        if _MODES.check("vectorization_mode", mode) == "vector_entry_point":
-            from .blocks import BlockVectorEnv as kind
+        is_own = _MODES.check("vectorization_mode", mode) == "vector_entry_point"
         settings = {*inspect.signature(cls).parameters, *inspect.signature(EnvFleet).parameters}
         options = {name: kwargs.pop(name) for name in kwargs.keys() & settings}
         full = recipe(id).extended(wrappers, kwargs)
-        sources: list[Any] = [full] * whole_number("num_envs", num_envs, 1)
-        envs: Self = kind(sources, client, **options)
+        source: Any = OwnVectorForm(full) if is_own else full
+        sources = [source] * whole_number("num_envs", num_envs, 1)
+        envs = cls(sources, client, **options)
         if isinstance(full.base, gym.envs.registration.EnvSpec):
             envs.spec = full.base
         return envs
@@ -158,7 +155,7 @@ class DaskVectorEnv(VectorEnv):
         self.fleet.set_attr(name, values)
 
     def render(self) -> tuple[Any, ...]:
-        return self.call("render")
+        return self._calls.frames(self.call("render"))
 
     def reset_async(self, seed: Any = None, options: dict[str, Any] | None = None) -> None:
         self._calls.pending = "reset", self._start_reset(seed, options)
@@ -183,6 +180,8 @@ class DaskVectorEnv(VectorEnv):
 
     def to_sb3(self) -> SB3VecEnv:
         """These environments as a `VecEnv` of Stable-Baselines3, which closes them in the end."""
+        if isinstance(self._calls, BlockCalls):
+            raise ValueError("to_sb3 needs single environments: leave out vectorization_mode")
         try:
             from .sb3 import SB3VecEnv
         except ModuleNotFoundError as error:
@@ -212,23 +211,13 @@ class DaskVectorEnv(VectorEnv):
     def __del__(self) -> None:
         """Don't close here, as some versions of Gymnasium do: the fleet may still be in use."""
 
-    def _open_fleet(self, **options: Any) -> EnvFleet:
-        return EnvFleet(self.env_fns, **options)
-
     def _start_reset(self, seed: Any, options: dict[str, Any] | None) -> Call:
         self._calls.check_idle("reset_async")
-        each, call = steps.seeds(seed, range(self.num_envs)), Call("in reset")
-        if options is None or "reset_mask" not in options:
-            return self._calls.start(call, "reset", [(own, options) for own in each])
-        options = dict(options)
-        mask = checked_mask(options.pop("reset_mask"), self.num_envs)
-        chosen, others = (tuple(np.flatnonzero(part).tolist()) for part in (mask, ~mask))
-        self.fleet._start(call, "observe", others, [()] * len(others))
-        return self.fleet._start(call, "reset", chosen, [(each[i], options) for i in chosen])
+        return self._calls.start_reset(seed, options)
 
     def _actions(self, actions: Any) -> batches.Tree:
         spaces = self.single_action_space, self.action_space
-        return batches.from_batch(*spaces, actions, self.num_envs)
+        return self._calls.action_rows(batches.from_batch(*spaces, actions, self.num_envs))
 
     def _start_call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         self._calls.check_idle("call_async")
@@ -236,12 +225,12 @@ class DaskVectorEnv(VectorEnv):
         return self._calls.start(Call(f"in {name}"), "call", arguments)
 
     def _collect(self, call: Call, timeout: float | None = None) -> VectorStep:
-        observations, rewards, ended, cut, parts = self._calls.steps(call, timeout, self.copy)
-        return observations, rewards, ended, cut, vector_infos(parts, self.num_envs)
+        return self._calls.vector_step(call, timeout, self.copy)
 
-    def _set_spaces(self) -> None:
+    def _set_spaces(self, described: Sequence[Description]) -> None:
         mode, n = self.observation_mode, self.num_envs
-        observations, actions = self.fleet.observation_spaces, self.fleet.action_spaces
+        observations = [one.observation_space for one in described]
+        actions = [one.action_space for one in described]
         single = observations[0]
         if isinstance(mode, tuple):
             single = mode[1]
@@ -288,18 +277,3 @@ def _check_observation_mode(mode: Any) -> None:
             "Invalid `observation_mode`, expected: 'same' or 'different' or tuple of single and "
             f"batch observation space, actual got {mode}. The tuple has the batch's space first"
         )
-
-
-def checked_mask(mask: Any, n: int) -> np.ndarray:
-    must = "`options['reset_mask']` must"
-    if not isinstance(mask, np.ndarray):
-        raise TypeError(f"{must} be a numpy array, got {type(mask)}")
-    if mask.shape != (n,):
-        raise ValueError(f"{must} have shape `({n},)`, got {mask.shape}")
-    if mask.dtype != np.bool_:
-        raise TypeError(f"{must} have `dtype=np.bool_`, got {mask.dtype}")
-    if not mask.any():
-        raise ValueError(
-            f"{must} contain a boolean array with at least one True value, got reset_mask={mask}"
-        )
-    return mask

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -10,12 +11,16 @@ import numpy as np
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
 
 from ...workers.envs import Tree, batches
+from ...workers.envs.slot import Description
 from ...workers.envs.step_batch import OUTCOME, StepBatch
 from .calls import Call
 from .fleet import EnvFleet
+from .infos import vector_infos
+from .steps import checked_mask, seeds
 
 #: Observations, rewards, terminations, truncations, and the hosts' replies, which have the infos.
 RawStep = tuple[Any, np.ndarray, np.ndarray, np.ndarray, list[StepBatch]]
+VectorStep = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[Any, Any]]
 
 _indices = attrgetter("indices")
 
@@ -43,6 +48,17 @@ class VectorCalls:
         self._space = fleet.observation_spaces[0]
         self._buffer: Tree = None
 
+    def descriptions(self) -> list[Description]:
+        """One for each of the vector environment's members."""
+        return self.fleet._descriptions
+
+    def action_rows(self, actions: Tree) -> Tree:
+        """The members' actions, with a row for each environment of the fleet."""
+        return actions
+
+    def frames(self, rendered: tuple[Any, ...]) -> tuple[Any, ...]:
+        return rendered
+
     def check_idle(self, method: str) -> None:
         """The errors have `AsyncVectorEnv`'s words, which callers may be matching."""
         if self.fleet.closed:
@@ -57,6 +73,16 @@ class VectorCalls:
 
     def start(self, call: Call, operation: str, arguments: Tree) -> Call:
         return self.fleet._start(call, operation, self.fleet._all, arguments)
+
+    def start_reset(self, seed: Any, options: dict[str, Any] | None) -> Call:
+        each, call = seeds(seed, range(self._n)), Call("in reset")
+        if options is None or "reset_mask" not in options:
+            return self.start(call, "reset", [(own, options) for own in each])
+        options = dict(options)
+        mask = checked_mask(options.pop("reset_mask"), self._n)
+        chosen, others = (tuple(np.flatnonzero(part).tolist()) for part in (mask, ~mask))
+        self.fleet._start(call, "observe", others, [()] * len(others))
+        return self.fleet._start(call, "reset", chosen, [(each[i], options) for i in chosen])
 
     def start_step(self, operation: str, actions: Tree) -> Call:
         return self.start(Call("in step", sharing=True), operation, actions)
@@ -92,6 +118,11 @@ class VectorCalls:
         self.finish(call, timeout)
         return tuple(call.values[index] for index in range(self._n))
 
+    def vector_step(self, call: Call, timeout: float | None, copy: bool) -> VectorStep:
+        """As `steps`, with the infos as Gymnasium batches them."""
+        observations, rewards, terminations, truncations, parts = self.steps(call, timeout, copy)
+        return observations, rewards, terminations, truncations, vector_infos(parts, self._n)
+
     def steps(self, call: Call, timeout: float | None = None, copy: bool = True) -> RawStep:
         """Wait for a reset or a step. Without ``copy``, its observations overwrite the last."""
         self.finish(call, timeout)
@@ -101,13 +132,16 @@ class VectorCalls:
         if (order := sum(indices, ())) != self.fleet._all:  # a restart or a reset_mask mixed them
             places = np.argsort(order)
             trees, outcomes = (batches.take(batches.join(trees), places),), outcomes[places]
-        observations = batches.join(trees, None if copy else self._buffer)
-        if not copy:
-            self._buffer = observations
         return (
-            batches.to_batch(self._space, observations),
+            batches.to_batch(self._space, self._joined(trees, copy)),
             outcomes["reward"].copy(),
             outcomes["terminated"].copy(),
             outcomes["truncated"].copy(),
             parts,
         )
+
+    def _joined(self, trees: Sequence[Tree], copy: bool) -> Tree:
+        if copy:
+            return batches.join(trees)
+        self._buffer = batches.join(trees, self._buffer)
+        return self._buffer

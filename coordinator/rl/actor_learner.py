@@ -94,6 +94,10 @@ class ActorLearnerTraining(PolicyTraining):
             )
         )
         self._jobs = SamplingJobs(fleet)
+        # Sent as a policy is, the plan has torch imported before the timeout applies. The first
+        # actor does that while the learner does.
+        self._pickled_plan = PickledPolicy.of(plan)
+        self._jobs.prepare(range(settings.n_envs), self._pickled_plan)
         self._await_learner()
         self._thread = threading.Thread(
             target=self._run_actors, name="driftsync-actors", daemon=True
@@ -204,8 +208,7 @@ class ActorLearnerTraining(PolicyTraining):
                 raise _ActorsStopped
 
         try:
-            # Sent ahead as a policy is, the plan has torch imported before the timeout applies.
-            self._jobs.on_hosts(job_for, PickledPolicy.of(self._plan), done, heard)
+            self._jobs.on_hosts(job_for, self._pickled_plan, done, heard)
         except _ActorsStopped:
             pass
         except BaseException as error:

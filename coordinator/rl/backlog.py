@@ -21,7 +21,7 @@ class Milestone(NamedTuple):
     diagnostics: dict[str, float]
 
 
-class Backlog:
+class MilestoneQueue:
     """A queue in a file, since training may get any number of evaluations ahead."""
 
     def __init__(self, file: IO[bytes]) -> None:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from ...common.errors import InputError
 from ...common.parameters import parameter
 from ...workers.envs import masks
 from ...workers.envs.recipes import Source
+from ...workers.rl.agent import Design
 from ...workers.rl.settings import PolicySettings
 from ..sampling import EpisodeSampler
 from .configuration import SCORING
 from .descriptions import as_spec, describe_env
 from .designs import recipe_for
 from .directory import PolicyReader
+from .evaluation import check_spaces
 from .training import PolicyPlacement
 
 if TYPE_CHECKING:
@@ -46,6 +50,22 @@ class Environments:
         if given and stored and as_spec(given) != as_spec(stored):
             raise InputError(f"can't resume: the run's environment is {stored}, not {given}")
         return {"env": stored or given, "eval_env": self._named}
+
+    def examine(
+        self,
+        sampler_for: Callable[[Any], EpisodeSampler],
+        design_for: Callable[[EpisodeSampler], Design],
+        stack: ExitStack,
+    ) -> tuple[Design, EpisodeSampler]:
+        """The design that fits both environments, and the sampler to evaluate with."""
+        with ExitStack() as examining:
+            sampler = sampler_for(self.trained_on)
+            (examining if self.evaluated_on else stack).enter_context(sampler)
+            check_spaces(sampler, design := design_for(sampler))
+        if self.evaluated_on:
+            sampler = stack.enter_context(sampler_for(self.evaluated_on))
+            check_spaces(sampler, design, parameter("eval_env"))
+        return design, sampler
 
     def scores_differently(self, settings: PolicySettings) -> bool:
         """Whether a resumed run's evaluations may not be comparable with those before."""

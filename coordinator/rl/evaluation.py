@@ -16,7 +16,7 @@ from ..sampling import Episodes, EpisodeSampler
 from .designs import own_space
 
 
-class Scores(NamedTuple):
+class MeanReturns(NamedTuple):
     """Mean returns with the likeliest actions and with drawn ones, where they were measured."""
 
     greedy: float | None = None
@@ -54,7 +54,7 @@ class Evaluator:
             warnings.filterwarnings("ignore", ".* were cut off")  # its advice is the sampler's
             return self._sampler.sample(policy, n_episodes, state, seed=seed, initial_state=first)
 
-    def score(self, state: np.ndarray, n_episodes: int, seed: int, actions: str) -> Scores:
+    def score(self, state: np.ndarray, n_episodes: int, seed: int, actions: str) -> MeanReturns:
         """``actions`` is a value of ``eval_actions``. Both kinds play from the same starts."""
         played = {
             kind: self.play(state, n_episodes, seed, kind == "sampled")
@@ -62,7 +62,7 @@ class Evaluator:
             if actions in (kind, "both")
         }
         means = {kind: float(one.total_rewards.mean()) for kind, one in played.items()}
-        return Scores(**means, cut_off=sum(int(one.cut_off.sum()) for one in played.values()))
+        return MeanReturns(**means, cut_off=sum(int(one.cut_off.sum()) for one in played.values()))
 
 
 def warn_of_endless_episodes(steps: int, bound: str) -> None:

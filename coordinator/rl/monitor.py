@@ -18,7 +18,7 @@ from ...workers.rl.settings import ALGORITHMS, PolicySettings
 from ..runs import CHECKPOINT_FILE, LostSite
 from .backlog import Milestone
 from .directory import Best, PolicyWriter
-from .evaluation import Evaluator, Scores, warn_of_endless_episodes
+from .evaluation import Evaluator, MeanReturns, warn_of_endless_episodes
 from .report import Metrics, PolicyReport
 from .training import PolicyTraining
 
@@ -163,13 +163,13 @@ class Monitor:
         if self._writer:
             self._writer.save_best(best)
 
-    def _final_scores(self, state: np.ndarray) -> Scores:
+    def _final_scores(self, state: np.ndarray) -> MeanReturns:
         """Drawn actions are always tried, since a greedy score alone can hide a good policy."""
         only_greedy = self._settings.eval_actions == "greedy"
         can_sample = not ALGORITHMS[self._settings.algo].q_values
         return self._score(state, SCORE_EPISODES, "both" if only_greedy and can_sample else None)
 
-    def _score(self, state: np.ndarray, n_episodes: int, actions: str | None = None) -> Scores:
+    def _score(self, state: np.ndarray, n_episodes: int, actions: str | None = None) -> MeanReturns:
         settings, seed = self._settings, int(self._rng.integers(2**31))
         scores = self._evaluator.score(state, n_episodes, seed, actions or settings.eval_actions)
         if scores.cut_off and settings.eval_max_steps == PolicySettings.eval_max_steps:
@@ -184,7 +184,7 @@ class Monitor:
         self._episodes += len(milestone.outcomes)
         self._diagnostics |= milestone.diagnostics
 
-    def _record(self, milestone: Milestone, now: float, scores: Scores | None = None) -> None:
+    def _record(self, milestone: Milestone, now: float, scores: MeanReturns | None = None) -> None:
         self._take_figures(milestone)
         counts, (then, earlier) = milestone.counts, self._before
         # Sites' steps count when their round closes, which may be after they were evaluated.
@@ -221,7 +221,7 @@ class Monitor:
         for listener in self._listeners:
             listener(metrics)
 
-    def _report(self, counts: Counts, scores: Scores | None) -> PolicyReport:
+    def _report(self, counts: Counts, scores: MeanReturns | None) -> PolicyReport:
         training, has_learner = self._training, self._settings.has_learner
         only_greedy = self._settings.eval_actions == "greedy"
         lagged = counts.lag_count > 0

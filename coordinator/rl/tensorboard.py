@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
@@ -14,20 +15,23 @@ from .directory import TENSORBOARD, PolicyWriter
 from .monitor import Listener
 from .report import Metrics
 
-LogsAsked = bool | str | os.PathLike[str] | None
+LogsAsked = bool | str | os.PathLike[str]
 
 
 def log_folder(asked: LogsAsked, writer: PolicyWriter | None) -> Path | None:
-    """Where to log. Unless it is told otherwise, a resumed run logs where it did before."""
-    if asked is None and writer and writer.earlier:
-        asked = writer.earlier.run.get("tensorboard") or (writer.directory / TENSORBOARD).is_dir()
-    if not asked:
+    """Where to log. A resumed run that logged goes on doing so, unasked."""
+    before = None
+    if writer and writer.earlier:
+        before = writer.earlier.run.get("tensorboard") or (writer.directory / TENSORBOARD).is_dir()
+    if not (asked or before):
         return None
     if not find_spec("tensorboard"):
-        raise InputError(
-            "TensorBoard logs need the package tensorboard: "
-            f"install it, or go without by {parameter('tensorboard', False)}"
-        )
+        missing = "TensorBoard logs need the package tensorboard"
+        if asked:
+            raise InputError(f"{missing}: install it")
+        warnings.warn(f"{missing}, so this run's will have a gap", RuntimeWarning, stacklevel=3)
+        return None
+    asked = asked or before or False
     if not isinstance(asked, bool):
         return Path(asked).absolute()
     if writer is None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import os
 import time
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -22,24 +22,21 @@ from ...common.pickling import pickled
 from ...common.settings import POSITIVE, OneOf, whole_number
 from ...common.signals import leave_process_group
 from ...workers.envs.recipes import Source
-from ...workers.rl.agent import Agent, Design
+from ...workers.rl.agent import Agent
 from ...workers.rl.masking import WithActionMask
-from ...workers.rl.messages import Counts, SavedState
 from ...workers.rl.settings import PolicySettings
 from ...workers.sites.threads import single_threaded
 from ..runs import SIMULATED_SITES
-from ..sampling import EpisodeSampler
-from .configuration import SettingsSource, given_values, settings_from
-from .designs import initial_agent, initial_state, network_named
-from .directory import BEST, TENSORBOARD, Best, PolicyReader, PolicyWriter
-from .environments import Environments, has_action_masks, open_sampler
-from .evaluation import Evaluator, check_spaces
-from .monitor import EarlierProgress, Listener, Monitor
+from .configuration import SettingsSource, given_values
+from .directory import TENSORBOARD, PolicyWriter
+from .environments import Environments, open_sampler
+from .evaluation import Evaluator
+from .monitor import Listener, Monitor
+from .origin import PolicyOrigin
 from .policy import Policy
 from .sites import SiteTraining
 from .tensorboard import LogsAsked, log_folder, tensorboard_logger
 from .training import PolicyPlacement, PolicyTraining
-from .warm_start import WarmStart, warm_start
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -65,7 +62,7 @@ def train_policy(
     resume: bool = False,
     init: Policy | str | os.PathLike[str] | None = None,
     eval_env: Source | None = None,
-    tensorboard: LogsAsked = None,
+    tensorboard: LogsAsked = False,
     on_metrics: Listener | None = None,
     workers: Any = None,
     resources: Mapping[str, float] | None = None,
@@ -96,7 +93,7 @@ def train_policy(
     eval_env : id, dict or function
         Where policies are evaluated, by default in ``env``.
     tensorboard : bool or folder
-        By default only a resumed run logs, if it did before.
+        A resumed run that logged goes on doing so.
     on_metrics : function
         Called with `Metrics` about once a second.
     workers, resources
@@ -123,12 +120,8 @@ def train_policy(
     with ExitStack() as stack:
         writer = None if out is None else stack.enter_context(PolicyWriter(out, resume))
         earlier = writer.earlier if writer else None
-        network = network_named(network)
-        # A resumed run has its own weights by now, so the command that began it can be repeated.
-        is_cold = init is None or (earlier and earlier.has(BEST))
-        warm = None if is_cold else warm_start(init, network, network_kwargs)
-        values = warm.with_fixed(values) if warm else values
-        checked = settings_from(values, resuming=earlier.settings() if earlier else None)
+        origin = PolicyOrigin(earlier, init, network, network_kwargs)
+        checked = origin.settings(values)
         _check_placement(checked, placement, backend)
         logs = log_folder(tensorboard, writer)
         environments = Environments(env, eval_env, checked.algo, earlier)
@@ -137,28 +130,9 @@ def train_policy(
             client.run(leave_process_group)  # so that SIGTERM finds them there to save from
         stack.enter_context(single_threaded())
         checked = _with_sites(checked, client, placement)
-        with ExitStack() as examining:
-            # The evaluation's environments say what the spaces are, unless they are other ones.
-            sampler = open_sampler(environments.trained_on, checked, client, placement)
-            (examining if environments.evaluated_on else stack).enter_context(sampler)
-            if earlier:
-                if not checked.has_learner:
-                    earlier.check_checkpoint()
-                design = earlier.design_to_resume(network, network_kwargs)
-            else:
-                design = _new_design(checked, sampler, network, network_kwargs, warm)
-            check_spaces(sampler, design)
-        if environments.evaluated_on:
-            sampler = open_sampler(environments.evaluated_on, checked, client, placement)
-            check_spaces(stack.enter_context(sampler), design, parameter("eval_env"))
-        state, extras = (warm.state, warm.extras) if warm else (None, None)
-        first = SavedState(Counts(), initial_state(design, checked, state), extras=extras)
-        start = (earlier and earlier.last()) or first
-        progress = _earlier_progress(earlier, start, began)
-        if warm or (earlier and environments.scores_differently(checked)):
-            progress = _with_unscored_best(progress, start)
-        if earlier and not start.counts.steps and progress.best:  # it ended before its first save
-            start = start._replace(state=progress.best.state)
+        opener = partial(open_sampler, settings=checked, client=client, placement=placement)
+        design, sampler = environments.examine(opener, partial(origin.design, checked), stack)
+        start, progress = origin.start(design, checked, environments, began)
         agent = Agent(design, start.state)
         checked.warn_if_too_short(checked.steps - start.counts.steps)
         _warn_if_evaluations_merge(checked)
@@ -190,19 +164,6 @@ def train_policy(
         interruption.policy = policy
         raise interruption
     return policy
-
-
-def _new_design(
-    settings: PolicySettings,
-    sampler: EpisodeSampler,
-    network: Callable[..., Any] | None,
-    network_kwargs: Mapping[str, Any] | None,
-    warm: WarmStart | None,
-) -> Design:
-    seen, actions = sampler.observation_space, sampler.action_space
-    design = (warm or initial_agent(settings, seen, actions, network, network_kwargs)).design
-    masked = settings.action_masks and has_action_masks(sampler)
-    return dataclasses.replace(design, masked=masked, seed=settings.seed)
 
 
 def _warn_if_evaluations_merge(settings: PolicySettings) -> None:
@@ -246,18 +207,3 @@ def _with_sites(
             learners = check_cluster(client, placement.learner_workers, placement.learner_resources)
             count = max(1, count - workers.issuperset(learners))
     return settings.with_sites(count or SIMULATED_SITES)
-
-
-def _earlier_progress(
-    earlier: PolicyReader | None, start: SavedState, began: float
-) -> EarlierProgress:
-    if earlier is None:
-        return EarlierProgress(began)
-    history = [metrics for metrics in earlier.history() if metrics.steps <= start.counts.steps]
-    totals = (report.lost_sites, report.evaluation_bytes) if (report := earlier.report()) else ()
-    return EarlierProgress(began, history, earlier.best(), *totals)
-
-
-def _with_unscored_best(progress: EarlierProgress, start: SavedState) -> EarlierProgress:
-    best = progress.best or Best(start.state, start.counts.steps, math.nan)
-    return progress._replace(best=best._replace(evaluation=math.nan))

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from ...common.signals import Interrupts
-from ...workers.rl.diagnostics import Diagnostics
+from ...workers.rl.diagnostics import LearningFigures
 from ...workers.rl.messages import Counts, SavedState
 from ...workers.rl.rollouts import Outcome
 from ..runs import LostSite, RunSettings
-from .backlog import Backlog, Milestone
+from .backlog import Milestone, MilestoneQueue
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class PolicyTraining(ABC):
     def __init__(self, counts: Counts, stack: ExitStack) -> None:
         self.counts = counts
         self.subrounds = self.evaluation_bytes = 0
-        self.backlog = Backlog(stack.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
-        self.diagnostics = Diagnostics()
+        self.backlog = MilestoneQueue(stack.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
+        self.diagnostics = LearningFigures()
         self.drift: float | None = None
         #: The episodes that have ended, for the monitor to take.
         self.outcomes: list[Outcome] = []

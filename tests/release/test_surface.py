@@ -21,6 +21,10 @@ TRAIN = ["train", HERE.parent / "formats/version_1/orders.csv", "--target", "lat
 #: and mean what they did.
 NOW_CHOSEN = {"threshold": 0.2, "momentum": 0.0}
 CHOSEN_FLAGS = ["--threshold", "--momentum", "--backend"]
+#: PPO's defaults for what travels, as they are and as released. A stored run keeps its own.
+RETUNED = {"threshold=0.2": "threshold=0.1", "compression='auto'": "compression=None"}
+#: SAC has other defaults for these. The dataclasses' signatures hold those of the rest.
+BY_ALGORITHM = ["--anneal", "--no-anneal", "--capacity", "--learning-starts", "--steps-per-update"]
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -44,7 +48,11 @@ def test_the_surface_is_compatible_with_the_release(released):
         for estimator in "coordinator.FGMClassifier", "coordinator.FGMRegressor":
             facts = now[estimator]
             facts["signature"] = facts["signature"].replace(f"{name}=None", f"{name}={default}")
-    for flag in [*(f"train {flag}" for flag in CHOSEN_FLAGS), "compare --momentum"]:
+    facts = now["coordinator.PPOSettings"]
+    for current, was in RETUNED.items():
+        facts["signature"] = facts["signature"].replace(current, was)
+    flags = [f"train {flag}" for flag in CHOSEN_FLAGS] + [f"rl {flag}" for flag in BY_ALGORITHM]
+    for flag in [*flags, "compare --momentum"]:
         now[f"driftsync {flag}"]["default"] = released[f"driftsync {flag}"]["default"]
     assert breaks(released, now) == []
 

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 
-class Diagnostics:
+class LearningFigures:
     """Collects values under the names of `Metrics`' fields, until their means are taken."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ from ...pubsub import Pub, Sub
 from ..envs import Tree
 from .adam import Adam
 from .agent import Agent
-from .diagnostics import Diagnostics
+from .diagnostics import LearningFigures
 from .frames import FrameReceiver
 from .messages import (
     SAVE,
@@ -54,7 +54,7 @@ class PolicyLearner(ABC):
         #: The incarnation of each actor that is ready, and the credits that it hasn't used.
         self.actors: dict[int, int] = {}
         self.credits: Counter[int] = Counter()
-        self.diagnostics = Diagnostics()
+        self.diagnostics = LearningFigures()
         self._earlier = dataclasses.replace(start.counts)
         self._outcomes: list[Outcome] = []
         self._frames: dict[int, FrameReceiver] = {}

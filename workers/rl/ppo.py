@@ -17,7 +17,7 @@ from ..envs import batches
 from .actor import Actor
 from .adam import Adam
 from .agent import Agent
-from .diagnostics import Diagnostics, approx_kl, explained_variance
+from .diagnostics import LearningFigures, approx_kl, explained_variance
 from .learner import PolicyLearner
 from .messages import RolloutDone, WeightsLoaded
 from .returns import StepOutcomes, discounted_sums
@@ -44,7 +44,7 @@ def ppo_update(
     settings: PPOSettings,
     rate: float,
     rng: np.random.Generator,
-    diagnostics: Diagnostics,
+    diagnostics: LearningFigures,
 ) -> Iterator[float]:
     """Learn from a rollout, yielding each gradient step's loss. Weights may change in between."""
     length, width = rollout.rewards.shape

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from ..envs import Tree
 from .adam import Adam, FlatWeights
 from .agent import Agent, seeded
-from .diagnostics import Diagnostics, explained_variance
+from .diagnostics import LearningFigures, explained_variance
 from .networks import ACTIVATIONS, Features
 from .off_policy import ReplayLearner
 from .replay import Transitions
@@ -71,7 +71,11 @@ class SoftActorCritic:
         self._entropy = -size if settings.target_entropy is None else settings.target_entropy
 
     def step(
-        self, batch: Transitions, rate: float, rng: np.random.Generator, diagnostics: Diagnostics
+        self,
+        batch: Transitions,
+        rate: float,
+        rng: np.random.Generator,
+        diagnostics: LearningFigures,
     ) -> tuple[float, np.ndarray]:
         """One gradient step of all three. Returns the critics' loss and TD errors."""
         agent, temperature = self._agent, math.exp(self.log_temperature.item())

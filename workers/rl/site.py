@@ -23,7 +23,7 @@ from ..models import Block, Trained, Trainer
 from ..sites import Segment
 from .adam import Adam
 from .agent import Agent
-from .diagnostics import Diagnostics
+from .diagnostics import LearningFigures
 from .messages import SiteReport, SiteWeights
 from .rollouts import Collector, Rollout
 from .settings import PolicySettings
@@ -95,7 +95,7 @@ class PolicyTrainer(Trainer):
         self._losses: Iterator[float] | None = None
         self._skipped = 0
         self._stack = ExitStack()
-        self.diagnostics = Diagnostics()
+        self.diagnostics = LearningFigures()
 
     @abstractmethod
     def update(self, rollout: Rollout, rate: float, rng: np.random.Generator) -> Iterator[float]:

@@ -53,6 +53,8 @@ def with_tasks(space: Space, observations: Any, vectors: np.ndarray) -> Any:
 class CheckedPolicy:
     """A user's policy with its parameters, whose results are checked against the action space."""
 
+    wants_masks = False  # in a snapshot of a release that had none
+
     def __init__(self, policy: Policy, params: Any, action_space: Space) -> None:
         self.wants_rngs = takes(policy, "rngs")
         self.recurrent = takes(policy, "state")

@@ -37,15 +37,14 @@ def test_it_acts_as_the_policy_does_at_any_batch_size_without_driftsync(tmp_path
     policies = {
         "all": policy_for("ppo", EVERYTHING, ACTIONS["MultiDiscrete"], masked=True),
         "lstm": policy_for("impala", VECTOR, ACTIONS["MultiBinary"], RecurrentNetwork, True),
+        "dict": policy_for("ppo", spaces.Dict(b=VECTOR, a=VECTOR), ACTIONS["Box"]),
         "open": policy_for("impala", VECTOR, HALF_BOUNDED),
         "apex": policy_for("apex", spaces.Box(-9, 9, (3,)), ACTIONS["Discrete"], Linear, True),
         "sac": policy_for("sac", OBSERVATIONS["float64 Box"], ACTIONS["Box"]),
     }
-    files = {
-        tmp_path / f"{name}.{end}": policy
-        for name, policy in policies.items()
-        for end in ("onnx", "pt2")
-    }
+    # An ONNX file is converted from the same program. The benchmark has both for every policy.
+    names = "all.onnx", "lstm.onnx", "lstm.pt2", "open.pt2", "apex.pt2", "sac.pt2", "dict.pt2"
+    files = {tmp_path / name: policies[name.partition(".")[0]] for name in names}
     assert differences(files) == pytest.approx(dict.fromkeys(files, 0), abs=1e-4)
     assert not any(sys.prefix.encode() in file.read_bytes() for file in tmp_path.glob("*.onnx"))
 

@@ -68,6 +68,7 @@ def test_observation_statistics_are_shared_by_the_sites(tmp_path):
 
 def test_fgm_and_compression_send_fewer_bytes_than_averaging_after_every_step():
     settings = TINY | {"steps": 128, "hidden": [32, 32], "eval_every": 128, "threshold": 0.03}
+    settings |= {"compression": None, "max_lag": 0}
     every, fgm, small = (
         train_policy(Aim, **settings | options).report
         for options in ({"sync": "periodic", "period": 1}, {}, {"compression": "int8"})

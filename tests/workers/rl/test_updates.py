@@ -11,7 +11,7 @@ from torch.distributions import Categorical, Normal, TanhTransform, TransformedD
 
 from driftsync.workers.rl.adam import Adam
 from driftsync.workers.rl.agent import Agent, Design
-from driftsync.workers.rl.diagnostics import Diagnostics
+from driftsync.workers.rl.diagnostics import LearningFigures
 from driftsync.workers.rl.networks import Network
 from driftsync.workers.rl.ppo import ppo_update
 from driftsync.workers.rl.replay import Transitions
@@ -23,7 +23,7 @@ from .helpers import agent_for, collect, collector_for
 
 
 def test_ppos_diagnostics_compare_the_weights_with_those_that_played():
-    agent, rng, diagnostics = agent_for(), np.random.default_rng(0), Diagnostics()
+    agent, rng, diagnostics = agent_for(), np.random.default_rng(0), LearningFigures()
     rollout, _ = collect(collector_for(agent, 4000), 1)
     seen = agent.tensors(flat(rollout.observations[:1]))
     with torch.no_grad():
@@ -72,7 +72,7 @@ def test_sac_takes_the_steps_of_the_papers_three_losses():
     for step in range(3):
         shapes = (32, 3), (32, 2), (32,), (32,), (32, 3)
         batch = Transitions(*(rng.uniform(-1, 1, shape).astype("f4") for shape in shapes))
-        loss, _ = sac.step(batch, 0.01, np.random.default_rng(step), Diagnostics())
+        loss, _ = sac.step(batch, 0.01, np.random.default_rng(step), LearningFigures())
         noise = torch.tensor(np.random.default_rng(step).standard_normal((2, 32, 2), np.float32))
         now, played, sums, discounts, later = map(torch.tensor, batch)
         temperature = log_temperature.exp().item()
