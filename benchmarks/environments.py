@@ -156,7 +156,8 @@ def markdown(figures: dict[str, Any]) -> str:
         [
             name,
             *(f"{rates[side]:,.0f}" if side in rates else "–" for side in sides),
-            *(f"{rates[ratio]:.2f}" for ratio in ("to_async", "to_sync", "to_limit")),
+            *(f"{rates[ratio]:.2f}" for ratio in ("to_async", "to_sync")),
+            "–" if "own" in rates else f"{rates['to_limit']:.2f}",
         ]
         for name, rates in figures.items()
         if name != "straggler"

@@ -65,7 +65,7 @@ _POLICY_OPTIONS = (
     "--max-steps",
     type=COUNT,
     metavar="N",
-    help="Cut an episode off after this many steps.  [default: 30000]",
+    help="Cut an episode off after this many steps.  [default: the run's]",
 )
 @click.option("--env", "env_id", metavar="ID", help="Play here, not in the run's environment.")
 @checks.stored_policy_options
@@ -131,7 +131,7 @@ def _play(
     video: Path | None,
     seed: int,
     max_steps: int | None,
-    sample: bool,
+    sample: bool | None,
     last: bool,
     env_id: str | None,
     network_name: str | None,
@@ -140,7 +140,6 @@ def _play(
     """Play whole episodes with the policy, and print their returns."""
     checks.prepare_imports()
 
-    from ..coordinator import load_policy
     from .rollout_steps import RolloutDisplay, RolloutTotals
 
     if video:
@@ -148,12 +147,15 @@ def _play(
     which, tally = "last" if last else "best", RolloutTotals(1, 1)
     with prints_to_stderr(), RolloutDisplay() as display, env_errors():
         display.phase("Loading the policy")
-        policy = load_policy(run_dir, which, network=checks.load_network(network_name))
-        checks.check_can_sample(policy, sample)
+        policy, settings, sample = checks.stored_policy(run_dir, last, network_name, sample)
+        if settings.eval_max_steps != type(settings).eval_max_steps:
+            max_steps = max_steps or settings.eval_max_steps
         spec = _environment(policy, env_id)
         options: dict[str, Any] = {"seed": seed, "deterministic": not sample}
         options |= {"max_steps": max_steps} if max_steps else {}
         display.phase(f"Playing {n_episodes:,} of the policy's episodes")
+        if sample:
+            display.say("Actions are sampled; --greedy takes the likeliest")
         began = time.perf_counter()
         if video:  # with one environment, the folders have the episodes' own numbers
             recorded = with_recording(spec, video, 0)
@@ -163,7 +165,9 @@ def _play(
             episodes = policy.evaluate(n_episodes, spec, **options)
         tally.seconds = time.perf_counter() - began
         if max_steps and (cut_off := int(episodes.cut_off.sum())):
-            display.notice(f"{cut_off} of {n_episodes} episodes were cut off by --max-steps")
+            display.notice(
+                f"{cut_off} of {n_episodes} episodes were cut off at {max_steps:,} steps"
+            )
     tally.add_episodes(episodes.total_rewards, episodes.lengths)
     summary = tally.summary() | NOT_TRAINED
     summary |= {"env": _name(spec), "algo": policy.algo, "policy": which}

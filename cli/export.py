@@ -24,7 +24,12 @@ from .text import one_line
 @checks.stored_policy_options
 @json_option
 def export(
-    run_dir: Path, out: Path, sample: bool, last: bool, network_name: str | None, as_json: bool
+    run_dir: Path,
+    out: Path,
+    sample: bool | None,
+    last: bool,
+    network_name: str | None,
+    as_json: bool,
 ) -> None:
     """Write the policy in RUN_DIR as one file that runs without driftsync.
 
@@ -32,20 +37,18 @@ def export(
     """
     checks.prepare_imports()
 
-    from ..coordinator import load_policy
     from ..coordinator.rl.export import check_export_path, export_policy
 
     checks.check_writable("--out", out, check_export_path(out).parent)
-    network = checks.load_network(network_name)
-    policy = load_policy(run_dir, "last" if last else "best", network=network)
-    checks.check_can_sample(policy, sample)
+    policy, _, sample = checks.stored_policy(run_dir, last, network_name, sample)
     inputs, outputs = export_policy(policy._design, policy._agent.get_state(), out, sample)
+    actions = "sampled" if sample else "greedy"
     if as_json:
         ports = {"inputs": inputs, "outputs": outputs}
         plain = {side: [port._asdict() for port in own] for side, own in ports.items()}
-        click.echo(json.dumps({"file": str(out), "algo": policy.algo} | plain))
+        click.echo(json.dumps({"file": str(out), "algo": policy.algo, "actions": actions} | plain))
         return
-    click.echo(one_line(f"Wrote {out}"))
+    click.echo(one_line(f"Wrote {out}, which takes {actions} actions"))
     for side, own in ("in ", inputs), ("out", outputs):
         for name, dtype, shape in own:
             axes = ", ".join(map(str, ("batch", *shape)))

@@ -184,7 +184,7 @@ def rl(
         values, settings = checks.choose_settings(algo, given, config, earlier, warm)
         checks.check_network_flags(network, network_kwargs, given, earlier)
         spec = checks.resumed_env(env.spec, earlier) if earlier else env.spec
-        eval_env = _eval_spec(spec, eval_id, eval_args)
+        eval_env = _eval_spec(spec, earlier and earlier.run.get("eval_env"), eval_id, eval_args)
         if eval_id:
             replace(env, env_id=eval_id).check(runs_here=local)
         if not (earlier or warm):
@@ -233,10 +233,13 @@ def rl(
 
 
 def _eval_spec(
-    spec: dict[str, Any], env_id: str | None, arguments: dict[str, Any]
+    spec: dict[str, Any], stored: Any, env_id: str | None, arguments: dict[str, Any]
 ) -> dict[str, Any] | None:
+    """What the flags make of the training's environment, or of a resumed run's ``eval_env``."""
     if env_id:
         return spec | {"id": env_id, "kwargs": arguments}
+    if isinstance(stored, str | dict):
+        spec = {"id": stored} if isinstance(stored, str) else stored
     return spec | {"kwargs": spec.get("kwargs", {}) | arguments} if arguments else None
 
 

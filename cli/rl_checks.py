@@ -27,7 +27,11 @@ if TYPE_CHECKING:
 _OF_THE_DEFAULT_NETWORK = ("hidden", "activation", "lstm")
 
 stored_policy_options = together(
-    click.option("--sample", is_flag=True, help="Draw actions, and don't take the likeliest."),
+    click.option(
+        "--sample/--greedy",
+        default=None,
+        help="Draw actions, or take the likeliest.  [default: as in the run's score]",
+    ),
     click.option(
         "--last", is_flag=True, help="Take the latest weights, not the best in evaluation."
     ),
@@ -76,11 +80,23 @@ def load_network(name: str | None) -> Any:
     return network
 
 
-def check_can_sample(policy: Policy, sample: bool) -> None:
+def stored_policy(
+    run_dir: Path, last: bool, network_name: str | None, sample: bool | None
+) -> tuple[Policy, PolicySettings, bool]:
+    """The policy that `stored_policy_options` name, its run's settings, and whether to sample."""
+    from ..coordinator import load_policy
+    from ..coordinator.rl.directory import PolicyReader
+
+    policy = load_policy(run_dir, "last" if last else "best", network=load_network(network_name))
+    settings, report = PolicyReader(run_dir).settings(), policy.report
     if sample and policy._design.algorithm.q_values:
         raise click.UsageError(
             f"{policy.algo} learns Q-values, and no distribution to draw from: leave out --sample"
         )
+    if sample is None:
+        was_better = report is not None and report.score != report.greedy_score
+        sample = {"greedy": False, "sampled": True, "both": was_better}[settings.eval_actions]
+    return policy, settings, sample
 
 
 def earlier_run(out: Path | None, resume: bool) -> PolicyReader | None:

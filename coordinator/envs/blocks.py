@@ -51,9 +51,9 @@ class BlockFleet(EnvFleet):
                 "a vector_entry_point has no single environments to wrap: "
                 "put Gymnasium's vector wrappers around the result"
             )
-        if observation_mode != "same" or options.keys() & {"env_kwargs", "planner"}:
+        if observation_mode != "same" or options.keys() & {"env_kwargs", "planner", "n_envs"}:
             raise ValueError(
-                "a vector_entry_point takes no observation_mode, env_kwargs or planner"
+                "a vector_entry_point takes no observation_mode, env_kwargs, n_envs or planner"
             )
         if autoreset_mode != AutoresetMode.NEXT_STEP:
             kwargs["autoreset_mode"] = autoreset_mode
@@ -120,5 +120,6 @@ class BlockCalls(VectorCalls):
         infos = [part.each_info()[0] for part in parts]
         for info, span in zip(infos, spans, strict=True):
             if info.get("crashed") is True:  # the block was rebuilt, and this step stands for that
-                info["_crashed"] = truncations[span] = True
+                info.clear()
+                info["crashed"] = info["_crashed"] = truncations[span] = True
         return observations, rewards, terminations, truncations, join_infos(infos, spans)

@@ -86,6 +86,8 @@ class Dispatcher:
     def send(self, call: Call, operation: str, indices: tuple[int, ...], arguments: Tree) -> Call:
         """``arguments`` has a row for each index."""
         self.moves += operation in _MOVING
+        if self.ledger.open:  # a signal's handler is calling, and the memory may hold an answer
+            call.sharing = False
         groups = self._group(indices)
         parts = [batches.take(arguments, where) for _, where, _ in groups]
         packed = [_packed(part) for part in parts]  # before any goes, so that none does or all

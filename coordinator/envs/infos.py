@@ -45,12 +45,21 @@ def join_infos(blocks: Sequence[dict[str, Any]], spans: Sequence[slice]) -> dict
             joined[key] = join_infos([own or {} for own in values], spans)
             continue
         arrays = [np.asarray(own) for own, _ in given] or [np.array(None)]
+        if any(np.shape(own)[:1] not in ((), (span.stop - span.start,)) for own, span in given):
+            members = [index for _, span in given for index in range(span.start, span.stop)]
+            shared = [own for own, span in given for _ in range(span.start, span.stop)]
+            joined[key] = _objects(members, shared, spans[-1].stop)  # each has its block's
+            continue
         whole = np.zeros((spans[-1].stop, *arrays[0].shape[1:]), np.result_type(*arrays))
         if whole.dtype == object:
             whole[...] = None
         for own, span in given:
             whole[span] = own
         joined[key] = whole
+        has_mask = str(key).startswith("_") or any(f"_{key}" in block for block in blocks)
+        if len(given) < len(blocks) and not has_mask:
+            sizes = [span.stop - span.start for span in spans]
+            joined[f"_{key}"] = np.repeat([own is not None for own in values], sizes)
     return joined
 
 

@@ -28,7 +28,7 @@ SCORING = ("eval_actions", "eval_max_steps")
 #: A resumed run may change these. It keeps the rest.
 _CHANGEABLE = ("steps", "eval_every", "eval_episodes", "target_return", *SCORING)
 #: A stored run may have had other defaults for these. In a dataclass, a default counts as unset.
-_RETUNED = ("threshold", "compression", "max_lag")
+_RETUNED = ("threshold", "compression", "max_lag", "action_masks")
 #: A function for the learning rate is read at the ends of this many intervals.
 _INTERVALS = 1000
 _RATE = Number(least=0, allowed="a finite number of at least 0")
@@ -62,11 +62,12 @@ def given_values(given: SettingsSource, keywords: Mapping[str, Any]) -> dict[str
     if "algo" in values and keywords.get("algo", values["algo"]) != values["algo"]:
         raise InputError(f"the settings are for {values['algo']!r}, not {keywords['algo']!r}")
     rates = keywords.get("learning_rate", values.get("learning_rate"))
-    if keywords.get("anneal") and (callable(rates) or isinstance(rates, list | tuple)):
+    is_typed = "anneal" in keywords or not isinstance(given, PolicySettings)
+    values |= keywords
+    if is_typed and values.get("anneal") and (callable(rates) or isinstance(rates, list | tuple)):
         raise InputError(
             f"{parameter('learning_rate')} is a schedule already: leave out {parameter('anneal')}"
         )
-    values |= keywords
     return values | {"learning_rate": _tabulated(rates)} if callable(rates) else values
 
 

@@ -28,6 +28,8 @@ from .designs import DEFAULT_NETWORKS
 from .report import Metrics, PolicyReport
 
 BEST, LAST, METRICS, TENSORBOARD = "best.npz", "last.npz", "metrics.jsonl", "tensorboard"
+#: Fields of `Design`.
+_SINCE_VERSION_2 = "masked", "obeys_masks", "inherited_steps"
 
 
 class Best(NamedTuple):
@@ -43,8 +45,10 @@ class PolicyReader(RunReader):
     def settings(self) -> PolicySettings:
         with self.reading(RUN):
             values = dict(self.run["settings"])
-            if self.run["version"] == 1 and "compression" in values:
-                values["max_lag"] = 0  # sites had no other
+            if self.run["version"] == 1:  # it had no masks, and PPO's sites had no lag
+                values |= {"action_masks": False} | (
+                    {"max_lag": 0} if "compression" in values else {}
+                )
             return settings_from(values)
 
     def design(self, network: Callable[..., Any] | None = None) -> Design:
@@ -55,12 +59,10 @@ class PolicyReader(RunReader):
                 raise TypeError(f"its network is {path!r}")
             observations = space_from(self.run["observation_space"])
             actions = space_from(self.run["action_space"])
-            masked, inherited = self.run.get("masked", False), self.run.get("inherited_steps", 0)
+            later = {name: self.run[name] for name in _SINCE_VERSION_2 if name in self.run}
         network = network or _network_at(path)
         algo, normalize, seed = settings.algo, settings.normalize_observations, settings.seed
-        return Design(
-            algo, observations, actions, network, kwargs, normalize, seed, masked, inherited
-        )
+        return Design(algo, observations, actions, network, kwargs, normalize, seed, **later)
 
     def design_to_resume(
         self, network: Callable[..., Any] | None, network_kwargs: Mapping[str, Any] | None
@@ -151,8 +153,7 @@ class PolicyWriter(DirectoryWriter):
             "network_kwargs": dict(design.network_kwargs),
             "observation_space": describe_space(design.observation_space),
             "action_space": describe_space(design.action_space),
-            "masked": design.masked,
-            "inherited_steps": design.inherited_steps,
+            **{name: getattr(design, name) for name in _SINCE_VERSION_2},
         }
         try:
             json.dumps(description)

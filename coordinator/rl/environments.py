@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
@@ -65,6 +67,9 @@ class Environments:
         if self.evaluated_on:
             sampler = stack.enter_context(sampler_for(self.evaluated_on))
             check_spaces(sampler, design, parameter("eval_env"))
+            if design.masked and _first_mask(sampler) is None:
+                text = f"training has action masks, and {parameter('eval_env')} has none"
+                warnings.warn(text, RuntimeWarning, stacklevel=3)
         return design, sampler
 
     def scores_differently(self, settings: PolicySettings) -> bool:
@@ -75,8 +80,24 @@ class Environments:
         return changed or named is _UNNAMED or named != self._earlier.run.get("eval_env")
 
 
-def has_action_masks(sampler: EpisodeSampler) -> bool:
-    return bool(sampler.fleet.apply(masks.has_masks, indices=0))
+def with_masks(design: Design, settings: PolicySettings, sampler: EpisodeSampler) -> Design:
+    """The design for the masks that the sampler's environment has.
+
+    One that doesn't fit is most likely that of an environment inside a wrapper with other actions.
+    """
+    obeys, mask = settings.action_masks, _first_mask(sampler) if settings.action_masks else None
+    try:
+        if mask is not None:
+            masks.flat_mask(sampler.action_space, mask)
+    except ValueError as error:
+        advice = f"{parameter('action_masks', False)} ignores them without this warning"
+        warnings.warn(f"action masks are ignored: {error}; {advice}", RuntimeWarning, stacklevel=5)
+        obeys = False
+    return dataclasses.replace(design, masked=obeys and mask is not None, obeys_masks=obeys)
+
+
+def _first_mask(sampler: EpisodeSampler) -> Any:
+    return sampler.fleet.apply(masks.first_mask, indices=0)
 
 
 def open_sampler(

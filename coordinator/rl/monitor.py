@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
 import math
 import time
 from collections import deque
@@ -22,11 +23,14 @@ from .evaluation import Evaluator, MeanReturns, warn_of_endless_episodes
 from .report import Metrics, PolicyReport
 from .training import PolicyTraining
 
+logger = logging.getLogger("driftsync")
+
 #: The episodes behind a report's score, and behind the check that a target was really reached.
 SCORE_EPISODES = 20
 _EVALUATIONS = 20
 _METRICS_SECONDS = 1.0
 _SAVE_SECONDS = 5.0
+_TOTALS = "steps", "updates", "rounds", "bytes"
 _NO_STATE = np.zeros(0)
 
 Listener = Callable[[Metrics], object]
@@ -83,6 +87,11 @@ class Monitor:
             scores = self._final_scores(self.best.state)
         except KeyboardInterrupt:
             last = self._stop()
+        if scores is None and (waiting := len(self._training.backlog)):
+            logger.warning(
+                "%d evaluations hadn't run yet, so the latest policy may be better than the best",
+                waiting,
+            )
         while self._training.backlog:
             self._take_figures(self._training.backlog.popleft())
         if not self._history or self._history[-1].steps < last.counts.steps:
@@ -96,10 +105,11 @@ class Monitor:
         """The weights that the run starts from stay the best until later ones do better."""
         if (best := self.best) is None or not math.isnan(best.evaluation):
             return
-        scores = self._score(best.state, self._settings.eval_episodes)
-        self._keep(best._replace(evaluation=scores.best))
-        if not self._history:
-            self._record(Milestone(Counts(), best.state, [], {}), self._now(), scores)
+        if self._history:
+            scores = self._score(best.state, self._settings.eval_episodes)
+            self._keep(best._replace(evaluation=scores.best))
+        else:
+            self._evaluate(Milestone(Counts(), best.state, [], {}))
 
     def _follow(self) -> None:
         """With ``eval_every``, training hands its weights in. Without, they are fetched."""
@@ -153,7 +163,7 @@ class Monitor:
         if target is not None and scores.best >= target:
             scores = self._score(state, SCORE_EPISODES)
             self._reached = scores.best >= target
-        if self._reached or self.best is None or scores.best >= self.best.evaluation:
+        if self._reached or self.best is None or not scores.best < self.best.evaluation:
             self._keep(Best(state, counts.steps, scores.best))
         self._record(milestone, now, scores)
         return counts.steps
@@ -188,11 +198,8 @@ class Monitor:
         self._take_figures(milestone)
         counts, (then, earlier) = milestone.counts, self._before
         # Sites' steps count when their round closes, which may be after they were evaluated.
-        counts = dataclasses.replace(
-            counts,
-            steps=max(counts.steps, earlier.steps),
-            updates=max(counts.updates, earlier.updates),
-        )
+        totals = {name: max(getattr(counts, name), getattr(earlier, name)) for name in _TOTALS}
+        counts = dataclasses.replace(counts, **totals)
         returns, lengths = (
             map(fmean, zip(*self._recent, strict=True)) if self._recent else (None, None)
         )

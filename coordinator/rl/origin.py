@@ -14,7 +14,7 @@ from ..sampling import EpisodeSampler
 from .configuration import settings_from
 from .designs import initial_agent, initial_state, network_named
 from .directory import BEST, Best, PolicyReader
-from .environments import Environments, has_action_masks
+from .environments import Environments, with_masks
 from .monitor import EarlierProgress
 from .warm_start import warm_start
 
@@ -44,8 +44,7 @@ class PolicyOrigin:
             return self._earlier.design_to_resume(*self._network)
         spaces = sampler.observation_space, sampler.action_space
         design = (self._warm or initial_agent(settings, *spaces, *self._network)).design
-        masked = settings.action_masks and has_action_masks(sampler)
-        return dataclasses.replace(design, masked=masked, seed=settings.seed)
+        return with_masks(dataclasses.replace(design, seed=settings.seed), settings, sampler)
 
     def start(
         self, design: Design, settings: PolicySettings, environments: Environments, began: float

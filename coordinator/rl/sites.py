@@ -52,7 +52,9 @@ class SiteTraining(PolicyTraining):
         self._skipped = start.skipped
         #: The sites' weights for evaluation, by their rollouts and the site, until all have come.
         self._weights: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
-        self._evaluated = 0
+        self._evaluated = start.steps // settings.evaluation_grain
+        #: Reports wait here while they are about steps beyond the next evaluation's.
+        self._reports: list[SiteReport] = []
         if client:
             self._subs.append(stack.enter_context(Sub(topic, client=client, lossy=True)))
             if settings.eval_every:
@@ -107,6 +109,7 @@ class SiteTraining(PolicyTraining):
         self._update_figures()
         if not running:
             self._queue_weights(up_to=math.inf)
+        self._take_reports(up_to=self._next_evaluation() if running else math.inf)
         return running
 
     def snapshot(self) -> SavedState:
@@ -155,9 +158,7 @@ class SiteTraining(PolicyTraining):
 
     def _on_message(self, message: SiteReport | SiteWeights) -> None:
         if isinstance(message, SiteReport):
-            self.outcomes += message.outcomes
-            self.diagnostics.add(**message.diagnostics)
-            self._skipped += message.skipped
+            self._reports.append(message)
             return
         site, rollouts, state = message
         self.evaluation_bytes += state.nbytes
@@ -166,13 +167,33 @@ class SiteTraining(PolicyTraining):
             if len(self._weights[rollouts]) == len(self._sites):
                 self._queue_weights(up_to=rollouts)
 
+    def _next_evaluation(self) -> float:
+        """The rollouts of each site after which it is due."""
+        every, grain = self._settings.eval_every, self._settings.evaluation_grain
+        if every is None:
+            return math.inf
+        return math.ceil((self._evaluated * grain // every + 1) * every / grain)
+
+    def _take_reports(self, up_to: float) -> None:
+        reports, self._reports = self._reports, []
+        for report in reports:
+            if report.rollouts > up_to:
+                self._reports.append(report)
+                continue
+            self.outcomes += report.outcomes
+            self.diagnostics.add(**report.diagnostics)
+            self._skipped += report.skipped
+
     def _queue_weights(self, up_to: float) -> None:
         """Queue the sites' mean. Earlier weights that lack a lost site's go as they are."""
         for rollouts in sorted(done for done in self._weights if done <= up_to):
             states = [state for _, state in sorted(self._weights.pop(rollouts).items())]
             steps, self._evaluated = rollouts * self._settings.evaluation_grain, rollouts
-            updates = self._planned_updates(steps) - self._skipped
-            counts = dataclasses.replace(self.counts, steps=steps, updates=updates)
+            self._take_reports(up_to=rollouts)
+            counts = Counts(steps, self._planned_updates(steps) - self._skipped)
+            for summary in self._run._summaries.latest():
+                if summary.rows <= steps:
+                    counts.rounds, counts.bytes = summary.round, summary.bytes
             self.backlog.append(self.milestone(counts, np.mean(states, axis=0)))
 
 

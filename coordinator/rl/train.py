@@ -139,6 +139,8 @@ def train_policy(
         if writer:
             elsewhere = logs and logs != writer.directory / TENSORBOARD and str(logs)
             entries = environments.entries() | {"tensorboard": elsewhere or None}
+            if earlier and progress.best:  # if it is to be scored anew, a kill mustn't hide that
+                writer.save_best(progress.best)
             writer.begin(checked, design, entries, progress.history)
         recipe = environments.trained_on.extended([WithActionMask] if design.masked else [])
         training: PolicyTraining

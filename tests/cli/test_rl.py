@@ -220,7 +220,9 @@ def test_a_run_starts_from_another_and_is_evaluated_as_the_flags_say(tmp_path):
     assert "(greedy 0, sampled 0); 2 episodes cut off" in result.stderr
     settings = json.loads((second / "run.json").read_text())["settings"]
     assert (settings["hidden"], settings["learning_rate"]) == ([5], [1e-3, 0])
-    played = invoke("evaluate", second, "--sample", "--max-steps", 2, "--json")
+    resumed = ["--resume", "--eval-actions", "sampled", "--out", second]
+    assert invoke("rl", *PPO, *resumed).exit_code == 0
+    played = invoke("evaluate", second, "--json")
     assert json.loads(played.stdout)["actions"] == "sampled"
     assert "20 of 20 episodes were cut off" in played.stderr
     assert "--init has --hidden 5" in error_of(invoke("rl", *PPO, "--init", first, "--hidden", 6))

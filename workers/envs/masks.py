@@ -30,13 +30,13 @@ def choice_counts(space: Space) -> list[int] | None:
 def given_mask(env: gym.Env, info: Mapping[str, Any]) -> Any:
     """The mask as the environment gives it after this info, or None."""
     if (mask := info.get(MASK)) is None and env.has_wrapper_attr(_METHOD):
-        return env.get_wrapper_attr(_METHOD)()
+        return method() if callable(method := env.get_wrapper_attr(_METHOD)) else None
     return mask
 
 
-def has_masks(env: gym.Env) -> bool:
-    """Whether the environment masks its actions. This resets it."""
-    return bool(choice_counts(env.action_space)) and given_mask(env, env.reset()[1]) is not None
+def first_mask(env: gym.Env) -> Any:
+    """The mask after a reset, if the environment has actions that can be masked, and masks them."""
+    return given_mask(env, env.reset()[1]) if choice_counts(env.action_space) else None
 
 
 def flat_mask(space: Space, mask: Any, *, ended: bool = False) -> np.ndarray:

@@ -133,9 +133,13 @@ def _registered(env_id: str) -> EnvSpec | None:
 
 def _portable(spec: EnvSpec) -> EnvSpec:
     """What a script defines must travel by value: a worker's `__main__` is another module."""
-    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-        return dataclasses.replace(spec, entry_point=pkgutil.resolve_name(spec.entry_point))
-    return spec
+    entries = {name: getattr(spec, name) for name in ("entry_point", "vector_entry_point")}
+    own = {
+        name: pkgutil.resolve_name(entry)
+        for name, entry in entries.items()
+        if isinstance(entry, str) and entry.startswith("__main__:")
+    }
+    return dataclasses.replace(spec, **own) if own else spec
 
 
 def _from_dict(spec: Mapping[str, Any]) -> Recipe:

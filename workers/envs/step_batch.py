@@ -28,6 +28,7 @@ _DTYPES |= {"Q": "<u8", "I": "<u4", "H": "<u2", "B": "u1", "?": "?"}
 #: Each type's code, and whether the type is Python's.
 _CODES: dict[type, tuple[str, bool]] = {float: ("d", True), int: ("q", True), bool: ("?", True)}
 _CODES |= {np.dtype(dtype).type: (code, False) for code, dtype in _DTYPES.items()}
+del _CODES[np.bool_]  # Gymnasium batches these as objects, as it does whatever is in "final_obs"
 
 #: The key, the code, and whether the type is Python's, for each value of an info.
 Schema = tuple[tuple[str, str, bool], ...]
@@ -80,7 +81,7 @@ def _pack_infos(infos: Sequence[dict[str, Any]]) -> tuple[Schema | None, bytes]:
     for info in infos:
         if not isinstance(info, dict):
             raise TypeError(f"an info must be a dict, got {type(info).__name__}")
-    values = tuple(chain(*map(dict.values, infos)))
+    values = tuple(chain(*[info.values() for info in infos]))
     if form := _info_form(len(infos), tuple(chain(*infos)), tuple(map(type, values))):
         try:
             return form[0], form[1].pack(*values)
@@ -97,8 +98,9 @@ def _info_form(
     fields = [*dict(zip(keys, types, strict=True)).items()]
     if fields * n != [*zip(keys, types, strict=True)]:
         return None
-    if not all(type(key) is str and key and kind in _CODES for key, kind in fields):
-        return None
+    for key, kind in fields:
+        if type(key) is not str or key in ("", "final_obs") or kind not in _CODES:
+            return None
     schema = tuple((key, *_CODES[kind]) for key, kind in fields)
     return schema, struct.Struct("<" + "".join(code for _, code, _ in schema) * n)
 

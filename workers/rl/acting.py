@@ -37,7 +37,7 @@ class AgentPolicy:
     """Its params are an agent's state. It builds the agent on the host, at the first call."""
 
     def __init__(self, design: Design, sampled: bool) -> None:
-        self.masked = design.masked
+        self.masked = design.masked or design.obeys_masks
         self._design, self._sampled = design.unmasked(), sampled
         self._agent: Agent | None = None
         self._loaded: np.ndarray | None = None

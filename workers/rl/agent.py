@@ -48,6 +48,8 @@ class Design:
     seed: int = 0
     #: Whether each observation comes with an action mask, as from `WithActionMask`.
     masked: bool = False
+    #: Whether it obeys the masks of an environment that it is evaluated in, even if not ``masked``.
+    obeys_masks: bool = False
     #: The steps behind the statistics that the run started from, if it took a stored policy's.
     inherited_steps: int = 0
 

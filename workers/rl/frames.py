@@ -8,6 +8,7 @@ whatever wrappers the environment has. Both ends must see all of one actor's rol
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from .rollouts import Rollout
 
 #: An observation of fewer bytes isn't worth the search.
 _WORTH_PACKING = 1024
+_SAMPLES = 8
 
 
 @dataclass(frozen=True)
@@ -67,17 +69,18 @@ class FrameReceiver:
 
 
 def _stacking(leaf: np.ndarray) -> tuple[int, int]:
-    """The axis and the depth that save the most on one environment's first few observations.
+    """The axis and the depth that save the most on a few steps, spread over the rollout.
 
     Frames are stacked along a new first axis, or joined as grey or colour channels at either end.
     """
-    sample, saved = leaf[:4, 0], {}
+    length, width = leaf.shape[:2]
+    steps = [(i * (length - 1) // _SAMPLES, i % width) for i in range(_SAMPLES)]
+    saved = {}
     for axis in 0, leaf.ndim - 3:
-        stacks = np.moveaxis(sample, 1 + axis, 1)
-        size = stacks.shape[1]
+        stacks = np.moveaxis(leaf, 2 + axis, 2)
         for depth in 1, 3:
-            pairs = zip(stacks[1:, :-depth], stacks[:-1, depth:], strict=True)
-            saved[axis, depth] = sum(np.array_equal(*pair) for pair in pairs) * (1 - depth / size)
+            pairs = [(stacks[t + 1, i, :-depth], stacks[t, i, depth:]) for t, i in steps]
+            saved[axis, depth] = sum(starmap(np.array_equal, pairs)) * (1 - depth / stacks.shape[2])
     return max(saved, key=saved.__getitem__)
 
 

@@ -121,6 +121,8 @@ class LearnerReport(NamedTuple):
 
 
 class SiteReport(NamedTuple):
+    #: The site's rollouts, with the one that this is about.
+    rollouts: int
     outcomes: list[Outcome]
     diagnostics: dict[str, float]
     #: The gradient steps that the algorithm has left out since the last report.

@@ -28,6 +28,10 @@ from .messages import SiteReport, SiteWeights
 from .rollouts import Collector, Rollout
 from .settings import PolicySettings
 
+#: Only E is saved and, by default, evaluated. So FGM ends about this many rounds in any case, unless
+#: they would be shorter than a few rollouts.
+_LEAST_ROUNDS, _LEAST_ROLLOUTS = 20, 2
+
 #: By topic, who takes the messages of a simulated run, whose sites are in this process.
 LOCAL_LISTENERS: dict[str, Callable[[Any], None]] = {}
 
@@ -94,6 +98,10 @@ class PolicyTrainer(Trainer):
         self._planned: _PlannedRollout | None = None
         self._losses: Iterator[float] | None = None
         self._skipped = 0
+        rollouts = settings.steps / settings.evaluation_grain
+        self._longest_round = settings.gradient_steps * max(
+            _LEAST_ROLLOUTS, rollouts / _LEAST_ROUNDS
+        )
         self._stack = ExitStack()
         self.diagnostics = LearningFigures()
 
@@ -122,7 +130,7 @@ class PolicyTrainer(Trainer):
         self._zone = zone
         self.agent.set_state(state)
         self.agent.inputs.repair(zone.estimate)
-        self._phi = zone.phi_of(state)
+        self._phi, self._round_steps = zone.phi_of(state), 0
         self._share_weights()
 
     def train(self, block: Block, start: int, stop: int, phi_limit: float) -> Trained:
@@ -136,7 +144,7 @@ class PolicyTrainer(Trainer):
                 collector.step()
                 return Trained(0, self._phi, 0.0, 0.0)
             rollout, outcomes = collector.take()
-            self._tell_client(SiteReport(outcomes, {}, 0))
+            self._tell_client(SiteReport(planned.number + 1, outcomes, {}, 0))
             inherited = self._design.inherited_steps / settings.evaluation_grain
             share, inputs = 1 / (inherited + planned.number + 1), self.agent.inputs
             inputs.update(rollout.observations, rollout.rewards, rollout.discounted, share)
@@ -147,8 +155,11 @@ class PolicyTrainer(Trainer):
         self._skipped += loss is None
         if start + 1 == len(block):
             self._end_rollout(planned)
+        self._round_steps += 1
         if math.isfinite(phi_limit):
-            self._phi = self._zone.phi_of(self.get_state())
+            # A larger φ is as safe. This one also reaches 0 when the round has lasted its longest.
+            by_age = self._zone.phi_zero * (1 - self._round_steps / self._longest_round)
+            self._phi = max(self._zone.phi_of(self.get_state()), by_age)
         return Trained(1, self._phi, loss or 0.0, float(loss is not None))
 
     def close(self) -> None:
@@ -156,8 +167,9 @@ class PolicyTrainer(Trainer):
         self._slots.close()
 
     def _end_rollout(self, planned: _PlannedRollout) -> None:
-        self._tell_client(SiteReport([], self.diagnostics.take(), self._skipped))
-        self._skipped, done, batch = 0, planned.number + 1, self.settings.evaluation_grain
+        done, batch = planned.number + 1, self.settings.evaluation_grain
+        self._tell_client(SiteReport(done, [], self.diagnostics.take(), self._skipped))
+        self._skipped = 0
         if self.settings.is_evaluation_due((done - 1) * batch, done * batch):
             self._send_weights(SiteWeights(planned.site, done, self.get_state()))
 

@@ -71,7 +71,7 @@ class TracedPolicy(nn.Module):
             inputs = batches.each_leaf(lambda leaf: leaf[None], inputs)
             (outputs,), _, state = self.network(inputs, state, episode_start[None])
         if action_mask is not None:
-            outputs = outputs.masked_fill(~action_mask, MASKED)
+            outputs = outputs.masked_fill(~action_mask.bool(), MASKED)
         actions = self.head.traced(outputs, self._sample)
         return actions if state is None else (actions, tuple(state))
 

@@ -9,6 +9,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from driftsync.coordinator import DaskVectorEnv, EnvError
+from driftsync.coordinator.envs.infos import join_infos
 
 OWN = {"vectorization_mode": "vector_entry_point"}
 
@@ -74,13 +75,14 @@ def test_infos_and_partial_resets_are_those_of_one_large_vector_environment(mode
                 np.testing.assert_equal(ours, theirs)
 
 
-def test_a_block_that_crashes_is_restarted_whole():
+@pytest.mark.parametrize(("mode", "reward"), [("NextStep", 0), ("SameStep", 1)])
+def test_a_block_that_crashes_is_restarted_whole(mode, reward):
     options = {"on_failure": "restart", "isolation": "process", "backend": "inline", **OWN}
-    with DaskVectorEnv.from_id(CHATTY, 4, n_hosts=2, **options) as envs:
+    with DaskVectorEnv.from_id(CHATTY, 4, n_hosts=2, autoreset_mode=mode, **options) as envs:
         envs.reset(seed=[0, 1, 666, 3])
         *_, truncated, infos = envs.step([0] * 4)
         assert truncated.tolist() == infos["crashed"].tolist() == [False, False, True, True]
-        assert envs.step([0] * 4)[1].tolist() == [1, 1, 0, 0]
+        assert envs.step([0] * 4)[1].tolist() == [1, 1, reward, reward]
 
 
 @pytest.mark.parametrize(
@@ -95,3 +97,29 @@ def test_a_block_that_crashes_is_restarted_whole():
 def test_what_it_cannot_do_is_refused(env, options, message):
     with pytest.raises(ValueError, match=message):
         DaskVectorEnv.from_id(env, 2, backend="inline", **options)
+
+
+def test_a_block_is_restored_from_its_snapshot_unless_that_would_lose_its_state():
+    with DaskVectorEnv.from_id("CartPole-v1", 4, backend="inline", **OWN) as envs:
+        envs.reset(seed=0)
+        snapshot, step = envs.fleet.snapshot(), envs.step([1] * 4)
+        envs.fleet.restore(snapshot)
+        np.testing.assert_equal(envs.step([1] * 4), step)
+    physics = gym.envs.registration.EnvSpec(
+        "Physics-v0", vector_entry_point=lambda num_envs: gym.make_vec("Hopper-v5", num_envs)
+    )
+    with (
+        DaskVectorEnv.from_id(physics, 1, backend="inline", **OWN) as envs,
+        pytest.warns(RuntimeWarning, match="HopperEnv would lose its state"),
+    ):
+        envs.fleet.snapshot()
+
+
+def test_infos_that_a_block_lacks_are_masked_and_its_own_go_to_each_member():
+    blocks = [{"lives": np.array([5, 4]), "histogram": [1, 2, 3]}, {}]
+    joined = join_infos(blocks, [slice(0, 2), slice(2, 3)])
+    assert {key: value.tolist() for key, value in joined.items()} == {
+        "lives": [5, 4, 0],
+        "_lives": [True, True, False],
+        "histogram": [[1, 2, 3], [1, 2, 3], None],
+    }

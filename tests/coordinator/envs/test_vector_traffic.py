@@ -1,7 +1,10 @@
 """What travels in a step of `DaskVectorEnv`."""
 
+import os
+import signal
 import sys
 import tracemalloc
+from collections import OrderedDict
 from functools import partial
 
 import dask
@@ -12,6 +15,7 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
 from driftsync.coordinator import DaskVectorEnv
+from tests.clusters import eventually
 from tests.coordinator.envs.random_envs import IMAGE, Counter, RandomEnv
 
 PLAIN = spaces.Dict(
@@ -150,3 +154,58 @@ def test_without_copy_neither_end_allocates_room_for_an_observation(client):
             client.run(lambda: tracemalloc.stop())
     assert observations.all()
     assert max(peaks) < Screen.frame.nbytes
+
+
+def reordered():
+    info = OrderedDict(a=1.0, b=2.0)
+    info.move_to_end("a")
+    return info
+
+
+@pytest.mark.parametrize(
+    "info", [reordered(), {"won": np.True_}, {"final_obs": 1}, {"n": 2**63 - 1}]
+)
+def test_infos_of_numbers_come_as_the_oracles_do(info):
+    class Telling(Screen):
+        def step(self, action):
+            return *super().step(action)[:4], info
+
+    with DaskVectorEnv([Telling] * 2, backend="inline") as envs:
+        ours, theirs = (
+            (one.reset(), one.step([0, 0]))[1][4] for one in (envs, SyncVectorEnv([Telling] * 2))
+        )
+    assert repr(ours) == repr(theirs)
+
+
+class Echo(gym.Env):
+    """It shows its action. On a 1 it signals the caller, and waits until the handler has begun."""
+
+    observation_space = action_space = spaces.Discrete(9)
+
+    def __init__(self, caller, folder):
+        self.caller, self.folder = caller, folder
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        if action == 1:
+            os.kill(self.caller, signal.SIGTERM)
+            eventually((self.folder / "handling").exists)
+        return action, 0.0, False, False, {}
+
+
+def test_a_step_by_a_signals_handler_leaves_the_interrupted_one_its_observations(client, tmp_path):
+    def handle(*arguments):
+        (tmp_path / "handling").touch()
+        inner.append(envs.step(np.array([7, 8]))[0].tolist())
+
+    inner, before = [], signal.signal(signal.SIGTERM, handle)
+    try:
+        with DaskVectorEnv([partial(Echo, os.getpid(), tmp_path)] * 2, client) as envs:
+            envs.reset()
+            envs.step(np.array([2, 2]))
+            assert envs.step(np.array([3, 1]))[0].tolist() == [3, 1]
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert inner == [[7, 8]]

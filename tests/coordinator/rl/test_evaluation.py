@@ -43,6 +43,9 @@ def test_every_evaluation_runs_at_its_step_though_training_is_faster(client, for
     for total in "steps", "updates", "episodes", "seconds":
         values = [getattr(metrics, total) for metrics in report.history]
         assert values == sorted(values)
+    # A step of Cue is an episode, so these are the figures of each moment, and not of a later one.
+    for metrics in evaluations(report):
+        assert metrics.steps - 2 * ROLLOUT <= metrics.episodes <= metrics.steps
     assert (report.evaluation_bytes > 0) == (form == "sites")
 
 
@@ -56,6 +59,11 @@ def test_sites_are_evaluated_by_their_mean_which_leaves_their_training_alone(tmp
     early = train_policy(Aim, steps=640, target_return=-1e9, **once)
     assert early.report.best_steps == 64
     assert early([0.5]) == pytest.approx(train_policy(Aim, steps=64, **once)([0.5]), abs=1e-5)
+
+
+def test_sites_that_hardly_move_are_still_evaluated_throughout():
+    still = TINY | {"eval_every": None, "learning_rate": 1e-9, "eval_episodes": 1, "epochs": 1}
+    assert 14 <= len(evaluations(train_policy(Aim, steps=3200, **still).report)) <= 21
 
 
 def test_evaluations_that_a_rollout_would_merge_are_warned_of():

@@ -3,6 +3,7 @@
 import pickle
 from functools import partial
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -10,7 +11,7 @@ from gymnasium import spaces
 from driftsync.coordinator import EpisodeSampler, load_policy, train_policy
 from driftsync.workers.envs.masks import flat_mask
 
-from .simple_envs import TINY, Doors
+from .simple_envs import TINY, Doors, Noise
 from .team_envs import FORMS, train
 
 
@@ -70,3 +71,21 @@ def test_gymnasiums_masks_and_flat_ones_mean_the_same(space, mask, allowed):
 def test_a_mask_that_makes_no_sense_is_refused(mask, message):
     with pytest.raises(ValueError, match=message):
         flat_mask(spaces.MultiDiscrete([2, 2]), mask)
+
+
+def test_masks_hold_in_evaluation_though_training_had_none():
+    unlocked = partial(Noise, Doors.observation_space, Doors.action_space)
+    policy = train_policy(unlocked, steps=32, eval_env=Doors, **TINY)
+    assert not policy.masked
+    assert policy.evaluate(20, Doors).lengths.tolist() == [3] * 20
+    with pytest.warns(RuntimeWarning, match="eval_env has none"):
+        train_policy(Doors, steps=32, eval_env=unlocked, **TINY)
+
+
+def test_the_masks_of_an_environment_whose_actions_a_wrapper_replaces_are_ignored_aloud():
+    def moves_only():
+        taxi = gym.make("Taxi", max_episode_steps=3)
+        return gym.wrappers.TransformAction(taxi, int, spaces.Discrete(4))
+
+    with pytest.warns(RuntimeWarning, match="action masks are ignored: .* must have 4 values"):
+        assert not train_policy(moves_only, steps=32, **TINY).masked

@@ -20,6 +20,7 @@ STACKINGS = {
 def test_rollouts_arrive_whole_and_each_frame_travels_once(stacking, restart):
     shape, join = STACKINGS[stacking]
     films = np.random.default_rng(0).integers(256, size=(2, 19, *shape), dtype=np.uint8)
+    films[0, 10:17] = 0  # a blank screen fits any stacking
     seen = np.array([[join(film[t : t + 4]) for film in films] for t in range(16)])
     if restart:
         seen[7, 0] = 0
@@ -29,4 +30,4 @@ def test_rollouts_arrive_whole_and_each_frame_travels_once(stacking, restart):
         message = pickle.dumps(sender.pack(Rollout(observations, *[None] * 10)))
         sizes.append(len(message))
         np.testing.assert_equal(receiver.unpack(pickle.loads(message)).observations, observations)
-    assert 0 < sizes[-1] - films[:, :5].nbytes < 1000
+    assert sizes[-1] < films[:, :5].nbytes + 1000

@@ -14,7 +14,7 @@ from driftsync.workers.rl.site import LOCAL_LISTENERS, RolloutFeed
 
 from .helpers import Counting, agent_for
 
-SETTINGS = PPOSettings(n_envs=2, unroll=4, epochs=3, minibatches=1)
+SETTINGS = PPOSettings(steps=10**9, n_envs=2, unroll=4, epochs=3, minibatches=1)
 ACTIONS = []
 
 
