@@ -17,6 +17,8 @@ LONGEST = [
     "tests/workers/models/test_kernel.py",
     "tests/test_docs.py",
     "tests/cli/test_processes.py",
+    "tests/cli/test_launch.py",
+    "tests/test_notebooks.py",
     "tests/coordinator/rl/test_cluster_failures.py",
     "tests/coordinator/envs/test_failures",
     "tests/coordinator/sampling/test_failures.py",

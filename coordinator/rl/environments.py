@@ -68,7 +68,7 @@ class Environments:
             sampler = stack.enter_context(sampler_for(self.evaluated_on))
             check_spaces(sampler, design, parameter("eval_env"))
             if design.masked and _first_mask(sampler) is None:
-                text = f"training has action masks, and {parameter('eval_env')} has none"
+                text = "training has action masks, and eval_env has none"
                 warnings.warn(text, RuntimeWarning, stacklevel=3)
         return design, sampler
 
@@ -90,7 +90,7 @@ def with_masks(design: Design, settings: PolicySettings, sampler: EpisodeSampler
         if mask is not None:
             masks.flat_mask(sampler.action_space, mask)
     except ValueError as error:
-        advice = f"{parameter('action_masks', False)} ignores them without this warning"
+        advice = "action_masks=False ignores them without this warning"
         warnings.warn(f"action masks are ignored: {error}; {advice}", RuntimeWarning, stacklevel=5)
         obeys = False
     return dataclasses.replace(design, masked=obeys and mask is not None, obeys_masks=obeys)

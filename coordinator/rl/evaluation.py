@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.errors import InputError
-from ...common.parameters import parameter
 from ...workers.envs import batches
 from ...workers.rl.acting import AgentPolicy, RecurrentAgentPolicy
 from ...workers.rl.agent import Agent, Design
@@ -69,7 +68,7 @@ def warn_of_endless_episodes(steps: int, bound: str) -> None:
     """For episodes that ran to the default limit. One that the user has set needs no warning."""
     warnings.warn(
         f"evaluation is slow, since episodes don't end and are cut off only after {steps:,} steps: "
-        f"set {parameter(bound)}, or give the environment max_episode_steps",
+        f"set {bound}, or give the environment max_episode_steps",
         RuntimeWarning,
         stacklevel=3,
     )

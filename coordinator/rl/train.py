@@ -172,7 +172,7 @@ def _warn_if_evaluations_merge(settings: PolicySettings) -> None:
     every, grain = settings.eval_every, settings.evaluation_grain
     if every and math.ceil(settings.steps / every) > math.ceil(settings.steps / grain):
         warnings.warn(
-            f"{parameter('eval_every', every)} is less than the {grain:,} steps of a rollout, "
+            f"eval_every={every} is less than the {grain:,} steps of a rollout, "
             "so there is one evaluation after each rollout",
             RuntimeWarning,
             stacklevel=3,

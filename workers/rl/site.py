@@ -28,8 +28,8 @@ from .messages import SiteReport, SiteWeights
 from .rollouts import Collector, Rollout
 from .settings import PolicySettings
 
-#: Only E is saved and, by default, evaluated. So FGM ends about this many rounds in any case, unless
-#: they would be shorter than a few rollouts.
+#: Only E is saved and, by default, evaluated. So FGM ends about this many rounds in any case,
+#: unless they would be shorter than a few rollouts.
 _LEAST_ROUNDS, _LEAST_ROLLOUTS = 20, 2
 
 #: By topic, who takes the messages of a simulated run, whose sites are in this process.

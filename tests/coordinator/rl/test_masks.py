@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.registration import find_highest_version
 
 from driftsync.coordinator import EpisodeSampler, load_policy, train_policy
 from driftsync.workers.envs.masks import flat_mask
@@ -84,7 +85,7 @@ def test_masks_hold_in_evaluation_though_training_had_none():
 
 def test_the_masks_of_an_environment_whose_actions_a_wrapper_replaces_are_ignored_aloud():
     def moves_only():
-        taxi = gym.make("Taxi", max_episode_steps=3)
+        taxi = gym.make(f"Taxi-v{find_highest_version(None, 'Taxi')}", max_episode_steps=3)
         return gym.wrappers.TransformAction(taxi, int, spaces.Discrete(4))
 
     with pytest.warns(RuntimeWarning, match="action masks are ignored: .* must have 4 values"):
