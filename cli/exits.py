@@ -30,6 +30,10 @@ class Commands(click.Group):
             command = self.commands.get(ctx.invoked_subcommand or "", self)
             status, cause = _explain(error, command)
             message = f"Error: {cause}"
+        finally:
+            # If Ctrl-C came inside an eval, as while a dataclass was made, `python -m` would end
+            # by that signal although it was handled. The next eval makes CPython forget it.
+            eval("None")
         click.echo(one_line(message), err=True)
         ctx.exit(status)
 

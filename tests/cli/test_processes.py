@@ -137,3 +137,15 @@ def test_the_wheel_holds_every_module_and_trains_outside_the_checkout(folder):
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, libraries)), "NUMBA_OPT": "0"},
     )
     assert json.loads(output)["score"] > 0.9
+
+
+def test_ctrl_c_inside_generated_code_still_exits_with_130(tmp_path):
+    """Importing a module with a dataclass runs such code."""
+    (tmp_path / "program.py").write_text(
+        "from driftsync.cli.exits import Commands\n"
+        "group = Commands()\n"
+        "group.command('wait')(lambda: exec('raise KeyboardInterrupt'))\n"
+        "group(['wait'])\n"
+    )
+    ended = subprocess.run([sys.executable, "-m", "program"], cwd=tmp_path, capture_output=True)
+    assert ended.returncode == 130

@@ -127,8 +127,8 @@ def test_only_small_steps_on_one_machine_leave_the_topics_and_all_match_the_orac
 
 
 class Screen(gym.Env):
-    observation_space, action_space = spaces.Box(0, 255, (512, 512), np.uint8), spaces.Discrete(2)
-    frame = np.ones((512, 512), np.uint8)
+    observation_space, action_space = spaces.Box(0, 255, (1024, 1024), np.uint8), spaces.Discrete(2)
+    frame = np.ones((1024, 1024), np.uint8)
 
     def reset(self, *, seed=None, options=None):
         return self.frame, {}
