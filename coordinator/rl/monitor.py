@@ -109,6 +109,7 @@ class Monitor:
             scores = self._score(best.state, self._settings.eval_episodes)
             self._keep(best._replace(evaluation=scores.best))
         else:
+            self.best = None
             self._evaluate(Milestone(Counts(), best.state, [], {}))
 
     def _follow(self) -> None:
@@ -163,7 +164,7 @@ class Monitor:
         if target is not None and scores.best >= target:
             scores = self._score(state, SCORE_EPISODES)
             self._reached = scores.best >= target
-        if self._reached or self.best is None or not scores.best < self.best.evaluation:
+        if self._reached or self.best is None or scores.best >= self.best.evaluation:
             self._keep(Best(state, counts.steps, scores.best))
         self._record(milestone, now, scores)
         return counts.steps

@@ -134,3 +134,11 @@ def test_logs_that_begin_with_a_resume_have_the_runs_past(tmp_path):
     train_policy(Aim, steps=128, out=tmp_path, resume=True, tensorboard=True, backend="simulator")
     curve = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("evaluation")
     assert np.array_equal([point.step for point in curve], [64, 128])
+
+
+def test_an_evaluation_that_is_not_a_number_does_not_replace_the_best():
+    def spoiling():
+        rewards = iter([1.0] * 4)  # enough for the first evaluation's episode
+        return gym.wrappers.TransformReward(Aim(), lambda reward: next(rewards, np.nan))
+
+    assert train_policy(Aim, steps=128, eval_env=spoiling, **TINY).report.best_steps == 64
