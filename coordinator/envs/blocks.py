@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import pairwise
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from ...workers.envs.slot import Description
 from ...workers.envs.vector_block import SINGLE_SPACES, VectorBlock
 from . import steps
 from .calls import Call
-from .dispatch import EnvPlan
+from .dispatch import EnvPlan, even_shares
 from .fleet import EnvFleet
 from .infos import join_infos
 from .vector_calls import VectorCalls, VectorStep
@@ -64,11 +63,9 @@ class BlockFleet(EnvFleet):
 
     def _plan(self, n_hosts: int) -> list[EnvPlan]:
         if not self.spans:
-            count = min(n_hosts, self.n_members)
-            ends = [self.n_members * i // count for i in range(count + 1)]
-            self.spans = [slice(*pair) for pair in pairwise(ends)]
-            sizes = [{"size": span.stop - span.start} for span in self.spans]
-            self._plans = [self._plans[0]._replace(kwargs=size) for size in sizes]
+            shares = even_shares(self.n_members, n_hosts)
+            self.spans = [slice(share.start, share.stop) for share in shares]
+            self._plans = [self._plans[0]._replace(kwargs={"size": len(one)}) for one in shares]
         return self._plans
 
 

@@ -44,6 +44,12 @@ class EnvPlan(NamedTuple):
     planner: bytes | None
 
 
+def even_shares(n: int, n_hosts: int) -> list[range]:
+    """``n`` environments, divided among as many of the hosts as can have one."""
+    count = min(n_hosts, n)
+    return [range(n * i // count, n * (i + 1) // count) for i in range(count)]
+
+
 class Dispatcher:
     def __init__(
         self,
@@ -68,9 +74,9 @@ class Dispatcher:
         self._checked = 0.0
         self._gone: str | None = None
         n = len(plans)
-        count = min(settings.n_hosts or hosts.n_workers, n)
         #: Each host's environments. They stay together when the host is replaced.
-        self.shares = [range(n * i // count, n * (i + 1) // count) for i in range(count)]
+        self.shares = even_shares(n, settings.n_hosts or hosts.n_workers)
+        count = len(self.shares)
         self.links: list[HostLink | None] = [None] * count
         self._host_of = [host for host, members in enumerate(self.shares) for _ in members]
         self._variables = settings.variables(count)

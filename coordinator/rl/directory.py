@@ -46,9 +46,9 @@ class PolicyReader(RunReader):
         with self.reading(RUN):
             values = dict(self.run["settings"])
             if self.run["version"] == 1:  # it had no masks, and PPO's sites had no lag
-                values |= {"action_masks": False} | (
-                    {"max_lag": 0} if "compression" in values else {}
-                )
+                values["action_masks"] = False
+                if "compression" in values:
+                    values["max_lag"] = 0
             return settings_from(values)
 
     def design(self, network: Callable[..., Any] | None = None) -> Design:

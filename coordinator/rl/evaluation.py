@@ -41,9 +41,10 @@ def check_spaces(sampler: EpisodeSampler, design: Design, name: str = "the envir
 
 
 class Evaluator:
-    def __init__(self, sampler: EpisodeSampler, design: Design) -> None:
+    def __init__(self, sampler: EpisodeSampler, design: Design, agent: Agent) -> None:
+        """``agent`` is any of that design, and gives the first recurrent state."""
         self._sampler, self._design = sampler, design
-        self._memory = Agent(design).initial_state(1)
+        self._memory = agent.initial_state(1)
 
     def play(self, state: np.ndarray, n_episodes: int, seed: int, sampled: bool) -> Episodes:
         memory = self._memory

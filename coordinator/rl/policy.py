@@ -117,7 +117,7 @@ class Policy:
         source: Any = recipe_for(env, self.algo)
         with EpisodeSampler(source, **options) as sampler:
             check_spaces(sampler, self._design)
-            evaluator = Evaluator(sampler, self._design)
+            evaluator = Evaluator(sampler, self._design, self._agent)
             played = evaluator.play(self._agent.get_state(), n_episodes, seed, not deterministic)
         if played.cut_off.any() and "max_steps" not in options:
             warn_of_endless_episodes(sampler.max_steps, "max_steps")

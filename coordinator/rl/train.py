@@ -158,7 +158,7 @@ def train_policy(
         listeners = [on_metrics] if on_metrics else []
         if logs:
             listeners.insert(0, stack.enter_context(tensorboard_logger(logs, progress.history)))
-        evaluator = Evaluator(sampler, design)
+        evaluator = Evaluator(sampler, design, agent)
         state, report = Monitor(training, evaluator, checked, progress, writer, listeners).run()
     policy = Policy(design, state, env, report)
     if report.interrupted:
