@@ -59,6 +59,8 @@ def initial_agent(
     kwargs = dict(network_kwargs or {})
     if network is None:
         kwargs = settings.network_options() | kwargs
+        if settings.lstm_units:
+            kwargs["lstm"] = settings.lstm_units
         network = RecurrentNetwork if settings.lstm_units else Network
     elif settings.lstm_units:
         raise InputError(

@@ -115,9 +115,8 @@ class PolicySettings(Settings):
         return 0
 
     def network_options(self) -> dict[str, Any]:
-        """The arguments of the default network."""
-        lstm = {"lstm": self.lstm_units} if self.lstm_units else {}
-        return {"hidden": list(self.hidden), "activation": self.activation} | lstm
+        """The arguments of the default network that ``network_kwargs`` may replace."""
+        return {"hidden": list(self.hidden), "activation": self.activation}
 
     @property
     def evaluation_grain(self) -> int:
