@@ -14,13 +14,18 @@ from typing import Any
 
 
 def allow_child_processes() -> None:
-    """Let a user's code start processes, such as a DataLoader's, as under plain ``python``.
+    """A Dask worker is a daemon, which `multiprocessing` allows no children. It stops being one."""
+    multiprocessing.current_process().daemon = False
 
-    A Dask worker is a daemon, which `multiprocessing` allows no children. It has also inherited
-    the start method "spawn", under which a dataset from a script or a notebook can't be sent.
+
+def allow_data_loader_workers() -> None:
+    """Let a DataLoader start its processes as under plain ``python``.
+
+    A Dask worker has inherited the start method "spawn", under which a dataset from a script or a
+    notebook can't be sent.
     """
     if multiprocessing.parent_process():
-        multiprocessing.current_process().daemon = False
+        allow_child_processes()
         multiprocessing.set_start_method(None, force=True)
 
 

@@ -9,12 +9,6 @@ from ...common.pickling import PackedError
 
 RAISED, CRASHED, HUNG = "raised", "crashed", "hung"
 
-_NO_CHILDREN = "daemonic processes are not allowed to have children"
-_ALLOW_CHILDREN = (
-    "; start the workers with Dask's setting distributed.worker.daemon=False, "
-    'or use isolation="process"'
-)
-
 
 class Failure(NamedTuple):
     env: int
@@ -31,6 +25,4 @@ class Failure(NamedTuple):
 
 def raised(index: int, error: BaseException) -> Failure:
     summary = "".join(traceback.format_exception_only(error)).strip()
-    if _NO_CHILDREN in summary:
-        summary += _ALLOW_CHILDREN
     return Failure(index, RAISED, *PackedError.of(error, summary=summary, frames=False))

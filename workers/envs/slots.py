@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from multiprocessing.connection import wait
 from typing import Any, NamedTuple
 
+from ...common.children import allow_child_processes
 from .child import SlotProcess
 from .failures import HUNG, RAISED, Failure, raised
 from .slot import Slot
@@ -34,6 +35,7 @@ class ThreadSlots:
     parallel = False
 
     def __init__(self, report: Callable[[int, BaseException], Failure] = raised) -> None:
+        allow_child_processes()
         self._slots: dict[int, Slot] = {}
         self._report = report
 

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ...cluster.member import LinkLost
-from ...common.children import allow_child_processes
+from ...common.children import allow_data_loader_workers
 from ...protocol.messages import Logs, Position
 from ...protocol.safe_functions import Zone
 from ..models import Block, RunStore, TorchState, TorchTrainer, Trained
@@ -86,7 +86,7 @@ class LoopTrainer(TorchTrainer, RunLink):
         self._first_step = self._steps_to_repeat = steps
 
     def drive(self, turns: Iterator[bool]) -> None:
-        allow_child_processes()
+        allow_data_loader_workers()
         self._turns = TaskTurns(turns)
         self._turns.run(self._run_loop)
 

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
-from ...common.children import allow_child_processes
+from ...common.children import allow_data_loader_workers
 from ...protocol.messages import Position
 from ..models import BatchError, Block, Rows, Share, unpack_batch
 from .shuffle import PartLoader, Prepare, pieces
@@ -171,7 +171,7 @@ def is_data_loader(source: Any) -> bool:
 
 def read_data_loader(loader: Iterable[Any]) -> Iterable[Any]:
     """One pass, as a source that can't replay: a DataLoader may shuffle anew every time."""
-    allow_child_processes()
+    allow_data_loader_workers()
     return loader
 
 

@@ -1,6 +1,7 @@
 """Environments that raise, crash and hang, and workers and clusters that die."""
 
 import gc
+import multiprocessing
 import os
 import re
 import signal
@@ -294,10 +295,13 @@ def test_an_environment_may_start_a_process_on_a_cluster_that_driftsync_started(
     assert build(mortal, 1).call("run_child") == [7]
 
 
-def test_on_a_daemonic_worker_the_error_names_the_setting(client, build):
-    with pytest.raises(EnvError, match=r"distributed\.worker\.daemon=False"):
-        build(client, 1).call("run_child")
-    assert build(client, 1, isolation="process").call("run_child") == [7]
+@pytest.mark.parametrize("isolation", ["host", "process"])
+def test_an_environment_may_start_a_process_though_dasks_workers_are_daemons(
+    client, build, isolation
+):
+    # An earlier test's task may have changed that.
+    client.run(lambda: setattr(multiprocessing.current_process(), "daemon", True))
+    assert build(client, 1, isolation=isolation).call("run_child") == [7]
 
 
 def test_what_an_isolated_environment_started_ends_with_its_crash(build):
