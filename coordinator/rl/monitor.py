@@ -15,7 +15,7 @@ import numpy as np
 
 from ...workers.rl.messages import Counts, SavedState
 from ...workers.rl.rollouts import Outcome
-from ...workers.rl.settings import ALGORITHMS, PolicySettings
+from ...workers.rl.settings import ALGORITHMS, PolicySettings, next_multiple
 from ..runs import CHECKPOINT_FILE, LostSite
 from .backlog import Milestone
 from .directory import Best, PolicyWriter
@@ -68,7 +68,8 @@ class Monitor:
         self._recent: deque[Outcome] = deque(maxlen=100)
         #: The latest of each figure about learning.
         self._diagnostics: dict[str, Any] = {"loss": None}
-        self._before = self._now(), training.counts
+        #: The time and the counts of the latest records, of which the first is the base of rates.
+        self._marks = deque([(self._now(), training.counts)])
         self._saved_at = time.monotonic()
         self._rng = np.random.default_rng([settings.seed, training.counts.steps])
         self._reached = False
@@ -119,7 +120,7 @@ class Monitor:
         evaluated, running = training.counts.steps, True
         while not self._reached and ((running := running and self._poll()) or training.backlog):
             counts = training.counts
-            is_due = evaluated // every < counts.steps // every
+            is_due = counts.steps >= next_multiple(every, after=evaluated)
             if training.backlog:
                 if self._writer:
                     self._snapshot()
@@ -133,7 +134,7 @@ class Monitor:
                 self._snapshot()
 
     def _are_metrics_due(self) -> bool:
-        return self._now() >= self._before[0] + _METRICS_SECONDS * max(1, self._now() / 500)
+        return self._now() >= self._marks[-1][0] + _METRICS_SECONDS * max(1, self._now() / 500)
 
     def _stop(self) -> SavedState:
         with self._interrupts:
@@ -197,13 +198,17 @@ class Monitor:
 
     def _record(self, milestone: Milestone, now: float, scores: MeanReturns | None = None) -> None:
         self._take_figures(milestone)
-        counts, (then, earlier) = milestone.counts, self._before
+        counts, (_, earlier) = milestone.counts, self._marks[-1]
         # Sites' steps count when their round closes, which may be after they were evaluated.
         totals = {name: max(getattr(counts, name), getattr(earlier, name)) for name in _TOTALS}
         counts = dataclasses.replace(counts, **totals)
         returns, lengths = (
             map(fmean, zip(*self._recent, strict=True)) if self._recent else (None, None)
         )
+        # Steps are counted in bursts, so a rate over a moment would be far off.
+        while len(self._marks) > 1 and self._marks[1][0] <= now - _METRICS_SECONDS:
+            self._marks.popleft()
+        then, base = self._marks[0]
         seconds, lags = max(now - then, 1e-9), counts.lag_count - earlier.lag_count
         metrics = Metrics(
             seconds=now,
@@ -212,8 +217,8 @@ class Monitor:
             episodes=self._episodes,
             rounds=counts.rounds,
             bytes=counts.bytes,
-            steps_per_second=(counts.steps - earlier.steps) / seconds,
-            updates_per_second=(counts.updates - earlier.updates) / seconds,
+            steps_per_second=(counts.steps - base.steps) / seconds,
+            updates_per_second=(counts.updates - base.updates) / seconds,
             episode_return=returns,
             episode_length=lengths,
             drift=self._training.drift,
@@ -224,7 +229,7 @@ class Monitor:
             cut_off=scores and scores.cut_off,
             **self._diagnostics,
         )
-        self._before = now, counts
+        self._marks.append((now, counts))
         self._history.append(metrics)
         for listener in self._listeners:
             listener(metrics)

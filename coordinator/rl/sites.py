@@ -16,7 +16,7 @@ import numpy as np
 from ...pubsub import Sub
 from ...workers.rl.agent import Agent
 from ...workers.rl.messages import Counts, SavedState, SiteReport, SiteWeights
-from ...workers.rl.settings import PolicySettings, load_class
+from ...workers.rl.settings import PolicySettings, load_class, next_multiple
 from ...workers.rl.site import LOCAL_LISTENERS, RolloutFeed, weights_topic
 from ...workers.sites.runner import SiteSpec
 from ..runs import CHECKPOINT_FILE, LostSite, Origin, RunSettings, SimulatedRun, start_on_feeds
@@ -169,10 +169,9 @@ class SiteTraining(PolicyTraining):
 
     def _next_evaluation(self) -> float:
         """The rollouts of each site after which it is due."""
-        every, grain = self._settings.eval_every, self._settings.evaluation_grain
-        if every is None:
-            return math.inf
-        return math.ceil((self._evaluated * grain // every + 1) * every / grain)
+        grain = self._settings.evaluation_grain
+        due = next_multiple(self._settings.eval_every, after=self._evaluated * grain)
+        return float(np.ceil(due / grain))
 
     def _take_reports(self, up_to: float) -> None:
         reports, self._reports = self._reports, []

@@ -7,6 +7,7 @@ explains the settings.
 from __future__ import annotations
 
 import dataclasses
+import math
 import pkgutil
 import warnings
 from collections.abc import Callable
@@ -125,8 +126,7 @@ class PolicySettings(Settings):
 
     def is_evaluation_due(self, before: int, steps: int) -> bool:
         """Whether a multiple of ``eval_every`` has been reached since ``before`` steps."""
-        every = self.eval_every
-        return every is not None and before // every < steps // every and steps < self.steps
+        return next_multiple(self.eval_every, after=before) <= steps < self.steps
 
     @property
     def requested_sites(self) -> int | None:
@@ -381,6 +381,11 @@ ALGORITHMS = {
     "sac": Algorithm(SACSettings, ".sac:SACLearner", ".off_policy:ReplayActor", squashed=True),
 }
 DEFAULT_ALGO = "ppo"
+
+
+def next_multiple(every: int | None, *, after: int) -> float:
+    """The steps at which something that is done ``every`` so many is next due."""
+    return math.inf if every is None else (after // every + 1) * every
 
 
 def load_class(path: str) -> Any:

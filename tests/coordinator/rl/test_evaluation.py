@@ -49,6 +49,17 @@ def test_every_evaluation_runs_at_its_step_though_training_is_faster(client, for
     assert (report.evaluation_bytes > 0) == (form == "sites")
 
 
+def test_a_speed_is_taken_over_a_second_or_more_though_evaluations_come_faster():
+    history = train_policy(Aim, steps=640, **TINY).report.history
+    assert len(history) > 5
+    first = history[0]
+    began = first.seconds - first.steps / first.steps_per_second
+    for now in history:
+        old = [(then.seconds, then.steps) for then in history if then.seconds <= now.seconds - 1]
+        seconds, steps = max([(began, 0), *old])
+        assert now.steps_per_second == pytest.approx((now.steps - steps) / (now.seconds - seconds))
+
+
 def test_sites_are_evaluated_by_their_mean_which_leaves_their_training_alone(tmp_path):
     once = TINY | {"sync": "periodic", "period": 10**6, "anneal": False, "learning_rate": 0.02}
     watched = train_policy(Aim, steps=640, out=tmp_path / "watched", **once)
