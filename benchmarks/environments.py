@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import multiprocessing
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from importlib.util import find_spec
+from timeit import timeit
 from typing import Any
 
 import gymnasium as gym
@@ -22,17 +24,22 @@ from driftsync.coordinator import DaskVectorEnv, EnvFleet
 
 PACKAGES = ("Dask", "Gymnasium", "EnvPool", "ale-py", "MuJoCo")
 
-#: The environment, how many of it, and the vector steps in one timed turn.
+#: The environment, and how many of it.
 WORKLOADS = [
-    ("CartPole-v1", 8, 2000),
-    ("CartPole-v1", 64, 400),
-    ("CartPole-v1", 256, 150),
-    ("CartPole-v1 vectorised", 256, 150),
-    ("Acrobot-v1", 64, 150),
-    ("1 ms", 16, 50),
-    ("ALE/Pong-v5", 8, 200),
-    ("HalfCheetah-v5", 8, 1000),
+    ("CartPole-v1", 8),
+    ("CartPole-v1", 64),
+    ("CartPole-v1", 256),
+    ("CartPole-v1 vectorised", 256),
+    ("Acrobot-v1", 64),
+    ("1 ms", 16),
+    ("ALE/Pong-v5", 8),
+    ("HalfCheetah-v5", 8),
 ]
+#: Turns are equally long, so that a stall of the machine costs a fast side no more than a slow one.
+TURN_SECONDS = 0.5
+
+#: Takes so many vector steps.
+Side = Callable[[int], None]
 
 #: EnvPool's name for an environment, and the settings that make its step the same work.
 ENVPOOL = {
@@ -53,17 +60,17 @@ ENVPOOL = {
 
 
 @contextmanager
-def limit(name: str, n: int, steps: int) -> Iterator[Callable[[], None]]:
+def limit(name: str, n: int) -> Iterator[Side]:
     """Two `SyncVectorEnv` processes with half of the environments each, which never wait."""
     pipes = [multiprocessing.Pipe() for _ in range(2)]
     processes = [
-        multiprocessing.Process(target=play_on_demand, args=(name, n // 2, steps, theirs))
+        multiprocessing.Process(target=play_on_demand, args=(name, n // 2, theirs))
         for _, theirs in pipes
     ]
 
-    def turn() -> None:
+    def turn(steps: int) -> None:
         for ours, _ in pipes:
-            ours.send(True)
+            ours.send(steps)
         for ours, _ in pipes:
             ours.recv()
 
@@ -77,7 +84,16 @@ def limit(name: str, n: int, steps: int) -> Iterator[Callable[[], None]]:
             process.join()
 
 
-def throughput(client: Client, name: str, n: int, steps: int, repeats: int) -> dict[str, float]:
+def steps_in(turn_seconds: float, side: Side) -> int:
+    side(steps := 1)
+    while (seconds := timeit(partial(side, steps), number=1)) < turn_seconds / 2:
+        steps *= 2
+    return math.ceil(steps * turn_seconds / seconds)
+
+
+def throughput(
+    client: Client, name: str, n: int, repeats: int, turn_seconds: float = TURN_SECONDS
+) -> dict[str, float]:
     """No side copies its observations once more, and `AsyncVectorEnv` shares memory."""
     name, _, own_form = name.partition(" vector")
     env_fns = [factory(name)] * n
@@ -85,7 +101,7 @@ def throughput(client: Client, name: str, n: int, steps: int, repeats: int) -> d
     if own_form:
         ours = partial(DaskVectorEnv.from_id, name, n, vectorization_mode="vector_entry_point")
     with ExitStack() as stack:
-        sides: dict[str, Callable[[], None]] = {"limit": stack.enter_context(limit(name, n, steps))}
+        sides: dict[str, Side] = {"limit": stack.enter_context(limit(name, n))}
         vectors = {
             "async": stack.enter_context(closing(AsyncVectorEnv(env_fns, copy=False))),
             "sync": stack.enter_context(closing(SyncVectorEnv(env_fns, copy=False))),
@@ -93,7 +109,7 @@ def throughput(client: Client, name: str, n: int, steps: int, repeats: int) -> d
         }
         if own_form:
             vectors["own"] = stack.enter_context(closing(gym.make_vec(name, n)))
-        actions = random_actions(vectors["sync"].action_space, steps)
+        actions = random_actions(vectors["sync"].action_space)
         for side, envs in vectors.items():
             envs.reset(seed=0)
             sides[side] = partial(play, envs, actions)
@@ -104,7 +120,9 @@ def throughput(client: Client, name: str, n: int, steps: int, repeats: int) -> d
             pool = envpool.make_gymnasium(task, num_envs=n, num_threads=2, **settings)
             pool.reset()
             sides["envpool"] = partial(play, pool, actions)
-        rates = {side: n * steps / seconds for side, (seconds, _) in race(sides, repeats).items()}
+        steps = {side: steps_in(turn_seconds, turn) for side, turn in sides.items()}
+        raced = race({side: partial(sides[side], steps[side]) for side in sides}, repeats)
+    rates = {side: n * steps[side] / seconds for side, (seconds, _) in raced.items()}
     peers = "async", "sync", "limit"
     return rates | {f"to_{peer}": rates["driftsync"] / rates[peer] for peer in peers}
 
@@ -132,14 +150,9 @@ def straggler(client: Client, steps: int, repeats: int) -> dict[str, float]:
     return rates | {"ratio": rates["first_ready"] / rates["lock_step"]}
 
 
-def measure(
-    workloads: Sequence[tuple[str, int, int]] = WORKLOADS, repeats: int = 7
-) -> dict[str, Any]:
+def measure(workloads: Sequence[tuple[str, int]] = WORKLOADS, repeats: int = 11) -> dict[str, Any]:
     with two_workers() as client:
-        figures = {
-            f"{name} × {n}": throughput(client, name, n, steps, repeats)
-            for name, n, steps in workloads
-        }
+        figures = {f"{name} × {n}": throughput(client, name, n, repeats) for name, n in workloads}
         return figures | {"straggler": straggler(client, 50, repeats)}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import cycle, islice
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -38,23 +39,24 @@ def factory(name: str) -> Callable[[], gym.Env]:
     return partial(gym.make, f"ale_py:{name}" if name.startswith("ALE/") else name)
 
 
-def random_actions(space: gym.Space, steps: int) -> list[Any]:
+def random_actions(space: gym.Space, steps: int = 1000) -> list[Any]:
     space.seed(0)
     return [space.sample() for _ in range(steps)]
 
 
-def play(envs: Any, actions: list[Any]) -> None:
-    for batch in actions:
+def play(envs: Any, actions: list[Any], steps: int | None = None) -> None:
+    """By default each action is played once."""
+    for batch in islice(cycle(actions), steps or len(actions)):
         envs.step(batch)
 
 
-def play_on_demand(name: str, n: int, steps: int, pipe: Connection) -> None:
+def play_on_demand(name: str, n: int, pipe: Connection) -> None:
     """One of the independent processes that set the limit."""
     envs = gym.vector.SyncVectorEnv([factory(name)] * n)
     envs.reset(seed=0)
-    actions = random_actions(envs.action_space, steps)
-    while pipe.recv():
-        play(envs, actions)
+    actions = random_actions(envs.action_space)
+    while steps := pipe.recv():
+        play(envs, actions, steps)
         pipe.send(None)
 
 
