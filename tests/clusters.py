@@ -27,7 +27,11 @@ _PRELOADED = [
     "driftsync.workers.models.compiled",
 ]
 #: Only if the tests that were collected use torch. Its import starts no thread, so a fork is safe.
-_PRELOADED_WITH_TORCH = ["driftsync.coordinator.rl.train", "driftsync.coordinator.rl.actor_learner"]
+_PRELOADED_WITH_TORCH = [
+    "torch._dynamo",  # the first optimiser imports it
+    "driftsync.coordinator.rl.train",
+    "driftsync.coordinator.rl.actor_learner",
+]
 
 
 @contextmanager

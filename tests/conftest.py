@@ -2,6 +2,7 @@ import gc
 import os
 import signal
 import sys
+from pathlib import Path
 
 import dask
 import pytest
@@ -43,6 +44,14 @@ def pytest_configure(config):
     # As in driftsync's own local clusters: Dask's default has large arrays faulted in afresh.
     os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(64 << 20))
     os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 << 20))
+    # Likewise. By default, each idle cluster takes a sixth of a core to watch itself.
+    os.environ.setdefault("DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL", "500ms")
+    os.environ.setdefault("DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL", "2s")
+    os.environ.setdefault("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
+    dask.config.refresh()
+    if not hasattr(config, "workerinput"):  # xdist's processes inherit it
+        paths = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
 
 def pytest_collection_modifyitems(items):

@@ -116,14 +116,20 @@ def test_sites_take_again_the_steps_that_died_with_the_coordinator(client):
 
 @pytest.mark.parametrize("detach", [False, True])
 def test_a_stopped_run_resumes_from_its_checkpoint(client, detach, tmp_path):
-    settings = {"sync": "periodic", "checkpoint": tmp_path, "detach": detach}
-    with start_loop(partial(tally, steps=2000), 2, **settings) as run:
+    def pause(site):
+        if site.steps == 20:
+            eventually((tmp_path / "stopped").exists)
+
+    train, folder = partial(tally, steps=300, before_step=pause), tmp_path / "checkpoint"
+    settings = {"sync": "periodic", "checkpoint": folder, "detach": detach}
+    with start_loop(train, 2, **settings) as run:
         next(run.rounds())
         run.stop()
+        (tmp_path / "stopped").touch()
         assert attach_run(run.id).result() if detach else run.result()
-    assert 0 < read_checkpoint(tmp_path).snapshot.commit.rows < 4000
-    resumed = start_loop(partial(tally, steps=2000), 2, resume=True, **settings)
-    assert resumed.result()["0"].gt(0).all() and resumed.report.rows == 4000
+    assert 0 < read_checkpoint(folder).snapshot.commit.rows < 600
+    resumed = start_loop(train, 2, resume=True, **settings)
+    assert resumed.result()["0"].gt(0).all() and resumed.report.rows == 600
 
 
 def test_a_worker_is_rid_of_the_model_without_a_collection_of_cycles(client):

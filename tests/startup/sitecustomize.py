@@ -1,0 +1,11 @@
+"""Python runs this first in each process that the tests start, since the folder is on its path.
+
+Most of those only import and do a little, and the collector would take half of their time. A test
+of how a process ends gives it a PYTHONPATH of its own.
+"""
+
+import atexit
+import gc
+
+gc.set_threshold(50_000)
+atexit.register(gc.freeze)
