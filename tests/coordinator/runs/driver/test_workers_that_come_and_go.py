@@ -6,6 +6,7 @@ import signal
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import dask
 import numpy as np
@@ -95,7 +96,10 @@ def test_a_lifetime_that_ends_with_data_that_dask_cannot_move_costs_no_restart(t
         run = start_run(Witness(ROWS), gated_sources({40: gate}), max_restarts=0, **SETTINGS)
         commit(run, 80)
         assert stranded.result() == 0
-        cluster.sync(cluster.workers[0].close_gracefully, reason="worker-lifetime-reached")
+        # Dask closes it twice, and the second close can keep the first waiting until its timeout.
+        worker = cluster.workers[0]
+        worker.close = partial(worker.close, timeout=2)
+        cluster.sync(worker.close_gracefully, reason="worker-lifetime-reached")
         cluster.scale(2)
         gate.touch()
         assert_each_row_once(run)
