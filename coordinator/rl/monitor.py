@@ -165,7 +165,8 @@ class Monitor:
         if target is not None and scores.best >= target:
             scores = self._score(state, SCORE_EPISODES)
             self._reached = scores.best >= target
-        if self._reached or self.best is None or scores.best >= self.best.evaluation:
+        to_beat = self.best.evaluation if self.best else math.nan
+        if self._reached or math.isnan(to_beat) or scores.best >= to_beat:
             self._keep(Best(state, counts.steps, scores.best))
         self._record(milestone, now, scores)
         return counts.steps

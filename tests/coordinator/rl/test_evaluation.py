@@ -153,3 +153,12 @@ def test_an_evaluation_that_is_not_a_number_does_not_replace_the_best():
         return gym.wrappers.TransformReward(Aim(), lambda reward: next(rewards, np.nan))
 
     assert train_policy(Aim, steps=128, eval_env=spoiling, **TINY).report.best_steps == 64
+
+
+def test_a_first_evaluation_that_is_not_a_number_does_not_stay_the_best():
+    def recovering():
+        rewards = iter([np.nan])
+        return gym.wrappers.TransformReward(Aim(), lambda reward: next(rewards, 1.0))
+
+    report = train_policy(Aim, steps=128, eval_env=recovering, **TINY).report
+    assert np.isnan(evaluations(report)[0].evaluation) and report.best_steps == 128
