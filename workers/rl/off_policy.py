@@ -186,7 +186,8 @@ class ReplayLearner(PolicyLearner):
         return loss
 
     def finished(self) -> bool:
-        return self.counts.steps >= self.settings.steps
+        """Actors run ahead, so the gradient steps for their last rollouts are still owed."""
+        return self._steps_learnt() >= self.counts.steps >= self.settings.steps
 
     def _steps_learnt(self) -> float:
         """The steps that the updates so far account for, at ``steps_per_update``."""

@@ -111,12 +111,18 @@ def test_apex_counts_capacity_and_learning_starts_over_all_shards(client, tmp_pa
     assert sizes == {0: 100, 1: 101}
 
 
+@pytest.mark.parametrize("rollouts", [1, 3, 20])
+def test_a_run_takes_every_gradient_step_that_its_pace_asks_for(client, rollouts):
+    report = train("apex", client, steps=128 + rollouts * ROLLOUT, steps_per_update=4).report
+    assert report.updates == rollouts * ROLLOUT / 4
+
+
 def test_apex_has_a_bounded_queue_and_sends_priorities_back(client):
     with recording(client) as events:
         report = train("apex", client, steps=60 * ROLLOUT, queue_size=3).report
     assert most_outstanding(events, "SampleRequest") == 3
     sent = [errors.tobytes() for _, _, errors in only("Priorities", events)]
-    assert len(sent) == report.updates > 50
+    assert len(sent) == report.updates
     # The last few may be overtaken by the end of the run.
     assert set(sent[:-10]) <= {errors.tobytes() for errors in only("Updated", events)}
 

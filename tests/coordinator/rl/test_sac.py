@@ -29,11 +29,12 @@ def test_it_learns_and_its_critics_outlast_a_resume_and_a_warm_start(client, tmp
     resumed = train_policy(
         Aim, steps=steps, client=client, out=tmp_path / "a", resume=True, target_return=None
     ).report
-    assert critics_updates("a") == resumed.updates > policy.report.updates
+    assert critics_updates("a") == resumed.updates == policy.report.updates + (256 - 128) / 2
     warm = train_policy(
         Aim, steps=640, client=client, init=tmp_path / "a", out=tmp_path / "b", **SMALL
     ).report
-    assert critics_updates("b") == resumed.updates + warm.updates > resumed.updates
+    assert critics_updates("b") == resumed.updates + warm.updates
+    assert warm.updates == (640 - 128) / 2
 
 
 def test_it_trains_a_users_network_on_actions_of_any_shape(client):
