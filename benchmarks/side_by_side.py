@@ -29,6 +29,15 @@ with two_workers() as client:
     raced = race({"fit on 4 million dense rows": lambda: fit_afresh(model, X, y)}, 7)
 seconds = {name: time for name, (time, _) in raced.items()}
 """,
+    "table": """
+import json, subprocess, tempfile
+from benchmarks.table_speed import flights
+with tempfile.NamedTemporaryFile(suffix=".csv") as file:
+    flights().to_csv(file.name, index=False)
+    train = f".venv/bin/driftsync train {file.name} --target y --sites 4 --workers 2 --json".split()
+    _, warm = (subprocess.run(train, check=True, capture_output=True).stdout for _ in range(2))
+seconds = {"training the table model on the flights": json.loads(warm)["seconds"]}
+""",
     "pubsub": """
 from benchmarks.pubsub_latency import measure
 seconds = {"Pub/Sub round trip": measure(repeats=3)["idle"]["pubsub_ms"] / 1000}

@@ -65,7 +65,8 @@ def add(target: np.ndarray, pieces: Iterable[Piece], factor: float = 1.0) -> Non
         if where is None:
             arrays.add_multiple(part, factor, values)
         else:
-            np.add.at(part, where, factor * values.astype(part.dtype))
+            # Not np.add.at, which is 30 times as slow on an array that has been pickled.
+            part[where] += np.multiply(values, factor, dtype=part.dtype)
 
 
 def pack_piece(vector: np.ndarray, bits: int = 0, density: float = 0.0) -> bytes:
