@@ -3,12 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGES := common protocol pubsub cluster workers coordinator cli
 
-.PHONY: demo test lint types bench notebooks
+.PHONY: demo test lint types pytest bench notebooks
 
 demo: $(VENV)/.has-demo
 	$(BIN)/driftsync demo
 
-test: lint types
+# mypy runs in the moments when the tests leave a core idle.
+test: lint
+	$(MAKE) --no-print-directory --jobs 2 types pytest
+
+pytest: $(VENV)/.has-dev
 	$(BIN)/pytest -n 2 --dist loadfile -q
 
 lint: $(VENV)/.has-dev
@@ -18,7 +22,7 @@ lint: $(VENV)/.has-dev
 # mypy finds a namespace package only in a folder of its name.
 types: $(VENV)/.has-dev
 	root=$$(mktemp -d) && trap 'rm -r "$$root"' EXIT && ln -s "$(CURDIR)" "$$root/driftsync" && \
-	cd "$$root" && "$(abspath $(BIN))/mypy" --config-file driftsync/pyproject.toml \
+	cd "$$root" && nice -n 19 "$(abspath $(BIN))/mypy" --config-file driftsync/pyproject.toml \
 		--cache-dir "$(CURDIR)/.mypy_cache" $(PACKAGES:%=-p driftsync.%)
 
 # ONLY="a b" runs just those. The dev extra has the plots, the flights and torch.
