@@ -117,6 +117,7 @@ class RandomEnv(gym.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 7}  # noqa: RUF012
 
     def __init__(self, observations=None, actions=None, infos=((), 0), longest=4, render_mode=None):
+        self.metadata = dict(self.metadata)  # Gymnasium 1.2's SyncVectorEnv writes into it
         default = spaces.Box(-1, 1, (3,))
         self.observation_space = copy.deepcopy(default if observations is None else observations)
         self.action_space = copy.deepcopy(spaces.Discrete(3) if actions is None else actions)

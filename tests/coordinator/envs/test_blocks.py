@@ -105,9 +105,13 @@ def test_a_block_is_restored_from_its_snapshot_unless_that_would_lose_its_state(
         snapshot, step = envs.fleet.snapshot(), envs.step([1] * 4)
         envs.fleet.restore(snapshot)
         np.testing.assert_equal(envs.step([1] * 4), step)
-    physics = gym.envs.registration.EnvSpec(
-        "Physics-v0", vector_entry_point=lambda num_envs: gym.make_vec("Hopper-v5", num_envs)
-    )
+
+    def with_a_simulator(num_envs):
+        vector = gym.make_vec("CartPole-v1", num_envs)
+        vector.simulator = gym.make("Hopper-v5")
+        return vector
+
+    physics = gym.envs.registration.EnvSpec("Physics-v0", vector_entry_point=with_a_simulator)
     with (
         DaskVectorEnv.from_id(physics, 1, backend="inline", **OWN) as envs,
         pytest.warns(RuntimeWarning, match="HopperEnv would lose its state"),
