@@ -122,7 +122,7 @@ def test_apex_has_a_bounded_queue_and_sends_priorities_back(client):
         report = train("apex", client, steps=60 * ROLLOUT, queue_size=3).report
     assert most_outstanding(events, "SampleRequest") == 3
     sent = [errors.tobytes() for _, _, errors in only("Priorities", events)]
-    assert len(sent) == report.updates
+    assert len(sent) == report.updates > 50
     # The last few may be overtaken by the end of the run.
     assert set(sent[:-10]) <= {errors.tobytes() for errors in only("Updated", events)}
 
