@@ -143,3 +143,13 @@ driftsync.coordinator.FGMClassifier(SGDClassifier(), backend="simulator").fit([[
 assert not {"torch", "gymnasium"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
+
+
+def test_a_coordinator_imports_no_library_of_models(tmp_path):
+    """A run stands still while the worker that takes over from a dead coordinator imports it."""
+    script = """
+import sys
+import driftsync.coordinator.runs.driver.coordinator_task
+assert not (found := {"scipy", "sklearn", "numba", "torch"} & sys.modules.keys()), found
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .rows import Block
+if TYPE_CHECKING:
+    from .rows import Block
 
 #: A probability of 0 counts as this, so that its logit is finite.
 _LEAST_PROBABILITY = 1e-15
 
 #: The losses of a model that no longer changes, on a block's minibatches from one to another. It
 #: gives one for each row, or else one for each minibatch.
-FrozenLoss = Callable[[Block, int, int], np.ndarray]
+FrozenLoss = Callable[["Block", int, int], np.ndarray]
 
 
 class Detail(IntEnum):
